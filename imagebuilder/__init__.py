@@ -1,0 +1,1 @@
+"""Locked, verified container images for LLM serving benchmarks."""

@@ -1,0 +1,3 @@
+from imagebuilder.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Finding moving references in Dockerfiles, scripts and recipes."""

@@ -1,0 +1,36 @@
+"""What every command is handed. Each part is made on first use, so a command pays only for what it needs."""
+
+from __future__ import annotations
+
+import contextlib
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from imagebuilder.model.progress import Progress
+    from imagebuilder.model.project import Project
+    from imagebuilder.store.workspace import Workspace
+
+
+class Invocation(contextlib.ExitStack):
+    directory = Path()
+    debug = False
+
+    @cached_property
+    def project(self) -> Project:
+        from imagebuilder.model.project import Project
+
+        return Project.find(self.directory)
+
+    @cached_property
+    def progress(self) -> Progress:
+        from imagebuilder.cli.progress import for_stderr
+
+        return for_stderr()
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        from imagebuilder.store.workspace import Workspace
+
+        return self.enter_context(Workspace.open(self.progress))

@@ -1,0 +1,1 @@
+"""Reading any image as data, and writing layers."""

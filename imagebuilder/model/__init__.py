@@ -1,0 +1,1 @@
+"""Typed data and its file formats."""

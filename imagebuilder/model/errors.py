@@ -1,0 +1,48 @@
+"""Expected failures. Each kind is one exit status."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class ImagebuilderError(Exception):
+    """A failure that the user can act on: what happened, and what to do next."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class Refused(ImagebuilderError):
+    """The answer is no: a mismatch, a stale lock, a failed build or benchmark."""
+
+    exit_code = 1
+
+
+class BadInput(ImagebuilderError):
+    """Bad usage, or an input file that cannot be accepted."""
+
+    exit_code = 2
+
+
+class Unavailable(ImagebuilderError):
+    """We could not find out: the engine, the network or the disk is in the way."""
+
+    exit_code = 3
+
+
+class NotFound(Unavailable):
+    """The other side answered, and does not have it."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint for a word that is not among the known ones."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word.lower().replace("_", "-"), choices, n=1)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from: {', '.join(choices)}" if choices else "there are none"

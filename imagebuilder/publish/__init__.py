@@ -1,0 +1,1 @@
+"""Sending verified images, and the store, to other places."""

@@ -1,0 +1,1 @@
+"""Bytes by hash, and fetching them."""

@@ -1,0 +1,1 @@
+"""The gate: the lock, versions.txt and the real files must agree."""

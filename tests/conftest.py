@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test reads the user's settings or writes to the user's store."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("IMAGEBUILDER_CACHE", str(home / "store"))
+    monkeypatch.setenv("IMAGEBUILDER_CONFIG", str(home / "config.toml"))
+    monkeypatch.delenv("IMAGEBUILDER_MIRRORS", raising=False)
+    return home

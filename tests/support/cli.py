@@ -1,0 +1,35 @@
+"""Running the real command line in a child process."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+COMMAND = [sys.executable, "-m", "imagebuilder"]
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+
+def imagebuilder(*arguments, cwd=None, env=None, expect=0):
+    """Run a command and assert its exit status. In `env`, None unsets a variable."""
+    merged = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, env=merged, capture_output=True, text=True)
+    outcome = Outcome(done.returncode, done.stdout, done.stderr)
+    assert "Traceback" not in outcome.stderr or outcome.status == 1, outcome.text
+    assert "internal error" not in outcome.stderr, outcome.text
+    assert expect is None or outcome.status == expect, f"exit {outcome.status}, expected {expect}\n{outcome.text}"
+    return outcome
