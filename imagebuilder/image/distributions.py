@@ -1,0 +1,66 @@
+"""The Python distributions in an image, read from their metadata."""
+
+from __future__ import annotations
+
+import csv
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from imagebuilder.image.view import View
+from imagebuilder.model.metadata import Metadata, parse_metadata
+from imagebuilder.model.names import canonical
+
+
+@dataclass
+class Distribution:
+    view: View
+    info_path: str
+    """Its .dist-info or .egg-info."""
+    metadata: Metadata
+
+    @property
+    def name(self) -> str:
+        return canonical(self.metadata.name)
+
+    @property
+    def version(self) -> str:
+        return self.metadata.version
+
+    @property
+    def site(self) -> str:
+        return posixpath.dirname(self.info_path)
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """Each path that it claims, with RECORD's `sha256=<base64>` for it, or "". The path may be gone."""
+        if (record := self._text("RECORD")) is not None:
+            rows = csv.reader(line for line in record.replace("\0", "").splitlines() if len(line) < 8192)
+            return {self._real(self.site, row[0]): row[1] if len(row) > 1 else "" for row in rows if row}
+        listed = [self._real(self.info_path, line) for line in (self._text("installed-files.txt") or "").splitlines()]
+        # System packages and old installers leave no list of files.
+        tops = (self._text("top_level.txt") or self.name.replace("-", "_")).split()
+        modules = re.compile("|".join(rf"{re.escape(top)}(\.py|(\.[\w-]+)?\.so)?" for top in tops))
+        roots = [] if listed else [f"{self.site}/{n}" for n in self.view.listdir(self.site) if modules.fullmatch(n)]
+        found = [path for root in (*roots, self.info_path) for path in (root, *self.view.walk(root))]
+        return dict.fromkeys(listed + found, "")
+
+    def _text(self, name: str) -> str | None:
+        return self.view.read_text(f"{self.info_path}/{name}")
+
+    def _real(self, folder: str, relative: str) -> str:
+        path = posixpath.normpath(posixpath.join(folder, relative))
+        return path if path in self.view.entries else self.view.resolve(path, follow_last=False)
+
+
+def distributions_in(view: View, folder: str) -> Iterator[Distribution]:
+    folder = view.resolve(folder)
+    for name in view.listdir(folder):
+        if name.lower().endswith((".dist-info", ".egg-info")):
+            path = f"{folder.rstrip('/')}/{name}"
+            texts = (view.read_text(f"{path}{inner}") for inner in ("/METADATA", "/PKG-INFO", ""))
+            metadata = parse_metadata(next(filter(None, texts), ""))
+            if metadata.name:
+                yield Distribution(view, path, metadata)

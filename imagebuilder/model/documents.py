@@ -1,0 +1,121 @@
+"""From a parsed file to typed structs, with errors that name the line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import msgspec.inspect
+
+from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.model.files import read_text
+
+T = TypeVar("T")
+KeyPath = Sequence[str | int]
+Locate = Callable[[KeyPath], str]
+"""Gives `file:line` for a path of keys."""
+
+
+class Table(msgspec.Struct, rename="kebab", omit_defaults=True, forbid_unknown_fields=True):
+    """A table of one of our file formats."""
+
+
+class TomlFile:
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        import tomli
+
+        self.path = path
+        self.text = read_text(path) if text is None else text
+        try:
+            self.data: dict[str, Any] = tomli.loads(self.text)
+        except tomli.TOMLDecodeError as error:
+            line = re.search(r"at line (\d+)", str(error))
+            raise BadInput(f"{path}{f':{line[1]}' if line else ''}: not valid TOML: {error}") from error
+        except RecursionError as error:
+            raise BadInput(f"{path}: values are nested too deeply") from error
+
+    def find(self, keys: KeyPath) -> tuple[int, int]:
+        """How many of the keys appear, in order, and the line of the last one. TOML parsers keep no positions."""
+        position = found = 0
+        for key in keys:
+            if isinstance(key, str):
+                name = rf"(?:^|[\[.{{,])[ \t]*[\"']?({re.escape(key)})[\"']?[ \t]*[\].=]"
+                match = re.compile(name, re.MULTILINE | re.IGNORECASE).search(self.text, position)
+                if not match:
+                    break
+                position = match.end(1)
+            found += 1
+        return found, self.text.count("\n", 0, position) + 1
+
+    def locate(self, keys: KeyPath) -> str:
+        return f"{self.path}:{self.find(keys)[1]}"
+
+
+def convert(data: object, kind: type[T], locate: Locate) -> T:
+    """Check plain data against a struct type."""
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError:
+        raise _explain(data, msgspec.inspect.type_info(kind), kind, (), locate) from None
+
+
+def _explain(data: Any, info: msgspec.inspect.Type, kind: Any, keys: KeyPath, locate: Locate) -> BadInput:
+    """Descend to the deepest value at fault, because msgspec's own path leaves out the keys of mappings."""
+    if isinstance(info, msgspec.inspect.StructType) and isinstance(data, dict) and info.forbid_unknown_fields:
+        known = [field.encode_name for field in info.fields]
+        for key in data.keys() - known:
+            where = f" in {_dotted(keys)}" if keys else ""
+            return BadInput(f"{locate([*keys, key])}: unknown key {key!r}{where}", hint=suggest(str(key), known))
+    for key, value, child_kind in _children(data, info, kind):
+        if _problem(value, child_kind):
+            return _explain(value, msgspec.inspect.type_info(child_kind), child_kind, [*keys, key], locate)
+    problem = str(_problem(data, kind)).replace("`object`", "a table").replace("Object missing", "missing")
+    unquoted = isinstance(data, int | float) and "`str" in problem
+    return BadInput(
+        f"{locate(keys)}: {_dotted(keys) or 'the file'}: {problem[0].lower()}{problem[1:]}",
+        hint="put the value in quotes, so that every character is kept" if unquoted else None,
+    )
+
+
+def _children(data: Any, info: msgspec.inspect.Type, kind: Any) -> list[tuple[Any, Any, Any]]:
+    arguments: tuple[Any, ...] = getattr(kind, "__args__", ())
+    if isinstance(info, msgspec.inspect.UnionType):
+        options = (_children(data, msgspec.inspect.type_info(option), option) for option in arguments)
+        return next(filter(None, options), [])
+    if isinstance(info, msgspec.inspect.StructType) and isinstance(data, dict):
+        fields = msgspec.structs.fields(info.cls)
+        return [(f.encode_name, data[f.encode_name], f.type) for f in fields if f.encode_name in data]
+    if isinstance(info, msgspec.inspect.DictType) and isinstance(data, dict) and len(arguments) == 2:
+        return [(key, value, arguments[1]) for key, value in data.items()]
+    if isinstance(info, msgspec.inspect.ListType) and isinstance(data, list) and len(arguments) == 1:
+        return [(index, value, arguments[0]) for index, value in enumerate(data)]
+    return []
+
+
+def _problem(data: object, kind: Any) -> msgspec.ValidationError | None:
+    try:
+        msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        return error
+    return None
+
+
+def _dotted(keys: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
+
+
+def merge(below: dict[str, Any], above: dict[str, Any], *, join_lists: bool = False) -> dict[str, Any]:
+    """`extends`: tables merge, and any other value replaces. With `join_lists`, top-level lists add up."""
+    merged = dict(below)
+    for key, value in above.items():
+        inherited = below.get(key)
+        if isinstance(inherited, dict) and isinstance(value, dict):
+            merged[key] = merge(inherited, value)
+        elif join_lists and isinstance(inherited, list) and isinstance(value, list):
+            merged[key] = inherited + [item for item in value if item not in inherited]
+        else:
+            merged[key] = value
+    return merged

@@ -1,0 +1,22 @@
+"""How an image says what it was built from, and the tags that it goes by."""
+
+from __future__ import annotations
+
+from imagebuilder.model.digests import short
+
+TARGET_LABEL = "dev.imagebuilder.target"
+LOCK_LABEL = "dev.imagebuilder.lock"
+
+
+def default_tag(target: str) -> str:
+    return f"{target}:latest"
+
+
+def immutable_tag(lock_digest: str, image_id: str) -> str:
+    """In a registry's repository for the target. It never moves."""
+    return f"{short(lock_digest)}-{short(image_id)}"
+
+
+def lock_tag(lock_digest: str) -> str:
+    """In a registry's repository for the target: the image last pushed for this lock. Whoever follows it verifies."""
+    return f"lock-{short(lock_digest)}"

@@ -1,0 +1,267 @@
+"""A lock, `locks/T.lock`: everything that determines the build.
+
+Format 1. A part that is pending holds only what is known of it; nothing is ever filled in by guess.
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from imagebuilder.model.digests import Digest, digest_of_value
+from imagebuilder.model.documents import Table, TomlFile, convert
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.target import Kind
+
+FORMAT = 1
+MAX_LOCK_BYTES = 32 * 2**20
+_HEADER = "# Written by `imagebuilder lock`. Commit it; to change it, edit the target or use `lock --update`.\n"
+
+Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")]
+# These become parts of paths, so a lock from elsewhere must not be able to climb with them.
+FileName = Annotated[str, Meta(pattern=r"^\w[^/\x00-\x1f]*\Z")]
+InnerPath = Annotated[str, Meta(pattern=r"^(?!/)(?!(.*/)?\.\.(/|\Z))[^\x00-\x1f]+\Z")]
+Name = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]*\Z")]
+
+
+class PythonLayout(Table):
+    """The base's Python, and where it takes installed packages."""
+
+    version: str
+    executable: str
+    prefix: str
+    site_packages: str
+    libc: str = ""
+    """`glibc 2.36` or `musl`."""
+
+
+class BasePin(Table, kw_only=True):
+    reference: str
+    digest: Digest | None = None
+    """Of the platform's manifest in the registry. None for an image that only the local engine has."""
+    id: Digest | None = None
+    diff_ids: list[Digest] = []
+    python: PythonLayout | None = None
+
+
+class SubmodulePin(Table):
+    path: InnerPath
+    url: str
+    commit: Commit
+
+
+class GitPin(Table, kw_only=True):
+    url: str
+    ref: str | None = None
+    ref_kind: Literal["branch", "tag", "commit", "other"] | None = None
+    commit: Commit | None = None
+    described: str | None = None
+    """The version that the tags gave this commit when it was locked."""
+    submodules: list[SubmodulePin] = []
+
+
+class FilePin(Table, kw_only=True):
+    """A download with an address of its own."""
+
+    url: str
+    sha256: Digest | None = None
+
+
+class PackagePin(Table, kw_only=True):
+    """A wheel or sdist, found by name and hash wherever the user's settings point."""
+
+    name: Name
+    version: str | None = None
+    filename: FileName | None = None
+    sha256: Digest | None = None
+    contents: Digest | None = None
+    """Of a wheel's files, patches applied; see model/wheel_contents.py."""
+    find_links: str | None = None
+
+
+class DebPin(Table):
+    name: str
+    version: str
+    path: InnerPath
+    """Below the root of one of the base's apt sources."""
+    sha256: Digest
+
+
+class ProjectFile(Table):
+    """A Dockerfile or a patch."""
+
+    path: str
+    sha256: Digest
+
+
+class SourcePin(Table, kw_only=True):
+    source_checksum: Digest
+    """Of what the target asked for, so that an edit elsewhere leaves this pin alone."""
+    git: GitPin | None = None
+    file: FilePin | None = None
+
+
+class BuildPin(Table, kw_only=True):
+    """How a source becomes an artefact."""
+
+    dockerfile: ProjectFile
+    subdir: InnerPath | None = None
+    args: dict[str, str] = {}
+    needs: list[str] = []
+    network: str | None = None
+    inputs: dict[FileName, SourcePin] = {}
+    crates: dict[FileName, Digest] = {}
+    """`name@version` to the hash of its .crate file."""
+    packages: list[PackagePin] = []
+    debs: list[DebPin] = []
+
+
+class ComponentPin(SourcePin, kw_only=True):
+    kind: Kind
+    distribution: Name | None = None
+    version: str | None = None
+    declared_commit: Commit | None = None
+    build_only: bool = False
+    wheel: PackagePin | None = None
+    sdist: PackagePin | None = None
+    patches: list[ProjectFile] = []
+    patched_files: dict[str, Digest] = {}
+    """For a package of the base: each file that the patches write, and its hash afterwards."""
+    build: BuildPin | None = None
+
+    @property
+    def commit(self) -> str | None:
+        return self.git.commit if self.git else self.declared_commit
+
+    @property
+    def download(self) -> FilePin | PackagePin | None:
+        return self.wheel or self.sdist or self.file
+
+
+class Lock(Table, kw_only=True):
+    format: int
+    target: Name
+    target_checksum: Digest
+    hardware: str
+    platform: Literal["linux/amd64", "linux/arm64"]
+    pending: list[str] = []
+    prebuilt: bool = False
+    bytecode: bool = False
+    remove: list[str] = []
+    """Distributions of the base that go, replaced or not."""
+    remove_paths: list[str] = []
+    unchecked_requirements: list[str] = []
+    """Distributions that the target omits, overrides or replaces, so that nobody's requirement for them counts."""
+    unset_env: list[str] = []
+    env: dict[str, str] = {}
+    base: BasePin
+    components: dict[Name, ComponentPin] = {}
+    packages: list[PackagePin] = []
+    debs: list[DebPin] = []
+
+    @property
+    def digest(self) -> str:
+        """Of the parsed lock, so that line ends and comments do not count."""
+        return digest_of_value(self)
+
+    @property
+    def gpu_arch(self) -> str:
+        return HARDWARE[self.hardware].gpu_arch
+
+    def installed(self) -> dict[str, ComponentPin]:
+        """The components that the image holds."""
+        return {name: pin for name, pin in sorted(self.components.items()) if not pin.build_only}
+
+    def build_order(self) -> list[str]:
+        """Every component, each after those that it needs."""
+        needs = {name: pin.build.needs if pin.build else [] for name, pin in sorted(self.components.items())}
+        return list(graphlib.TopologicalSorter(needs).static_order())
+
+    def project_files(self) -> Iterator[tuple[str, ProjectFile]]:
+        """Each Dockerfile and patch, with its component's name."""
+        for name, pin in self.components.items():
+            for file in (*([pin.build.dockerfile] if pin.build else []), *pin.patches):
+                yield name, file
+
+
+def read_lock(path: Path) -> Lock:
+    return parse_lock(read_text(path, MAX_LOCK_BYTES), path)
+
+
+def parse_lock(text: str, path: Path) -> Lock:
+    file = TomlFile(path, text)
+    found = file.data.get("format")
+    if found != FORMAT:
+        newer = isinstance(found, int) and found > FORMAT
+        raise BadInput(
+            f"{path}: expected lock format {FORMAT}, found {found!r}",
+            hint="upgrade imagebuilder" if newer else "is this a lock? `imagebuilder lock` writes one",
+        )
+    lock = convert(_lower_case_hashes(file.data), Lock, file.locate)
+    if lock.hardware not in HARDWARE:
+        raise BadInput(f"{file.locate(['hardware'])}: unknown hardware {lock.hardware!r}", hint="upgrade imagebuilder")
+    if gap := next(_gaps(lock), None):
+        raise BadInput(f"{path}: {gap}", hint="restore the lock from version control, or delete it and lock again")
+    return lock
+
+
+def _lower_case_hashes(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {k: v if k in ("env", "args") else _lower_case_hashes(v, k) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_lower_case_hashes(item, key) for item in value]
+    is_hash = isinstance(value, str) and (key.endswith(("commit", "hardware")) or value.lower().startswith("sha256:"))
+    return value.lower() if is_hash else value
+
+
+def _gaps(lock: Lock) -> Iterator[str]:
+    """A lock that says nothing is pending must lack nothing, or verify would have less to compare."""
+    for name, pin in lock.components.items():
+        if pin.build and not lock.components.keys() >= set(pin.build.needs):
+            yield f"{name} needs a component that the lock lacks"
+    try:
+        lock.build_order()
+    except graphlib.CycleError:
+        yield "its components need each other"
+    if lock.pending:
+        return
+    if not lock.base.id or not lock.base.diff_ids:
+        yield "the base has no pin"
+    packages = list(lock.packages)
+    for name, pin in lock.components.items():
+        origin = {"git": pin.git, "wheel": pin.wheel, "sdist": pin.sdist, "archive": pin.file, "base": True}[pin.kind]
+        sources = [pin, *(pin.build.inputs.values() if pin.build else ())]
+        if (
+            not origin
+            or bool(pin.build) != (pin.kind in ("git", "sdist", "archive"))
+            or any((s.git and not s.git.commit) or (s.file and not s.file.sha256) for s in sources)
+            or (pin.sdist and not (pin.sdist.sha256 and pin.sdist.filename))
+        ):
+            yield f"component {name} has no complete pin"
+        packages += [*filter(None, [pin.wheel]), *(pin.build.packages if pin.build else ())]
+    for package in packages:
+        if not (package.version and package.filename and package.sha256 and package.contents):
+            yield f"the wheel of {package.name} has no complete pin"
+    if packages and not lock.base.python:
+        yield "it has wheels, and the base has no Python"
+
+
+def lock_text(lock: Lock) -> str:
+    import tomli_w
+
+    return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock, order="deterministic"))
+
+
+def write_lock(path: Path, lock: Lock) -> bool:
+    """Whether the file changed. One that already says the same is left untouched."""
+    if path.exists() and read_lock(path) == lock:
+        return False
+    write_atomically(path, lock_text(lock))
+    return True

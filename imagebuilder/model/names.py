@@ -1,0 +1,14 @@
+"""Names that become file names, tags and keys."""
+
+from __future__ import annotations
+
+import re
+
+NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+def canonical(distribution: str) -> str:
+    """A Python distribution's name as indexes compare it (PEP 503)."""
+    return re.sub(r"[-_.]+", "-", distribution).lower()

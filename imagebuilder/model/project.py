@@ -1,0 +1,98 @@
+"""A project: a folder that has `locks/`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.model.files import read_bytes, read_text
+from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.names import NAME
+from imagebuilder.model.target import Component, Target
+from imagebuilder.model.target_file import load_target
+
+GENERIC_DOCKERFILE = "dockerfiles/python.Dockerfile"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path) -> Project:
+        start = start.resolve()
+        for folder in (start, *start.parents):
+            if (folder / "locks").is_dir():
+                return cls(folder)
+        raise BadInput(
+            f"no project: neither {start} nor a folder above it has locks/",
+            hint="start one with `imagebuilder init demo-cpu`, or name one with -C DIR",
+        )
+
+    @classmethod
+    def shipped(cls) -> Project:
+        """The targets, Dockerfiles and recipes that come with imagebuilder."""
+        package = Path(__file__).parent.parent
+        return cls(package / "shipped" if (package / "shipped/locks").is_dir() else package.parent)
+
+    def target_names(self) -> list[str]:
+        """Files whose names start with `_`, and those in subfolders, are shared settings and not targets."""
+        return sorted(path.stem for path in self.root.glob("locks/*.toml") if not path.name.startswith(("_", ".")))
+
+    def target_name(self, typed: str) -> str:
+        """The target that the user means."""
+        name = typed.lower().removeprefix("locks/").removesuffix(".toml")
+        names = self.target_names()
+        if name not in map(str.lower, names):
+            raise BadInput(f"no target {typed!r} in {self.root / 'locks'}", hint=suggest(name, names))
+        if name not in names or not NAME.fullmatch(name):
+            hint = "rename the file: an image's name takes lower-case letters, digits and dashes"
+            raise BadInput(f"{typed!r} cannot name a target", hint=hint)
+        return name
+
+    def select(self, typed: tuple[str, ...] | list[str]) -> list[str]:
+        """The named targets, or all of them."""
+        names = list(dict.fromkeys(self.target_name(name) for name in typed or self.target_names()))
+        if not names:
+            raise BadInput(f"no targets in {self.root / 'locks'}", hint="`imagebuilder init demo-cpu` adds one")
+        return names
+
+    def target_path(self, name: str) -> Path:
+        return self.root / "locks" / f"{name}.toml"
+
+    def lock_path(self, name: str) -> Path:
+        return self.root / "locks" / f"{name}.lock"
+
+    def target(self, name: str) -> Target:
+        return load_target(self.target_path(self.target_name(name)))
+
+    def lock(self, name: str) -> Lock | None:
+        path = self.lock_path(name)
+        return read_lock(path) if path.exists() else None
+
+    def dockerfile_of(self, name: str, component: Component) -> str:
+        """As a path from the project's root."""
+        named = component.dockerfile
+        if named is None:
+            # `mori` is found as mori.Dockerfile, and `deep-ep` as deep_ep.Dockerfile too.
+            own = (f"dockerfiles/{spelling}.Dockerfile" for spelling in (name, name.replace("-", "_")))
+            return next((path for path in own if (self.root / path).is_file()), GENERIC_DOCKERFILE)
+        if "/" in named or (self.root / named).is_file():
+            return named
+        return f"dockerfiles/{named.removesuffix('.Dockerfile')}.Dockerfile"
+
+    def read_dockerfile(self, path: str) -> bytes:
+        """With the line ends and encoding that an editor or git may have changed made uniform."""
+        own = self.root / path
+        return read_text(
+            Project.shipped().root / path if path == GENERIC_DOCKERFILE and not own.exists() else own
+        ).encode()
+
+    def read_patch(self, path: str) -> bytes:
+        """A CR in a hunk may be part of the change; one in the headers shows that the whole file was converted."""
+        data = read_bytes(self.root / path).removeprefix(b"\xef\xbb\xbf")
+        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+            return read_text(self.root / path).encode()
+        return data.replace(b"\r\n", b"\n") if re.search(rb"(?m)^\+\+\+ .*\r$", data) else data

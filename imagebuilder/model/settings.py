@@ -1,0 +1,53 @@
+"""The user's own settings. None of them changes a lock or an image."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from imagebuilder.model.documents import Table, TomlFile, convert
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.reference import Reference
+
+
+class Settings(Table, kw_only=True):
+    mirrors: dict[str, str] = {}
+    """The start of a URL or of a full image name, and what to put in its place."""
+    shared_store: str | None = None
+    """A registry repository that holds the team's inputs and artefacts."""
+
+    @classmethod
+    def load(cls) -> Settings:
+        default = _user_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
+        path = Path(os.environ.get("IMAGEBUILDER_CONFIG") or default)
+        settings = cls()
+        if path.exists():
+            file = TomlFile(path)
+            settings = convert(file.data, cls, file.locate)
+        for pair in os.environ.get("IMAGEBUILDER_MIRRORS", "").replace(",", " ").split():
+            original, _, mirror = pair.partition("=")
+            if not original or not mirror:
+                raise BadInput(f"IMAGEBUILDER_MIRRORS holds {pair!r}", hint="write FROM=TO, with commas between pairs")
+            settings.mirrors[original] = mirror
+        settings.shared_store = os.environ.get("IMAGEBUILDER_SHARED_STORE") or settings.shared_store
+        return settings
+
+    def mirrored(self, location: str) -> str:
+        """Where to really ask for a URL. The longest start that ends at a boundary wins."""
+        for start in sorted(self.mirrors, key=len, reverse=True):
+            rest = location.removeprefix(start)
+            if rest != location and (start[-1] in "/:" or rest in ("", ".git") or rest[0] in "/?"):
+                return self.mirrors[start] + rest
+        return location
+
+    def mirrored_image(self, reference: Reference) -> Reference:
+        moved = Reference.parse(self.mirrored(reference.name))
+        return reference._replace(registry=moved.registry, repository=moved.repository)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("IMAGEBUILDER_CACHE") or _user_folder("XDG_CACHE_HOME", ".cache")).absolute()
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "imagebuilder"

@@ -1,0 +1,163 @@
+"""A target, `locks/T.toml`: what people want in one image."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from imagebuilder.model.digests import digest_of_value
+from imagebuilder.model.documents import Table
+from imagebuilder.model.secrets import without_credentials
+
+Kind = Literal["git", "wheel", "sdist", "archive", "base"]
+Text = Annotated[str, Meta(min_length=1)]
+
+
+def _doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class Source(Table, kw_only=True):
+    """A git repository or a download."""
+
+    git: Annotated[str | None, _doc("A git URL, or a path from the project's root.")] = None
+    ref: Annotated[str | None, _doc("A branch, tag, commit or refs/pull/N/head; by default the default branch.")] = None
+    commit: Annotated[
+        str | None, _doc("The commit that `ref` stands for, if known. With `from-base`, the declared commit.")
+    ] = None
+    submodules: Annotated[bool | list[str], _doc("Whether to take submodules, or the paths of those to take.")] = True
+    url: Annotated[str | None, _doc("An archive or other file: a URL, or a path from the project's root.")] = None
+    sha256: Annotated[str | None, _doc("The hash that the download must have, if known.")] = None
+
+
+class Component(Source, kw_only=True):
+    """One named, pinned part of the image."""
+
+    wheel: Annotated[str | None, _doc("A published wheel, as a requirement.")] = None
+    sdist: Annotated[str | None, _doc("A published source distribution, as a requirement.")] = None
+    find_links: Annotated[str | None, _doc("A page or folder that offers the wheel or sdist.")] = None
+    from_base: Annotated[bool, _doc("Already in the base: nothing is installed, but it is pinned and verified.")] = (
+        False
+    )
+    distribution: Annotated[
+        str | bool | None,
+        _doc("The Python distribution's name, where the source does not say; false if it is not one."),
+    ] = None
+    version: Annotated[
+        str | None, _doc("The version to build it as. With `from-base`, the version that the base must hold.")
+    ] = None
+    requires: Annotated[
+        list[str] | None, _doc("Its Python requirements, in place of those in the source's static metadata.")
+    ] = None
+    requires_files: Annotated[list[str], _doc("Requirements files in the source that add to `requires`.")] = []
+    replaces: Annotated[list[str], _doc("Distributions of other names that it stands in for; they are removed.")] = []
+    patches: Annotated[list[str], _doc("Patch files (-p1), as paths from the project's root.")] = []
+    subdir: Annotated[str | None, _doc("The folder of the source that is built.")] = None
+    dockerfile: Annotated[str | None, _doc("A name in dockerfiles/, or a path from the project's root.")] = None
+    build_args: Annotated[dict[str, str], _doc("Further arguments for its Dockerfile.")] = {}
+    build_requires: Annotated[list[str], _doc("Python packages for the build alone; they win over the source's.")] = []
+    build_apt: Annotated[list[str], _doc("System packages for the build alone.")] = []
+    build_only: Annotated[bool, _doc("Built for other components, and left out of the image.")] = False
+    needs: Annotated[list[str], _doc("Components whose artefacts its build is given as `deps`.")] = []
+    inputs: Annotated[dict[str, Source], _doc("Further sources, given to its build as `inputs`.")] = {}
+    cargo_lock: Annotated[str | None, _doc("A Cargo.lock in the source, whose crates become `inputs/crates`.")] = None
+    network: Annotated[Text | None, _doc("Allows its build a network, for this reason. verify shows it.")] = None
+    memory_per_job: Annotated[float, Meta(gt=0), _doc("GiB that one compile job may need; sets JOBS.")] = 2.0
+    imports: Annotated[list[str], _doc("Modules that must import.")] = []
+    gpu_imports: Annotated[list[str], _doc("Modules that import only with a GPU, and so are tried at launch.")] = []
+    gpu_code: Annotated[bool, _doc("It must hold compiled code for the target's GPU.")] = False
+    follow: Annotated[str | None, _doc("For nightly: a tag pattern, such as v*, whose newest tag is taken.")] = None
+    hold: Annotated[Text | None, _doc("For nightly: keeps the pin where it is, for this reason.")] = None
+
+    @property
+    def kinds(self) -> list[Kind]:
+        given: dict[Kind, object] = {
+            "git": self.git,
+            "wheel": self.wheel,
+            "sdist": self.sdist,
+            "archive": self.url,
+            "base": self.from_base,
+        }
+        return [kind for kind, value in given.items() if value]
+
+    @property
+    def kind(self) -> Kind:
+        return self.kinds[0]
+
+
+class Dependency(Table, kw_only=True):
+    """Changes what other packages ask for."""
+
+    omit: Annotated[bool, _doc("Nothing's requirement for it counts.")] = False
+    use: Annotated[str | None, _doc("The version specifier that replaces everyone's, such as >=8.")] = None
+    reason: Annotated[Text, _doc("Why.")]
+
+
+class Waiver(Table, kw_only=True):
+    """Accepts a finding of verify."""
+
+    check: Annotated[Text, _doc("The check that made the finding.")]
+    component: Annotated[str | None, _doc("Only for this component or package.")] = None
+    path: Annotated[str | None, _doc("Only for paths that match this pattern.")] = None
+    match: Annotated[str | None, _doc("Only for findings whose message holds this text.")] = None
+    reason: Annotated[Text, _doc("Why it does no harm.")]
+
+
+class Nightly(Table, kw_only=True):
+    smoke: Annotated[str | None, _doc("A recipe that must pass before a candidate is promoted.")] = None
+    follow_base: Annotated[bool, _doc("The base's tag moves, and nightly follows it.")] = False
+    tag: Annotated[str, _doc("The moving tag.")] = "latest"
+
+
+class Target(Table, kw_only=True):
+    """One image for one kind of hardware."""
+
+    extends: Annotated[str | list[str], _doc("Files of shared settings, as paths from this file.")] = []
+    description: Annotated[str, _doc("One line for `list`.")] = ""
+    hardware: Annotated[str, _doc("mi300x, mi325x, mi355x, h100, h200, b200, gb200 or cpu.")]
+    platform: Annotated[Literal["linux/amd64", "linux/arm64"] | None, _doc("In place of the hardware's own.")] = None
+    base: Annotated[Text, _doc("A registry reference, or an image that only the local engine has.")]
+    prebuilt: Annotated[bool, _doc("The base is the finished image: it is verified and run, never built on.")] = False
+    apt: Annotated[list[str], _doc("System packages.")] = []
+    packages: Annotated[list[str], _doc("Further Python requirements.")] = []
+    remove: Annotated[list[str], _doc("Python distributions to take out of the base.")] = []
+    remove_paths: Annotated[list[str], _doc("Files or folders to take out of the base.")] = []
+    bytecode: Annotated[bool, _doc("Compile the added Python files, so that containers start sooner.")] = False
+    env: Annotated[dict[str, str], _doc("Baked in and verified. ${NAME} is the base's value, or GPU_ARCH.")] = {}
+    unset_env: Annotated[list[str], _doc("Variables of the base to drop.")] = []
+    dependencies: Annotated[dict[str, Dependency], _doc("Requirements to leave out or override, by name.")] = {}
+    components: Annotated[dict[str, Component], _doc("The named parts.")] = {}
+    waivers: Annotated[list[Waiver], _doc("Findings of verify to accept.")] = []
+    nightly: Annotated[Nightly, _doc("Settings of the nightly pipeline.")] = msgspec.field(default_factory=Nightly)
+
+
+_NOT_BUILT_IN = ("extends", "description", "waivers", "nightly")
+_COMPONENT_NOT_BUILT_IN = ("imports", "gpu-imports", "gpu-code", "follow", "hold", "memory-per-job")
+
+
+def source_checksum(source: Source) -> str:
+    """Changes exactly when an edit asks for other bytes from upstream, which is when the pin may move."""
+    keys = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
+    return digest_of_value({key: value for key, value in _recordable(source).items() if key in keys})
+
+
+def target_checksum(target: Target) -> str:
+    """Of the parsed fields that affect the build."""
+    fields = {key: value for key, value in msgspec.to_builtins(target).items() if key not in _NOT_BUILT_IN}
+    for key in ("apt", "packages", "remove", "remove-paths", "unset-env"):
+        if key in fields:
+            fields[key] = sorted(fields[key])
+    fields["dependencies"] = {name: change.use for name, change in target.dependencies.items()}
+    fields["components"] = {name: _recordable(component) for name, component in target.components.items()}
+    return digest_of_value(fields)
+
+
+def _recordable(source: Source) -> dict[str, Any]:
+    fields = {key: value for key, value in msgspec.to_builtins(source).items() if key not in _COMPONENT_NOT_BUILT_IN}
+    for key in fields.keys() & ("git", "url", "find-links"):
+        fields[key] = without_credentials(fields[key])
+    if isinstance(source, Component) and source.inputs:
+        fields["inputs"] = {name: _recordable(item) for name, item in source.inputs.items()}
+    return fields

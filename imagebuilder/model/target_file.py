@@ -1,0 +1,240 @@
+"""Reading a target: `extends`, the spellings that mean the same, and the rules that types cannot say."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any, NoReturn
+
+import msgspec
+
+from imagebuilder.model.documents import KeyPath, TomlFile, convert, merge
+from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.names import COMMIT, NAME, VARIABLE, canonical
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.secrets import names_a_secret, without_credentials
+from imagebuilder.model.target import Component, Source, Target
+
+MAX_EXTENDS = 16
+RESERVED_NAMES = ("base", "system", "dependencies")
+_GIT_REF = re.compile(r"(?!-)(?!.*\.\.)[^\x00-\x20~^:?*\[\\\x7f]+")
+_APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9.+-]+(=[\w.+:~-]+)?")
+_MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*")
+_SOURCE_KEYS = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
+_BUILD_KEYS = (
+    *("subdir", "dockerfile", "build-args", "build-requires", "build-apt", "needs", "inputs", "cargo-lock"),
+    *("network", "requires", "requires-files"),
+)
+_KEYS_THAT_DO_NOT_APPLY = {
+    "git": ("sha256", "find-links"),
+    "archive": ("ref", "commit", "submodules", "find-links", "follow"),
+    "sdist": ("ref", "commit", "submodules", "follow"),
+    "wheel": ("ref", "commit", "submodules", "follow", "version", "distribution", *_BUILD_KEYS),
+    "base": ("ref", "submodules", "follow", "sha256", "find-links", "build-only", "replaces", *_BUILD_KEYS),
+}
+
+
+def load_target(path: Path) -> Target:
+    """The target with all that it extends merged in, names in their canonical case, and every rule checked."""
+    reader = _Reader()
+    return reader.checked(convert(reader.merged(path, ()), Target, reader.locate))
+
+
+def target_files(path: Path) -> list[Path]:
+    """The target's file, and those that it extends."""
+    reader = _Reader()
+    reader.merged(path, ())
+    return [file.path for file in reader.files]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.files: list[TomlFile] = []
+
+    def locate(self, keys: KeyPath) -> str:
+        return max(self.files, key=lambda file: file.find(keys)[0]).locate(keys)
+
+    def fail(self, keys: KeyPath, message: str, hint: str | None = None) -> NoReturn:
+        raise BadInput(f"{self.locate(keys)}: {message}", hint=hint)
+
+    def merged(self, path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
+        if path.resolve() in chain:
+            raise BadInput(f"`extends` goes in a circle: {' → '.join(p.name for p in (*chain, path))}")
+        if len(self.files) > MAX_EXTENDS:
+            raise BadInput(f"{self.files[0].path} extends more than the limit of {MAX_EXTENDS} files")
+        file = TomlFile(path)
+        self.files.append(file)
+        own = _stripped(file.data)
+        parents = own.pop("extends", [])
+        parents = [parents] if isinstance(parents, str) else parents
+        if not isinstance(parents, list) or not all(isinstance(parent, str) for parent in parents):
+            raise BadInput(f"{file.locate(['extends'])}: `extends` takes a file name, or a list of them")
+        inherited: dict[str, Any] = {}
+        for parent in parents:
+            parent_path = path.parent / (parent if parent.endswith(".toml") else f"{parent}.toml")
+            if not parent_path.is_file():
+                raise BadInput(f"{file.locate(['extends'])}: there is no {parent_path} to extend")
+            inherited = merge(inherited, self.merged(parent_path, (*chain, path.resolve())), join_lists=True)
+        if isinstance(own.get("components"), dict):
+            own["components"] = self._by_canonical_name(own["components"], "components")
+            _forget_replaced_sources(inherited.get("components"), own["components"])
+        return merge(inherited, own, join_lists=True)
+
+    def _by_canonical_name(self, tables: dict[str, Any], section: str) -> dict[str, Any]:
+        renamed: dict[str, Any] = {}
+        for name, table in tables.items():
+            if canonical(name) in renamed:
+                self.fail([section, name], f"{name!r} is given twice, in different spellings")
+            renamed[canonical(name)] = table
+        return renamed
+
+    def checked(self, target: Target) -> Target:
+        target.hardware = target.hardware.lower()
+        if target.hardware not in HARDWARE:
+            self.fail(["hardware"], f"unknown hardware {target.hardware!r}", suggest(target.hardware, HARDWARE))
+        try:
+            Reference.parse(target.base.removeprefix("docker://"))
+        except BadInput as error:
+            self.fail(["base"], error.message, error.hint)
+        target.apt = self._apt(["apt"], target.apt)
+        target.packages = [self._requirement(["packages"], text) for text in target.packages]
+        target.remove = [canonical(name) for name in target.remove]
+        target.dependencies = self._by_canonical_name(target.dependencies, "dependencies")
+        self._variables(["env"], target.env)
+        for path in target.remove_paths:
+            if not path.startswith("/") or ".." in PurePosixPath(path).parts or not path.strip("/."):
+                self.fail(["remove-paths"], f"{path!r} is not an absolute path inside the image")
+        for name, change in target.dependencies.items():
+            if change.omit == (change.use is not None):
+                self.fail(["dependencies", name], f"dependency {name} needs exactly one of `omit = true` and `use`")
+            self._requirement(["dependencies", name], name + (change.use or ""))
+        for name, component in target.components.items():
+            self._component(["components", name], name, component)
+        self._needs(target)
+        if target.prebuilt:
+            self._prebuilt(target)
+        return target
+
+    def _component(self, keys: KeyPath, name: str, component: Component) -> None:
+        if not NAME.fullmatch(name) or name in RESERVED_NAMES:
+            hint = f"use letters, digits and dashes, and none of {', '.join(RESERVED_NAMES)}"
+            self.fail(keys, f"{name!r} cannot name a component", hint)
+        if len(component.kinds) != 1:
+            self.fail(keys, f"component {name} needs exactly one of `git`, `wheel`, `sdist`, `url` and `from-base`")
+        for key in msgspec.to_builtins(component).keys() & _KEYS_THAT_DO_NOT_APPLY[component.kind]:
+            self.fail([*keys, key], f"`{key}` does not apply to {name}, whose source is of the kind {component.kind}")
+        self._source(keys, component)
+        if component.distribution is True:
+            self.fail([*keys, "distribution"], "`distribution` takes a name, or false")
+        if isinstance(component.distribution, str):
+            component.distribution = canonical(self._requirement([*keys, "distribution"], component.distribution))
+        component.wheel = component.wheel and self._requirement([*keys, "wheel"], component.wheel)
+        component.sdist = component.sdist and self._requirement([*keys, "sdist"], component.sdist)
+        component.build_requires = [self._requirement([*keys, "build-requires"], r) for r in component.build_requires]
+        if component.requires is not None:
+            component.requires = [self._requirement([*keys, "requires"], text) for text in component.requires]
+        component.build_apt = self._apt([*keys, "build-apt"], component.build_apt)
+        component.replaces = [canonical(other) for other in component.replaces]
+        component.needs = [canonical(other) for other in component.needs]
+        self._variables([*keys, "build-args"], component.build_args)
+        if component.version is not None and not re.fullmatch(r"[\w.+!~-]+", component.version):
+            self.fail([*keys, "version"], f"{component.version!r} is not a version")
+        for module in (*component.imports, *component.gpu_imports):
+            if not _MODULE.fullmatch(module):
+                self.fail([*keys, "imports"], f"{module!r} is not the name of a module")
+        for path in filter(None, (component.subdir, component.cargo_lock, *component.requires_files)):
+            if path.startswith("/") or ".." in PurePosixPath(path).parts:
+                self.fail(keys, f"{path!r} is not a path inside the source of {name}")
+        for input_name, source in component.inputs.items():
+            if not re.fullmatch(r"\w[\w.+-]*", input_name) or input_name == "crates":
+                self.fail([*keys, "inputs", input_name], f"{input_name!r} cannot name an input")
+            if bool(source.git) == bool(source.url):
+                self.fail([*keys, "inputs", input_name], f"input {input_name} needs exactly one of `git` and `url`")
+            self._source([*keys, "inputs", input_name], source)
+
+    def _source(self, keys: KeyPath, source: Source) -> None:
+        for key, location in (("git", source.git), ("url", source.url)):
+            if location and re.search(r"^-|^\w+::|[\x00-\x1f]", location):
+                self.fail([*keys, key], f"{location!r} is not a URL or a path")
+        if source.ref is not None and not _GIT_REF.fullmatch(source.ref):
+            self.fail([*keys, "ref"], f"{source.ref!r} is not a branch, tag or commit")
+        if source.ref and COMMIT.fullmatch(source.ref.lower()):
+            source.ref = source.ref.lower()
+        if source.commit is not None:
+            source.commit = source.commit.lower()
+            if not COMMIT.fullmatch(source.commit):
+                self.fail([*keys, "commit"], f"{source.commit!r} is not a full commit of 40 hex digits")
+        if source.sha256 is not None:
+            source.sha256 = source.sha256.lower().removeprefix("sha256:")
+            if not re.fullmatch(r"[0-9a-f]{64}", source.sha256):
+                self.fail([*keys, "sha256"], f"{source.sha256!r} is not a sha256 of 64 hex digits")
+
+    def _requirement(self, keys: KeyPath, text: str) -> str:
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement as error:
+            self.fail(keys, f"{text!r} is not a Python requirement: {str(error).splitlines()[0]}")
+        if requirement.url:
+            self.fail(keys, f"{requirement.name} is given by URL", "make it a component, with `find-links` or `git`")
+        requirement.name = canonical(requirement.name)
+        return str(requirement)
+
+    def _apt(self, keys: KeyPath, packages: list[str]) -> list[str]:
+        lowered = [name.lower() + equals + version for name, equals, version in (p.partition("=") for p in packages)]
+        for package in lowered:
+            if not _APT_PACKAGE.fullmatch(package):
+                self.fail(keys, f"{package!r} is not the name of a system package")
+        return lowered
+
+    def _variables(self, keys: KeyPath, variables: dict[str, str]) -> None:
+        for name, value in variables.items():
+            if not VARIABLE.fullmatch(name) or "\0" in value:
+                self.fail([*keys, name], f"{name!r} cannot be a variable")
+            holds_password = any("://" in word and without_credentials(word) != word for word in value.split())
+            if holds_password or (names_a_secret(name) and len(value) >= 8):
+                hint = "pass it when the container starts, by name: `imagebuilder run -e NAME`"
+                self.fail([*keys, name], f"{name} holds a credential, which would end up in the lock", hint)
+
+    def _needs(self, target: Target) -> None:
+        for name, component in target.components.items():
+            for other in set(component.needs) - target.components.keys():
+                message = f"{name} needs {other}, which is not a component"
+                self.fail(["components", name, "needs"], message, suggest(other, target.components))
+        try:
+            graphlib.TopologicalSorter({name: c.needs for name, c in target.components.items()}).prepare()
+        except graphlib.CycleError as error:
+            circle = error.args[1]
+            self.fail(["components", circle[0], "needs"], f"`needs` goes in a circle: {' → '.join(circle)}")
+
+    def _prebuilt(self, target: Target) -> None:
+        additions = msgspec.to_builtins(target).keys() & {
+            *("apt", "packages", "remove", "remove-paths", "bytecode", "env", "unset-env")
+        }
+        additions |= {name for name, c in target.components.items() if c.kind != "base" or c.patches}
+        if additions:
+            message = f"a prebuilt image cannot be changed, and the target asks for {', '.join(sorted(additions))}"
+            self.fail(["prebuilt"], message, "drop `prebuilt = true` to build on top of it")
+
+
+def _stripped(value: Any, keep: bool = False) -> Any:
+    """Spaces around a value are a slip of the hand, except where the value is the user's own text."""
+    if isinstance(value, dict):
+        return {key: _stripped(item, keep or key in ("env", "build-args")) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_stripped(item, keep) for item in value]
+    return value.strip() if isinstance(value, str) and not keep else value
+
+
+def _forget_replaced_sources(inherited: Any, own: dict[str, Any]) -> None:
+    """A commit or hash that was inherited belongs to the source and ref that it was written beside."""
+    for name, table in own.items():
+        below = inherited.get(name) if isinstance(inherited, dict) else None
+        if isinstance(below, dict) and isinstance(table, dict):
+            new_kind = table.keys() & {"git", "url", "wheel", "sdist", "from-base"}
+            moved = ("commit", "sha256") if new_kind or "ref" in table else ()
+            for key in _SOURCE_KEYS if new_kind - below.keys() else moved:
+                below.pop(key, None)

@@ -1,0 +1,75 @@
+"""What verify found."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from imagebuilder.model.target import Waiver
+
+Severity = Literal["error", "warning", "note"]
+Evidence = Literal["lock", "base", "built here", "signed", "self-reported", "none"]
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    """An error fails the image. A note is a fact worth showing, such as "no embedded code"."""
+
+    check: str
+    message: str
+    severity: Severity = "error"
+    component: str | None = None
+    """A component or, for a file that none owns, a Python distribution."""
+    path: str | None = None
+    expected: str | None = None
+    found: str | None = None
+    hint: str | None = None
+    waived: str | None = None
+    """The reason of the waiver that accepts it."""
+
+    @property
+    def fails(self) -> bool:
+        return self.severity == "error" and self.waived is None
+
+
+class ComponentVerdict(msgspec.Struct, kw_only=True):
+    name: str
+    kind: str
+    distribution: str | None = None
+    locked_version: str | None = None
+    manifest_version: str | None = None
+    version: str | None = None
+    """As the installed files say."""
+    commit: str | None = None
+    commit_evidence: Literal["observed", "prefix seen", "declared"] | None = None
+    sha256: str | None = None
+    evidence: Evidence = "none"
+    network: str | None = None
+    """Why its build had a network."""
+    ok: bool = True
+
+
+class DeferredImport(msgspec.Struct):
+    """An import that `run` tries on the node."""
+
+    component: str
+    module: str
+    reason: str
+
+
+class Verdict(msgspec.Struct, kw_only=True):
+    ok: bool
+    target: str
+    hardware: str
+    platform: str
+    lock_digest: str
+    image: str
+    """As it was named."""
+    image_id: str
+    registry_reference: str | None = None
+    """`name@digest`, where the image is known to be in a registry."""
+    checks: list[str] = []
+    components: list[ComponentVerdict] = []
+    findings: list[Finding] = []
+    deferred: list[DeferredImport] = []
+    waivers: list[Waiver] = []

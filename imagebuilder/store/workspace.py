@@ -1,0 +1,38 @@
+"""What a command works with besides the project: the store, the user's settings, the engine and a way to report."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from imagebuilder.model.progress import Progress
+from imagebuilder.model.settings import Settings, cache_folder
+from imagebuilder.store.store import Store
+
+if TYPE_CHECKING:
+    from imagebuilder.tools.engine import Engine
+
+
+@dataclass
+class Workspace:
+    store: Store
+    settings: Settings = field(default_factory=Settings)
+    progress: Progress = field(default_factory=Progress)
+    offline: bool = False
+    """Nothing may be asked of the network."""
+
+    @classmethod
+    @contextlib.contextmanager
+    def open(cls, progress: Progress | None = None) -> Iterator[Workspace]:
+        with contextlib.closing(Store(cache_folder())) as store:
+            yield cls(store, Settings.load(), progress or Progress())
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Connects on first use."""
+        from imagebuilder.tools.engine import Engine
+
+        return Engine()

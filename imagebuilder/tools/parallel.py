@@ -1,0 +1,50 @@
+"""Work side by side in threads, in a way that Ctrl-C still stops."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from imagebuilder.tools import process
+
+T = TypeVar("T")
+R = TypeVar("R")
+_UNWIND_SECONDS = 2
+
+
+def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
+    """The results, in order. After a failure nothing new starts, what is under way ends, and the first is raised."""
+    queue = list(enumerate(items))[::-1]
+    if len(queue) <= 1 or workers <= 1:
+        return [work(item) for _, item in reversed(queue)]
+    results: dict[int, R] = {}
+    failures: dict[int, BaseException] = {}
+
+    def drain() -> None:
+        while not failures:
+            try:
+                index, item = queue.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = work(item)
+            except BaseException as error:
+                failures[index] = error
+
+    # Daemon threads, unlike an executor's, do not keep an interrupted command alive until a long download ends.
+    threads = [threading.Thread(target=drain, daemon=True) for _ in range(min(workers, len(queue)))]
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        queue.clear()
+        process.stop_all()
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(_UNWIND_SECONDS / len(threads))
+        raise
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in sorted(results)]
