@@ -1,0 +1,237 @@
+"""A run's record, `results/NAME/<run>/result.json`.
+
+Format 1. Results outlive the tool: a later release may add a field that has a default, and must not rename, retype or
+remove one, here or in the structs of verify that are embedded. tests/unit/report/data/format-1.json holds it to that.
+"""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from imagebuilder.model.documents import convert
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.model.secrets import redact
+from imagebuilder.model.target import Waiver
+from imagebuilder.model.verdict import ComponentVerdict, Verdict
+
+FORMAT = 1
+RESULT_FILE = "result.json"
+MAX_RESULT_BYTES = 256 * 2**20
+
+Status = Literal["pending", "running", "passed", "failed", "cancelled"]
+Label = str | int | float | bool
+
+
+class Measurement(msgspec.Struct, kw_only=True):
+    """One load level of a serving benchmark. What the client did not report is None, never zero."""
+
+    source: str = ""
+    """The file that it came from, in the cell's output folder."""
+    model: str | None = None
+    concurrency: int | None = None
+    completed: int | None = None
+    failed: int | None = None
+    duration_s: float | None = None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    requests_per_s: float | None = None
+    output_tokens_per_s: float | None = None
+    total_tokens_per_s: float | None = None
+    latency_ms: dict[str, dict[str, float]] = {}
+    """`ttft`, `tpot`, `itl` or `e2el`, then `mean`, `median`, `std`, `p99` and the like."""
+
+
+class NeedleProbe(msgspec.Struct, kw_only=True):
+    """One request of the needle test. An error says nothing about recall, so it is not a miss."""
+
+    length: int
+    depth: float
+    concurrency: int
+    outcome: Literal["found", "missed", "error"]
+    prompt_tokens: int | None = None
+    seconds: float | None = None
+    detail: str | None = None
+    """The error, or what was answered instead."""
+
+
+class Metrics(msgspec.Struct, kw_only=True):
+    format: str
+    problems: list[str] = []
+    """Why the benchmark does not count as a success. Any of these fails the cell."""
+    measurements: list[Measurement] = []
+    needles: list[NeedleProbe] = []
+    values: dict[str, float] = {}
+    """The numbers in a command's own JSON, by dotted path."""
+    raw: dict[str, Any] = {}
+    """Each file as the client wrote it, without its lists of single requests."""
+
+
+class Pool(msgspec.Struct, kw_only=True):
+    """The workers of one role. The parallel sizes are those of one worker."""
+
+    gpus: int
+    """Of all its workers together."""
+    workers: int = 1
+    tp: int = 1
+    pp: int = 1
+    dp: int = 1
+    ep: int = 1
+    dcp: int = 1
+    pcp: int = 1
+
+
+class Taint(msgspec.Struct, kw_only=True):
+    """A verified file that changed, or a package that appeared, while a container ran."""
+
+    target: str
+    path: str
+    change: str
+    """`changed`, `deleted` or `added`."""
+    process: str | None = None
+    component: str | None = None
+
+
+class Cell(msgspec.Struct, kw_only=True):
+    """One point of the sweep."""
+
+    name: str
+    labels: dict[str, Label] = {}
+    """The sweep's variables, such as `arm` and `concurrency`."""
+    status: Status = "pending"
+    error: str | None = None
+    exit_code: int | None = None
+    started: str | None = None
+    finished: str | None = None
+    targets: list[str] = []
+    """Keys of `Result.images`. Empty means all of them."""
+    nodes: int = 1
+    gpus: int = 0
+    pools: dict[str, Pool] = {}
+    """`prefill` and `decode`, or one pool of any other name."""
+    about: dict[str, Any] = {}
+    """What the recipe says of the workload: `model`, `precision`, `framework`, `isl`, `osl` and so on."""
+    logs: dict[str, str] = {}
+    """Each process's log, relative to the run's folder."""
+    tainted: list[Taint] = []
+    metrics: Metrics | None = None
+
+
+class ImageRecord(msgspec.Struct, kw_only=True):
+    image_id: str
+    name: str = ""
+    """As it was asked for. A tag can move; the ID cannot."""
+    registry_reference: str | None = None
+    lock_digest: str | None = None
+    hardware: str | None = None
+    platform: str | None = None
+    verified: bool = False
+    components: list[ComponentVerdict] = []
+    waivers: list[Waiver] = []
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> ImageRecord:
+        return cls(
+            image_id=verdict.image_id,
+            name=verdict.image,
+            registry_reference=verdict.registry_reference,
+            lock_digest=verdict.lock_digest,
+            hardware=verdict.hardware,
+            platform=verdict.platform,
+            verified=verdict.ok,
+            components=verdict.components,
+            waivers=verdict.waivers,
+        )
+
+
+class Host(msgspec.Struct, kw_only=True):
+    name: str
+    gpus: list[str] = []
+    """One entry a device, such as `gfx942` or `NVIDIA H100 80GB HBM3`."""
+    driver: str | None = None
+    kernel: str | None = None
+    cpu: str | None = None
+    cpus: int | None = None
+    memory_bytes: int | None = None
+    runtime: str | None = None
+    """The container runtime and its version."""
+
+
+class HostFile(msgspec.Struct, kw_only=True):
+    """Bytes that took part in the run and are in no image."""
+
+    path: str
+    sha256: str
+    host: str | None = None
+
+
+class Result(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    recipe: str
+    run_id: str
+    status: Status = "running"
+    error: str | None = None
+    started: str | None = None
+    finished: str | None = None
+    tool_version: str | None = None
+    executor: str | None = None
+    job_id: str | None = None
+    verified: bool = False
+    """False under `--unverified`."""
+    tainted: bool = False
+    """Some cell is; `write_result` sees to that."""
+    images: dict[str, ImageRecord] = {}
+    """By target."""
+    hosts: list[Host] = []
+    host_libraries: list[HostFile] = []
+    scripts: list[HostFile] = []
+    cells: list[Cell] = []
+    expanded_recipe: dict[str, Any] = {}
+
+    def images_of(self, cell: Cell) -> dict[str, ImageRecord]:
+        return {target: image for target, image in self.images.items() if target in (cell.targets or self.images)}
+
+
+def now() -> str:
+    """The time as results record it."""
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def read_result(path: Path) -> Result:
+    try:
+        data = json.loads(read_text(path, MAX_RESULT_BYTES))
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"{path}: not valid JSON: {error}") from error
+    found = data.get("format") if isinstance(data, dict) else None
+    if found != FORMAT:
+        newer = isinstance(found, int) and found > FORMAT
+        raise BadInput(
+            f"{path}: expected result format {FORMAT}, found {found!r}",
+            hint="upgrade imagebuilder" if newer else "is this a result? `imagebuilder run` writes one",
+        )
+    return convert(data, Result, lambda _keys: str(path))
+
+
+def write_result(path: Path, result: Result) -> None:
+    """Whole or not at all, and with no credential."""
+    data = msgspec.to_builtins(result)
+    data["tainted"] = result.tainted or any(cell.tainted for cell in result.cells)
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(_recordable(data)), indent=2) + b"\n")
+
+
+def _recordable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_recordable(key): _recordable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_recordable(item) for item in value]
+    if isinstance(value, str):
+        # A path or a log line can hold bytes that are not UTF-8.
+        return redact(value).encode(errors="backslashreplace").decode()
+    return value
