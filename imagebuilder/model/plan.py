@@ -1,0 +1,288 @@
+"""A plan: what a recipe expands to, as plain data that an executor carries out.
+
+Addresses and ports are only known at launch. Text that holds one is a list of literal pieces and `Slot`s, so binding
+is concatenation, and nothing that a user typed is ever searched for placeholders a second time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from imagebuilder.model.digests import Digest, digest_of_value
+from imagebuilder.model.documents import Table
+
+RESULTS_FOLDER = "/results"
+"""Where each process finds its writable folder: a benchmark its cell's, a service its deployment's."""
+FILES_FOLDER = "/imagebuilder"
+"""Scripts and generated files are mounted below this, read-only."""
+
+
+class Slot(Table, frozen=True):
+    """A value that the launch supplies."""
+
+    kind: Literal["address", "hostname", "port", "run"]
+    node: int = 0
+    port: str = ""
+    offset: int = 0
+
+
+Text = str | list[str | Slot]
+Origin = Literal["image", "default", "connector", "recipe", "role", "site", "-e"]
+"""In rising precedence."""
+MetricsFormat = Literal["json", "vllm-bench", "aiperf", "needle"]
+
+
+class Variable(Table):
+    value: Text
+    origin: Origin
+    where: str = ""
+    """`file:line`, or the connector's name."""
+    overrides: list[Origin] = []
+
+
+class Port(Table, kw_only=True):
+    """`count` consecutive TCP ports, which must be free on each of `nodes`."""
+
+    nodes: list[int]
+    count: int = 1
+    number: int | None = None
+    """Taken if it is free. If not, any free port will do, unless it is `fixed`."""
+    fixed: bool = False
+
+
+class Mount(Table):
+    source: str
+    destination: str
+    writable: bool = False
+
+
+class Script(Table):
+    """A file of the project, or one that ships with imagebuilder, mounted read-only."""
+
+    source: str
+    destination: str
+    sha256: Digest
+
+
+class GeneratedFile(Table):
+    destination: str
+    content: Text
+
+
+class Cache(Table):
+    """A writable host folder that outlives the run, one for each image ID and role. Changes in it do not taint."""
+
+    role: str
+    destination: str
+
+
+class _Probe(Table, tag_field="kind"):
+    """Tried on the process's own node; a port is reached at 127.0.0.1."""
+
+
+class HttpProbe(_Probe, tag="http"):
+    """GET answers 200, with `contains` in its body."""
+
+    port: str
+    path: str
+    contains: str = ""
+
+
+class TcpProbe(_Probe, tag="tcp"):
+    port: str
+
+
+class LogProbe(_Probe, tag="log"):
+    """The process has printed this text."""
+
+    text: str
+
+
+class AliveProbe(_Probe, tag="alive"):
+    """The process still runs after this long."""
+
+    seconds: float
+
+
+class CommandProbe(_Probe, tag="command"):
+    """Exits 0 in the process's image, with its environment and mounts."""
+
+    argv: list[Text]
+
+
+class CountProbe(_Probe, tag="count"):
+    """GET answers a JSON object whose list `key` has enough entries that match."""
+
+    port: str
+    path: str
+    key: str
+    where: dict[str, list[str]]
+    at_least: int
+
+    def count(self, document: Any) -> int:
+        entries = document.get(self.key) if isinstance(document, dict) else None
+        return sum(
+            isinstance(entry, dict) and all(entry.get(field) in values for field, values in self.where.items())
+            for entry in (entries if isinstance(entries, list) else ())
+        )
+
+
+Probe = HttpProbe | TcpProbe | LogProbe | AliveProbe | CommandProbe | CountProbe
+
+
+class Process(Table, kw_only=True):
+    """One container, on the host's network."""
+
+    name: str
+    """Unique in its deployment, and safe as a file or container name."""
+    target: str
+    argv: list[Text]
+    role: str = ""
+    node: int = 0
+    gpus: list[int] = []
+    """Positions among the GPUs that the run has on this node. The executor makes just these visible."""
+    env: dict[str, Variable] = {}
+    """All but the image's own; precedence is already settled."""
+    secrets: list[str] = []
+    """Variables whose values come from the launcher's environment, and are recorded nowhere."""
+    workdir: str | None = None
+    mounts: list[Mount] = []
+    scripts: list[Script] = []
+    files: list[GeneratedFile] = []
+    caches: list[Cache] = []
+    after: list[str] = []
+    """Services that are ready before this one starts. With none, it starts at once."""
+    ready: list[Probe] = []
+    """All must hold. With none, a service is ready once started."""
+    timeout: float | None = None
+    """Seconds from its start: for a service to be ready, or for a benchmark to end."""
+
+
+class Pool(Table, kw_only=True):
+    """The vLLM workers of one role. Sizes are for one worker; `gpus` and `nodes` are for all of them."""
+
+    workers: int
+    tp: int
+    pp: int
+    dp: int
+    ep: int
+    dcp: int
+    pcp: int
+    gpus: int
+    nodes: int
+
+
+class Labels(Table, kw_only=True):
+    """What a report says about a cell."""
+
+    hardware: str = ""
+    model: str | None = None
+    model_prefix: str | None = None
+    precision: str | None = None
+    framework: str | None = None
+    concurrency: int | None = None
+    isl: int | None = None
+    osl: int | None = None
+    spec_decoding: str = "none"
+    router: str | None = None
+    """The component that routes; its version is among the image's."""
+    kv_transfer: str | None = None
+    kv_offload: str | None = None
+    offload_gb: float | None = None
+    nodes: int = 1
+    gpus: int = 0
+    pools: dict[str, Pool] = {}
+    """By role: `serve`, or `prefill` and `decode`."""
+    other: dict[str, str] = {}
+
+
+class Metrics(Table, kw_only=True):
+    format: MetricsFormat = "json"
+    path: str = "metrics.json"
+    """From the cell's results folder. For AIPerf, its artifact folder."""
+    required: bool = False
+    """The cell fails without it."""
+
+
+class Cell(Table, kw_only=True):
+    """One point of the sweep."""
+
+    name: str
+    """Unique in the plan, the same in every plan of the recipe, and safe as a folder name."""
+    arm: str = ""
+    point: dict[str, str] = {}
+    """The swept variables' values."""
+    labels: Labels
+    warmup: Process | None = None
+    """Runs to its end before the benchmark, with the same folder."""
+    benchmark: Process
+    metrics: Metrics = msgspec.field(default_factory=Metrics)
+
+
+class Deployment(Table, kw_only=True):
+    """Services, and the cells that are measured one after another once all of them are ready."""
+
+    name: str
+    """That of its first cell."""
+    nodes: int = 1
+    ports: dict[str, Port] = {}
+    services: list[Process] = []
+    """Each after those that it waits for."""
+    cells: list[Cell]
+
+    def processes(self) -> Iterator[Process]:
+        yield from self.services
+        for cell in self.cells:
+            yield from filter(None, (cell.warmup, cell.benchmark))
+
+
+class PlannedImage(Table, kw_only=True):
+    hardware: str
+    platform: str
+    env: dict[str, str] = {}
+    """What the target bakes in."""
+
+
+class Plan(Table, kw_only=True):
+    recipe: str
+    description: str = ""
+    target: str
+    """The recipe's own, which `--image` and `--lock` speak of."""
+    images: dict[str, PlannedImage]
+    """By target: every one that a process uses."""
+    deployments: list[Deployment]
+    lacking: list[str] = []
+    """What the site must still supply, such as weights. `--dry-run` shows these; a real run is refused."""
+    unchecked: list[str] = []
+    """Checks that a pending or missing lock leaves open."""
+
+    @property
+    def nodes(self) -> int:
+        return max(deployment.nodes for deployment in self.deployments)
+
+    @property
+    def gpus_per_node(self) -> int:
+        used = (gpu for deployment in self.deployments for process in deployment.processes() for gpu in process.gpus)
+        return max(used, default=-1) + 1
+
+    def cells(self) -> Iterator[tuple[Deployment, Cell]]:
+        return ((deployment, cell) for deployment in self.deployments for cell in deployment.cells)
+
+
+def cell_digest(deployment: Deployment, cell: Cell) -> str:
+    """Of all that the plan says about one measurement, so that `--resume` can tell whether a result still counts."""
+    return digest_of_value(_essence(msgspec.to_builtins([deployment.ports, deployment.services, cell])))
+
+
+def _essence(value: Any) -> Any:
+    """Without the lines that values came from, which a comment moves, and the places that scripts are read from."""
+    if isinstance(value, list):
+        return [_essence(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("origin"), str) and "value" in value:
+        return value["value"]
+    return {key: _essence(item) for key, item in value.items() if not (key == "source" and "sha256" in value)}
