@@ -1,0 +1,104 @@
+"""From a file's bytes to its facts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from imagebuilder.image.binary import cuda, hip
+from imagebuilder.image.binary.dynamic import read_dynamic
+from imagebuilder.image.binary.elf import MAGIC, SHT_NOBITS, Elf
+from imagebuilder.image.binary.facts import BinaryFacts, BinaryKind, GpuCode, Vendor, sort_targets
+from imagebuilder.image.binary.reader import Malformed, Reader
+
+_HIP_MAGICS = (hip.BUNDLE_MAGIC, *(hip.COMPRESSED_MAGIC + bytes([version, 0]) for version in range(1, 9)))
+_MAGICS = (MAGIC, cuda.FATBIN_MAGIC, *_HIP_MAGICS)
+_EM_CUDA, _EM_AMDGPU = 190, 224
+_MACHINES = {3: "i386", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+_KINDS: dict[int, BinaryKind] = {1: "object", 2: "program", 3: "library"}
+_REGISTERS_GPU_CODE = ("__cudaRegisterFatBinary", "__hipRegisterFatBinary")
+_MAX_TARGET_LISTS = 1024
+
+
+def is_binary(head: bytes) -> bool:
+    """Whether a file that starts so is for `extract`. Names say little: a .hsaco is one of three formats."""
+    return head.startswith(_MAGICS)
+
+
+def extract(file: BinaryIO, size: int) -> BinaryFacts:
+    """Never raises on bad data: `unreadable` and `gpu_unreadable` say what could not be read."""
+    facts, reader = BinaryFacts(), Reader(file, size)
+    try:
+        head = reader.read(0, min(size, 64))
+        if head.startswith(MAGIC):
+            _read_elf(reader, head, facts)
+        elif head.startswith(cuda.FATBIN_MAGIC):
+            facts.kind = "gpu"
+            _add_gpu_code(facts, "nvidia", cuda.fatbin_targets(reader, 0, size))
+        elif head.startswith(_HIP_MAGICS):
+            facts.kind = "gpu"
+            _add_gpu_code(facts, "amd", hip.bundle_targets(reader, 0, size))
+        else:
+            raise Malformed("it is neither ELF nor GPU code")
+    except Malformed as error:
+        facts.gpu_unreadable = str(error)
+        if facts.kind == "other":
+            facts.unreadable = str(error)
+    return facts
+
+
+def _read_elf(reader: Reader, head: bytes, facts: BinaryFacts) -> None:
+    if len(head) < 52:
+        raise Malformed("it is truncated")
+    type, machine = reader.unpack(">HH" if head[5] == 2 else "<HH", 16)
+    name = _MACHINES.get(machine, f"ELF machine {machine}")
+    if head[4:6] != b"\2\1":
+        # No supported platform loads such a file, so its machine is all that matters.
+        facts.kind = _KINDS.get(type, "other")
+        facts.machine = f"{name} (32-bit or big-endian)" if machine in (62, 183) else name
+        return
+    elf = Elf(reader)
+    if machine in (_EM_AMDGPU, _EM_CUDA):
+        facts.kind = "gpu"
+        if machine == _EM_AMDGPU:
+            _add_gpu_code(facts, "amd", [{hip.code_object_target(elf)}])
+        else:
+            _add_gpu_code(facts, "nvidia", [{cuda.cubin_target(elf)}])
+        return
+    facts.kind, facts.machine = _KINDS.get(type, "other"), name
+    if facts.kind in ("library", "program"):
+        try:
+            read_dynamic(elf, facts)
+        except Malformed as error:
+            facts.unreadable = str(error)
+    _read_embedded_code(elf, facts)
+
+
+def _read_embedded_code(elf: Elf, facts: BinaryFacts) -> None:
+    if any(section.name == ".text" and section.type == SHT_NOBITS for section in elf.sections):
+        facts.kind, facts.unreadable = "other", ""  # Separate debug information.
+        return
+    if not elf.has_sections and any(name in _REGISTERS_GPU_CODE for name, _, _ in facts.imports()):
+        raise Malformed("it registers GPU code, but its table of sections was stripped")
+    if any(section.name == ".rocm_kpack_ref" for section in elf.sections):
+        raise Malformed("its GPU code is kept in separate kpack archives")
+    for section in elf.sections:
+        if section.name.endswith("_fatbin") and section.type == SHT_NOBITS:
+            raise Malformed(f"its {section.name} section was emptied")
+        if section.name == ".hip_fatbin":
+            _add_gpu_code(facts, "amd", hip.bundle_targets(elf.reader, section.start, section.end))
+        elif section.name == ".nv_fatbin":
+            _add_gpu_code(facts, "nvidia", cuda.fatbin_targets(elf.reader, section.start, section.end))
+
+
+def _add_gpu_code(facts: BinaryFacts, vendor: Vendor, units: Iterable[set[str]]) -> None:
+    """What was read before an error is kept."""
+    counts: Counter[frozenset[str]] = Counter()
+    try:
+        for targets in filter(None, units):
+            counts[frozenset(targets)] += 1
+            if len(counts) + len(facts.gpu_code) > _MAX_TARGET_LISTS:
+                raise Malformed("its tables are larger than any real file's")
+    finally:
+        facts.gpu_code += [GpuCode(vendor, tuple(sort_targets(set(key))), count) for key, count in counts.items()]
