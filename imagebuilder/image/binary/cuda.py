@@ -20,7 +20,7 @@ def fatbin_targets(reader: Reader, start: int, end: int) -> Iterator[set[str]]:
         if magic != FATBIN_MAGIC or header_size < 16 or start + header_size + size > end:
             raise Malformed("its CUDA fat binary is damaged or of an unknown format")
         entry, start = start + header_size, start + header_size + size
-        targets = set()
+        targets: set[str] = set()
         while entry < start:
             kind, header_size, size, number, flags = reader.unpack("<H2xIQ12xI8xQ", entry)
             entry += header_size + size
