@@ -7,6 +7,7 @@ remove one, here or in the structs of verify that are embedded. tests/unit/repor
 from __future__ import annotations
 
 import json
+import math
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal
@@ -234,4 +235,6 @@ def _recordable(value: Any) -> Any:
     if isinstance(value, str):
         # A path or a log line can hold bytes that are not UTF-8.
         return redact(value).encode(errors="backslashreplace").decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return value

@@ -1,0 +1,91 @@
+"""The JSON that a benchmark left in its output folder. A container wrote it, so nothing about it is assumed."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import decode, read_bytes
+from imagebuilder.model.secrets import names_a_secret
+
+MAX_FILE_BYTES = 512 * 2**20
+MAX_FILES = 1000
+MAX_DEPTH = 16
+MAX_LIST = 100
+_SPACE = re.compile(r"\s*")
+
+
+def documents(folder: Path, include: Iterable[str], skip: str, problems: list[str]) -> Iterator[tuple[str, Any]]:
+    """Each JSON value with its file's name; `NAME#2` is the second of a file that was appended to."""
+    found = {path.relative_to(folder).as_posix(): path for pattern in include for path in folder.rglob(pattern)}
+    # A link would be followed on the host, to a file that the benchmark never saw.
+    names = sorted(
+        name
+        for name, path in found.items()
+        if path.is_file() and not path.is_symlink() and not re.search(rf"(^|/)\.|{skip or '$^'}", name)
+    )
+    if len(names) > MAX_FILES:
+        problems.append(f"the benchmark wrote {len(names)} JSON files, and at most {MAX_FILES} are read")
+        return
+    for name in names:
+        try:
+            values = _parse(decode(read_bytes(found[name], MAX_FILE_BYTES)))
+        except BadInput as error:
+            problems.append(error.message)
+        except (ValueError, RecursionError) as error:
+            problems.append(f"{name} is not valid JSON: {error}")
+        else:
+            for index, value in enumerate(values, 1):
+                yield name if len(values) == 1 else f"{name}#{index}", value
+
+
+def _parse(text: str) -> list[Any]:
+    values: list[Any] = []
+    position, decoder = 0, json.JSONDecoder()
+    text = text.strip()
+    while position < len(text) or not values:
+        value, position = decoder.raw_decode(text, position)
+        values.append(value)
+        if space := _SPACE.match(text, position):
+            position = space.end()
+    return values
+
+
+def number(value: object) -> float | None:
+    """A finite number, or None for anything else."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
+        return None
+    return float(value)
+
+
+def count(value: object) -> int | None:
+    found = number(value)
+    return int(found) if found is not None and 0 <= found < 2**53 else None
+
+
+def member(value: object, *keys: str | int) -> Any:
+    """What lies at that path, or None."""
+    for key in keys:
+        try:
+            value = value[key]  # type: ignore[index]
+        except (LookupError, TypeError):
+            return None
+    return value
+
+
+def abridged(value: Any, key: str = "", depth: int = 0) -> Any:
+    """As result.json keeps it: of bounded shape, and with no credential."""
+    if isinstance(value, str) and (names_a_secret(key) or key.lower() == "authorization"):
+        return "***"
+    if isinstance(value, dict | list) and (depth >= MAX_DEPTH or (isinstance(value, list) and len(value) > MAX_LIST)):
+        return f"({len(value)} items left out)"
+    if isinstance(value, dict):
+        return {name: abridged(item, name, depth + 1) for name, item in value.items()}
+    if isinstance(value, list):
+        return [abridged(item, "", depth + 1) for item in value]
+    return value
