@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from imagebuilder.model import plan
 from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
@@ -102,6 +103,8 @@ class Cell(msgspec.Struct, kw_only=True):
     """One point of the sweep."""
 
     name: str
+    digest: str | None = None
+    """Of the plan's cell, so that `--resume` can tell whether this result still counts."""
     labels: dict[str, Label] = {}
     """The sweep's variables, such as `arm` and `concurrency`."""
     status: Status = "pending"
@@ -121,6 +124,22 @@ class Cell(msgspec.Struct, kw_only=True):
     """Each process's log, relative to the run's folder."""
     tainted: list[Taint] = []
     metrics: Metrics | None = None
+
+    @classmethod
+    def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> Cell:
+        """A plan's cell, not yet run."""
+        about = msgspec.to_builtins(cell.labels)
+        other = about.pop("other", {})
+        return cls(
+            name=cell.name,
+            digest=plan.cell_digest(deployment, cell),
+            labels={**({"arm": cell.arm} if cell.arm else {}), **cell.point},
+            targets=sorted({p.target for p in (*deployment.services, cell.warmup, cell.benchmark) if p}),
+            nodes=about.pop("nodes", 1),
+            gpus=about.pop("gpus", 0),
+            pools=msgspec.convert(about.pop("pools", {}), dict[str, Pool]),
+            about={**other, **about},
+        )
 
 
 class ImageRecord(msgspec.Struct, kw_only=True):
