@@ -6,7 +6,7 @@ import bisect
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from imagebuilder.model.errors import BadInput
 
@@ -61,6 +61,16 @@ class Instruction:
 
     def flag(self, name: str) -> str | None:
         return next((value for key, value in self.flags if key == name), None)
+
+    @property
+    def trigger(self) -> Instruction | None:
+        """The instruction that an ONBUILD stands for."""
+        inner = _instruction([(self.line, self.arguments)]) if self.keyword == "ONBUILD" else None
+        if inner is None:
+            return None
+        shift = len(self.arguments) - len(inner.arguments)
+        pieces = [(offset - shift, number) for offset, number in self.pieces]
+        return replace(inner, heredocs=self.heredocs, last_line=self.last_line, pieces=pieces)
 
     @property
     def exec_form(self) -> list[str] | None:

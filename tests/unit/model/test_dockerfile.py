@@ -97,3 +97,11 @@ def test_instructions_never_overlap(text):
         for instruction in parse_dockerfile(text).instructions:
             assert end < instruction.line <= instruction.last_line
             end = instruction.last_line
+
+
+def test_onbuild_gives_its_instruction_at_the_same_lines():
+    onbuild, plain = parse_dockerfile("ONBUILD RUN --network=none a \\\n && b\nRUN c").instructions
+    run = onbuild.trigger
+    assert (run.keyword, run.flags, run.arguments) == ("RUN", [("network", "none")], "a  && b")
+    assert [run.line_at(run.arguments.index(word)) for word in "ab"] == [1, 2]
+    assert plain.trigger is None

@@ -1,0 +1,122 @@
+"""pip's options and requirements, on a command line or in a file."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from imagebuilder.audit.findings import Place
+from imagebuilder.audit.shell.calls import Call, names, split_options, values_of
+from imagebuilder.audit.words import OPEN, Word, known_tail
+
+INDEXES = ("-i", "--index-url", "--extra-index-url", "--index", "--default-index")
+LINKS = ("-f", "--find-links")
+REQUIREMENTS = ("-r", "--requirement", "--requirements")
+CONSTRAINTS = ("-c", "--constraint", "--constraints", "--override", "--overrides")
+VALUED = frozenset({*INDEXES, *LINKS, *REQUIREMENTS, *CONSTRAINTS}) | names(
+    """
+    -e --editable -t --target --prefix --root --src -d --dest -w --wheel-dir --trusted-host --cache-dir --timeout
+    --default-timeout --retries --resume-retries --proxy --cert --log --platform --python-version --implementation
+    --abi --no-binary --only-binary --upgrade-strategy --progress-bar --root-user-action -C --config-settings
+    --config-setting --global-option --build-option --use-feature --use-deprecated --report --exists-action --group
+    --extra -p --python --index-strategy --prerelease --torch-backend --link-mode --python-platform --exclude-newer
+    --resolution -P --upgrade-package --reinstall-package --refresh-package --no-build-isolation-package
+    --build-constraint --build-constraints --allow-insecure-host --keyring-provider --excludes --directory --project
+    --hash --with --from
+    """
+)
+IS_A_FILE = re.compile(r"^[.~]|/|\.(whl|zip|tar\.gz|tgz)$|\*\.")
+_REQUIREMENT = re.compile(r"([A-Za-z0-9][\w.\ue000-\ue1ff-]*)\s*(?:\[[^\]]*\])?\s*\(?([=<>!~][^;]*)?(;.*)?")
+_EXACT = re.compile(r"(?:^|,)\s*===?\s*([^\s,*)]+)\s*(?:,|\)|$)")
+_DEEPEST_INCLUDE = 6
+
+FindFile = Callable[[Call, Word], Word | None]
+"""The text of a requirement file and where it starts, if it is among the audited files."""
+
+
+class Requirement(NamedTuple):
+    name: str
+    version: str | None
+    """The exact pin, if it has one."""
+    word: Word
+
+
+@dataclass
+class RequirementFile:
+    requirements: list[Requirement] = field(default_factory=list)
+    addresses: list[Word] = field(default_factory=list)
+    indexes: list[Word] = field(default_factory=list)
+    constrained: set[str] = field(default_factory=set)
+    missing: list[Word] = field(default_factory=list)
+    """The files that it includes and we do not have."""
+
+
+@lru_cache(maxsize=8192)
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def requirement_of(word: Word) -> Requirement | None:
+    """None for a file, an address, or a word that we cannot see enough of."""
+    parsed = _parsed(word.text)
+    return parsed and Requirement(*parsed, word)
+
+
+@lru_cache(maxsize=8192)
+def _parsed(text: str) -> tuple[str, str | None] | None:
+    match = None if IS_A_FILE.search(text.partition(";")[0]) else _REQUIREMENT.fullmatch(text)
+    if not match or (not match[2] and OPEN in match[1] and not known_tail(match[1])):  # `name${SPEC}` may be pinned.
+        return None
+    exact = _EXACT.search(match[2] or "")
+    return canonical(match[1]), exact[1] if exact else None
+
+
+def read_requirements(call: Call, name: Word, find_file: FindFile) -> RequirementFile | None:
+    return _read(call, name, find_file, set(), 0)
+
+
+def _read(call: Call, name: Word, find_file: FindFile, seen: set[Place], depth: int) -> RequirementFile | None:
+    if (content := find_file(call, name)) is None:
+        return None
+    file = RequirementFile()
+    if content.place in seen or depth > _DEEPEST_INCLUDE:
+        return file
+    seen.add(content.place)
+    for word in _entries(content):
+        if requirement := requirement_of(word):
+            file.requirements.append(requirement)
+        elif not word.text.startswith("-"):
+            file.addresses.append(word)
+        else:
+            options, _ = split_options([word.with_text(part) for part in word.text.split()], VALUED)
+            file.indexes += values_of(options, *INDEXES, *LINKS)
+            file.addresses += values_of(options, "-e", "--editable")
+            for included in values_of(options, *REQUIREMENTS, *CONSTRAINTS):
+                beside = name.with_text(posixpath.join(posixpath.dirname(name.text), included.text))
+                inner = _read(call, beside, find_file, seen, depth + 1)
+                _include(file, inner, included, constraints=bool(values_of(options, *CONSTRAINTS)))
+    return file
+
+
+def _include(file: RequirementFile, inner: RequirementFile | None, name: Word, *, constraints: bool) -> None:
+    if inner is None:
+        file.missing.append(name)
+    elif constraints:
+        file.constrained |= {each.name for each in inner.requirements if each.version}
+    else:
+        file.requirements += inner.requirements
+        file.addresses += inner.addresses
+        file.indexes += inner.indexes
+        file.constrained |= inner.constrained
+        file.missing += inner.missing
+
+
+def _entries(content: Word) -> Iterator[Word]:
+    for number, line in enumerate(content.text.split("\n"), content.place.line):
+        entry = line.partition(" #")[0].strip(" \t\\")
+        if entry and not entry.startswith("#") and "--hash" not in entry:
+            yield Word(entry, Place(content.place.path, number))

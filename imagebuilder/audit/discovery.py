@@ -1,0 +1,67 @@
+"""Which files there are to audit, and of what kind."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from imagebuilder.model.files import decode
+
+Kind = Literal["dockerfile", "script", "yaml"]
+
+_DOCKERFILE = re.compile(r"(?i)(^|[._-])(docker|container)file($|[._-])")
+_SCRIPT_ENDINGS = (".sh", ".bash", ".slurm", ".sbatch", ".sub")
+_OTHER_ENDINGS = re.compile(
+    r"(?i)\.(dockerignore|md|rst|txt|pyc?|j2|jinja2?|tpl|tmpl|json|toml|png|svg|hcl|go|rs|[jt]s|patch|orig)$"
+)
+_SHEBANG = re.compile(r"#!.*\b(ba|da|z)?sh\b")
+_FROM = re.compile(r"(?im)^\s*FROM\s+\S+")
+_SKIPPED_FOLDERS = frozenset(
+    {".git", ".hg", "node_modules", "__pycache__", ".tox", ".nox", ".mypy_cache", "site-packages"}
+)
+
+
+def kind_of(path: str, *, named: bool) -> Kind | None:
+    """`named`: the user gave this very file, so it is worth a look inside whatever it is called."""
+    name = os.path.basename(path).lower()
+    if name.endswith(_SCRIPT_ENDINGS):
+        return "script"
+    if name.endswith((".yaml", ".yml")):
+        return "yaml"
+    if _OTHER_ENDINGS.search(name):
+        return None
+    if _DOCKERFILE.search(name):
+        return "dockerfile"
+    if "." in name and not named:
+        return None
+    try:
+        with open(path, "rb") as file:
+            head = decode(file.read(8192 if named else 128), errors="replace")
+    except OSError:
+        return "script" if named else None  # Reading it again gives the error.
+    return "script" if _SHEBANG.match(head) else "dockerfile" if named and _FROM.search(head) else None
+
+
+def is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern matches the path from the working directory, a folder on it, or one of its parts."""
+    if not patterns:
+        return False
+    parts = os.path.relpath(path).split(os.sep)
+    candidates = [*parts, *("/".join(parts[: end + 1]) for end in range(len(parts)))]
+    return any(fnmatch.filter(candidates, os.path.normpath(pattern)) for pattern in patterns)
+
+
+def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
+        if "pyvenv.cfg" in files and parent != folder:
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name for name in folders if name not in _SKIPPED_FOLDERS and not is_excluded(f"{parent}/{name}", exclude)
+        )
+        for name in sorted(files):
+            if os.path.isfile(path := os.path.join(parent, name)) and not is_excluded(path, exclude):
+                yield path

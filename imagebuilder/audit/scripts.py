@@ -1,0 +1,114 @@
+"""Auditing shell: a script, or the commands of a Dockerfile or a recipe."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from imagebuilder.audit.checks.downloads import check_downloads
+from imagebuilder.audit.checks.git import Clones
+from imagebuilder.audit.checks.images import check_images, judge_image
+from imagebuilder.audit.checks.jobs import check_job, starts_a_benchmark
+from imagebuilder.audit.checks.pip import check_install, pip_installs
+from imagebuilder.audit.checks.requirements import FindFile
+from imagebuilder.audit.findings import Finding, Place
+from imagebuilder.audit.shell.calls import ENGINES, Call, Context, resolved
+from imagebuilder.audit.shell.interpreter import Interpreter
+from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.tree import Tree
+from imagebuilder.audit.words import Word
+
+_SBATCH = re.compile(r"^#SBATCH\b(?:.*--container-image[= ]+[\"']?([^\s\"']+))?", re.MULTILINE)
+_POSITIONAL = re.compile(r"\$\{?[\d@*]")
+
+
+class Installed(NamedTuple):
+    name: str
+    version: Word | None
+    """An exact version or a git reference. None if it is left open."""
+    from_git: bool
+
+
+@dataclass
+class Audited:
+    findings: list[Finding]
+    installed: list[Installed]
+    dockerfiles: list[Word]
+    """Those that are fed to `docker build -`."""
+
+
+def interpreter_for(tree: Tree) -> Interpreter:
+    def find_script(shell: Interpreter, source: Source, name: Word) -> Source | None:
+        path = _find(tree, source.path, shell.calls, shell.directory, name)
+        return tree.script(path) if path else None
+
+    return Interpreter(find_script)
+
+
+def _find(tree: Tree, path: str, calls: list[Call], directory: str, name: Word) -> str | None:
+    # After a clone and a `cd`, `requirements.txt` is the clone's, whatever file of that name we have.
+    if any(call.program == "git" for call in calls) and Clones(calls, in_image=False).around(
+        resolved(directory, name.text)
+    ):
+        return None
+    return tree.named_by(path, resolved(directory, name.text)) or tree.named_by(path, name.text)
+
+
+def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
+    source = tree.script(path)
+    shell = interpreter_for(tree)
+    shell.run(source, Context())
+    shell.run_uncalled(path)
+    directives = list(_SBATCH.finditer(source.text)) if "#SBATCH" in source.text else []
+    audited = audit_shell(tree, shell, at_start=at_start or bool(directives) or starts_a_benchmark(shell.calls))
+    for directive in directives:
+        place = Place(path, source.text.count("\n", 0, directive.start()) + 1)
+        if directive[1] and (found := judge_image(Word(directive[1], place), place)):
+            audited.findings.append(found)
+    return audited
+
+
+def audit_shell(tree: Tree, shell: Interpreter, *, at_start: bool) -> Audited:
+    def find_file(call: Call, name: Word) -> Word | None:
+        path = _find(tree, call.place.path, shell.calls, call.directory, name)
+        return Word(tree.text(path), Place(path, 1)) if path else None
+
+    audited = audit_calls(tree, shell.calls, find_file, at_start=at_start, in_image=at_start)
+    audited.findings += shell.unknowns
+    return audited
+
+
+def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start: bool, in_image: bool) -> Audited:
+    clones = Clones(calls, in_image=in_image)
+    installs = pip_installs(calls)
+    findings = [*clones.findings(), *check_downloads(calls), *check_images(calls, tree.images_built)]
+
+    def written_or_found(call: Call, name: Word) -> Word | None:
+        before = itertools.takewhile(lambda other: other is not call, calls)
+        written = [each.stdin for each in before if each.stdout and each.path(each.stdout.text) == call.path(name.text)]
+        return written[-1] if written else find_file(call, name)
+
+    for install in installs:
+        findings += check_install(install, written_or_found)
+    if at_start:
+        findings += check_job(calls, installs, clones)
+    installed = [Installed(clone.name.lower(), head.ref, True) for clone in clones.all for head in clone.heads]
+    installed += [
+        Installed(each.name, each.word.with_text(each.version) if each.version else None, False)
+        for install in installs
+        if not install.call.context.uncalled
+        for each in install.requirements
+    ]
+    fed = [call.stdin for call in calls if call.stdin and call.program in ENGINES and "build" in call.texts[:2]]
+    return Audited(list(_without_open_parameters(findings, calls)), installed, fed)
+
+
+def _without_open_parameters(findings: list[Finding], calls: list[Call]) -> Iterator[Finding]:
+    """`pip install "$@"` in a library is not unknown: it is judged where the function is called."""
+    in_libraries = {call.place for call in calls if call.context.uncalled}
+    for found in findings:
+        if not (found.rule == "unknown" and found.place in in_libraries and _POSITIONAL.search(found.message)):
+            yield found

@@ -1,0 +1,276 @@
+"""tree-sitter's syntax tree, reduced to the statements that decide what a script calls.
+
+The grammar nests `&&`, `||`, `|` and redirections in an order that is not the shell's, so a chain is flattened and
+grouped again here. Words stay tree nodes: most are never looked at.
+"""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TypeAlias
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser, Tree
+
+from imagebuilder.audit.findings import Place
+
+# Substitutions are searched only in statements that could hold a call worth following.
+_NOTABLE_SUBSTITUTION = re.compile(rb"(?s)(?:[$<]\(|`).*?\b(?:curl|wget|docker|podman|srun|git clone|pip3? install)\b")
+_NOTABLE = re.compile(rb"\b(git|install|curl|wget|docker|podman|enroot|srun|patch|source)\b")
+_DEFAULT_WITH_OPERATORS = re.compile(rb"\$\{\w+:?[-=?+](?:[^{}$\n]|\$\w|\$\{\w+\})*\}")
+_OPERATORS_AS_LETTERS = bytes.maketrans(b";&|<>()", b"_______")
+_REDIRECT_AFTER_HEREDOC = re.compile(rb"(<<-? ?[\"']?\w+[\"']?)((?: +\d?>&?\S+)+)(?= *[|&;])")
+_CHAINS = frozenset({"list", "pipeline", "redirected_statement"})
+_OPERATORS = frozenset({"&&", "||", "|", "|&"})
+_REDIRECTS = frozenset({"file_redirect", "heredoc_redirect", "herestring_redirect"})
+_GROUPS = frozenset({"program", "compound_statement", "do_group", "variable_assignments", "ERROR"})
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+def parse_shell(data: bytes) -> Tree:
+    return _parser().parse(data)
+
+
+def _plainer(data: bytes) -> bytes:
+    """Valid shell that the grammar rejects, blanked out at the same length. Words are still read from the original."""
+    data = _DEFAULT_WITH_OPERATORS.sub(lambda found: found[0].translate(_OPERATORS_AS_LETTERS), data)
+    return _REDIRECT_AFTER_HEREDOC.sub(lambda found: found[1] + b" " * len(found[2]), data)
+
+
+class Source:
+    """A piece of shell, and the lines of the file that it stands on."""
+
+    def __init__(self, path: str, text: str, first_line: int = 1, line_at: Callable[[int], int] | None = None) -> None:
+        self.path = path
+        self.text = text
+        self.data = text.encode(errors="replace") + b"\n"
+        self._first_line = first_line
+        self._line_at = line_at
+
+    @cached_property
+    def root(self) -> Node:
+        root = parse_shell(self.data).root_node
+        if root.has_error and (plainer := _plainer(self.data)) != self.data:
+            return parse_shell(plainer).root_node
+        return root
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return lower(self, self.root.named_children)
+
+    @cached_property
+    def compares_hashes(self) -> bool:
+        """Whether a test in it could be what pins a clone or a download."""
+        return b"rev-parse" in self.data or b"sha256sum" in self.data or b"sha512sum" in self.data
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [end.start() for end in re.finditer(b"\n", self.data)]
+
+    def place(self, offset: int) -> Place:
+        if self._line_at is None:
+            return Place(self.path, self._first_line + bisect.bisect_left(self._line_ends, offset))
+        characters = offset if self.text.isascii() else len(self.data[:offset].decode(errors="ignore"))
+        return Place(self.path, self._line_at(characters))
+
+    def of(self, node: Node) -> str:
+        return self.data[node.start_byte : node.end_byte].decode(errors="replace")
+
+    @cached_property
+    def first_error(self) -> Place | None:
+        """Where the parser first had to guess, if anything that we look for comes after it."""
+        node = self.root
+        if not node.has_error:
+            return None
+        while inner := next((child for child in node.children if child.has_error), None):
+            node = inner
+        line_start = self.data.rfind(b"\n", 0, node.start_byte) + 1
+        return self.place(node.start_byte) if _NOTABLE.search(self.data, line_start) else None
+
+    def with_continuations(self, start: int, end: int) -> str | None:
+        """This part of a Dockerfile's joined line, broken again where the file breaks it. None if it does not."""
+        line = self.place(start).line if self._line_at else 0
+        if not line or line == self.place(end).line or b"\n" in self.data[start:end]:
+            return None
+        parts = []
+        for word in re.finditer(rb"\s*\S+\s*", self.data[start:end]):
+            breaks = self.place(start + word.start()).line - line
+            parts.append("\\\n" * breaks + word[0].decode(errors="replace"))
+            line += breaks
+        return "".join(parts)
+
+
+@dataclass(slots=True)
+class Command:
+    name: str
+    """As written. `[` stands for a test, and the empty name for a bare redirection or substitution."""
+    node: Node
+    redirects: list[Node]
+    substitutions: list[Statement]
+
+
+@dataclass(slots=True)
+class Assignment:
+    name: str
+    node: Node
+    text: str
+    local: bool
+
+
+@dataclass(slots=True)
+class Pipeline:
+    stages: list[Statement]
+
+
+@dataclass(slots=True)
+class Chain:
+    links: list[tuple[str, Statement]]
+    """Each statement with the `&&` or `||` before it."""
+
+
+@dataclass(slots=True)
+class Block:
+    body: list[Statement]
+    subshell: bool = False
+
+
+@dataclass(slots=True)
+class Choice:
+    """An `if` or a `case`: each arm's condition and body."""
+
+    arms: list[tuple[list[Statement], list[Statement]]]
+    exhaustive: bool
+
+
+@dataclass(slots=True)
+class Loop:
+    variable: str
+    node: Node
+    body: list[Statement]
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    source: Source = field(repr=False)
+    node: Node
+
+    @cached_property
+    def body(self) -> list[Statement]:
+        return lower(self.source, self.node.children_by_field_name("body"))
+
+
+Statement: TypeAlias = Command | Assignment | Pipeline | Chain | Block | Choice | Loop | Function
+
+
+def lower(source: Source, nodes: list[Node]) -> list[Statement]:
+    return [statement for node in nodes if (statement := _statement(source, node)) is not None]
+
+
+def _statement(source: Source, node: Node) -> Statement | None:
+    kind = node.type
+    if kind == "comment":
+        return None
+    if kind == "command":
+        name = node.child_by_field_name("name")
+        return Command(source.of(name) if name else "", node, [], _substitutions(source, node))
+    if kind == "variable_assignment":
+        return _assignment(source, node, local=False)
+    if kind in _CHAINS:
+        return _chain(source, node)
+    if kind == "test_command":
+        return Command("[", node, [], _substitutions(source, node))
+    if kind == "declaration_command":
+        keyword, *parts = node.children
+        local = keyword.type in ("local", "declare", "typeset")
+        kinds = ("variable_assignment", "variable_name") if local else ("variable_assignment",)
+        return Block([_assignment(source, part, local=local) for part in parts if part.type in kinds])
+    if kind == "if_statement":
+        return _if(source, node)
+    if kind == "case_statement":
+        items = [item for item in node.named_children[1:] if item.type == "case_item"]
+        exhaustive = any(source.data.startswith(b"*)", item.start_byte) for item in items)
+        return Choice([([], lower(source, item.named_children)) for item in items], exhaustive)
+    if kind in _GROUPS or kind in ("subshell", "negated_command", "while_statement", "c_style_for_statement"):
+        return Block(lower(source, node.named_children), subshell=kind == "subshell")
+    if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
+        return Loop(source.of(variable), node, lower(source, node.children_by_field_name("body")))
+    if kind == "function_definition" and (name := node.child_by_field_name("name")):
+        return Function(source.of(name), source, node)
+    return None
+
+
+def _assignment(source: Source, node: Node, *, local: bool) -> Statement:
+    text = source.of(node)
+    assignment = Assignment(text.partition("=")[0].rstrip("+"), node, text, local)
+    if ("(" in text or "`" in text) and (inner := _substitutions(source, node)):
+        return Block([Command("", node, [], inner), assignment])
+    return assignment
+
+
+def _substitutions(source: Source, node: Node) -> list[Statement]:
+    if not _NOTABLE_SUBSTITUTION.search(source.data, node.start_byte, node.end_byte):
+        return []
+    found: list[Statement] = []
+    for child in node.named_children:
+        if child.type in ("command_substitution", "process_substitution"):
+            found.append(Block(lower(source, child.named_children), subshell=True))
+        else:
+            found += _substitutions(source, child)
+    return found
+
+
+def _if(source: Source, node: Node) -> Choice:
+    arms: list[tuple[list[Statement], list[Statement]]] = []
+    clauses = [node]
+    for clause in clauses:
+        condition: list[Statement] = []
+        body: list[Statement] = []
+        for child in clause.children:
+            kind = child.type
+            if kind == "then":
+                condition, body = body, []
+            elif kind in ("elif_clause", "else_clause"):
+                clauses.append(child)
+            elif child.is_named and (statement := _statement(source, child)) is not None:
+                body.append(statement)
+        arms.append((condition, body))
+    return Choice(arms, exhaustive=clauses[-1].type == "else_clause")
+
+
+def _flattened(node: Node) -> Iterator[Node]:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        kind = node.type
+        if kind in _CHAINS:
+            pending += reversed(node.children)
+            continue
+        yield node
+        if kind == "heredoc_redirect":  # The rest of the line hangs under it.
+            pending += reversed(node.children[2:])
+
+
+def _chain(source: Source, node: Node) -> Statement:
+    groups: list[tuple[str, list[Statement]]] = [("&&", [])]
+    for part in _flattened(node):
+        kind = part.type
+        stages = groups[-1][1]
+        if kind in _OPERATORS:
+            if kind in ("&&", "||"):
+                groups.append((kind, []))
+        elif kind in _REDIRECTS:
+            if stages and isinstance(stages[-1], Command):
+                stages[-1].redirects.append(part)
+        elif (statement := _statement(source, part)) is not None:
+            stages.append(statement)
+    links = [(operator, stages[0] if len(stages) == 1 else Pipeline(stages)) for operator, stages in groups]
+    return links[0][1] if len(links) == 1 else Chain(links)

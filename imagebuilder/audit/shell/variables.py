@@ -1,0 +1,105 @@
+"""Variables, kept unevaluated until a call needs them, with every value that a conditional can leave."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeAlias
+
+from imagebuilder.audit.words import Word
+
+ARGUMENTS = "@"
+# Of the values that a variable may have, only the weightiest count. `X=""` waits to be filled in, and an option that
+# overrides a default is like an environment variable that does: we judge the default.
+PLACEHOLDER, FROM_OPTION, ORDINARY = range(3)
+_MENTION = re.compile(r"\$\{?([A-Za-z_]\w*|[1-9@*])")
+
+# The arms that enclose a statement: which conditional, which arm, and how many arms it has if one must be taken.
+Branch: TypeAlias = tuple[tuple[int, int, int], ...]
+Variables: TypeAlias = "dict[str, Binding]"
+
+
+def exclusive(one: Branch, other: Branch) -> bool:
+    """Whether no run reaches both."""
+    for mine, theirs in zip(one, other, strict=False):
+        if mine != theirs:
+            return mine[0] == theirs[0]
+    return False
+
+
+class Pick:
+    """Which of their possible values variables take, and how many there were to pick from."""
+
+    __slots__ = ("count", "index")
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self.count = 1
+
+    def among(self, count: int) -> int:
+        self.count = max(self.count, count)
+        return self.index % count
+
+
+class Binding:
+    """One assignment. A scalar is a list of one word."""
+
+    __slots__ = ("_compute", "_values", "branch", "previous", "weight")
+
+    def __init__(
+        self,
+        compute: Callable[[Pick], list[Word]],
+        branch: Branch = (),
+        previous: Binding | None = None,
+        weight: int = ORDINARY,
+    ) -> None:
+        self._compute = compute
+        self._values: dict[int, tuple[list[Word], int]] = {}
+        self.branch = branch
+        self.previous = previous
+        self.weight = weight
+
+    def value(self, pick: Pick) -> list[Word]:
+        if pick.index not in self._values:
+            inner = Pick(pick.index)
+            self._values[pick.index] = (self._compute(inner), inner.count)
+        words, count = self._values[pick.index]
+        pick.among(count)
+        return words
+
+
+def constant(words: list[Word]) -> Binding:
+    return Binding(lambda _: words)
+
+
+def look_up(binding: Binding | None, branch: Branch, pick: Pick) -> list[Word] | None:
+    """The value that a use in this branch sees, or None if nothing in the files sets it."""
+    possible = []
+    assigned_arms: dict[int, set[int]] = {}
+    while binding is not None:
+        where = binding.branch
+        if where == branch[: len(where)]:
+            possible.append(binding)
+            break
+        if not exclusive(where, branch):
+            possible.append(binding)
+            conditional, arm, arms = where[-1]
+            assigned_arms.setdefault(conditional, set()).add(arm)
+            if len(assigned_arms[conditional]) == arms and where[:-1] == branch[: len(where) - 1]:
+                break
+        binding = binding.previous
+    if len(possible) > 1:
+        weight = max(each.weight for each in possible)
+        possible = [each for each in possible if each.weight == weight]
+    return possible[-1 - pick.among(len(possible))].value(pick) if possible else None
+
+
+@lru_cache(maxsize=8192)
+def mentions(text: str) -> frozenset[str]:
+    return frozenset(name if name[0].isalpha() or name[0] == "_" else ARGUMENTS for name in _MENTION.findall(text))
+
+
+def captured(variables: Variables, text: str) -> Variables:
+    """What this text can see now, for expanding it later."""
+    return {name: variables[name] for name in mentions(text) if name in variables} if "$" in text else {}

@@ -1,0 +1,82 @@
+"""The files of one audit: each is read and parsed once, and found the way its neighbours name it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.words import known_tail
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import read_text
+
+_MOST_LEVELS = 8
+
+
+class Tree:
+    """Paths are absolute and normalised strings: a large repository asks about many, and pathlib is slow."""
+
+    def __init__(self, roots: Iterable[str] = ()) -> None:
+        self.roots = set(roots)
+        self.texts: dict[str, str] = {}
+        self.images_built: set[str] = set()
+        self._scripts: dict[str, Source] = {}
+        self._folders: dict[str, list[str]] = {}
+        self._is_file: dict[str, bool] = {}
+
+    def text(self, path: str) -> str:
+        if path not in self.texts:
+            self.texts[path] = read_text(Path(path))
+        return self.texts[path]
+
+    def script(self, path: str) -> Source:
+        if path not in self._scripts:
+            self._scripts[path] = Source(path, self.text(path))
+        return self._scripts[path]
+
+    def readable(self, path: str) -> bool:
+        if path not in self._is_file:
+            try:
+                self._is_file[path] = os.path.isfile(path) and self.text(path) is not None
+            except BadInput:
+                self._is_file[path] = False
+        return self._is_file[path]
+
+    def folders_above(self, path: str) -> list[str]:
+        """The file's folder and its parents, up to the top of its repository."""
+        start = folder = os.path.dirname(path)
+        if start not in self._folders:
+            found = self._folders[start] = []
+            while len(found) < _MOST_LEVELS and folder != os.path.dirname(folder):
+                found.append(folder)
+                if os.path.exists(os.path.join(folder, ".git")):
+                    break
+                folder = os.path.dirname(folder)
+        return self._folders[start]
+
+    def above(self, path: str, *relatives: str) -> str | None:
+        """The first of these paths that exists under one of the file's folders."""
+        for relative in relatives:
+            for folder in self.folders_above(path):
+                if self.readable(candidate := os.path.normpath(os.path.join(folder, relative))):
+                    return candidate
+        return None
+
+    def named_by(self, path: str, name: str) -> str | None:
+        """The file that a script means by `$HERE/../lib.sh` or `/workspace/benchmarks/lib.sh`."""
+        tail = known_tail(name)
+        if tail != name and not tail.startswith("/"):
+            return None
+        if tail.lstrip("/").startswith("../"):
+            candidate = os.path.normpath(os.path.join(os.path.dirname(path), tail.lstrip("/")))
+            inside = any(candidate.startswith(folder + os.sep) for folder in self.folders_above(path))
+            return candidate if inside and self.readable(candidate) else None
+        return self.above(path, *_without_mount_points(tail, mounted=name.startswith("/")))
+
+
+def _without_mount_points(path: str, *, mounted: bool) -> Iterator[str]:
+    parts = os.path.normpath(path).strip("/").split("/")
+    for start in range(min(len(parts), 3) if mounted else 1):
+        if start < 2 or start < len(parts) - 1:
+            yield "/".join(parts[start:])
