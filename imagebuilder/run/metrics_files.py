@@ -27,7 +27,7 @@ def documents(folder: Path, include: Iterable[str], skip: str, problems: list[st
     names = sorted(
         name
         for name, path in found.items()
-        if path.is_file() and not path.is_symlink() and not re.search(rf"(^|/)\.|{skip or '$^'}", name)
+        if path.is_file() and not path.is_symlink() and not re.search(rf"(^|/)\.|^warmup/|{skip or '$^'}", name)
     )
     if len(names) > MAX_FILES:
         problems.append(f"the benchmark wrote {len(names)} JSON files, and at most {MAX_FILES} are read")

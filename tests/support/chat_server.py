@@ -42,6 +42,7 @@ def chat_server(answer=recall):
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             with contextlib.suppress(ConnectionError):
                 self.send_response(status)
+                self.send_header("Content-Type", "application/json")
                 self.send_header("Content-Length", str(len(data)))
                 self.end_headers()
                 self.wfile.write(data)

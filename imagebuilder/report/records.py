@@ -1,0 +1,100 @@
+"""The rows for programs and spreadsheets, at full precision."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from typing import Any
+
+import msgspec
+
+from imagebuilder.report.differences import Comparison, describe
+from imagebuilder.report.rows import Row, run_marks
+from imagebuilder.report.runs import Run
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def record(row: Row) -> dict[str, Any]:
+    measured = msgspec.to_builtins(row.measurement)
+    latency = measured.pop("latency_ms")
+    return {
+        "run": row.run.number,
+        "recipe": row.run.result.recipe,
+        "run_id": row.run.result.run_id,
+        "started": row.cell.started or row.run.result.started,
+        "cell": row.cell.name,
+        "status": row.status,
+        "verified": row.verified,
+        "tainted": row.tainted,
+        "error": row.error,
+        "hardware": row.hardware,
+        "gpus": row.cell.gpus,
+        "client": row.metrics.format or None,
+        **measured,
+        "model": row.model,
+        "concurrency": row.concurrency,
+        "output_tokens_per_s_per_gpu": row.per_gpu(row.measurement.output_tokens_per_s),
+        "total_tokens_per_s_per_gpu": row.per_gpu(row.measurement.total_tokens_per_s),
+        "labels": row.cell.labels,
+        "latency_ms": latency,
+        "needles": {outcome: row.needles[outcome] for outcome in ("found", "missed", "error") if row.needles},
+        "values": row.metrics.values,
+        "images": {target: image.image_id for target, image in row.images.items()},
+        "components": {
+            target: {component.name: describe(component) for component in image.components}
+            for target, image in row.images.items()
+        },
+    }
+
+
+def report_json(runs: list[Run], rows: list[Row], comparison: Comparison) -> dict[str, Any]:
+    return {
+        "runs": [
+            {
+                "run": run.number,
+                "recipe": run.result.recipe,
+                "run_id": run.result.run_id,
+                "path": str(run.path),
+                "marks": run_marks(run),
+                "error": run.result.error,
+                "images": run.result.images,
+            }
+            for run in runs
+        ],
+        "rows": [record(row) for row in rows],
+        "comparison": comparison,
+    }
+
+
+def report_csv(rows: list[Row]) -> str:
+    records = [record(row) for row in rows]
+    flat = [_flattened(each) for each in records]
+    order = list(records[0])
+    names = dict.fromkeys(name for each in flat for name in each)
+    columns = sorted(names, key=lambda name: order.index(name.partition(".")[0]))
+    output = io.StringIO()
+    # All text is quoted, or a spreadsheet that splits at semicolons would start a cell in the middle of it.
+    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(each.get(name)) for name in columns] for each in flat)
+    return output.getvalue()
+
+
+def _flattened(value: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, item in value.items():
+        flat.update(_flattened(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item})
+    return flat
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe leads it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None or isinstance(value, int | float):
+        return value
+    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)).replace("\n", "\\n")
+    return f"'{text}" if _FORMULA.match(text) else text

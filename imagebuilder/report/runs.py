@@ -1,0 +1,61 @@
+"""Finding the runs that a report is about."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.result import RESULT_FILE, Result, read_result
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    number: int
+    """Its place in the report: by recipe, then oldest first."""
+    age: int
+    """How many newer runs its recipe has."""
+    path: Path
+    result: Result
+
+    @property
+    def name(self) -> str:
+        return f"#{self.number}"
+
+
+def load_runs(paths: Iterable[Path], last: int | None = None) -> list[Run]:
+    """Every run at or below the paths; with `last`, only that many of the newest of each recipe."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        found = list(_result_files(path))
+        if not found:
+            raise BadInput(f"no {RESULT_FILE} in or below {path}", hint="`imagebuilder run RECIPE` writes one")
+        files.update({file.resolve(): file for file in found if file.resolve() not in files})
+    results = [(read_result(file), file) for file in files.values()]
+    results.sort(key=lambda pair: (pair[0].recipe, pair[0].started or "", pair[0].run_id))
+    remaining = Counter(result.recipe for result, _ in results)
+    runs: list[Run] = []
+    for result, file in results:
+        remaining[result.recipe] -= 1
+        if last is None or remaining[result.recipe] < last:
+            runs.append(Run(len(runs) + 1, remaining[result.recipe], file, result))
+    return runs
+
+
+def _result_files(path: Path) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif path.is_dir():
+        for folder, subfolders, names in os.walk(path, onerror=_refuse):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            if RESULT_FILE in names:
+                # Below a run, a file of that name is a benchmark's own.
+                subfolders.clear()
+                yield Path(folder, RESULT_FILE)
+
+
+def _refuse(error: OSError) -> None:
+    raise BadInput(f"cannot read {error.filename}: {error.strerror}")
