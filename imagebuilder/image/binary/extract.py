@@ -23,7 +23,12 @@ _MAX_TARGET_LISTS = 1024
 
 def is_binary(head: bytes) -> bool:
     """Whether a file that starts so is for `extract`. Names say little: a .hsaco is one of three formats."""
-    return head.startswith(_MAGICS)
+    return head.startswith(_MAGICS) or _is_unchecked_bytecode(head)
+
+
+def _is_unchecked_bytecode(head: bytes) -> bool:
+    """A .pyc that Python runs whatever its source says (PEP 552). Other bytecode is of no interest."""
+    return head[2:8] == b"\r\n\1\0\0\0" and 0x0D <= head[1] <= 0x0F
 
 
 def extract(file: BinaryIO, size: int) -> BinaryFacts:
@@ -39,6 +44,8 @@ def extract(file: BinaryIO, size: int) -> BinaryFacts:
         elif head.startswith(_HIP_MAGICS):
             facts.kind = "gpu"
             _add_gpu_code(facts, "amd", hip.bundle_targets(reader, 0, size))
+        elif _is_unchecked_bytecode(head):
+            facts.kind = "unchecked bytecode"
         else:
             raise Malformed("it is neither ELF nor GPU code")
     except Malformed as error:
@@ -82,6 +89,7 @@ def _read_embedded_code(elf: Elf, facts: BinaryFacts) -> None:
     if not elf.has_sections and any(name in _REGISTERS_GPU_CODE for name, _, _ in facts.imports()):
         raise Malformed("it registers GPU code, but its table of sections was stripped")
     if any(section.name == ".rocm_kpack_ref" for section in elf.sections):
+        facts.gpu_code_elsewhere = True
         raise Malformed("its GPU code is kept in separate kpack archives")
     for section in elf.sections:
         if section.name.endswith("_fatbin") and section.type == SHT_NOBITS:

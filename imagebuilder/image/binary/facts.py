@@ -9,10 +9,10 @@ from typing import Literal
 
 import msgspec
 
-EXTRACTOR_VERSION = 1
+EXTRACTOR_VERSION = 2
 
 Vendor = Literal["amd", "nvidia"]
-BinaryKind = Literal["library", "program", "object", "gpu", "other"]
+BinaryKind = Literal["library", "program", "object", "gpu", "unchecked bytecode", "other"]
 
 # The low 16 bits of an export's key: its version's place in `defined_versions` plus one, or 0, and this flag.
 NOT_DEFAULT_VERSION = 0x8000
@@ -55,6 +55,8 @@ class BinaryFacts(msgspec.Struct, omit_defaults=True, gc=False):
     gpu_code: list[GpuCode] = []
     gpu_unreadable: str = ""
     """Why `gpu_code` may be incomplete."""
+    gpu_code_elsewhere: bool = False
+    """Its GPU code was split off into ROCm's kpack archives, which we do not read."""
     unreadable: str = ""
     """Why what the loader needs could not be read."""
 

@@ -1,0 +1,31 @@
+"""The checks of whether an image will work, by the names that findings and waivers use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from imagebuilder.model.verdict import Finding
+from imagebuilder.verify import (
+    credentials,
+    gpu_code,
+    gpu_variables,
+    jit_locks,
+    loadability,
+    machine,
+    one_copy,
+    shadowing,
+    torch_build,
+)
+from imagebuilder.verify.subject import Subject
+
+CONTENT_CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
+    machine.NAME: machine.check,
+    torch_build.NAME: torch_build.check,
+    gpu_code.NAME: gpu_code.check,
+    gpu_variables.NAME: gpu_variables.check,
+    loadability.NAME: loadability.check,
+    one_copy.NAME: one_copy.check,
+    shadowing.NAME: shadowing.check,
+    jit_locks.NAME: jit_locks.check,
+    credentials.NAME: credentials.check,
+}

@@ -1,0 +1,137 @@
+"""The GPU code that files really embed runs on the target's GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from imagebuilder.image.binary.facts import BinaryFacts, sort_targets
+from imagebuilder.image.entry import Trait
+from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.verify.content.faults import Fault, findings, some
+from imagebuilder.verify.content.gpu_rules import Fit, best_fit, is_specialised
+from imagebuilder.verify.content.native import Attempt, Native
+from imagebuilder.verify.content.owners import Owner
+from imagebuilder.verify.subject import Subject
+
+NAME = "gpu-code"
+_NAMED_FOR_A_GPU = re.compile(r"(?<![a-z])(sm_?\d{2,3}|gfx\d[0-9a-f]{2,3}|ampere|hopper|blackwell)")
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if subject.hardware.vendor:
+        judge = _Judge(subject)
+        yield from findings(NAME, judge.faults())
+        yield from (judge.summary(owner) for owner in judge.native.owners if owner.role == "component")
+
+
+class _Judge:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.native, self.gpu = subject, Native.of(subject), subject.hardware.gpu_arch
+        self._xnack = subject.image.config.env.get("HSA_XNACK") == "1"
+        self._files: dict[Owner, dict[str, BinaryFacts]] = {}
+
+    def faults(self) -> Iterator[Fault]:
+        reported: dict[str, set[Owner]] = {}
+        for attempt in self.native.attempts:
+            owner = attempt.root.owner
+            for library in attempt.load.libraries:
+                earlier = reported.get(library.path)
+                again = owner.role == "component" and attempt.root.required
+                if earlier and (owner in earlier or not again):
+                    continue
+                if fault := self._fault(attempt, library.path, library.facts):
+                    reported.setdefault(library.path, set()).add(owner)
+                    yield fault
+
+    def summary(self, owner: Owner) -> Finding:
+        files = self._gpu_files(owner)
+        fitting = [path for path, facts in files.items() if self._fit(facts)]
+        targets = some(sort_targets({target for facts in files.values() for target in facts.gpu_architectures()}), 12)
+        finding = Finding(check=NAME, component=owner.name, severity="note", message="no embedded GPU code")
+        if fitting:
+            finding.message = f"has GPU code for {self.gpu} in {len(fitting)} of {len(files)} files with GPU code"
+            return finding
+        if files:
+            unknown = "its GPU code is unknown, as it cannot be read"
+            finding.message = f"none of its GPU code is for {self.gpu}" if targets else unknown
+            finding.severity, finding.expected, finding.found = "warning", self.gpu, targets or "unknown"
+        if owner.name in self._demanding:
+            finding.message += ", and the target says `gpu-code = true`"
+            finding.severity, finding.expected, finding.found = "error", self.gpu, finding.found or "none"
+            finding.hint = f"build it for {self.gpu}, and check that its build did not skip the kernels"
+        return finding
+
+    @cached_property
+    def _demanding(self) -> set[str]:
+        target = self.subject.target
+        return {name for name, component in target.components.items() if component.gpu_code} if target else set()
+
+    def _fit(self, facts: BinaryFacts) -> Fit:
+        return best_fit(facts.gpu_architectures(), self.gpu, xnack=self._xnack)
+
+    def _gpu_files(self, owner: Owner) -> dict[str, BinaryFacts]:
+        if owner not in self._files:
+            view = self.subject.view
+            paths = owner.files if owner.role == "component" else owner.shared_objects
+            found = {p: view.binary(p) for p in paths if (entry := view.get(p)) and entry.traits & Trait.BINARY}
+            self._files[owner] = {p: f for p, f in found.items() if f and (f.gpu_code or f.gpu_unreadable)}
+        return self._files[owner]
+
+    def _fault(self, attempt: Attempt, path: str, facts: BinaryFacts) -> Fault | None:
+        if facts.unreadable or not (facts.gpu_code or facts.gpu_unreadable):
+            return None  # The first is for loadability to report.
+        root, fit = attempt.root, self._fit(facts)
+        # Link-time IR is input for a later compile, not code that is launched.
+        targets = [target for target in facts.gpu_architectures() if not target.startswith("lto_")]
+        found, owner = ", ".join(targets), root.owner.name
+        if facts.gpu_unreadable:
+            severity: Severity = "error" if root.required and not (facts.gpu_code_elsewhere or fit) else "warning"
+            problem = f"has GPU code that is unknown: {facts.gpu_unreadable}"
+            return Fault(path, owner, severity, problem, self.gpu, "unknown", "check it with the vendor's tools")
+        if targets and not fit:
+            severity = "error" if self._must_fit(attempt, path, facts, targets) else "warning"
+            problem = f"has no code that runs on {self.gpu}, only {found}"
+            if severity == "warning":
+                return Fault(path, owner, severity, f"{problem}; it may be an optional part or meant for other GPUs")
+            hint = f"build it for {self.gpu}; its build may be overriding the list of architectures"
+            return Fault(path, owner, severity, problem, self.gpu, found, hint)
+        if not root.required or root.owner.role != "component" or path not in self._gpu_files(root.owner):
+            return None
+        if fit is Fit.JIT:
+            problem = (
+                f"runs on {self.gpu} only once the driver has compiled it, which needs a driver as new as its compiler"
+            )
+            return Fault(path, owner, "warning", problem, self.gpu, found)
+        return self._partly_built(path, owner, facts)
+
+    def _must_fit(self, attempt: Attempt, path: str, facts: BinaryFacts, targets: list[str]) -> bool:
+        root = attempt.root
+        if root.named:
+            return True
+        has_ours = any(self._fit(other) for other in self._gpu_files(root.owner).values())
+        if root.required:
+            # vLLM, for one, ships modules for single GPU families beside its main ones, and chooses among them.
+            for_others = all(map(is_specialised, targets)) or _NAMED_FOR_A_GPU.search(
+                self.native.finder.inner_path(root)
+            )
+            return not (has_ours and for_others)
+        # With no module to say what matters, a component's own libraries are all that it has to offer.
+        return (
+            root.owner.role == "component"
+            and not has_ours
+            and not any(other.required and other.kind == "module" for other in self.native.roots[root.owner])
+            and root.kind != "program"
+            and "plugin" not in path.lower()
+        )
+
+    def _partly_built(self, path: str, owner: str, facts: BinaryFacts) -> Fault | None:
+        """Stale objects in an incremental build. A few source files for other GPUs are usual, most of them are not."""
+        general = [code for code in facts.gpu_code if not all(map(is_specialised, code.targets))]
+        lacking = sum(code.units for code in general if not best_fit(code.targets, self.gpu, xnack=self._xnack))
+        total = sum(code.units for code in facts.gpu_code)
+        if not lacking or (2 * lacking < total and self.subject.hardware.vendor == "nvidia"):
+            return None
+        problem = f"has no code for {self.gpu} in {lacking} of its {total} compiled source files"
+        return Fault(path, owner, "warning", problem, hint="their kernels will not launch; build it from a clean tree")

@@ -1,0 +1,89 @@
+"""No two distributions own one path with different bytes, where the order of installing would decide what runs."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from imagebuilder.image.distributions import Distribution
+from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.verify.content.faults import Fault, findings
+from imagebuilder.verify.content.native import Native
+from imagebuilder.verify.content.owners import STRAY_FOLDERS, Owner, is_as_recorded
+from imagebuilder.verify.subject import Subject
+
+NAME = "one-copy"
+_DOCUMENT = re.compile(
+    r"(?i)(licen[cs]e|copying|notice|readme|authors|changelog)[^.]*|.*\.(md|rst|pyc|pyi)|licen.*\.txt"
+)
+_CODE = re.compile(r"\.(py|pth|so(\.\d[^/]*)?|cubin|fatbin|hsaco|co)\Z")
+_LARGEST_NAMESPACE_FILE = 2048
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    if subject.python:
+        distributions = subject.python.all_distributions
+        locked = {o.distribution.name: o for o in Native.of(subject).owners if o.distribution and o.role != "base"}
+        yield from _installed_twice(distributions, locked)
+        yield from findings(NAME, _shared_paths(subject, distributions, locked))
+
+
+def _installed_twice(distributions: list[Distribution], locked: dict[str, Owner]) -> Iterator[Finding]:
+    """In one folder, where nothing says which is read. A copy in a later folder is merely never imported."""
+    versions: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for distribution in distributions:
+        versions[distribution.site, distribution.name].add(distribution.version)
+    for (site, name), found in versions.items():
+        if len(found) > 1:
+            yield Finding(
+                check=NAME,
+                severity="error" if name in locked else "warning",
+                message=f"{name} is installed as {' and as '.join(sorted(found))} in one folder",
+                component=locked[name].name if name in locked else name,
+                path=site,
+                hint="uninstall the old version before installing the new one",
+            )
+
+
+def _shared_paths(subject: Subject, distributions: list[Distribution], locked: dict[str, Owner]) -> Iterator[Fault]:
+    first: dict[str, Distribution] = {}
+    shared: dict[str, list[Distribution]] = {}
+    for distribution in distributions:
+        for path, recorded in distribution.files.items():
+            if recorded and (earlier := first.setdefault(path, distribution)).name != distribution.name:
+                shared.setdefault(path, [earlier]).append(distribution)
+    for path, claimants in sorted(shared.items()):
+        entry = subject.view.stat(path)
+        if len({claimant.files[path].rstrip("=") for claimant in claimants}) == 1 or entry is None:
+            continue
+        holder = next((claimant for claimant in claimants if is_as_recorded(claimant, path)), None)
+        losers_first = sorted(claimants, key=lambda claimant: claimant is holder)
+        owners = [locked[claimant.name] for claimant in losers_first if claimant.name in locked]
+        severity: Severity = "warning"
+        if _is_harmless(path, entry.size, claimants, shared):
+            severity = "note"
+        elif any(owner.role == "component" or _CODE.search(path) for owner in owners):
+            severity = "error"
+        names = " and ".join(f"{claimant.name} {claimant.version}" for claimant in claimants)
+        whose = f"the bytes of {holder.name}" if holder else "the bytes of neither"
+        problem = f"belongs to {names}, with different contents; the image has {whose}"
+        hint = "keep one of them: see `replaces`, `remove` and `omit`" if severity != "note" else None
+        yield Fault(path, owners[0].name if owners else losers_first[0].name, severity, problem, hint=hint)
+
+
+def _is_harmless(path: str, size: int, claimants: list[Distribution], shared: dict[str, list[Distribution]]) -> bool:
+    folder, name = posixpath.split(path)
+    if _DOCUMENT.fullmatch(name) or path.removeprefix(f"{claimants[0].site}/").partition("/")[0] in STRAY_FOLDERS:
+        return True
+    if name != "__init__.py" or size > _LARGEST_NAMESPACE_FILE:
+        return False
+    # A namespace: each distribution has its own code below the folder, and they share nothing else there.
+    below = [
+        {other for other in claimant.files if other.startswith(f"{folder}/") and _CODE.search(other)} - {path}
+        for claimant in claimants
+    ]
+    return all(files and any(other not in shared for other in files) for files in below) and not any(
+        not other.endswith("/__init__.py") for other in set.intersection(*below)
+    )
