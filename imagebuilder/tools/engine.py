@@ -1,0 +1,287 @@
+"""The Docker engine, at the endpoint that the docker command line would use."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from imagebuilder.model.errors import ImagebuilderError, NotFound, Unavailable
+from imagebuilder.model.progress import Task
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.secrets import redact
+from imagebuilder.tools.docker_config import find_endpoint, find_login, login_hint
+from imagebuilder.tools.engine_socket import Answer, ask_socket
+from imagebuilder.tools.http import Denied, RateLimited, reason, timeout_seconds
+
+if TYPE_CHECKING:
+    import docker
+
+    from imagebuilder.tools.process import Finished
+
+OLDEST_VERSION = 23
+_DEFAULT_TIMEOUT_SECONDS = 120
+# The engine says nothing while it copies or unpacks a whole image.
+_BULK_TIMEOUT_FACTOR = 30
+_CHUNK_BYTES = 2**20
+
+
+class CannotRun(Unavailable):
+    """The image is for another processor, and the engine has no emulator."""
+
+
+class LoadRefused(Unavailable):
+    """The engine answered, and would not take the archive."""
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._endpoint = find_endpoint()
+        self.address = self._endpoint.address
+        self.timeout = timeout_seconds(_DEFAULT_TIMEOUT_SECONDS)
+        self.bulk_timeout = self.timeout * _BULK_TIMEOUT_FACTOR
+
+    @property
+    def cli_env(self) -> dict[str, str | None]:
+        """Holds the docker command line and buildx to this endpoint."""
+        if self._endpoint.context:
+            return {"DOCKER_HOST": None, "DOCKER_CONTEXT": self._endpoint.context}
+        return {"DOCKER_HOST": self.address, "DOCKER_CONTEXT": None}
+
+    @cached_property
+    def api(self) -> docker.APIClient:
+        import docker
+
+        with self.call("connect"):
+            tls: docker.TLSConfig | bool = False
+            if folder := self._endpoint.certificates:
+                ca, cert, key = (str(folder / f"{name}.pem") for name in ("ca", "cert", "key"))
+                verify = self._endpoint.verify and (ca if os.path.exists(ca) else True)
+                tls = docker.TLSConfig(client_cert=(cert, key) if os.path.exists(cert) else None, verify=verify)
+            timeout: Any = self.timeout
+            ssh = self.address.startswith("ssh://")
+            return docker.APIClient(self.address, "auto", timeout, tls, use_ssh_client=ssh, max_pool_size=32)
+
+    @contextlib.contextmanager
+    def call(self, operation: str) -> Iterator[None]:
+        """Whatever goes wrong on the way to the engine becomes an error that names the operation and the address."""
+        try:
+            yield
+        except Exception as error:
+            library = type(error).__module__.partition(".")[0]
+            if not isinstance(error, OSError) and library not in ("docker", "urllib3", "http", "json"):
+                raise
+            if explanation := getattr(error, "explanation", None):
+                raise self._error(operation, str(explanation)) from error
+            hint = "is Docker running, and may you use it? `imagebuilder doctor` checks"
+            raise self._error(operation, reason(error), hint) from error
+
+    def reachable(self) -> bool:
+        try:
+            return bool(self._version)
+        except Unavailable:
+            return False
+
+    @property
+    def version(self) -> str:
+        return str(self._version.get("Version", ""))
+
+    @property
+    def platform(self) -> str:
+        return f"{self._version.get('Os')}/{self._version.get('Arch')}"
+
+    @property
+    def cpus(self) -> int:
+        return int(self.info.get("NCPU") or 1)
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(self.info.get("MemTotal") or 0)
+
+    @property
+    def root_folder(self) -> str:
+        return str(self.info.get("DockerRootDir", ""))
+
+    @property
+    def uses_containerd(self) -> bool:
+        return ["driver-type", "io.containerd.snapshotter.v1"] in (self.info.get("DriverStatus") or [])
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return self._ask("read its settings", "GET", "/info") or {}
+
+    def require_modern(self) -> None:
+        major = re.match(r"\d+", self.version)
+        if major and int(major[0]) < OLDEST_VERSION:
+            raise Unavailable(
+                f"the engine at {self.address} is Docker {self.version}; building needs {OLDEST_VERSION} or newer",
+                hint="upgrade Docker, or point DOCKER_HOST at a newer engine",
+            )
+
+    def inspect(self, name: str) -> dict[str, Any] | None:
+        return self._ask(f"inspect {name}", "GET", f"/images/{_quoted(name)}/json")
+
+    def tag(self, engine_id: str, name: str) -> None:
+        reference = Reference.parse(name)
+        query = f"repo={_quoted(reference.name)}&tag={reference.tag or 'latest'}"
+        if self._ask(f"tag {name}", "POST", f"/images/{_quoted(engine_id)}/tag?{query}") is None:
+            raise NotFound(f"cannot tag {name}: the engine at {self.address} no longer has {engine_id}")
+
+    def untag(self, name: str) -> None:
+        """As with `docker rmi`, the image goes with its last name. A name that is not there is no error."""
+        self._ask(f"remove the tag {name}", "DELETE", f"/images/{_quoted(name)}?noprune=1")
+
+    def save(self, engine_id: str) -> Iterator[bytes]:
+        return self.download(f"save {engine_id}", f"/images/{_quoted(engine_id)}/get")
+
+    def download(self, operation: str, path: str) -> Iterator[bytes]:
+        with self.call(operation), self._open("GET", path, self.bulk_timeout) as answer:
+            if answer.status != 200:
+                raise self._error(operation, _message(answer.read(_CHUNK_BYTES)))
+            while chunk := answer.read(_CHUNK_BYTES):
+                yield chunk
+
+    def load(self, archive: Iterable[bytes]) -> None:
+        with self.call("load an image"), self._open("POST", "/images/load?quiet=1", self.bulk_timeout, archive) as got:
+            body = got.read(_CHUNK_BYTES)
+        failures = [line for line in body.splitlines() if got.status != 200 or b'"error' in line]
+        if failures or got.status != 200:
+            raise LoadRefused(self._error("load an image", _message(b"".join(failures[:1]))).message)
+
+    def pull(self, reference: Reference, platform: str, task: Task) -> None:
+        import docker
+
+        try:
+            login, no_login = find_login(reference.registry), None
+        except ImagebuilderError as error:
+            login, no_login = None, error  # It matters only if the registry wants one.
+        auth = {}
+        if login:
+            auth = {"username": login.username, "password": login.secret}
+            auth = {"identitytoken": login.secret} if login.is_identity_token else auth
+        version = reference.digest or reference.tag or "latest"
+        done: dict[str, int] = {}
+        with self.call(f"pull {reference}"):
+            try:
+                for record in self.api.pull(reference.name, version, True, auth, True, platform):
+                    if "error" in record or "errorDetail" in record:
+                        raise _pull_error(reference, _message(json.dumps(record).encode()), no_login)
+                    if record.get("status") == "Downloading":
+                        current = (record.get("progressDetail") or {}).get("current", 0)
+                        task.advance(current - done.get(record.get("id"), 0))
+                        done[record.get("id")] = current
+            except docker.errors.APIError as error:
+                raise _pull_error(reference, str(error.explanation), no_login) from error
+        if self.inspect(str(reference.at(reference.digest) if reference.digest else reference)) is None:
+            raise self._error(f"pull {reference}", "the pull ended, and the image is not there")
+
+    @contextlib.contextmanager
+    def container(self, engine_id: str, argv: Sequence[str], *, platform: str, **options: Any) -> Iterator[str]:
+        """The name of a container that is created, not started, and removed afterwards."""
+        # Named by us, so that it can be removed even if the answer to `create` never comes.
+        name, api = f"imagebuilder-{os.urandom(8).hex()}", self.api
+        try:
+            with self.call("create a container"):
+                options |= {"entrypoint": [""], "use_config_proxy": False, "healthcheck": {"Test": ["NONE"]}}
+                api.create_container(engine_id, list(argv), name=name, platform=platform, **options)
+            yield name
+        finally:
+            with contextlib.suppress(Unavailable):
+                self._ask("remove a container", "DELETE", f"/containers/{name}?force=1&v=1")
+
+    def run_captured(
+        self,
+        engine_id: str,
+        argv: Sequence[str],
+        *,
+        platform: str,
+        network: str = "none",
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+        timeout: float,
+    ) -> Finished:
+        """Run one program in an image, to its end. One that cannot be started gives status 127."""
+        import docker
+
+        from imagebuilder.tools.process import Finished
+
+        # The engine's default log driver may be one that cannot be read back.
+        host = {"NetworkMode": network, "LogConfig": {"Type": "json-file"}}
+        options = {"host_config": host, "environment": dict(env or {}), "user": user}
+        operation = f"run {argv[0]} in {engine_id[:19]}"
+        with self.container(engine_id, argv, platform=platform, **options) as name, self.call(operation):
+            try:
+                self.api.start(name)
+            except docker.errors.APIError as error:
+                if "exec" not in str(error.explanation):
+                    raise
+                finished = Finished(127, b"", str(error.explanation))
+            else:
+                status = self.api.wait(name, timeout=timeout)["StatusCode"]
+                errors = self.api.logs(name, stdout=False).decode(errors="replace")
+                finished = Finished(status, self.api.logs(name, stderr=False), redact(errors).strip())
+        if finished.status and not finished.stdout and "exec format error" in finished.stderr:
+            raise CannotRun(
+                f"the engine at {self.address} is {self.platform}, and cannot run {argv[0]} of a {platform} image",
+                hint="use an engine of that platform, or install an emulator (qemu-user-static)",
+            )
+        return finished
+
+    @cached_property
+    def _version(self) -> dict[str, Any]:
+        return self._ask("ask for its version", "GET", "/version") or {}
+
+    def _ask(self, operation: str, method: str, path: str) -> dict[str, Any] | None:
+        """None for 404."""
+        with self.call(operation), self._open(method, path, self.timeout) as answer:
+            body = b"".join(iter(lambda: answer.read(_CHUNK_BYTES), b""))
+            if answer.status == 404:
+                return None
+            if answer.status >= 300:
+                raise self._error(operation, _message(body))
+            value = json.loads(body or b"{}")
+        return value if isinstance(value, dict) else {}
+
+    @contextlib.contextmanager
+    def _open(self, method: str, path: str, timeout: float, body: Iterable[bytes] | None = None) -> Iterator[Answer]:
+        if self.address.startswith("unix://"):
+            with ask_socket(self.address.removeprefix("unix://"), method, path, timeout, body) as answer:
+                yield answer
+        else:
+            url = self.api.base_url + path
+            with self.api.request(method, url, data=body, timeout=timeout, stream=True) as response:
+                yield Answer(response.status_code, response.raw.read)
+
+    def _error(self, operation: str, cause: str, hint: str | None = None) -> Unavailable:
+        if "no space left" in cause.lower():
+            hint = "free some of the engine's disk"
+        return Unavailable(redact(f"the Docker engine at {self.address}: cannot {operation}: {cause}"), hint=hint)
+
+
+def _quoted(name: str) -> str:
+    return quote(name, safe="/:@")
+
+
+def _message(body: bytes) -> str:
+    try:
+        record = json.loads(body)
+        return str(record.get("message") or record.get("error") or record["errorDetail"]["message"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return body.decode(errors="replace").strip()[:500] or "it gave no reason"
+
+
+def _pull_error(reference: Reference, cause: str, no_login: ImagebuilderError | None) -> ImagebuilderError:
+    message = redact(f"cannot pull {reference}: {cause}")
+    words = cause.lower().replace(reference.repository, "")
+    if re.search(r"toomanyrequests|too many requests|rate limit", words):
+        return RateLimited(message, hint=f"wait, run `docker login {reference.registry}`, or set a mirror")
+    if re.search(r"unauthorized|denied|forbidden|authorization failed|no basic auth", words):
+        return no_login or Denied(message, hint=login_hint(reference.registry))
+    if re.search(r"manifest unknown|not found|name unknown", words):
+        return NotFound(message, hint="it is gone from the registry: set a mirror that has it, or lock another")
+    return Unavailable(message)
