@@ -1,0 +1,56 @@
+"""One pass over `docker save`, with no copy on disk. The list of contents comes last, so every member is sniffed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import posixpath
+
+from imagebuilder.image import tar
+from imagebuilder.image.indexer import index_layer
+from imagebuilder.image.layer_index import is_indexed
+from imagebuilder.image.layout import Listed, list_images
+from imagebuilder.image.oci import MAX_DOCUMENT_BYTES
+from imagebuilder.image.source import DIFF_ID_OF_BLOB
+from imagebuilder.image.streams import ChunkReader, Damaged, counted, drain
+from imagebuilder.store.store import Store
+from imagebuilder.store.workspace import Workspace
+
+
+def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None) -> list[Listed]:
+    """The images, their configs stored and their layers indexed."""
+    store, documents = workspace.store, {}
+    with workspace.progress.task(f"reading {name} from the engine", size) as task:
+        task.status("the engine is preparing it")
+        source = ChunkReader(counted(workspace.engine.save(engine_id), task))
+        for member in tar.members(source):
+            task.status("")
+            if member.type != tar.FILE:
+                continue
+            content = ChunkReader(member.content)
+            if member.size <= MAX_DOCUMENT_BYTES and content.peek(64).lstrip()[:1] in (b"{", b"["):
+                data = content.read()
+                with contextlib.suppress(ValueError, RecursionError):
+                    json.loads(data.decode(errors="replace"))
+                    documents[posixpath.normpath(member.name)] = data
+                    continue
+                content = ChunkReader([data])
+            if member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
+                _index_member(store, member.name, content)
+        drain(source.rest())
+    images = list_images(documents.get, name)
+    for image in images:
+        store.add(documents[image.config_file])
+    return images
+
+
+def _index_member(store: Store, name: str, content: ChunkReader) -> None:
+    digest = f"sha256:{posixpath.basename(name)}" if name.startswith("blobs/sha256/") else None
+    if digest and is_indexed(store, store.recall(DIFF_ID_OF_BLOB, digest, str) or digest):
+        return
+    try:
+        diff_id = index_layer(store, content.rest())
+    except Damaged as error:
+        raise Damaged(f"cannot read {name} in the engine's copy of the image: {error.message}") from None
+    if digest and digest != diff_id:
+        store.remember(DIFF_ID_OF_BLOB, digest, diff_id)

@@ -1,0 +1,162 @@
+"""An image, wherever it is. What reads layers is imported late, as a repeated verify reads none."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from imagebuilder.image.config import parse_config
+from imagebuilder.image.engine_source import EngineSource, engine_ids, intact_blob
+from imagebuilder.image.oci import require_known_layers
+from imagebuilder.image.source import Source
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.errors import NotFound, Unavailable
+from imagebuilder.model.reference import Reference
+from imagebuilder.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from imagebuilder.image.layers import Layers
+    from imagebuilder.image.view import View
+
+FILE_PREFIXES = ("oci:", "oci-archive:", "docker-archive:")
+REGISTRY_PREFIX = "docker://"
+
+
+class Image:
+    def __init__(self, workspace: Workspace, name: str, source: Source) -> None:
+        self._workspace, self._source = workspace, source
+        self._views: dict[int, View] = {}
+        self.name = name
+        self.config_bytes = source.config_bytes
+        self.id = digest_of(self.config_bytes)
+        self.config = parse_config(self.config_bytes)
+        self.engine_id = source.engine_id
+        """What this engine takes to run or tag exactly this image."""
+        self.registry_reference = source.registry_reference
+        """From Docker's classic store, the digest may be that of a multi-platform index."""
+        self.descriptors = source.descriptors
+        """The layers' blobs, where the source has a manifest."""
+        require_known_layers(name, self.descriptors)
+        if source.layer_count not in (None, len(self.config.diff_ids)):
+            raise Unavailable(
+                f"{name} has {source.layer_count} layers, and its config lists {len(self.config.diff_ids)}"
+            )
+        if intact_blob(workspace.store, self.id) is None:
+            workspace.store.add(self.config_bytes)
+
+    def view(self, layers: int | None = None) -> View:
+        """The files after the first so many layers, or after all."""
+        from imagebuilder.image.view import View
+
+        count = len(self.config.diff_ids[:layers])
+        if count not in self._views:
+            self._views[count] = View(self._layers.indexes(count), lambda view, path: self._read(view, [path])[path])
+        return self._views[count]
+
+    def confirm_layers(self, *, in_registry_too: bool = False) -> None:
+        """Make sure that the source's blobs are the layers that the config lists, before trusting a cached result.
+
+        Docker checks that as it pulls, so a registry's blobs are left unread unless asked for. enroot does not check.
+        """
+        if not self.engine_id:
+            self._layers.confirm(len(self.config.diff_ids), in_registry_too or not self._source.trusts_index)
+
+    def read_files(self, paths: Iterable[str]) -> dict[str, bytes]:
+        """The bytes of a few files, their hashes checked. A path that is not a file is left out."""
+        return self._read(self.view(), paths)
+
+    @contextlib.contextmanager
+    def open_layer(self, position: int) -> Iterator[BinaryIO]:
+        """The uncompressed tar. The block ends well only if it had the right diff ID."""
+        from imagebuilder.image.streams import ChunkReader, drain
+
+        reader = ChunkReader(self._layers.plain(position))
+        yield cast(BinaryIO, reader)
+        drain(reader.rest())
+
+    @cached_property
+    def _layers(self) -> Layers:
+        from imagebuilder.image.layers import Layers
+
+        return Layers(self._workspace, self.name, self._source, self.config.diff_ids)
+
+    def _read(self, view: View, paths: Iterable[str]) -> dict[str, bytes]:
+        from imagebuilder.image import tar
+        from imagebuilder.image.entry import Kind
+        from imagebuilder.image.streams import ChunkReader
+
+        store = self._workspace.store
+        files = {path: entry for path in paths if (entry := view.stat(path)) and entry.kind is Kind.FILE}
+        wanted: dict[int, dict[str, int]] = {}
+        for path, entry in files.items():
+            if intact_blob(store, entry.digest) is None:
+                real = view.resolve(path)
+                data = self._source.copy_out(real)
+                if data is None or store.add(data) != entry.digest:
+                    position = max(position for position, layer in enumerate(view.layers) if layer.has(real))
+                    wanted.setdefault(position, {})[entry.digest] = entry.size
+        for position, sizes in wanted.items():
+            for member in tar.members(ChunkReader(self._layers.plain(position))):
+                if member.type == tar.FILE and member.size in sizes.values():
+                    data = b"".join(member.content)
+                    if sizes.pop(digest_of(data), None) is not None:
+                        store.add(data)
+                if not sizes:
+                    break
+            if sizes:
+                raise Unavailable(f"layer {position + 1} of {self.name} lacks a file that its index lists")
+        return {path: store.read(entry.digest, path) for path, entry in files.items()}
+
+
+def open_image(workspace: Workspace, ref: str, platform: str | None = None) -> Image:
+    """Never pulls. An image of one platform opens whatever `platform` is; the caller judges."""
+    if ref.startswith(REGISTRY_PREFIX):
+        from imagebuilder.image.registry_source import RegistrySource
+
+        reference = Reference.parse(ref.removeprefix(REGISTRY_PREFIX))
+        return Image(workspace, ref, RegistrySource(workspace, reference, platform))
+    if ref.startswith(FILE_PREFIXES):
+        from imagebuilder.image.file_source import open_files
+
+        return Image(workspace, ref, open_files(workspace, ref, platform))
+    reference = Reference.parse(ref)
+    is_id = re.fullmatch(r"(sha256:)?([0-9a-f]{64})", ref)
+    if is_id and (image := find_in_engine(workspace, f"sha256:{is_id[2]}")):
+        return image
+    # The containerd store does not find a name that has both a tag and a digest.
+    details = workspace.engine.inspect(str(reference.at(reference.digest)) if reference.digest else ref)
+    if details is None:
+        raise NotFound(
+            f"the engine at {workspace.engine.address} has no image {ref}",
+            hint=None if is_id else f"build or pull it, or read it in its registry as {REGISTRY_PREFIX}{ref}",
+        )
+    return Image(workspace, ref, EngineSource(workspace, ref, details, platform))
+
+
+def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
+    """By our ID. The containerd store has IDs of its own, so there it finds an image that we have opened or loaded."""
+    config = intact_blob(workspace.store, image_id)
+    for engine_id in dict.fromkeys([*engine_ids(workspace.store, image_id), image_id]):
+        if details := workspace.engine.inspect(engine_id):
+            platform = parse_config(config).platform if config and engine_id != image_id else None
+            image = Image(workspace, image_id, EngineSource(workspace, image_id, details, platform))
+            if image.id == image_id:
+                return image
+    return None
+
+
+def indexed_view(workspace: Workspace, diff_ids: Sequence[str]) -> View | None:
+    """From the index alone."""
+    from imagebuilder.image.layer_index import load_index
+    from imagebuilder.image.view import View
+
+    layers = []
+    for diff_id in diff_ids:
+        layer = load_index(workspace.store, diff_id)
+        if layer is None:
+            return None
+        layers.append(layer)
+    return View(layers)

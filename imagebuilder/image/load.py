@@ -1,0 +1,92 @@
+"""Putting an assembled image into the engine, without sending the base that it already has.
+
+Neither store documents that it takes an archive with layers left out, so a refusal leads to a full archive.
+"""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from imagebuilder.image import oci
+from imagebuilder.image.config import parse_config
+from imagebuilder.image.engine_source import remember_images
+from imagebuilder.image.image import Image, find_in_engine
+from imagebuilder.image.layout import Listed, blob_file
+from imagebuilder.image.streams import CHUNK_BYTES, counted
+from imagebuilder.model.digests import digest_of, short
+from imagebuilder.model.errors import Unavailable
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.engine import LoadRefused
+
+__all__ = ["find_in_engine", "load_image"]
+
+
+def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
+    """The config lists the base's diff IDs, and then plain tars in the store. The image gets no tag."""
+    store = workspace.store
+    image_id, config = store.add(config_bytes), parse_config(config_bytes)
+    with store.exclusive(f"load {image_id}"):
+        if image := find_in_engine(workspace, image_id):
+            return image
+        added = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids[len(base.config.diff_ids) :]]
+        if base.engine_id:
+            try:
+                return _load(workspace, config_bytes, [*base.descriptors, *added], added)
+            except LoadRefused as error:
+                workspace.progress.say(f"sending the base too, as the added layers alone failed: {error.message}")
+        for position, diff_id in enumerate(base.config.diff_ids):
+            if not store.has(diff_id):
+                with base.open_layer(position) as layer:
+                    store.add(iter(lambda: layer.read(CHUNK_BYTES), b""), diff_id)
+        layers = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids]
+        return _load(workspace, config_bytes, layers, layers)
+
+
+def _stored_layer(workspace: Workspace, diff_id: str) -> oci.Descriptor:
+    return oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, workspace.store.path(diff_id, "a layer").stat().st_size)
+
+
+def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor], sent: list[oci.Descriptor]) -> Image:
+    store, encode = workspace.store, msgspec.json.encode
+    image_id, config = digest_of(config_bytes), parse_config(config_bytes)
+    documents = {blob_file(image_id): config_bytes}
+    if workspace.engine.uses_containerd:
+        if len(layers) != len(config.diff_ids):
+            raise LoadRefused("the engine did not list the base's blobs")
+        described = oci.Descriptor(oci.CONFIG_TYPE, image_id, len(config_bytes))
+        manifest = encode(oci.Document(2, oci.MANIFEST_TYPE, config=described, layers=layers))
+        engine_id = digest_of(manifest)
+        index = oci.Document(2, oci.INDEX_TYPE, [oci.Descriptor(oci.MANIFEST_TYPE, engine_id, len(manifest))])
+        documents[blob_file(engine_id)] = manifest
+        documents |= {"index.json": encode(index), "oci-layout": b'{"imageLayoutVersion":"1.0.0"}'}
+        listed = Listed(image_id, config.platform, descriptors=layers, manifest_digest=engine_id)
+        remember_images(store, engine_id, [listed])
+    else:
+        files = [blob_file(diff_id) for diff_id in config.diff_ids]
+        documents["manifest.json"] = encode([{"Config": blob_file(image_id), "RepoTags": None, "Layers": files}])
+
+    def archive() -> Iterator[bytes]:
+        for name, data in documents.items():
+            yield from _member(name, len(data), [data])
+        for digest, size in {layer.digest: layer.size for layer in sent}.items():
+            with store.path(digest, "a layer").open("rb") as file:
+                yield from _member(blob_file(digest), size, iter(lambda: file.read(CHUNK_BYTES), b""))
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    with workspace.progress.task(f"loading {short(image_id)}", sum(layer.size for layer in sent)) as task:
+        workspace.engine.load(counted(filter(None, archive()), task))
+    image = find_in_engine(workspace, image_id)
+    if image is None:
+        raise Unavailable(f"the engine at {workspace.engine.address} took the image {image_id}, and does not list it")
+    return image
+
+
+def _member(name: str, size: int, content: Iterable[bytes]) -> Iterator[bytes]:
+    header = tarfile.TarInfo(name)
+    header.size = size
+    yield header.tobuf()
+    yield from content
+    yield bytes(-size % tarfile.BLOCKSIZE)

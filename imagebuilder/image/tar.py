@@ -1,0 +1,205 @@
+"""Reading a tar stream the way Go's archive/tar does, since that is what engines unpack layers with.
+
+Python's tarfile takes a damaged header for the end of the archive, which would hide every file after it.
+"""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from imagebuilder.image.streams import CHUNK_BYTES, ChunkReader, Damaged, drain
+
+BLOCK = 512
+MAX_HEADER_BYTES = 2**20
+MAX_HOLE_BYTES = 64 * 2**30
+FILE, HARD_LINK, SYMLINK, CHARACTER, BLOCK_DEVICE, FOLDER, FIFO = (str(n).encode() for n in range(7))
+_WITHOUT_CONTENT = (HARD_LINK, SYMLINK, CHARACTER, BLOCK_DEVICE, FOLDER, FIFO)
+_HEADER = struct.Struct("100s8s8s8s12s12x8sc100s6s2x64x8s8s155s12x")
+_END = bytes(BLOCK)
+
+
+class Member(NamedTuple):
+    name: str
+    type: bytes
+    mode: int
+    uid: int
+    gid: int
+    size: int
+    link: str
+    """For a device, `major:minor`."""
+    records: dict[bytes, bytes]
+    """Its PAX records."""
+    content: Iterator[bytes]
+    """Good until the next member is asked for."""
+
+
+def members(source: ChunkReader) -> Iterator[Member]:
+    """The bytes after the end marker are left unread."""
+    try:
+        yield from _members(source)
+    except (ValueError, IndexError):
+        raise Damaged(f"a tar header before byte {source.tell()} is malformed") from None
+
+
+def _members(source: ChunkReader) -> Iterator[Member]:
+    records: dict[bytes, bytes] = {}
+    long_names: dict[bytes, bytes] = {}
+    holes = 0
+    while block := source.read(BLOCK):
+        if block == _END:
+            if source.read(BLOCK).strip(b"\0"):
+                raise Damaged(f"more follows an empty tar header before byte {source.tell()}")
+            return
+        if len(block) < BLOCK:
+            raise Damaged("it is truncated, or not a tar archive")
+        name, mode, uid, gid, length, checksum, type, link, magic, major, minor, prefix = _HEADER.unpack(block)
+        if not _checksum_fits(block, checksum):
+            raise Damaged(f"it is not a tar archive, or the header at byte {source.tell() - BLOCK} is damaged")
+        if type in b"xgLK":
+            size = _number(length)
+            if size > MAX_HEADER_BYTES:
+                raise Damaged(f"a tar header is larger than the limit of {MAX_HEADER_BYTES // 2**20} MiB")
+            data = b"".join(_exactly(source, size))
+            source.read(-size % BLOCK)
+            if type == b"x":
+                records = _pax_records(data)
+            elif type == b"g":
+                records, long_names = {}, {}
+            else:
+                long_names[type] = data.partition(b"\0")[0]
+            continue
+        name, link = name.partition(b"\0")[0], link.partition(b"\0")[0]
+        if magic == b"ustar\0" and prefix[0]:
+            name = (prefix[:131] if block.endswith(b"tar\0") else prefix).partition(b"\0")[0] + b"/" + name
+        name = long_names.get(b"L") or records.get(b"path") or name
+        link = long_names.get(b"K") or records.get(b"linkpath") or link
+        if type == b"\0":
+            type = FOLDER if name.endswith(b"/") else FILE
+        size = stored = 0 if type in _WITHOUT_CONTENT else _field(records, b"size", length)
+        extents = None
+        if type == b"S":
+            type, size, extents = FILE, _number(block[483:495]), _old_sparse_map(source, block)
+        elif records.get(b"GNU.sparse.major") == b"1" or b"GNU.sparse.map" in records:
+            name = records.get(b"GNU.sparse.name") or name
+            size = int(records.get(b"GNU.sparse.size") or records.get(b"GNU.sparse.realsize") or size)
+            start = source.tell()
+            extents = _pax_sparse_map(source, records)
+            stored -= source.tell() - start
+        if stored < 0 or b"\0" in name + link:
+            raise ValueError
+        content = _exactly(source, stored)
+        if extents is not None:
+            holes += size - stored
+            if holes > MAX_HOLE_BYTES:
+                raise Damaged(f"its sparse files have more than the limit of {MAX_HOLE_BYTES // 2**30} GiB of holes")
+            content = _with_holes(source, _checked_extents(extents, size, stored), size)
+        if type in (CHARACTER, BLOCK_DEVICE):
+            link = b"%d:%d" % (_number(major), _number(minor))
+        owner = _field(records, b"uid", uid), _field(records, b"gid", gid)
+        yield Member(_text(name), type, _number(mode) & 0o7777, *owner, size, _text(link), records, content)
+        drain(content)
+        source.read(-stored % BLOCK)
+        records, long_names = {}, {}
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")
+
+
+def _number(field: bytes) -> int:
+    if field[0] & 0x80:
+        number = int.from_bytes(bytes([field[0] & 0x7F]) + field[1:], "big")
+    else:
+        number = int(field.strip(b" \0").partition(b"\0")[0] or b"0", 8)
+    if not 0 <= number < 2**63:
+        raise ValueError
+    return number
+
+
+def _field(records: dict[bytes, bytes], key: bytes, plain: bytes) -> int:
+    number = int(records[key]) if records.get(key) else _number(plain)
+    if not 0 <= number < 2**63:
+        raise ValueError
+    return number
+
+
+def _checksum_fits(block: bytes, field: bytes) -> bool:
+    try:
+        expected = _number(field) - 8 * ord(" ")
+    except ValueError:
+        return False
+    rest = block[:148] + block[156:]
+    # Adler-32's low half is the sum of the bytes plus one, at a tenth of the cost of sum().
+    if (zlib.adler32(rest) & 0xFFFF) - 1 == expected:
+        return True
+    return expected in (sum(rest), sum(memoryview(rest).cast("b")))
+
+
+def _exactly(source: ChunkReader, size: int) -> Iterator[bytes]:
+    for piece in source.pieces(size):
+        size -= len(piece)
+        yield piece
+    if size:
+        raise Damaged("it is truncated")
+
+
+def _pax_records(data: bytes) -> dict[bytes, bytes]:
+    records, extents, start = {}, [], 0
+    while start < len(data):
+        space = data.index(b" ", start)
+        end = start + int(data[start:space])
+        if end <= space or data[end - 1] != ord("\n"):
+            raise ValueError
+        key, value = data[space + 1 : end - 1].split(b"=", 1)
+        if key in (b"GNU.sparse.offset", b"GNU.sparse.numbytes"):
+            extents.append(value)
+        records[key], start = value, end
+    if extents:
+        records[b"GNU.sparse.map"] = b",".join(extents)
+    return records
+
+
+def _old_sparse_map(source: ChunkReader, header: bytes) -> list[int]:
+    table, more = header[386:482], header[482]
+    while more:
+        block = source.read(BLOCK)
+        table, more = table + block[:504], block[504]
+        if len(table) > MAX_HEADER_BYTES:
+            raise ValueError
+    pairs = (table[start : start + 24] for start in range(0, len(table), 24))
+    return [_number(field) for pair in pairs if pair[0] for field in (pair[:12], pair[12:])]
+
+
+def _pax_sparse_map(source: ChunkReader, records: dict[bytes, bytes]) -> list[int]:
+    if records.get(b"GNU.sparse.major") != b"1":
+        return [int(number) for number in records[b"GNU.sparse.map"].split(b",") if number]
+    text = source.read(BLOCK)
+    count = 2 * int(text.partition(b"\n")[0])
+    while text.count(b"\n") <= count:
+        text += b"".join(_exactly(source, BLOCK))
+        if len(text) > MAX_HEADER_BYTES:
+            raise ValueError
+    return [int(number) for number in text.split(b"\n")[1 : count + 1]]
+
+
+def _checked_extents(numbers: list[int], size: int, stored: int) -> list[tuple[int, int]]:
+    extents, end = list(zip(numbers[::2], numbers[1::2], strict=True)), 0
+    for offset, length in extents:
+        if offset < end or length < 0:
+            raise ValueError
+        end = offset + length
+    if end > size or sum(numbers[1::2]) != stored:
+        raise ValueError
+    return extents
+
+
+def _with_holes(source: ChunkReader, extents: list[tuple[int, int]], size: int) -> Iterator[bytes]:
+    position = 0
+    for offset, length in [*extents, (size, 0)]:
+        for start in range(position, offset, CHUNK_BYTES):
+            yield bytes(min(CHUNK_BYTES, offset - start))
+        yield from _exactly(source, length)
+        position = offset + length
