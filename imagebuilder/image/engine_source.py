@@ -1,7 +1,7 @@
 """An image in the local engine.
 
-The engine gives out a config or a layer only inside a whole `docker save`. So the first sight of an image takes one save,
-which also indexes its layers, and what it showed is remembered under the engine's ID, which is a hash of the content.
+The engine gives out a config or a layer only inside a whole `docker save`. So the first sight of an image takes one
+save, which also indexes its layers. What it showed is remembered under the engine's ID, a hash of the content.
 """
 
 from __future__ import annotations

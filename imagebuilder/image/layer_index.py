@@ -1,7 +1,7 @@
 """The index of one layer, on disk under its diff ID.
 
-A file is: payloads (kept text, facts of binaries), frames of entries, a table of contents, and a trailer with the table's
-place and a checksum of it all. Every part is deflated msgpack. Only the entries are held in memory.
+A file is: payloads (kept text, facts of binaries), frames of entries, a table of contents, and a trailer with the
+table's place and a checksum of it all. Every part is deflated. Only the entries are held in memory.
 """
 
 from __future__ import annotations
@@ -157,7 +157,7 @@ def _checked_contents(file: BinaryIO) -> _Contents | None:
         if checksum != expected or offset >= end:
             return None
         return msgspec.msgpack.decode(_part(file, (offset, end - offset)), type=_Contents)
-    except (struct.error, isal_zlib.error, msgspec.DecodeError):
+    except (struct.error, isal_zlib.IsalError, msgspec.DecodeError):
         return None
 
 

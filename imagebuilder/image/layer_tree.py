@@ -1,7 +1,7 @@
 """One layer, unpacked in memory the way Docker's overlay driver unpacks it: into an empty folder of its own.
 
-So a symlink is followed only if this same layer made it, and a parent that the tar does not list becomes a plain folder,
-whatever a lower layer has there.
+So a symlink is followed only if this same layer made it, and a parent that the tar does not list becomes a plain
+folder, whatever a lower layer has there.
 """
 
 from __future__ import annotations

@@ -70,7 +70,7 @@ def _from_index(read: ReadDocument, name: str) -> list[Listed]:
     top = (oci.parse_document(index, f"index.json of {name}").manifests or []) if index else []
     ahead = [(entry, entry.annotations or {}, False) for entry in top]
     images = []
-    for count, (entry, annotations, nested) in enumerate(ahead):
+    for count, (entry, notes, nested) in enumerate(ahead):
         if count > _MAX_MANIFESTS:
             raise Unavailable(f"{name} lists more than the limit of {_MAX_MANIFESTS} manifests")
         # A platform that was never pulled is listed and absent.
@@ -80,17 +80,17 @@ def _from_index(read: ReadDocument, name: str) -> list[Listed]:
         if digest_of(data) != entry.digest:
             raise Unavailable(f"the manifest {entry.digest} of {name} is damaged: it hashes to {digest_of(data)}")
         document = oci.parse_document(data, f"the manifest {entry.digest} of {name}")
-        ahead += [(inner, annotations, True) for inner in document.manifests or ()]
+        ahead += [(inner, notes, True) for inner in document.manifests or ()]
         if document.config and (not nested or read(blob_file(document.config.digest))):
             image = _listed(read, name, blob_file(document.config.digest))
             if image.id != document.config.digest:
                 raise Unavailable(f"the config {document.config.digest} of {name} is damaged: it hashes to {image.id}")
             image.descriptors, image.manifest_digest, image.in_index = document.layers or [], entry.digest, nested
             image.layer_files = [blob_file(layer.digest) for layer in image.descriptors]
-            image.names = [annotations[key] for key in _NAME_KEYS if key in annotations]
+            image.names = [notes[key] for key in _NAME_KEYS if key in notes]
             image.origins = [
                 f"{key.removeprefix(_ORIGIN_KEY)}/{repository}"
-                for key, repositories in annotations.items()
+                for key, repositories in notes.items()
                 if key.startswith(_ORIGIN_KEY)
                 for repository in repositories.split(",")
             ]

@@ -124,20 +124,21 @@ def decompressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
     source = ChunkReader(chunks)
     compression = compression_of(source.peek(8))
     file: Any
+    errors: Any
     if compression is None:
         yield from source.rest()
         return
     if compression == "gzip":
         from isal import igzip, isal_zlib
 
-        file, errors = igzip.IGzipFile(fileobj=source), (igzip.BadGzipFile, isal_zlib.error)
+        file, errors = igzip.IGzipFile(fileobj=source), (igzip.BadGzipFile, isal_zlib.error)  # type: ignore[no-untyped-call]
     elif compression == "zstd":
         if sys.version_info >= (3, 14):
             from compression import zstd
         else:
             from backports import zstd
 
-        file, errors = zstd.ZstdFile(source), (zstd.ZstdError, zstd.ZstdError)
+        file, errors = zstd.ZstdFile(source), zstd.ZstdError
     else:
         raise Damaged(f"it is compressed with {compression}; plain, gzip and zstd are supported")
     size = 0

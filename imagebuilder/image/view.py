@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import msgspec
@@ -31,6 +31,13 @@ class View:
         self._facts: dict[bytes, BinaryFacts] = {}
         for position, layer in enumerate(layers):
             self._lay(layer, layers[:position])
+
+    @classmethod
+    def of_entries(cls, entries: Mapping[str, Entry]) -> View:
+        """For finding paths in a saved list of files. It has no contents to read."""
+        view = cls([])
+        view.entries.update(entries)
+        return view
 
     def get(self, path: str) -> Entry | None:
         return self.entries.get(path)

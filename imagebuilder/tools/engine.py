@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -222,7 +223,7 @@ class Engine:
                     raise
                 finished = Finished(127, b"", str(error.explanation))
             else:
-                status = self.api.wait(name, timeout=timeout)["StatusCode"]
+                status = self.api.wait(name, timeout=math.ceil(timeout))["StatusCode"]
                 errors = self.api.logs(name, stdout=False).decode(errors="replace")
                 finished = Finished(status, self.api.logs(name, stderr=False), redact(errors).strip())
         if finished.status and not finished.stdout and "exec format error" in finished.stderr:

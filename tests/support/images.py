@@ -2,7 +2,7 @@
 
 A layer is a dict (or a list of pairs, to repeat a name) from a path to text, bytes, a Path, or one of the helpers here:
 
-    image = TinyImage([{"/bin/tool": file(b"…", 0o755), "/lib": symlink("usr/lib")}, {"/bin/.wh.tool": ""}], env={"A": "b"})
+    image = TinyImage([{"/bin/tool": file(b"…", 0o755), "/lib": symlink("usr/lib")}, {"/bin/.wh.tool": ""}])
     open_image(workspace, image.write_oci(tmp_path / "image"))
 """
 
