@@ -143,8 +143,9 @@ def troubles(rows: list[Row]) -> Iterator[tuple[Run, str, str]]:
     for row in {id(row.cell): row for row in rows}.values():
         if row.error:
             yield row.run, row.cell.name, row.error
-        for taint in row.cell.tainted[:5]:
+        taints = [taint for taint in row.cell.tainted if taint.path not in (row.error or "")]
+        for taint in taints[:5]:
             owner = f" ({taint.component})" if taint.component else ""
             yield row.run, row.cell.name, f"tainted: {taint.path}{owner} was {taint.change} in {taint.target}"
-        if len(row.cell.tainted) > 5:
-            yield row.run, row.cell.name, f"tainted: {len(row.cell.tainted) - 5} more files; see result.json"
+        if len(taints) > 5:
+            yield row.run, row.cell.name, f"tainted: {len(taints) - 5} more files; see result.json"
