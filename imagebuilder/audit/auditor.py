@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,9 +24,7 @@ from imagebuilder.audit.waivers import Waiver, read_waivers
 from imagebuilder.model.errors import BadInput
 
 # Other YAML is not even parsed: a Helm template is no error of ours.
-_MAY_BE_A_CONFIG = re.compile(
-    r"""(?m)^["']?(model|base|target|extends|benchmark|services)["']? *:|\b(model-prefix|runner)["']? *:"""
-)
+_MAY_BE_A_CONFIG = re.compile(r"""\n["']?(model|base|target)["']? *:""")
 _RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
 
 
@@ -52,8 +52,10 @@ def audit_paths(
     audit = Audit()
     found: list[Finding] = []
     # Configs go first: they say which scripts run when a job starts, and those need no second look.
-    for path, kind in sorted(_discover(roots, exclude, audit, found).items(), key=lambda item: item[1] != "yaml"):
-        found += _audit_file(neighbours, path, kind, audit, named=path in neighbours.tree.roots)
+    files = sorted(_discover(roots, exclude, audit, found).items(), key=lambda item: item[1] != "yaml")
+    with _rare_collections():
+        for path, kind in files:
+            found += _audit_file(neighbours, path, kind, audit, named=path in neighbours.tree.roots)
     if not audit.files:
         raise BadInput(
             f"nothing to audit in {', '.join(map(str, paths))}",
@@ -69,6 +71,17 @@ def audit_paths(
         new, audit.fixed_since_baseline = known.subtract(audit.findings, audit.files)
         audit.in_baseline, audit.findings = len(audit.findings) - len(new), new
     return audit
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Parsed files stay alive to the end, and the garbage collector would go through all of them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: list[Finding]) -> dict[str, Kind]:
@@ -124,7 +137,11 @@ def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, 
 
 def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
     text = neighbours.tree.text(path)
-    if not _MAY_BE_A_CONFIG.search(text):
+    is_inferencex = "model-prefix" in text or "search-space" in text
+    is_recipe = any(key in text for key in ("container", "resources", "command")) and _MAY_BE_A_CONFIG.search(
+        f"\n{text}"
+    )
+    if not (is_inferencex or is_recipe or "recipes" in path.split(os.sep)[-3:-1] or path in neighbours.tree.roots):
         return None
     results: list[Iterable[Finding | None]] = []
     for document in neighbours.documents(path, keep=False):

@@ -21,7 +21,7 @@ from imagebuilder.audit.shell.calls import Call, Context, resolved
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.interpreter import Interpreter
 from imagebuilder.audit.shell.syntax import Source
-from imagebuilder.audit.shell.variables import Binding, Pick, Variables, captured
+from imagebuilder.audit.shell.variables import Binding, Pick, Variables, captured, hints_of
 from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import CLOSE, OPEN, Word, unknown
 from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
@@ -30,6 +30,7 @@ from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
 _LOCKED_CONTEXTS = frozenset({"base", "src", "inputs", "deps"})
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.|\S)+""")
 _QUOTED_OR_SPECIAL = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.)|[\s;&|<>()`#]""")
+_ONE_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _GIT_ADDRESS = re.compile(r"(git@[^#?]+|(?:git|ssh)://[^#?]+|https?://[^#?]+\.git)(?:\?([^#]*))?(?:#([^:]*).*)?")
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da|z)?sh\b)")
 
@@ -85,7 +86,7 @@ class _Build:
         self.before_stages = self.stage = _Stage()
         self.stages: dict[str, _Stage] = {}
         self.building = Interpreter(self._find_script)
-        self.starting = Interpreter(self._find_script)
+        self.starting = Interpreter(self._find_script, is_job=True)
         self.copies_seen_by: dict[int, list[tuple[str, str | None]]] = {}
         self.found: list[Finding | None] = []
         self.later_images: list[Word] = []
@@ -121,12 +122,20 @@ class _Build:
         line = instruction.line_at(offset)
         if not re.search(r"""[$"'\\]""", text):
             return Word(text, Place(self.path, line))
+        if variable := _ONE_VARIABLE.fullmatch(text):  # The usual case needs no parser.
+            binding = (self.stage.variables if variables is None else variables).get(variable[1] or variable[2])
+            if binding:
+                (word,) = binding.value(Pick())
+                return word._replace(via=((variable[1] or variable[2], word.place), *word.via))
         source = Source(self.path, "X=" + _QUOTED_OR_SPECIAL.sub(lambda found: found[1] or f"\\{found[0]}", text), line)
         nodes = source.root.named_children
         value = None if source.root.has_error or not nodes else nodes[0].child_by_field_name("value")
         if value is None:
             return Word(unknown(text), Place(self.path, line))
         return Expander(source, self.stage.variables if variables is None else variables, (), Pick()).scalar(value)
+
+    def _value(self, instruction: Instruction, text: str, offset: int, seen: Variables, _pick: Pick) -> list[Word]:
+        return [self._expand(instruction, text, offset, seen)]
 
     def _words(self, instruction: Instruction, variables: Variables | None = None) -> list[Word]:
         if (words := instruction.exec_form) is not None:
@@ -144,8 +153,8 @@ class _Build:
         declared = {}
         for offset, name, equals, value in pairs:
             if equals:
-                expand = partial(self._expand, instruction, value, offset, captured(stage.variables, value))
-                declared[name] = Binding(lambda _, expand=expand: [expand()])  # type: ignore[misc]
+                seen = captured(stage.variables, value)
+                declared[name] = Binding(partial(self._value, instruction, value, offset, seen), value, seen)
             elif name in self.before_stages.variables:
                 declared[name] = self.before_stages.variables[name]
         if instruction.keyword == "ENV":
@@ -218,10 +227,12 @@ class _Build:
             self._walk(self.building if instruction.keyword == "RUN" else self.starting, source, stage)
 
     def _walk(self, shell: Interpreter, source: Source, stage: _Stage) -> None:
+        if not shell.cares_about(hints_of(source.text, stage.variables)):
+            return
         first = len(shell.calls)
         shell.variables, shell.directory, shell.functions = dict(stage.variables), stage.directory, {}
         self._copies = stage.copies
-        shell.run(source, Context())
+        shell.run(source, Context(), keeps_state=True)
         self.copies_seen_by.update({id(call): stage.copies for call in shell.calls[first:]})
 
     def _in_context(self, copies: list[tuple[str, str | None]], path: str) -> str | None:

@@ -43,9 +43,8 @@ def _message(found: Finding) -> str:
 def summary(audit: Audit) -> str:
     counts = Counter(found.severity for found in audit.findings)
     graded = ", ".join(_counted(counts[severity], severity) for severity in SEVERITIES[:-1] if counts[severity])
-    parts = [
-        f"{graded or ('no new findings' if audit.in_baseline else 'no findings')} in {_counted(len(audit.files), 'file')}"
-    ]
+    nothing = "no new findings" if audit.in_baseline else "no findings"
+    parts = [f"{graded or nothing} in {_counted(len(audit.files), 'file')}"]
     for count, what in (
         (counts["unknown"], "unknown"),
         (len(audit.waived), "waived"),

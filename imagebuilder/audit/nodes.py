@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 import yaml
 
 from imagebuilder.audit.findings import Place
@@ -13,7 +11,6 @@ from imagebuilder.model.errors import BadInput
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _DEEPEST = 200
-_DEEP_BLOCK = re.compile(rf"^[ ?:-]{{{2 * _DEEPEST}}}", re.MULTILINE)
 
 
 def compose(text: str, path: str) -> list[yaml.Node]:
@@ -28,7 +25,7 @@ def compose(text: str, path: str) -> list[yaml.Node]:
 
 def _refuse_deep_nesting(text: str, path: str) -> None:
     """libyaml's composer recurses in C, where going too deep ends the process."""
-    if text.count("[") + text.count("{") < _DEEPEST and not _DEEP_BLOCK.search(text):
+    if text.count("[") + text.count("{") < _DEEPEST and not any(run * _DEEPEST in text for run in ("  ", "- ", "? ")):
         return
     depth = 0
     try:
@@ -43,19 +40,22 @@ def _refuse_deep_nesting(text: str, path: str) -> None:
 class Value:
     """A node, or the absence of one: asking for what is not there gives another absent value."""
 
-    __slots__ = ("_pairs", "node", "path")
+    __slots__ = ("_children", "_pairs", "node", "path")
 
     def __init__(self, path: str, node: yaml.Node | None) -> None:
         self.path = path
         self.node = node
+        self._children: dict[str, Value] = {}
         self._pairs: dict[str, tuple[yaml.Node, yaml.Node]] | None = None
 
     def __bool__(self) -> bool:
         return self.node is not None
 
     def __getitem__(self, key: str) -> Value:
-        pair = self.pairs.get(key)
-        return Value(self.path, pair[1] if pair else None)
+        if key not in self._children:
+            pair = self.pairs.get(key)
+            self._children[key] = Value(self.path, pair[1] if pair else None)
+        return self._children[key]
 
     @property
     def pairs(self) -> dict[str, tuple[yaml.Node, yaml.Node]]:

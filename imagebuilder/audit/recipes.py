@@ -22,11 +22,11 @@ def is_recipe(document: Value) -> bool:
 
 
 def audit_recipe(tree: Tree, document: Value) -> list[Finding]:
-    shell = interpreter_for(tree)
+    shell = interpreter_for(tree, is_job=True)
     for command in _commands(document, set()):
         with shell.subshell():
             shell.run(_as_shell(command), Context())
-    return audit_shell(tree, shell, at_start=True).findings
+    return audit_shell(tree, shell).findings
 
 
 def _commands(value: Value, seen: set[int]) -> Iterator[Value]:

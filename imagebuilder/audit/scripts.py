@@ -11,7 +11,7 @@ from typing import NamedTuple
 from imagebuilder.audit.checks.downloads import check_downloads
 from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.images import check_images, judge_image
-from imagebuilder.audit.checks.jobs import check_job, starts_a_benchmark
+from imagebuilder.audit.checks.jobs import check_job
 from imagebuilder.audit.checks.pip import check_install, pip_installs
 from imagebuilder.audit.checks.requirements import FindFile
 from imagebuilder.audit.findings import Finding, Place
@@ -40,12 +40,12 @@ class Audited:
     """Those that are fed to `docker build -`."""
 
 
-def interpreter_for(tree: Tree) -> Interpreter:
+def interpreter_for(tree: Tree, *, is_job: bool) -> Interpreter:
     def find_script(shell: Interpreter, source: Source, name: Word) -> Source | None:
         path = _find(tree, source.path, shell.calls, shell.directory, name)
         return tree.script(path) if path else None
 
-    return Interpreter(find_script)
+    return Interpreter(find_script, is_job=is_job)
 
 
 def _find(tree: Tree, path: str, calls: list[Call], directory: str, name: Word) -> str | None:
@@ -59,11 +59,11 @@ def _find(tree: Tree, path: str, calls: list[Call], directory: str, name: Word) 
 
 def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
     source = tree.script(path)
-    shell = interpreter_for(tree)
+    directives = list(_SBATCH.finditer(source.text)) if "#SBATCH" in source.text else []
+    shell = interpreter_for(tree, is_job=at_start or bool(directives))
     shell.run(source, Context())
     shell.run_uncalled(path)
-    directives = list(_SBATCH.finditer(source.text)) if "#SBATCH" in source.text else []
-    audited = audit_shell(tree, shell, at_start=at_start or bool(directives) or starts_a_benchmark(shell.calls))
+    audited = audit_shell(tree, shell)
     for directive in directives:
         place = Place(path, source.text.count("\n", 0, directive.start()) + 1)
         if directive[1] and (found := judge_image(Word(directive[1], place), place)):
@@ -71,12 +71,12 @@ def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
     return audited
 
 
-def audit_shell(tree: Tree, shell: Interpreter, *, at_start: bool) -> Audited:
+def audit_shell(tree: Tree, shell: Interpreter) -> Audited:
     def find_file(call: Call, name: Word) -> Word | None:
         path = _find(tree, call.place.path, shell.calls, call.directory, name)
         return Word(tree.text(path), Place(path, 1)) if path else None
 
-    audited = audit_calls(tree, shell.calls, find_file, at_start=at_start, in_image=at_start)
+    audited = audit_calls(tree, shell.calls, find_file, at_start=shell.is_job, in_image=shell.is_job)
     audited.findings += shell.unknowns
     return audited
 
@@ -102,7 +102,8 @@ def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start:
         if not install.call.context.uncalled
         for each in install.requirements
     ]
-    fed = [call.stdin for call in calls if call.stdin and call.program in ENGINES and "build" in call.texts[:2]]
+    builds = [call for call in calls if call.program in ENGINES and "build" in call.texts[:2]]
+    fed = [call.stdin for call in builds if call.stdin and "\n" in call.stdin.text]
     return Audited(list(_without_open_parameters(findings, calls)), installed, fed)
 
 

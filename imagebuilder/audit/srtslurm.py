@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ class Variant(NamedTuple):
     def get(self, *keys: str) -> Value:
         """Maps merge, a list in a zipped override gives one item, and null deletes."""
         base, override = self.base, self.override
+        if not override:
+            return functools.reduce(Value.__getitem__, keys, base)
         for key in keys:
             if override and not override.pairs and not override.items:
                 base = override
@@ -52,7 +55,7 @@ def variants(document: Value, selector: str = "") -> list[Variant]:
     pattern, _, index = selector.rstrip("]").partition("[")
     found = []
     for key in document.pairs:
-        if not fnmatch.fnmatchcase(key, pattern or "*"):
+        if pattern and not fnmatch.fnmatchcase(key, pattern):
             continue
         if key.startswith("override_"):
             found.append(Variant(base, document[key]))

@@ -23,6 +23,7 @@ class Tree:
         self.images_built: set[str] = set()
         self._scripts: dict[str, Source] = {}
         self._folders: dict[str, list[str]] = {}
+        self._above: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._is_file: dict[str, bool] = {}
 
     def text(self, path: str) -> str:
@@ -57,11 +58,12 @@ class Tree:
 
     def above(self, path: str, *relatives: str) -> str | None:
         """The first of these paths that exists under one of the file's folders."""
-        for relative in relatives:
-            for folder in self.folders_above(path):
-                if self.readable(candidate := os.path.normpath(os.path.join(folder, relative))):
-                    return candidate
-        return None
+        key = (os.path.dirname(path), relatives)
+        if key not in self._above:
+            folders = self.folders_above(path)
+            candidates = (os.path.normpath(f"{folder}/{relative}") for relative in relatives for folder in folders)
+            self._above[key] = next(filter(self.readable, candidates), None)
+        return self._above[key]
 
     def named_by(self, path: str, name: str) -> str | None:
         """The file that a script means by `$HERE/../lib.sh` or `/workspace/benchmarks/lib.sh`."""

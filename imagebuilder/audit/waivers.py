@@ -10,7 +10,6 @@ from imagebuilder.audit.rules import RULES
 from imagebuilder.model.errors import suggest
 
 _WAIVER = re.compile(r"(?i)(?:^|\s)#\s*audit:\s*allow(-file)?\b(.*?)(?:\s--(.*))?$")
-_MENTION = re.compile(r"(?i)audit:")
 
 
 class Waiver(NamedTuple):
@@ -22,7 +21,7 @@ class Waiver(NamedTuple):
 def read_waivers(path: str, text: str) -> tuple[list[Waiver], list[Finding]]:
     waivers: list[Waiver] = []
     problems: list[Finding] = []
-    if not _MENTION.search(text):
+    if "audit:" not in text.lower():
         return waivers, problems
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):

@@ -56,7 +56,7 @@ class Instruction:
 
     def line_at(self, offset: int) -> int:
         """The line of the file that holds this character of `arguments`."""
-        index = bisect.bisect_right(self.pieces, offset, key=lambda piece: piece[0])
+        index = bisect.bisect_left(self.pieces, (offset + 1,))
         return self.pieces[index - 1][1] if index else self.line
 
     def flag(self, name: str) -> str | None:

@@ -10,36 +10,15 @@ from imagebuilder.audit.checks.downloads import RUNNERS
 from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.pip import Install
 from imagebuilder.audit.findings import Finding, Place, finding, listed
-from imagebuilder.audit.shell.calls import BENCHMARKS, BUILDERS, PACKAGE_MANAGERS, Call, names, split_options, values_of
+from imagebuilder.audit.shell.calls import BUILDERS, PACKAGE_MANAGERS, Call, names, split_options, values_of
 from imagebuilder.audit.words import shown, spelled_out
 
-_SERVER_OR_CLIENT = re.compile(
-    r"^(vllm\.entrypoints|sglang\.(launch|bench)_|sglang_router|dynamo\.(vllm|sglang|trtllm|frontend)|atom\.entrypoints)"
-    r"|(benchmark|bench)_(serving|throughput|latency)\w*\.py$"
-)
 _INSTALLED = re.compile(
     r"(site|dist)[-_]packages|__file__|__path__|find_spec|getsitepackages|sysconfig|/sgl-workspace/"
 )
 _WRITES = re.compile(r"""write_text\(|write_bytes\(|open\([^)\n]*["'][wa]b?\+?["']|shutil\.copy""")
 _PATCH_SCRIPT = re.compile(r"(?i)(^|[_-])(patch|patches|patcher|hotfix)([_.-])")
 _MANAGER_OPTIONS = names("-o -c --channel -n --name -p --prefix -t --version --root --path")
-
-
-def starts_a_benchmark(calls: list[Call]) -> bool:
-    for call in calls:
-        if call.context.child or call.context.uncalled:
-            continue
-        if (
-            call.program in BENCHMARKS
-            and call.arguments
-            and not call.texts[0].startswith(("--version", "--help", "-h"))
-        ):
-            return True
-        if call.program == "python" and any(map(_SERVER_OR_CLIENT.search, call.texts[:3])):
-            return True
-        if call.program == "source" and call.texts[0].endswith("benchmark_lib.sh"):
-            return True
-    return False
 
 
 def check_job(calls: list[Call], installs: list[Install], clones: Clones) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ from imagebuilder.audit.checks.requirements import (
     requirement_of,
 )
 from imagebuilder.audit.findings import Finding, finding, listed
-from imagebuilder.audit.shell.calls import Call, split_options, values_of
+from imagebuilder.audit.shell.calls import INDEX_SETTINGS, Call, split_options, values_of
 from imagebuilder.audit.words import Word, spelled_out
 
 _GIT = re.compile(r"git\+((?:\w+://(?:[^/@]+@)?)?[^@#\s]+)(?:@([^#\s]+))?")
@@ -32,7 +32,6 @@ _NIGHTLY_VERSION = re.compile(r"dev|(a|b|rc|\+.*)20\d{6}")
 _NOT_A_REQUIREMENT = re.compile(
     r"(?i)flag|(?<!x)args?\b|opt(ion)?s?\b|index|\b(ls|find|realpath) |wh(ee)?l|dir\b|path|root"
 )
-_INDEX_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
 
 
 @dataclass
@@ -81,7 +80,7 @@ def check_install(install: Install, find_file: FindFile) -> Iterator[Finding]:
     constraints = values_of(options, *CONSTRAINTS) + call.environment("PIP_CONSTRAINT", "UV_CONSTRAINT")
     limits = [read_requirements(call, word, find_file) for word in constraints]
     pinned = {each.name for limit in limits if limit for each in limit.requirements if each.version}
-    indexes = values_of(options, *INDEXES) + call.environment(*_INDEX_SETTINGS) + links
+    indexes = values_of(options, *INDEXES) + call.environment(*INDEX_SETTINGS) + links
     groups: list[tuple[list[Requirement], Word | None, list[Word]]] = [(install.requirements, None, indexes)]
     for word in values_of(options, *REQUIREMENTS):
         file = read_requirements(call, word, find_file)

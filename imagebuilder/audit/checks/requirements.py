@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -86,8 +86,8 @@ def _read(call: Call, name: Word, find_file: FindFile, seen: set[Place], depth: 
     if content.place in seen or depth > _DEEPEST_INCLUDE:
         return file
     seen.add(content.place)
-    for word in _entries(content):
-        if requirement := requirement_of(word):
+    for word, requirement in _entries(content.text, content.place):
+        if requirement:
             file.requirements.append(requirement)
         elif not word.text.startswith("-"):
             file.addresses.append(word)
@@ -115,8 +115,11 @@ def _include(file: RequirementFile, inner: RequirementFile | None, name: Word, *
         file.missing += inner.missing
 
 
-def _entries(content: Word) -> Iterator[Word]:
-    for number, line in enumerate(content.text.split("\n"), content.place.line):
-        entry = line.partition(" #")[0].strip(" \t\\")
-        if entry and not entry.startswith("#") and "--hash" not in entry:
-            yield Word(entry, Place(content.place.path, number))
+@lru_cache(maxsize=256)
+def _entries(text: str, start: Place) -> list[tuple[Word, Requirement | None]]:
+    lines = (line.partition(" #")[0].strip(" \t\\") for line in text.split("\n"))
+    entries = [
+        (number, line) for number, line in enumerate(lines, start.line) if line[:1] not in "#" and "--hash" not in line
+    ]
+    words = (Word(line, Place(start.path, number)) for number, line in entries)
+    return [(word, requirement_of(word)) for word in words]

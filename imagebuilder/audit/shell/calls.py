@@ -37,6 +37,9 @@ WRAPPERS = names(
     "sudo env time timeout nohup exec command nice stdbuf setsid numactl taskset flock mpirun retry xargs ssh "
     "proxychains nsys"
 )
+INDEX_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
+SETTINGS = names("PIP_FIND_LINKS PIP_NO_INDEX PIP_CONSTRAINT UV_CONSTRAINT") | set(INDEX_SETTINGS)
+"""The variables that a call keeps."""
 _PRINTERS = names("echo printf which type")
 _VERSIONED = re.compile(r"(python|pip)[\d.]*")
 _NAMED_AFTER = re.compile(r"(?i)(?<![a-z])(pip|uv|docker|python|py)(?![a-z])")
@@ -77,7 +80,9 @@ class Call:
         return resolved(self.directory, text)
 
     def environment(self, *names: str) -> list[Word]:
-        values = (look_up(self.variables.get(name), self.context.branch, Pick()) for name in names)
+        values = (
+            look_up(self.variables[name], self.context.branch, Pick()) for name in names if name in self.variables
+        )
         return [word for words in values for word in words or () if word.text]
 
 

@@ -12,8 +12,9 @@ from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell import calls
 from imagebuilder.audit.shell.calls import Call, Context, is_script, program_name, resolved, unwrapped
 from imagebuilder.audit.shell.expansion import Expander
+from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
 from imagebuilder.audit.shell.syntax import Assignment, Command, Source
-from imagebuilder.audit.shell.variables import ARGUMENTS, Binding, Pick, captured, constant
+from imagebuilder.audit.shell.variables import ARGUMENTS, Binding, Pick, captured, constant, hints_of
 from imagebuilder.audit.words import Word, unknown, wholly_unknown
 
 if TYPE_CHECKING:
@@ -28,15 +29,18 @@ _SUBCOMMANDS_THAT_LAUNCH = calls.names("run exec start")
 _RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]*")
 _PIP_WRAPPER = re.compile(r"(\w+_)?pip_install\w*")
 _ASSIGNS_DEFAULT = re.compile(r"\$\{(\w+):?=")
-# Most uses of these say nothing about what is installed, and expanding their words is what takes the time.
+# Most uses of these cannot lead to a finding.
 _NEEDS = {
     "sed": re.compile(r"\s-[a-zA-Z]*i|--in-place"),
     "cat": re.compile(r"sitecustomize|-packages|\.txt"),
     "tee": re.compile(r"sitecustomize|-packages"),
     "cp": re.compile(r"(?i)\.py|\.so|site|packages"),
-    "curl": re.compile(r"(?s)^(?!.*(//localhost|//127\.0\.0\.1|//0\.0\.0\.0))"),
+    "curl": re.compile(r"(?s)^(?!.*(//localhost|//127\.0\.0\.1|//0\.0\.0\.0|-o /dev/null))"),
     "command": re.compile(r"command +[^-]"),
 }
+_ONLY_IN_JOBS = (calls.PACKAGE_MANAGERS | calls.BUILDERS | calls.names("sed cp tee patch")) - _LAUNCHERS
+_ALWAYS = calls.CHECKSUMS | _BUILT_INS | _ONLY_IN_JOBS | calls.names("cat enroot apptainer singularity")
+_NOT_A_START = (_ALWAYS | calls.names("git pip curl wget")) - {"source", "."}
 
 
 @lru_cache(maxsize=4096)
@@ -56,16 +60,25 @@ def execute(
         shell.call(shell.functions[name], arguments, context)
     elif name in ("[", "test"):
         if source.compares_hashes:
-            words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
-            shell.calls.append(Call("[", words, source.place(node.start_byte), shell.directory, context, {}))
+            _compare(shell, source, node, context)
     elif name == ":":
         _assign_defaults(shell, source, node, context)
-    elif name in _NEEDS:
-        end = command.redirects[-1].end_byte if command.redirects else node.end_byte
-        if _NEEDS[name].search(source.data[node.start_byte : end].decode(errors="replace")):
+    elif _followed(name) and (shell.may_be_job or name not in _ONLY_IN_JOBS):
+        start, end = (fed_by or command).node.start_byte, (command.redirects or [node])[-1].end_byte
+        text = source.data[start : max(end, node.end_byte)].decode(errors="replace")
+        if name in _NEEDS and not _NEEDS[name].search(text):
+            return
+        hints = hints_of(text, shell.variables)
+        if hints & BENCHMARKS and name not in _NOT_A_START and not (context.child or context.uncalled):
+            shell.is_job = shell.may_be_job = True
+        if name in _ALWAYS or shell.cares_about(hints) or (fed_by and fed_by.redirects):
             _expand(shell, source, command, context, fed_by)
-    elif _followed(name):
-        _expand(shell, source, command, context, fed_by)
+
+
+def _compare(shell: Interpreter, source: Source, node: Node, context: Context) -> None:
+    if hints_of(source.of(node), shell.variables) & FETCHES:
+        words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
+        shell.calls.append(Call("[", words, source.place(node.start_byte), shell.directory, context, {}))
 
 
 def _leaves(node: Node) -> list[Node]:
@@ -82,7 +95,7 @@ def _assign_defaults(shell: Interpreter, source: Source, node: Node, context: Co
             def compute(pick: Pick, argument: Node = argument, seen: dict[str, Binding] = seen) -> list[Word]:
                 return [Expander(source, seen, context.branch, pick).scalar(argument)]
 
-            shell.variables[match[1]] = Binding(compute, context.branch, shell.variables.get(match[1]))
+            shell.variables[match[1]] = Binding(compute, text, seen, context.branch, shell.variables.get(match[1]))
 
 
 def _expand(shell: Interpreter, source: Source, command: Command, context: Context, fed_by: Command | None) -> None:
@@ -91,7 +104,7 @@ def _expand(shell: Interpreter, source: Source, command: Command, context: Conte
     children = command.node.named_children
     prefixes = [child for child in children if child.type == "variable_assignment"]
     redirects = command.redirects + [child for child in children if child.type.endswith("_redirect")]
-    nodes = [child for child in children[len(prefixes) :] if child not in redirects]
+    nodes = [child for child in children[len(prefixes) :] if not redirects or child not in redirects]
     # The grammar takes the words after a redirection for further destinations.
     nodes += [extra for redirect in redirects for extra in redirect.children_by_field_name("destination")[1:]]
     seen = []
@@ -106,7 +119,7 @@ def _expand(shell: Interpreter, source: Source, command: Command, context: Conte
                 stdin = _redirected(expander, fed_by.redirects)[0] or _printed(expander, fed_by)
             inner = context._replace(fallback=True, alternative=True) if index else context
             call = Call("", words, place, shell.directory, inner, shell.variables, stdin, stdout)
-            if prefixes:
+            if prefixes and command.name not in _BUILT_INS:
                 with shell.subshell():
                     for prefix in prefixes:
                         text = source.of(prefix)
@@ -169,7 +182,7 @@ def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word])
             program, arguments = "pip", [first.with_text("install"), *arguments]
         if program == "eval" and arguments:
             text = " ".join(word.script or word.text for word in arguments)
-            return shell.run(_source(arguments[0].place, text), call.context)
+            return shell.run(_source(arguments[0].place, text), call.context, keeps_state=True)
         if program in calls.SHELLS or is_script(program):
             return _run_shell(shell, source, call, arguments if program in calls.SHELLS else words)
         _note(shell, call, program, arguments)
@@ -185,7 +198,7 @@ def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word])
 def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
     settings = {}
     if program in ("pip", "uv"):
-        settings = {name: value for name, value in shell.variables.items() if name.startswith(("PIP_", "UV_"))}
+        settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
         Call(program, arguments, call.place, call.directory, call.context, settings, call.stdin, call.stdout)
     )
@@ -199,7 +212,7 @@ def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[
     if not wholly_unknown(word.text):
         with shell.subshell():
             shell.bind(ARGUMENTS, constant(arguments) if arguments else None)
-            shell.run(_source(word.place, word.script or word.text), context)
+            shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
 
 
 def _run_shell(shell: Interpreter, source: Source, call: Call, arguments: list[Word]) -> None:
@@ -233,8 +246,7 @@ def _built_in(shell: Interpreter, source: Source, name: str, arguments: list[Wor
         shell.directory = shell.directory_stack.pop()
     elif name in ("source", ".") and operands:
         if script := shell.find_script(shell, source, operands[0]):
-            shell.run(script, context)
-        shell.calls.append(Call("source", operands, operands[0].place, shell.directory, context, {}))
+            shell.run(script, context, keeps_state=True)
     elif name == "read":
         for word in operands:
             shell.variables.pop(word.text, None)
@@ -243,4 +255,6 @@ def _built_in(shell: Interpreter, source: Source, name: str, arguments: list[Wor
             shell.bind(ARGUMENTS, None)
             return
         count = int(operands[0].text) if operands and operands[0].text.isdecimal() else 1
-        shell.bind(ARGUMENTS, Binding(lambda pick: before.value(pick)[count:], context.branch))
+        shell.bind(
+            ARGUMENTS, Binding(lambda pick: before.value(pick)[count:], before.text, before.seen, context.branch)
+        )

@@ -13,6 +13,7 @@ from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.shell import commands
 from imagebuilder.audit.shell.calls import Call, Context, program_name
 from imagebuilder.audit.shell.expansion import Expander
+from imagebuilder.audit.shell.hints import BENCHMARKS, CHANGES, FETCHES
 from imagebuilder.audit.shell.syntax import (
     Assignment,
     Block,
@@ -28,13 +29,13 @@ from imagebuilder.audit.shell.syntax import (
 from imagebuilder.audit.shell.variables import (
     ARGUMENTS,
     FROM_OPTION,
-    ORDINARY,
     PLACEHOLDER,
     Binding,
     Branch,
     Pick,
     Variables,
     captured,
+    hints_of,
     look_up,
 )
 from imagebuilder.audit.words import Word, unknown
@@ -51,8 +52,13 @@ class TooComplex(Exception):
 
 
 class Interpreter:
-    def __init__(self, find_script: Callable[[Interpreter, Source, Word], Source | None]) -> None:
+    def __init__(
+        self, find_script: Callable[[Interpreter, Source, Word], Source | None], *, is_job: bool = False
+    ) -> None:
         self.find_script = find_script
+        self.is_job = is_job
+        """It is known to run when a job starts, or it was seen to start a server or a benchmark."""
+        self.may_be_job = is_job
         self.calls: list[Call] = []
         self.unknowns: list[Finding] = []
         self.variables: Variables = {}
@@ -65,8 +71,15 @@ class Interpreter:
         self._conditionals = itertools.count()
         self._steps = 0
 
-    def run(self, source: Source, context: Context) -> None:
+    def cares_about(self, hints: int) -> bool:
+        return bool(hints & FETCHES or (self.may_be_job and hints & CHANGES))
+
+    def run(self, source: Source, context: Context, *, keeps_state: bool = False) -> None:
+        """`keeps_state`: it is sourced, or it sees variables from outside, so its own text does not tell all."""
         if source in self.active:
+            return
+        self.may_be_job |= bool(source.hints & BENCHMARKS) and not context.child
+        if not self.cares_about(source.hints) and not keeps_state:
             return
         if place := source.first_error:
             message = "the shell parser had to guess here, so what follows may be misread"
@@ -77,8 +90,15 @@ class Interpreter:
 
     def run_uncalled(self, path: str) -> None:
         """A library's functions are called from elsewhere, with arguments that we do not know."""
+        fetching = {name for name, function in self.functions.items() if function.hints & FETCHES}
         for function in list(self.functions.values()):
-            if function not in self._called and function.source.path == path:
+            if function in self._called or function.source.path != path:
+                continue
+            if (
+                function.name in fetching
+                or hints_of(function.text, self.variables) & FETCHES
+                or fetching & set(function.text.split())
+            ):
                 with self.subshell():
                     self.call(function, None, Context(uncalled=True))
 
@@ -109,8 +129,8 @@ class Interpreter:
 
     def deferred(self, source: Source, node: Node, nodes: Callable[[], list[Node]], branch: Branch) -> Binding:
         """Words that are expanded only if something asks for them."""
-        seen = captured(self.variables, source.of(node))
-        return Binding(lambda pick: Expander(source, seen, branch, pick).words(nodes()), branch)
+        seen = captured(self.variables, text := source.of(node))
+        return Binding(lambda pick: Expander(source, seen, branch, pick).words(nodes()), text, seen, branch)
 
     def walk(self, source: Source, statements: list[Statement], context: Context) -> None:
         self._steps += len(statements)
@@ -121,19 +141,21 @@ class Interpreter:
                 commands.execute(self, source, statement, context)
             elif isinstance(statement, Assignment):
                 self.assign(source, statement, context.branch)
-            elif isinstance(statement, Block):
-                with self.subshell() if statement.subshell else contextlib.nullcontext():
+            elif isinstance(statement, Function):
+                self.functions[statement.name] = statement
+            elif isinstance(statement, Block) and statement.subshell:
+                with self.subshell():
                     self.walk(source, statement.body, context)
+            elif isinstance(statement, Block):
+                self.walk(source, statement.body, context)
             elif isinstance(statement, Choice):
                 self._choice(source, statement, context)
             elif isinstance(statement, Chain):
                 self._chain(source, statement, context)
             elif isinstance(statement, Pipeline):
                 self._pipeline(source, statement, context)
-            elif isinstance(statement, Loop):
-                self._loop(source, statement, context)
             else:
-                self.functions[statement.name] = statement
+                self._loop(source, statement, context)
 
     def assign(self, source: Source, assignment: Assignment, branch: Branch) -> None:
         name, text = assignment.name, assignment.text
@@ -156,12 +178,12 @@ class Interpreter:
 
         if assignment.local and self._shadowed:
             self._shadowed[-1].setdefault(name, previous)
-        weight = ORDINARY
+        binding = self.variables[name] = Binding(compute, text, seen, branch, previous)
+        binding.appends = appends
         if text[len(name) :] in _EMPTY:
-            weight = PLACEHOLDER
+            binding.weight = PLACEHOLDER
         elif branch and ARGUMENTS not in seen and _OPTION_VALUE.search(text):
-            weight = FROM_OPTION
-        self.variables[name] = Binding(compute, branch, previous, weight)
+            binding.weight = FROM_OPTION
 
     def _arm(self, context: Context, conditional: int, arm: int = 0, arms: int = 0) -> Context:
         return Context((*context.branch, (conditional, arm, arms)), *context[1:])
@@ -174,7 +196,7 @@ class Interpreter:
             self.walk(source, condition, context._replace(swallowed_at=None) if context.swallowed_at else context)
             before = self.directory
             holds = self._holds(source, condition, context.branch)
-            if holds is not False:
+            if body and holds is not False:
                 self.walk(source, body, self._arm(context, conditional, index, len(choice.arms) * choice.exhaustive))
                 after = self.directory if self.directory != before or not index else after
             if holds:
@@ -229,7 +251,7 @@ class Interpreter:
             words = values.value(pick) or [Word(unknown(f"${loop.variable}"), source.place(loop.node.start_byte))]
             return [words[pick.among(len(words))]]
 
-        self.variables[loop.variable] = Binding(each, context.branch)
+        self.variables[loop.variable] = Binding(each, values.text, values.seen, context.branch)
         self.walk(source, loop.body, context)
 
 

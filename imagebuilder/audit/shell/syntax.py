@@ -17,9 +17,11 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Tree
 
 from imagebuilder.audit.findings import Place
+from imagebuilder.audit.shell.hints import hints_in
 
 # Substitutions are searched only in statements that could hold a call worth following.
-_NOTABLE_SUBSTITUTION = re.compile(rb"(?s)(?:[$<]\(|`).*?\b(?:curl|wget|docker|podman|srun|git clone|pip3? install)\b")
+_WORTH_FOLLOWING = ("curl", "wget", "docker", "podman", "srun", "git clone", "pip install", "pip3 install")
+_NOTABLE_SUBSTITUTION = re.compile("|".join(_WORTH_FOLLOWING).encode())
 _NOTABLE = re.compile(rb"\b(git|install|curl|wget|docker|podman|enroot|srun|patch|source)\b")
 _DEFAULT_WITH_OPERATORS = re.compile(rb"\$\{\w+:?[-=?+](?:[^{}$\n]|\$\w|\$\{\w+\})*\}")
 _OPERATORS_AS_LETTERS = bytes.maketrans(b";&|<>()", b"_______")
@@ -52,6 +54,8 @@ class Source:
         self.path = path
         self.text = text
         self.data = text.encode(errors="replace") + b"\n"
+        self.hints = hints_in(text)
+        self.may_substitute = ("(" in text or "`" in text) and any(map(text.__contains__, _WORTH_FOLLOWING))
         self._first_line = first_line
         self._line_at = line_at
 
@@ -164,6 +168,14 @@ class Function:
     node: Node
 
     @cached_property
+    def text(self) -> str:
+        return self.source.of(self.node)
+
+    @cached_property
+    def hints(self) -> int:
+        return hints_in(self.text)
+
+    @cached_property
     def body(self) -> list[Statement]:
         return lower(self.source, self.node.children_by_field_name("body"))
 
@@ -192,7 +204,8 @@ def _statement(source: Source, node: Node) -> Statement | None:
         keyword, *parts = node.children
         local = keyword.type in ("local", "declare", "typeset")
         kinds = ("variable_assignment", "variable_name") if local else ("variable_assignment",)
-        return Block([_assignment(source, part, local=local) for part in parts if part.type in kinds])
+        declared = [_assignment(source, part, local=local) for part in parts if part.type in kinds]
+        return declared[0] if len(declared) == 1 else Block(declared)
     if kind == "if_statement":
         return _if(source, node)
     if kind == "case_statement":
@@ -217,7 +230,8 @@ def _assignment(source: Source, node: Node, *, local: bool) -> Statement:
 
 
 def _substitutions(source: Source, node: Node) -> list[Statement]:
-    if not _NOTABLE_SUBSTITUTION.search(source.data, node.start_byte, node.end_byte):
+    text = source.data[node.start_byte : node.end_byte] if source.may_substitute else b""
+    if not (b"(" in text or b"`" in text) or not _NOTABLE_SUBSTITUTION.search(text):
         return []
     found: list[Statement] = []
     for child in node.named_children:
@@ -246,7 +260,7 @@ def _if(source: Source, node: Node) -> Choice:
     return Choice(arms, exhaustive=clauses[-1].type == "else_clause")
 
 
-def _flattened(node: Node) -> Iterator[Node]:
+def _flattened(node: Node) -> Iterator[tuple[str, Node]]:
     pending = [node]
     while pending:
         node = pending.pop()
@@ -254,15 +268,14 @@ def _flattened(node: Node) -> Iterator[Node]:
         if kind in _CHAINS:
             pending += reversed(node.children)
             continue
-        yield node
+        yield kind, node
         if kind == "heredoc_redirect":  # The rest of the line hangs under it.
             pending += reversed(node.children[2:])
 
 
 def _chain(source: Source, node: Node) -> Statement:
     groups: list[tuple[str, list[Statement]]] = [("&&", [])]
-    for part in _flattened(node):
-        kind = part.type
+    for kind, part in _flattened(node):
         stages = groups[-1][1]
         if kind in _OPERATORS:
             if kind in ("&&", "||"):

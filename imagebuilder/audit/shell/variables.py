@@ -7,12 +7,14 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TypeAlias
 
+from imagebuilder.audit.shell.hints import hints_in
 from imagebuilder.audit.words import Word
 
 ARGUMENTS = "@"
 # Of the values that a variable may have, only the weightiest count. `X=""` waits to be filled in, and an option that
 # overrides a default is like an environment variable that does: we judge the default.
 PLACEHOLDER, FROM_OPTION, ORDINARY = range(3)
+_ALWAYS = -1
 _MENTION = re.compile(r"\$\{?([A-Za-z_]\w*|[1-9@*])")
 
 # The arms that enclose a statement: which conditional, which arm, and how many arms it has if one must be taken.
@@ -45,40 +47,68 @@ class Pick:
 class Binding:
     """One assignment. A scalar is a list of one word."""
 
-    __slots__ = ("_compute", "_values", "branch", "previous", "weight")
+    __slots__ = ("_compute", "_hints", "_values", "appends", "branch", "previous", "seen", "text", "weight")
 
     def __init__(
         self,
         compute: Callable[[Pick], list[Word]],
+        text: str,
+        seen: Variables,
         branch: Branch = (),
         previous: Binding | None = None,
-        weight: int = ORDINARY,
     ) -> None:
+        """`text` is how it is written, and `seen` the variables that this mentions."""
         self._compute = compute
         self._values: dict[int, tuple[list[Word], int]] = {}
+        self._hints: int | None = None
+        self.text = text
+        self.seen = seen
         self.branch = branch
         self.previous = previous
-        self.weight = weight
+        self.weight = ORDINARY
+        self.appends = False
 
     def value(self, pick: Pick) -> list[Word]:
-        if pick.index not in self._values:
+        known = self._values.get(_ALWAYS) or self._values.get(pick.index)
+        if known is None:
             inner = Pick(pick.index)
-            self._values[pick.index] = (self._compute(inner), inner.count)
-        words, count = self._values[pick.index]
-        pick.among(count)
-        return words
+            known = (self._compute(inner), inner.count)
+            self._values[_ALWAYS if inner.count == 1 else pick.index] = known
+        pick.among(known[1])
+        return known[0]
+
+    @property
+    def hints(self) -> int:
+        if self._hints is None:
+            self._hints = hints_of(self.text, self.seen)
+            if self.previous and (self.branch or self.appends):
+                self._hints |= self.previous.hints
+        return self._hints
+
+
+def hints_of(text: str, variables: Variables) -> int:
+    """The hints in this text and in everything that it can expand to."""
+    hints = hints_in(text)
+    for binding in captured(variables, text).values():
+        hints |= binding.hints
+    return hints
 
 
 def constant(words: list[Word]) -> Binding:
-    return Binding(lambda _: words)
+    return Binding(lambda _: words, " ".join(word.text for word in words), {})
 
 
 def look_up(binding: Binding | None, branch: Branch, pick: Pick) -> list[Word] | None:
     """The value that a use in this branch sees, or None if nothing in the files sets it."""
-    possible = []
+    if binding is None or not binding.branch:
+        return binding.value(pick) if binding else None
+    possible: list[Binding] = []
     assigned_arms: dict[int, set[int]] = {}
     while binding is not None:
         where = binding.branch
+        # What one arm appends is taken as always appended: the longest list is the one worth judging.
+        if possible and possible[-1].appends and not exclusive(where, possible[-1].branch):
+            break
         if where == branch[: len(where)]:
             possible.append(binding)
             break
@@ -102,4 +132,6 @@ def mentions(text: str) -> frozenset[str]:
 
 def captured(variables: Variables, text: str) -> Variables:
     """What this text can see now, for expanding it later."""
-    return {name: variables[name] for name in mentions(text) if name in variables} if "$" in text else {}
+    if "$" not in text or not (names := variables.keys() & mentions(text)):
+        return {}
+    return {name: variables[name] for name in names}

@@ -1,0 +1,39 @@
+"""What a piece of shell could be about, from its spelling alone.
+
+Expanding words is what takes the time, and most commands of a launch script cannot lead to a finding. A hint may be
+there in vain, but it must never be missing.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+FETCHES = 1
+"""It may fetch or install something, or start a script that does."""
+CHANGES = 2
+"""It may change what is installed, which matters only in a job."""
+BENCHMARKS = 4
+"""It names a server or a benchmark client."""
+
+# `in` is many times faster than a regular expression with as many alternatives.
+_FETCHING = (
+    *("git", "pip", "uv ", "curl", "wget", "docker", "podman", "nerdctl", "container-image"),
+    *("sum", "verify", "gpgv", ".sh", ".bash"),
+)
+_CHANGING = ("install", "patch", "hotfix", "write", "open(", "copy", "sed ", "cp ", "apt", "apk", "dpkg", "rpm", "make")
+_BENCHMARKING = ("serv", "bench", "perf", "dynamo.", "entrypoints", "guidellm", "sglang_router")
+_BENCHMARK = re.compile(
+    r"\b(vllm[\"']? +(serve|bench)|sglang serve|trtllm-(serve|bench)|(aiperf|genai-perf) profile|lmdeploy serve"
+    r"|guidellm benchmark|(vllm|atom)\.entrypoints|sglang\.(launch|bench)_|sglang_router\.|run_benchmark_serving"
+    r"|dynamo\.(vllm|sglang|trtllm|frontend)|bench(mark)?_(serving|throughput|latency)\w*\.py|benchmark_lib\.sh)"
+)
+
+
+@lru_cache(maxsize=8192)
+def hints_in(text: str) -> int:
+    text = text.lower()
+    has = text.__contains__
+    fetches, changes = any(map(has, _FETCHING)), any(map(has, _CHANGING))
+    benchmarks = any(map(has, _BENCHMARKING)) and _BENCHMARK.search(text) is not None
+    return fetches * FETCHES | changes * CHANGES | benchmarks * BENCHMARKS
