@@ -10,7 +10,7 @@ from imagebuilder.image.binary.facts import BinaryFacts, sort_targets
 from imagebuilder.image.entry import Trait
 from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.content.faults import Fault, findings, some
-from imagebuilder.verify.content.gpu_rules import Fit, best_fit, is_specialised
+from imagebuilder.verify.content.gpu_rules import Fit, best_fit, cuda_for_ptx, is_specialised
 from imagebuilder.verify.content.native import Attempt, Native
 from imagebuilder.verify.content.owners import Owner
 from imagebuilder.verify.subject import Subject
@@ -75,7 +75,7 @@ class _Judge:
         if owner not in self._files:
             view = self.subject.view
             paths = owner.files if owner.role == "component" else owner.shared_objects
-            found = {p: view.binary(p) for p in paths if (entry := view.get(p)) and entry.traits & Trait.BINARY}
+            found = {p: view.binary(p) for p in paths if (entry := view.get(p)) and entry.traits & Trait.BINARY.value}
             self._files[owner] = {p: f for p, f in found.items() if f and (f.gpu_code or f.gpu_unreadable)}
         return self._files[owner]
 
@@ -97,14 +97,14 @@ class _Judge:
                 return Fault(path, owner, severity, f"{problem}; it may be an optional part or meant for other GPUs")
             hint = f"build it for {self.gpu}; its build may be overriding the list of architectures"
             return Fault(path, owner, severity, problem, self.gpu, found, hint)
-        if not root.required or root.owner.role != "component" or path not in self._gpu_files(root.owner):
-            return None
-        if fit is Fit.JIT:
-            problem = (
-                f"runs on {self.gpu} only once the driver has compiled it, which needs a driver as new as its compiler"
-            )
+        if root.required and fit is Fit.JIT:
+            problem = f"has no machine code for {self.gpu}, so the driver must compile it at first use"
+            if any(ptx := max(code.ptx_version for code in facts.gpu_code)):
+                problem += f", which takes a driver for CUDA {cuda_for_ptx(ptx)} or newer"
             return Fault(path, owner, "warning", problem, self.gpu, found)
-        return self._partly_built(path, owner, facts)
+        if root.required and root.owner.role == "component" and path in self._gpu_files(root.owner):
+            return self._partly_built(path, owner, facts)
+        return None
 
     def _must_fit(self, attempt: Attempt, path: str, facts: BinaryFacts, targets: list[str]) -> bool:
         root = attempt.root

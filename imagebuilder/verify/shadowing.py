@@ -111,7 +111,9 @@ class _Modules:
             for name in sorted(self.search.names_in(f"{folder}/__pycache__")):
                 path, (stem, _, rest) = f"{folder}/__pycache__/{name}", name.partition(".")
                 entry = self.view.get(path)
-                if not (entry and entry.traits & Trait.BINARY and stem in names and rest.startswith(self.search.tag)):
+                if not (
+                    entry and entry.traits & Trait.BINARY.value and stem in names and rest.startswith(self.search.tag)
+                ):
                     continue
                 source = f"{folder}/{stem}.py"
                 if source in self.files and not (self._as_shipped(path) and self._as_shipped(source)):

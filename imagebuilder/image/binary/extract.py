@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from imagebuilder.image.binary import cuda, hip
 from imagebuilder.image.binary.dynamic import read_dynamic
 from imagebuilder.image.binary.elf import MAGIC, SHT_NOBITS, Elf
-from imagebuilder.image.binary.facts import BinaryFacts, BinaryKind, GpuCode, Vendor, sort_targets
+from imagebuilder.image.binary.facts import BinaryFacts, BinaryKind, GpuCode
 from imagebuilder.image.binary.reader import Malformed, Reader
 
 _HIP_MAGICS = (hip.BUNDLE_MAGIC, *(hip.COMPRESSED_MAGIC + bytes([version, 0]) for version in range(1, 9)))
@@ -40,10 +42,10 @@ def extract(file: BinaryIO, size: int) -> BinaryFacts:
             _read_elf(reader, head, facts)
         elif head.startswith(cuda.FATBIN_MAGIC):
             facts.kind = "gpu"
-            _add_gpu_code(facts, "nvidia", cuda.fatbin_targets(reader, 0, size))
+            _add_gpu_code(facts, cuda.fatbin_targets(reader, 0, size))
         elif head.startswith(_HIP_MAGICS):
             facts.kind = "gpu"
-            _add_gpu_code(facts, "amd", hip.bundle_targets(reader, 0, size))
+            _add_gpu_code(facts, hip.bundle_targets(reader, 0, size))
         elif _is_unchecked_bytecode(head):
             facts.kind = "unchecked bytecode"
         else:
@@ -69,9 +71,9 @@ def _read_elf(reader: Reader, head: bytes, facts: BinaryFacts) -> None:
     if machine in (_EM_AMDGPU, _EM_CUDA):
         facts.kind = "gpu"
         if machine == _EM_AMDGPU:
-            _add_gpu_code(facts, "amd", [{hip.code_object_target(elf)}])
+            _add_gpu_code(facts, [GpuCode("amd", (hip.code_object_target(elf),))])
         else:
-            _add_gpu_code(facts, "nvidia", [{cuda.cubin_target(elf)}])
+            _add_gpu_code(facts, [GpuCode("nvidia", (cuda.cubin_target(elf),))])
         return
     facts.kind, facts.machine = _KINDS.get(type, "other"), name
     if facts.kind in ("library", "program"):
@@ -95,18 +97,18 @@ def _read_embedded_code(elf: Elf, facts: BinaryFacts) -> None:
         if section.name.endswith("_fatbin") and section.type == SHT_NOBITS:
             raise Malformed(f"its {section.name} section was emptied")
         if section.name == ".hip_fatbin":
-            _add_gpu_code(facts, "amd", hip.bundle_targets(elf.reader, section.start, section.end))
+            _add_gpu_code(facts, hip.bundle_targets(elf.reader, section.start, section.end))
         elif section.name == ".nv_fatbin":
-            _add_gpu_code(facts, "nvidia", cuda.fatbin_targets(elf.reader, section.start, section.end))
+            _add_gpu_code(facts, cuda.fatbin_targets(elf.reader, section.start, section.end))
 
 
-def _add_gpu_code(facts: BinaryFacts, vendor: Vendor, units: Iterable[set[str]]) -> None:
+def _add_gpu_code(facts: BinaryFacts, units: Iterable[GpuCode]) -> None:
     """What was read before an error is kept."""
-    counts: Counter[frozenset[str]] = Counter()
+    counts: Counter[GpuCode] = Counter()
     try:
-        for targets in filter(None, units):
-            counts[frozenset(targets)] += 1
+        for unit in (unit for unit in units if unit.targets):
+            counts[unit] += 1
             if len(counts) + len(facts.gpu_code) > _MAX_TARGET_LISTS:
                 raise Malformed("its tables are larger than any real file's")
     finally:
-        facts.gpu_code += [GpuCode(vendor, tuple(sort_targets(set(key))), count) for key, count in counts.items()]
+        facts.gpu_code += [replace(unit, units=count) for unit, count in counts.items()]

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-EXTRACTOR_VERSION = 2
+EXTRACTOR_VERSION = 3
 
 Vendor = Literal["amd", "nvidia"]
 BinaryKind = Literal["library", "program", "object", "gpu", "unchecked bytecode", "other"]
@@ -30,6 +30,8 @@ class GpuCode(msgspec.Struct, array_like=True, frozen=True, gc=False):
     targets: tuple[str, ...]
     """As the compilers spell them: `gfx942:xnack-`, `sm_90a`, and `compute_90` for PTX."""
     units: int = 1
+    ptx_version: tuple[int, int] = (0, 0)
+    """The newest version of the PTX language in them. A driver compiles none newer than its own."""
 
 
 class BinaryFacts(msgspec.Struct, omit_defaults=True, gc=False):

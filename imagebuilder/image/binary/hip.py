@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from imagebuilder.image.binary.elf import Elf
+from imagebuilder.image.binary.facts import GpuCode, sort_targets
 from imagebuilder.image.binary.reader import Malformed, Reader
 
 if sys.version_info >= (3, 14):
@@ -42,14 +43,14 @@ def code_object_target(elf: Elf) -> str:
     return target
 
 
-def bundle_targets(reader: Reader, start: int, end: int) -> Iterator[set[str]]:
-    """The targets of each bundle in a range; the compiler writes one bundle for each source file."""
+def bundle_targets(reader: Reader, start: int, end: int) -> Iterator[GpuCode]:
+    """Each bundle in a range; the compiler writes one bundle for each source file."""
     while (start := reader.skip_zeros(start, end)) < end:
         read_bundle = _compressed if reader.read(start, 4) == COMPRESSED_MAGIC else _plain
         targets, size = read_bundle(reader, start, end)
         if start + size > end:
             raise Malformed("its HIP bundle is truncated")
-        yield targets
+        yield GpuCode("amd", tuple(sort_targets(targets)))
         start += size
 
 

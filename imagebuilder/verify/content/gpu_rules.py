@@ -32,6 +32,13 @@ def is_specialised(target: str) -> bool:
     return bool(code and code[3])
 
 
+def cuda_for_ptx(version: tuple[int, int]) -> str:
+    """The release that brought this version of PTX. They have moved in step since CUDA 11, but for the last of 12."""
+    return {(8, 5): "12.5", (8, 6): "12.7", (8, 7): "12.8", (8, 8): "12.9"}.get(
+        version, f"{version[0] + 4}.{version[1]}"
+    )
+
+
 def _amd_fit(target: str, gpu: str, xnack: bool) -> Fit:
     processor, *features = target.split(":")
     if processor == "amdgcnspirv":

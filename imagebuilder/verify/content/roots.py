@@ -100,7 +100,7 @@ class RootFinder:
             folder, _, name = path.rpartition("/")
             entry = self.view.get(path)
             is_essential = name in _ESSENTIAL_PLUGINS
-            if not entry or not entry.traits & Trait.BINARY or path in modules:
+            if not entry or not entry.traits & Trait.BINARY.value or path in modules:
                 continue
             facts = self.view.binary(path) if owner.role == "component" or is_essential else None
             if facts is None or ".cpython-" in name:
