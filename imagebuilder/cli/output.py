@@ -35,12 +35,12 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, err: bool = False) -> None:
     """Aligned columns that are never cut or wrapped, so that a hash can be copied."""
     lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), err=err)
 
 
 def print_error(error: ImagebuilderError) -> None:

@@ -47,6 +47,20 @@ class Distribution:
         found = [path for root in (*roots, self.info_path) for path in (root, *self.view.walk(root))]
         return dict.fromkeys(listed + found, "")
 
+    def commit_seen(self) -> str | None:
+        """The commit, or the start of it, that its own files name."""
+        if found := re.search(r'"commit_id":\s*"([0-9a-f]{40})"', self._text("direct_url.json") or ""):
+            return found[1]
+        # A run of digits alone is more likely a date.
+        local = self.version.partition("+")[2]
+        if found := re.search(r"(?:^|\.)(?:git|g|(?=\d*[a-f])(?!d\d{8}))([0-9a-f]{7,40})(?:\.|$)", local):
+            return found[1]
+        own = (path for path in self.files if re.fullmatch(rf"{re.escape(self.site)}/\w+/_version\.py", path))
+        found = re.search(
+            r"""commit_id\w* = ['"]g([0-9a-f]{7,40})['"]""", "".join(self.view.read_text(p) or "" for p in own)
+        )
+        return found[1] if found else None
+
     def _text(self, name: str) -> str | None:
         return self.view.read_text(f"{self.info_path}/{name}")
 

@@ -17,9 +17,12 @@ def system_packages(view: View) -> dict[str, str]:
     return packages
 
 
+def apt_source_files(view: View) -> dict[str, str]:
+    paths = ["/etc/apt/sources.list", *sorted(view.walk("/etc/apt/sources.list.d"))]
+    return {path: view.read_text(path) or "" for path in paths if path.endswith((".list", ".sources"))}
+
+
 def apt_roots(view: View) -> list[str]:
     """The address of each apt source, ending in a slash."""
-    files = ["/etc/apt/sources.list", *view.walk("/etc/apt/sources.list.d")]
-    text = "\n".join(view.read_text(path) or "" for path in files if path.endswith((".list", ".sources")))
-    addresses = re.findall(r"https?://[^\s\]]+", re.sub(r"#.*", "", text))
-    return list(dict.fromkeys(address.rstrip("/") + "/" for address in addresses))
+    text = re.sub(r"#.*", "", "\n".join(apt_source_files(view).values()))
+    return list(dict.fromkeys(address.rstrip("/") + "/" for address in re.findall(r"https?://[^\s\]]+", text)))

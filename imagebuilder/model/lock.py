@@ -120,6 +120,7 @@ class BuildPin(Table, kw_only=True):
     crates: dict[FileName, Digest] = {}
     """`name@version` to the hash of its .crate file."""
     packages: list[PackagePin] = []
+    apt: list[str] = []
     debs: list[DebPin] = []
 
 
@@ -159,6 +160,8 @@ class Lock(Table, kw_only=True):
     remove_paths: list[str] = []
     unchecked_requirements: list[str] = []
     """Distributions that the target omits, overrides or replaces, so that nobody's requirement for them counts."""
+    apt: list[str] = []
+    """What was asked for; `debs` is what that took."""
     unset_env: list[str] = []
     env: dict[str, str] = {}
     base: BasePin
@@ -184,11 +187,15 @@ class Lock(Table, kw_only=True):
         needs = {name: pin.build.needs if pin.build else [] for name, pin in sorted(self.components.items())}
         return list(graphlib.TopologicalSorter(needs).static_order())
 
-    def project_files(self) -> Iterator[tuple[str, ProjectFile]]:
-        """Each Dockerfile and patch, with its component's name."""
-        for name, pin in self.components.items():
-            for file in (*([pin.build.dockerfile] if pin.build else []), *pin.patches):
-                yield name, file
+    def all_needs(self, name: str) -> list[str]:
+        """What a component needs, directly or not, in build order."""
+        needed = {name}
+        order = self.build_order()
+        for other in reversed(order):
+            build = self.components[other].build
+            if other in needed and build:
+                needed.update(build.needs)
+        return [other for other in order if other in needed and other != name]
 
 
 def read_lock(path: Path) -> Lock:

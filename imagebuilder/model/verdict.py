@@ -11,6 +11,9 @@ from imagebuilder.model.target import Waiver
 Severity = Literal["error", "warning", "note"]
 Evidence = Literal["lock", "base", "built here", "signed", "self-reported", "none"]
 
+WORKING_TREE = "working-tree"
+"""The check that an image made with `build --source` fails."""
+
 
 class Finding(msgspec.Struct, kw_only=True):
     """An error fails the image. A note is a fact worth showing, such as "no embedded code"."""
@@ -30,6 +33,13 @@ class Finding(msgspec.Struct, kw_only=True):
     @property
     def fails(self) -> bool:
         return self.severity == "error" and self.waived is None
+
+    def __str__(self) -> str:
+        subject = " ".join(filter(None, (self.component and f"{self.component}:", self.path)))
+        values = [f"{word} {value}" for word, value in (("expected", self.expected), ("found", self.found)) if value]
+        return f"[{self.check}] {subject} {self.message}".replace("]  ", "] ") + (
+            f" ({', '.join(values)})" if values else ""
+        )
 
 
 class ComponentVerdict(msgspec.Struct, kw_only=True):

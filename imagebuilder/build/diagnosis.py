@@ -1,0 +1,66 @@
+"""From a failed build's log to its likely cause."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable
+
+_LINES_SHOWN = 20
+
+# Faults of the machine: these blame no commit.
+_MACHINE_FAULTS = (
+    (r"(?i)no space left on device", "the disk is full: free some with `docker builder prune` or `imagebuilder prune`"),
+    (
+        r"exit code: 137|Killed signal terminated|(?i:out of memory|cannot allocate memory)",
+        "it was killed for lack of memory: lower --jobs, or raise the component's `memory-per-job`",
+    ),
+    (r"exec /\S+: exec format error", "the builder cannot run this platform: install qemu's binfmt, or use --builder"),
+    (
+        r"(?m)^ERROR: .*(Cannot connect to the Docker daemon|code = (Unavailable|Canceled)|error reading from server"
+        r"|connection (reset|refused)|context canceled|: EOF$|failed to resolve source metadata)",
+        "the builder stopped answering or could not get the base: see `imagebuilder doctor`, then run the same command",
+    ),
+)
+_CAUSES = (
+    (
+        r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",
+        "it tried to download something, and builds have no network: list that under `inputs` or `build-requires`",
+    ),
+    (r"fatal error: '?Python\.h", "Python's headers are missing: add python3-dev to `build-apt`"),
+    (
+        r"fatal error: '?([\w./+-]+\.h\w*)'?(?::| file) (?:No such|not found)",
+        "{} is missing: add its -dev package to `build-apt`",
+    ),
+    (r"No module named '?([\w.]+)", "the module {} is missing: add its package to `build-requires`"),
+    (
+        r"command '([^']+)' failed: No such file|([\w+.-]+): (?:command )?not found",
+        "{} is missing: add its package to `build-apt`",
+    ),
+    (r"cannot find -l(\S+?):?\s", "lib{} is missing: add its -dev package to `build-apt`"),
+    (r"(?m)(\S+:\d+)(?::\d+)?: (?:fatal )?error\b", "the source does not compile, at {}"),
+)
+
+
+class BuildFailed(Refused):
+    def __init__(self, component: str, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message, hint=hint)
+        self.component = component
+
+
+def diagnose(component: str, lines: Sequence[str], log: Path) -> ImagebuilderError:
+    # BuildKit closes with the failed step's text and the Dockerfile around it, which would hide the step's own output.
+    output = [found[1] for line in lines if (found := re.match(r"#\d+ \d+\.\d+ (.*)", line))]
+    closing = [re.sub(r'process ".*" did not', "the step did not", line) for line in lines if line.startswith("ERROR")]
+    shown = [*(output or lines[:-1])[-_LINES_SHOWN:], *closing[-1:]]
+    message = f"{component} failed to build. The end of {log}:" + "".join(f"\n  | {line[:400]}" for line in shown)
+    for pattern, cause in _MACHINE_FAULTS:
+        if re.search(pattern, "\n".join([*output[-200:], *closing])):
+            return Unavailable(message, hint=f"likely cause: {cause}")
+    for pattern, cause in _CAUSES:
+        if matches := list(re.finditer(pattern, "\n".join(output))):
+            culprit = next(filter(None, matches[-1].groups()), "")
+            return BuildFailed(component, message, hint=f"likely cause: {cause.format(culprit)}")
+    return BuildFailed(component, message, hint="the log has the whole output")

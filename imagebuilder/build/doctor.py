@@ -1,0 +1,92 @@
+"""Whether this machine can build and run."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from imagebuilder.build.resources import GIB
+from imagebuilder.model.errors import ImagebuilderError, Unavailable
+from imagebuilder.model.hardware import MACHINES
+from imagebuilder.model.index_settings import IndexSettings
+from imagebuilder.model.secrets import redact
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools import process
+from imagebuilder.tools.buildx import Builder
+
+_OLDEST_GIT = (2, 31)
+_ROOM_FOR_A_GPU_IMAGE = 100 * GIB
+
+
+class Symptom(msgspec.Struct):
+    name: str
+    state: Literal["ok", "failed", "absent"]
+    """`absent` is something that only some uses need."""
+    detail: str
+    hint: str | None = None
+
+
+def examine_machine(workspace: Workspace) -> list[Symptom]:
+    required: dict[str, Callable[[], str]] = {
+        "engine": lambda: _engine(workspace),
+        "buildx": lambda: _buildx(workspace),
+        "git": _git,
+        "store": lambda: _store(workspace),
+        "indexes": lambda: ", ".join(IndexSettings.load().indexes) or "none",
+    }
+    symptoms = []
+    for name, examine in required.items():
+        try:
+            symptoms.append(Symptom(name, "ok", redact(examine())))
+        except ImagebuilderError as error:
+            symptoms.append(Symptom(name, "failed", redact(error.message), error.hint))
+    if mirrors := workspace.settings.mirrors:
+        symptoms.append(Symptom("mirrors", "ok", redact(", ".join(f"{a} → {b}" for a, b in mirrors.items()))))
+    emulators = [m for m in MACHINES.values() if Path(f"/proc/sys/fs/binfmt_misc/qemu-{m}").exists()]
+    gpus = [vendor for vendor, device in (("AMD", "/dev/kfd"), ("NVIDIA", "/dev/nvidiactl")) if Path(device).exists()]
+    optional = (
+        ("gpu", ", ".join(gpus), "GPU recipes on this machine"),
+        ("emulation", ", ".join(emulators), "compiling for another platform without a builder of that platform"),
+        ("slurm", shutil.which("sbatch"), "recipes on several nodes"),
+        ("sqfstar", shutil.which("sqfstar"), "squashfs images for enroot"),
+        ("cosign", shutil.which("cosign"), "signatures"),
+    )
+    return symptoms + [
+        Symptom(n, "ok" if found else "absent", found or f"needed only for {use}") for n, found, use in optional
+    ]
+
+
+def _engine(workspace: Workspace) -> str:
+    engine = workspace.engine
+    engine.require_modern()
+    images = "containerd" if engine.uses_containerd else "classic"
+    size = f"{engine.cpus} CPUs, {engine.memory_bytes / GIB:.0f} GiB"
+    return f"Docker {engine.version} at {engine.address}: {engine.platform}, {size}, {images} image store"
+
+
+def _buildx(workspace: Workspace) -> str:
+    builder = Builder.find(workspace.engine)
+    return f"the builder {builder.name} runs {', '.join(dict.fromkeys(builder.platforms))}"
+
+
+def _git() -> str:
+    version = process.run(["git", "--version"]).text.split()[2]
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_GIT:
+        raise Unavailable(f"git {version} is too old", hint="install 2.31 or newer")
+    return version
+
+
+def _store(workspace: Workspace) -> str:
+    try:
+        with workspace.store.scratch() as folder:
+            free = shutil.disk_usage(folder).free
+    except OSError as error:
+        raise Unavailable(
+            f"cannot write to {workspace.store.root}: {error.strerror}", hint="set IMAGEBUILDER_CACHE"
+        ) from error
+    tight = ", which is tight for GPU targets" if free < _ROOM_FOR_A_GPU_IMAGE else ""
+    return f"{workspace.store.root}: {free / GIB:.0f} GiB free{tight}"

@@ -1,0 +1,94 @@
+"""Writing layers: sorted tars with fixed times, so that the same files give the same diff ID."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+from imagebuilder.image.entry import Entry, Kind
+from imagebuilder.image.planned_tree import Change
+from imagebuilder.model.digests import digest_of
+from imagebuilder.store.store import BlobWriter, Store
+from imagebuilder.store.wheels import OpenWheel, StoredWheel
+
+# 1980-01-02: zip files, and so tools that repack installed files, know no earlier time.
+FIXED_TIME = 315619200
+_TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
+
+
+class Contents(contextlib.ExitStack):
+    """Where the bytes of planned files are. Nothing is opened until it is asked for."""
+
+    def __init__(
+        self, store: Store, wheels: Mapping[str, StoredWheel], bundles: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        """`wheels` by distribution; `bundles` are the artefacts' rootfs blobs, each after its owner's name."""
+        super().__init__()
+        self._store, self._wheels, self._bundles = store, wheels, list(bundles)
+        self._open_wheels: dict[str, OpenWheel] = {}
+        self._open_bundles: dict[str, tuple[tarfile.TarFile, dict[str, tarfile.TarInfo]]] = {}
+
+    def open(self, change: Change) -> tuple[bytes, IO[bytes], int]:
+        """A first line to put in front, the stream, and the size of both."""
+        entry, source = change.entry, change.source
+        assert entry
+        if isinstance(source, bytes):
+            return b"", io.BytesIO(source), len(source)
+        if source:
+            wheel, file = source
+            if wheel.name not in self._open_wheels:
+                self._open_wheels[wheel.name] = self.enter_context(self._wheels[wheel.name].open())
+            first_line = f"{entry.link}\n".encode() if file.form == "script" else b""
+            return first_line, self._open_wheels[wheel.name].stream(file), entry.size
+        for blob in (blob for owner, blob in self._bundles if owner == change.owner):
+            if blob not in self._open_bundles:
+                bundle = self.enter_context(tarfile.TarFile(self._store.path(blob, f"the files of {change.owner}")))
+                self._open_bundles[blob] = bundle, {member.name: member for member in bundle}
+            bundle, members = self._open_bundles[blob]
+            if (member := members.get(entry.sha256.hex())) and (stream := bundle.extractfile(member)):
+                return b"", stream, member.size
+        path = self._store.path(entry.digest, f"a patched file of {change.owner}")
+        return b"", path.open("rb"), path.stat().st_size
+
+
+def layer_blob(store: Store, changes: Mapping[str, Change], contents: Contents, *, reuse: bool = True) -> str:
+    """The diff ID of the layer, which is in the store afterwards."""
+    key = digest_of(repr([(path, changes[path].entry) for path in sorted(changes)]).encode(errors="surrogateescape"))
+    known = store.recall("layers", key, str) if reuse else None
+    if known and store.has(known):
+        return known
+    with store.writer() as blob:
+        write_tar(blob, changes, contents)
+    store.remember("layers", key, blob.digest)
+    return blob.digest
+
+
+def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], contents: Contents) -> None:
+    for path in sorted(changes, key=lambda path: os.fsencode(path).split(b"/")):
+        entry = changes[path].entry
+        if entry is None:
+            folder, name = posixpath.split(path)
+            output.write(_header(posixpath.join(folder, f".wh.{name}"), Entry(Kind.FILE, 0), 0))
+        elif entry.kind is not Kind.FILE:
+            output.write(_header(path, entry, 0))
+        else:
+            first_line, stream, size = contents.open(changes[path])
+            with stream:
+                output.write(_header(path, entry, size) + first_line)
+                while chunk := stream.read(2**20):
+                    output.write(chunk)
+            output.write(bytes(-size % tarfile.BLOCKSIZE))
+    output.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+def _header(path: str, entry: Entry, size: int) -> bytes:
+    info = tarfile.TarInfo(path.lstrip("/"))
+    info.type, info.mode, info.size, info.mtime = _TYPES[entry.kind], entry.mode, size, FIXED_TIME
+    info.uid, info.gid = entry.uid, entry.gid
+    info.linkname = entry.link if entry.kind is Kind.SYMLINK else ""
+    return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")

@@ -1,0 +1,95 @@
+"""Making the artefacts that the store lacks, side by side."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from imagebuilder.build import resources
+from imagebuilder.build.compiler import Compiler
+from imagebuilder.build.component import build_component
+from imagebuilder.build.steps import Step, remember_step, reusable_artefact
+from imagebuilder.build.system_packages import build_system
+from imagebuilder.model.manifest import SYSTEM
+from imagebuilder.model.target import Component, Target
+from imagebuilder.store.artefacts import Artefact, keep_artefact
+from imagebuilder.store.inputs import Input, component_inputs, deb_inputs, fetch_missing, package_input
+from imagebuilder.store.upstream import Upstream
+from imagebuilder.tools.parallel import each
+
+# A layer is in the store once and in the engine once, at about three times the size of its compressed wheels.
+_EXPANSION = 3
+
+
+def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> None:
+    """Builds take hours, so whatever can be seen to fail fails first: the builder, the base, every source, the disk."""
+    base, store, engine = compiler.base, upstream.store, compiler.workspace.engine
+    missing = {step.name for step in steps if step.artefact is None}
+    base.image()
+    inputs = list(_needed_inputs(compiler, upstream, missing))
+    fetch_missing(upstream, inputs)
+    base.in_engine()
+    if missing:
+        compiler.ready()
+    size = sum(store.blob_path(blob).stat().st_size for blob in {item.blob(upstream) for item in inputs} if blob)
+    resources.require_disk(store.root, "the store", size * _EXPANSION)
+    resources.require_disk(Path(engine.root_folder), "the engine", size * _EXPANSION)
+
+
+def _needed_inputs(compiler: Compiler, upstream: Upstream, missing: set[str]) -> Iterator[Input]:
+    lock = compiler.lock
+    for name, pin in lock.components.items():
+        if name in missing or not pin.build:
+            yield from component_inputs(upstream, name, pin, compiler.base.apt_roots)
+    yield from (package_input(upstream, package) for package in lock.packages)
+    yield from deb_inputs(upstream, lock.debs if SYSTEM in missing else [], compiler.base.apt_roots)
+
+
+def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, steps: list[Step]) -> None:
+    """Fills in each step's artefact. Each is kept as soon as it is made, whatever becomes of the others."""
+    todo = [step for step in steps if step.artefact is None]
+    if not todo:
+        return
+    engine, lock = compiler.workspace.engine, compiler.lock
+    components = target.components if target else {}
+    memory = {step.name: components.get(step.name, Component()).memory_per_job for step in todo}
+    at_once = resources.builds_at_once(engine.cpus, engine.memory_bytes, list(memory.values()))
+    for name in (name for name, gib in memory.items() if gib * resources.GIB > engine.memory_bytes):
+        have = engine.memory_bytes / resources.GIB
+        compiler.workspace.progress.warn(f"one job of {name} may need {memory[name]:g} GiB; the engine has {have:.1f}")
+    by_name = {step.name: step for step in steps}
+    ended = {step.name: threading.Event() for step in todo}
+
+    def build(step: Step) -> Artefact:
+        if step.name == SYSTEM:
+            return build_system(compiler, step.key)
+        needed = {other: by_name[other].artefact if other in by_name else None for other in lock.all_needs(step.name)}
+        jobs = compiler.options.jobs or resources.job_count(
+            engine.cpus, engine.memory_bytes, memory[step.name], at_once
+        )
+        return build_component(compiler, upstream, step.name, step.key, needed, jobs)
+
+    def make(step: Step) -> None:
+        try:
+            # Steps start in build order, so whatever this one waits for is under way.
+            awaited = [other for other in (lock.all_needs(step.name) if step.name != SYSTEM else ()) if other in ended]
+            if all(ended[other].wait() and by_name[other].artefact for other in awaited):
+                step.artefact = once(compiler, step.key, lambda: build(step))
+                remember_step(upstream.store, lock, step)
+        finally:
+            ended[step.name].set()
+
+    each(make, todo, at_once)
+
+
+def once(compiler: Compiler, key: str, build: Callable[[], Artefact]) -> Artefact:
+    """Of several commands that want one key, one builds and the others wait for it."""
+    store = compiler.workspace.store
+    with store.exclusive(key):
+        artefact = reusable_artefact(store, key, compiler.options)
+        if artefact is None:
+            artefact = build()
+            keep_artefact(store, artefact)
+            compiler.options.rebuilt.add(key)
+        return artefact

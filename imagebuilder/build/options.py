@@ -1,0 +1,18 @@
+"""How to build. None of it but `sources` changes what is built."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class BuildOptions:
+    no_cache: bool = False
+    builder: str | None = None
+    jobs: int | None = None
+    sources: Mapping[str, Path] = field(default_factory=dict)
+    """Working trees to build in place of the locked sources."""
+    rebuilt: set[str] = field(default_factory=set)
+    """The keys built under these options, so that several targets share their work even with `no_cache`."""

@@ -1,0 +1,56 @@
+"""What each part of the image lists, and where its bytes are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from imagebuilder.build.layers import Contents
+from imagebuilder.model.errors import Refused
+from imagebuilder.model.lock import PackagePin, ProjectFile
+from imagebuilder.model.manifest import Listing, Part
+from imagebuilder.store.artefacts import Artefact, keep_listing
+from imagebuilder.store.store import Store
+from imagebuilder.store.wheels import StoredWheel
+
+
+class Piece(NamedTuple):
+    owner: str
+    part: Part
+    wheels: dict[str, StoredWheel]
+    rootfs: str | None = None
+
+
+def published_piece(store: Store, owner: str, pins: Iterable[PackagePin], patches: Sequence[ProjectFile] = ()) -> Piece:
+    wheels, listing = {}, Listing()
+    for pin in pins:
+        wheels[pin.name] = StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches)
+        listing.wheels.append(wheels[pin.name].contents())
+        if (found := listing.wheels[-1].digest) != pin.contents:
+            message = f"{pin.filename} does not hold what the lock says: expected {pin.contents}, found {found}"
+            raise Refused(
+                message, hint=f"the lock was edited; restore it, or run `imagebuilder lock --update {pin.name}`"
+            )
+    return Piece(owner, Part(listing=listing), wheels)
+
+
+def built_piece(store: Store, owner: str, artefact: Artefact) -> Piece:
+    stored = [
+        StoredWheel(store, blob, f"{filename}, built for {owner},")
+        for filename, blob in sorted(artefact.wheels.items())
+    ]
+    listing = Listing(wheels=[wheel.contents() for wheel in stored], files=artefact.files, removed=artefact.removed)
+    keep_listing(store, artefact, listing.digest)
+    part = Part(
+        key=artefact.key,
+        artefact=artefact.digest,
+        commit=artefact.commit,
+        working_tree=artefact.working_tree,
+        listing=listing,
+    )
+    return Piece(owner, part, {c.name: wheel for c, wheel in zip(listing.wheels, stored, strict=True)}, artefact.rootfs)
+
+
+def contents_of(store: Store, pieces: Sequence[Piece]) -> Contents:
+    wheels = {name: wheel for piece in pieces for name, wheel in piece.wheels.items()}
+    return Contents(store, wheels, [(piece.owner, piece.rootfs) for piece in pieces if piece.rootfs])

@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from imagebuilder.build.building import build_image, tag_image
+from imagebuilder.build.options import BuildOptions
+from imagebuilder.build.steps import preview
+from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_table, printable
+from imagebuilder.cli.verdict import print_verdict
+from imagebuilder.lock.locking import lock_for_building
+from imagebuilder.model.freshness import usable_lock
+from imagebuilder.model.labels import default_tag
+from imagebuilder.model.names import canonical
+from imagebuilder.model.reference import Reference
+
+
+def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, Path]:
+    sources = {}
+    for name, _, path in (text.partition("=") for text in typed):
+        if not path or not Path(path).expanduser().is_dir():
+            raise click.BadParameter(f"expected NAME=PATH with PATH a folder, found {name}={path}")
+        sources[canonical(name)] = Path(path).expanduser().resolve()
+    return sources
+
+
+@click.command("build")
+@targets_argument(required=True)
+@click.option("--tag", metavar="REF", help="Instead of TARGET:latest.")
+@click.option("--locked", is_flag=True, help="Refuse a lock that is stale or pending, instead of completing it.")
+@click.option("--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Build this lock as it is.")
+@click.option("--offline", is_flag=True, help="Use only the store and the local engine.")
+@click.option("--no-cache", is_flag=True, help="Compile everything again.")
+@click.option("--dry-run", is_flag=True, help="Show what is cached, what would be built and why. Changes nothing.")
+@click.option("--builder", metavar="NAME", help="The buildx builder that compiles; by default the engine's own.")
+@click.option("--jobs", "-j", type=click.IntRange(1), help="Compile jobs a component; by default as memory allows.")
+@click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    metavar="NAME=PATH",
+    callback=_sources,
+    help="Build a component from a folder. The image, TARGET:working-tree, runs only with --unverified.",
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    targets: tuple[str, ...],
+    tag: str | None,
+    locked: bool,
+    lock_file: Path | None,
+    offline: bool,
+    no_cache: bool,
+    dry_run: bool,
+    builder: str | None,
+    jobs: int | None,
+    sources: dict[str, Path],
+    as_json: bool,
+) -> int:
+    """Build each target's image, verify it, and only then tag it."""
+    workspace, project = invocation.workspace, invocation.project
+    names = project.select(targets)
+    if (tag or lock_file) and len(names) > 1:
+        raise click.UsageError("--tag and --lock go with one target")
+    if tag and Reference.parse(tag).digest:
+        raise click.BadParameter("a tag cannot hold a digest", param_hint="--tag")
+    workspace.offline = offline
+    options = BuildOptions(no_cache=no_cache, builder=builder, jobs=jobs, sources=sources)
+
+    def show(name: str) -> Outcome:
+        state, steps = preview(workspace.store, project, name, lock_file, options)
+        if not as_json:
+            click.echo(printable(f"{name}: the lock is {'; '.join([state.state, *state.stale, *state.pending])}"))
+            print_table(("PART", "ACTION", "WHY"), steps)
+        return True, {
+            "lock": state.state,
+            "stale": state.stale,
+            "pending": state.pending,
+            "steps": [s._asdict() for s in steps],
+        }
+
+    def build(name: str) -> Outcome:
+        target = project.target(name)
+        if lock_file:
+            lock = usable_lock(project, name, target, lock_file)
+        else:
+            lock = lock_for_building(workspace, project, name, target, locked=locked)
+        built = build_image(workspace, project, lock, target, options)
+        given = (tag or (f"{name}:working-tree" if sources else default_tag(name))) if built.taggable else None
+        if given:
+            tag_image(workspace, built, given)
+        if not as_json:
+            print_verdict(built.verdict)
+            click.echo(f"tagged {given}" if given else f"not tagged; the refused image is {built.image.id}")
+        entry = {"image_id": built.image.id, "tag": given, "rebuilt": built.rebuilt, "seconds": round(built.seconds, 2)}
+        return built.taggable, {**entry, "verdict": built.verdict}
+
+    return for_each_target(invocation, names, show if dry_run else build, as_json=as_json)

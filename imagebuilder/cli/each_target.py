@@ -1,0 +1,56 @@
+"""Doing one thing for several targets, where one failure does not stop the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from imagebuilder.cli.output import print_error, print_json
+from imagebuilder.model.errors import ImagebuilderError
+
+if TYPE_CHECKING:
+    from imagebuilder.cli.invocation import Invocation
+
+Outcome = tuple[bool, dict[str, Any]]
+"""Whether the answer is yes, and what --json says of the target."""
+
+
+def _complete_target(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    from pathlib import Path
+
+    from imagebuilder.model.project import Project
+
+    try:
+        project = Project.find(context.find_root().params.get("directory") or Path.cwd())
+    except ImagebuilderError:
+        return []
+    return [name for name in project.target_names() if name.startswith(typed)]
+
+
+def targets_argument(*, required: bool = False) -> Callable[[Any], Any]:
+    metavar = "TARGET..." if required else "[TARGET]..."
+    return click.argument("targets", nargs=-1, required=required, metavar=metavar, shell_complete=_complete_target)
+
+
+def for_each_target(
+    invocation: Invocation, names: Iterable[str], work: Callable[[str], Outcome], *, as_json: bool
+) -> int:
+    """The exit status: bad input comes before a no, and a no before "could not find out"."""
+    statuses, entries = set(), []
+    for name in names:
+        try:
+            ok, entry = work(name)
+            statuses.add(0 if ok else 1)
+        except ImagebuilderError as error:
+            if invocation.debug:
+                raise
+            print_error(error)
+            ok, entry = False, {"error": {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}}
+            statuses.add(error.exit_code)
+        entries.append({"target": name, "ok": ok, **entry})
+    status = next((status for status in (2, 1, 3) if status in statuses), 0)
+    if as_json:
+        print_json({"ok": status == 0, "targets": entries})
+    return status

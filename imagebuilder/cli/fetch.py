@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import click
+
+from imagebuilder.build.fetching import fetch_lock
+from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option
+from imagebuilder.lock.locking import lock_for_building
+
+
+@click.command("fetch")
+@targets_argument()
+@click.option("--locked", is_flag=True, help="Refuse a lock that is stale or pending, instead of completing it.")
+@json_option
+@click.pass_obj
+def command(invocation: Invocation, targets: tuple[str, ...], locked: bool, as_json: bool) -> int:
+    """Fill the store and pull the base, so that `build --offline` needs no network."""
+    workspace, project = invocation.workspace, invocation.project
+
+    def fetch(name: str) -> Outcome:
+        target = project.target(name)
+        done = fetch_lock(
+            workspace, project, lock_for_building(workspace, project, name, target, locked=locked), target
+        )
+        if not as_json:
+            click.echo(
+                f"{name}: {done.inputs} inputs ({done.bytes / 1e6:.0f} MB) are in the store, {done.fetched} of them new"
+            )
+        return True, done._asdict()
+
+    return for_each_target(invocation, project.select(targets), fetch, as_json=as_json)

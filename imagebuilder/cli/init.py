@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json
+from imagebuilder.lock.starter import copy_into, target_contents
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import read_bytes
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.project import Project
+
+
+@click.command("init")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.option("--base", metavar="IMAGE", help="Build on this image instead. The other pins stay.")
+@click.option("--from-image", metavar="REF", help="Describe an existing image, so that verify and exec guard it.")
+@click.option("--hardware", type=click.Choice(list(HARDWARE), case_sensitive=False), help="With --from-image: its GPU.")
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    targets: tuple[str, ...],
+    base: str | None,
+    from_image: str | None,
+    hardware: str | None,
+    as_json: bool,
+) -> None:
+    """Start a project here, or add to this one: copy shipped targets (by default demo-cpu) with their recipes.
+
+    With --from-image, TARGET is the name to give it.
+    """
+    if (from_image and (base or len(targets) > 1)) or (hardware and not from_image):
+        raise click.UsageError("--from-image takes one target's name and --hardware, and no --base")
+    project, kept = Project(invocation.directory), list[str]()
+    if from_image:
+        from imagebuilder.lock.adoption import adopt
+
+        names = [adopt(invocation.workspace, project, from_image, targets[0].lower() if targets else None, hardware)]
+        written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
+    else:
+        shipped = Project.shipped()
+        try:
+            names = shipped.select(targets or ["demo-cpu"])
+        except BadInput as error:
+            raise BadInput(f"no shipped target among {', '.join(targets)}", hint=error.hint) from error
+        written, kept = copy_into(project, shipped, _contents(shipped, names, base), names)
+    if as_json:
+        print_json({"targets": names, "written": written, "kept": kept})
+        return
+    for line in (*(f"wrote {path}" for path in written), *(f"kept your own {path}" for path in kept)):
+        click.echo(line)
+    click.echo(f"next: imagebuilder {'verify' if from_image else 'build'} {' '.join(names)}")
+
+
+def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:
+    """The targets, their recipes, and the further targets that those run, such as a benchmark's client."""
+    from imagebuilder.model.recipe_file import recipe_names
+    from imagebuilder.run.planning import recipe_contents
+
+    recipes = [recipe_contents(shipped, recipe) for recipe in recipe_names(shipped)]
+    recipes = [recipe for recipe in recipes if recipe.targets[0] in names]
+    for name in dict.fromkeys([*names, *(other for recipe in recipes for other in recipe.targets)]):
+        yield from target_contents(shipped, name, base if name in names else None)
+    yield from ((path, read_bytes(path)) for recipe in recipes for path in recipe.files)

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+import click
+
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, print_table
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.project import Project
+from imagebuilder.model.recipe_file import load_recipe, recipe_names
+from imagebuilder.run.planning import recipe_contents
+from imagebuilder.verify.status import target_status
+
+
+@click.command("list")
+@click.option("--shipped", is_flag=True, help="List what comes with imagebuilder, for `init`, instead of this project.")
+@json_option
+@click.pass_obj
+def command(invocation: Invocation, shipped: bool, as_json: bool) -> None:
+    """Show the targets and recipes: is the lock fresh, the image built, and verified?"""
+    project = Project.shipped() if shipped else invocation.project
+    targets = [target_status(invocation.workspace, project, name) for name in project.target_names()]
+    recipes = [_recipe(project, name) for name in recipe_names(project)]
+    if as_json:
+        rows = [{"name": name, "targets": used, "description": text} for name, used, text in recipes]
+        print_json({"targets": targets, "recipes": rows})
+        return
+    verified = {True: "yes", False: "NO", None: "-"}
+    print_table(
+        ("TARGET", "HARDWARE", "LOCK", "IMAGE", "VERIFIED", ""),
+        ((t.name, t.hardware or "-", t.lock, t.image, verified[t.verified], t.description) for t in targets),
+    )
+    if recipes:
+        click.echo()
+        print_table(("RECIPE", "TARGETS", ""), ((name, ", ".join(used) or "-", text) for name, used, text in recipes))
+
+
+def _recipe(project: Project, name: str) -> tuple[str, list[str], str]:
+    try:
+        return name, recipe_contents(project, name).targets, load_recipe(project, name).description
+    except BadInput as error:
+        return name, [], error.message

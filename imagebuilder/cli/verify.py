@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+import msgspec
+
+from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option
+from imagebuilder.cli.verdict import print_verdict
+from imagebuilder.model.errors import BadInput, NotFound, Unavailable
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.verdict import Verdict
+from imagebuilder.verify.selection import select_targets, verify_selected
+
+_SPELLINGS = ("docker", "enroot")
+
+
+class _VerifyCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """--print-ref takes the next word only if that is a spelling, so that a target may follow it."""
+        following = [*args[1:], ""]
+        bare = [word == "--print-ref" and after not in _SPELLINGS for word, after in zip(args, following, strict=False)]
+        return super().parse_args(
+            ctx, ["--print-ref=docker" if is_bare else w for w, is_bare in zip(args, bare, strict=True)]
+        )
+
+
+@click.command("verify", cls=_VerifyCommand)
+@targets_argument()
+@click.option(
+    "--image",
+    metavar="REF",
+    help="A local name, docker://REF, oci:DIR or docker-archive:FILE; by default TARGET:latest.",
+)
+@click.option(
+    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
+)
+@click.option(
+    "--print-ref",
+    "spelling",
+    type=click.Choice(_SPELLINGS),
+    help="Print only the image's digest-pinned reference, and only if it passes. The spelling is docker's by default.",
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    targets: tuple[str, ...],
+    image: str | None,
+    lock_file: Path | None,
+    spelling: str | None,
+    as_json: bool,
+) -> int:
+    """Check images against their locks: the lock, versions.txt and the real files must agree.
+
+    With no target, every one that is built. With --image and --lock, no project is needed.
+    """
+    if spelling and as_json:
+        raise click.UsageError("--print-ref prints nothing else, so it cannot go with --json")
+    try:
+        project = invocation.project
+    except BadInput:
+        if lock_file is None:
+            raise
+        project = None
+    workspace = invocation.workspace
+    names = select_targets(workspace, project, targets, image, lock_file)
+    if not names:
+        raise NotFound(
+            "no target has been built, so there is nothing to verify", hint="run `imagebuilder build TARGET`"
+        )
+
+    def verify(name: str) -> Outcome:
+        verdict, engine_id = verify_selected(workspace, project, name, image, lock_file)
+        if not as_json:
+            print_verdict(verdict, err=spelling is not None)
+        if spelling and verdict.ok:
+            click.echo(_pinned_reference(verdict, engine_id, spelling))
+        return verdict.ok, msgspec.to_builtins(verdict)
+
+    return for_each_target(invocation, names, verify, as_json=as_json)
+
+
+def _pinned_reference(verdict: Verdict, engine_id: str | None, spelling: str) -> str:
+    if verdict.registry_reference:
+        reference = Reference.parse(verdict.registry_reference)
+        return reference.for_enroot() if spelling == "enroot" else str(reference)
+    if engine_id and spelling == "docker":
+        return engine_id
+    raise Unavailable(
+        f"{verdict.image} has no digest in a registry", hint=f"run `imagebuilder push {verdict.target}` first"
+    )

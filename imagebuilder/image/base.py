@@ -1,0 +1,112 @@
+"""The base that a lock names, from wherever it can be had most cheaply."""
+
+from __future__ import annotations
+
+import threading
+from functools import cached_property
+
+from imagebuilder.image.config import ImageConfig, parse_config
+from imagebuilder.image.image import Image, indexed_view, open_image
+from imagebuilder.image.load import find_in_engine
+from imagebuilder.image.python import Python, find_python
+from imagebuilder.image.system import apt_roots
+from imagebuilder.image.view import View
+from imagebuilder.model.digests import short
+from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.model.lock import BasePin
+from imagebuilder.model.reference import Reference
+from imagebuilder.store.workspace import Workspace
+
+BASE_HINT = (
+    "name a registry that has it, as in IMAGEBUILDER_MIRRORS=docker.io/=mirror.example/, "
+    "or move the pin with `imagebuilder lock --update base`"
+)
+
+
+def registry_reference(base: str) -> Reference:
+    return Reference.parse(base.removeprefix("docker://"))
+
+
+class LockedBase:
+    def __init__(self, workspace: Workspace, pin: BasePin, platform: str, opened: Image | None = None) -> None:
+        assert pin.id
+        self._workspace, self.pin, self.id, self.platform = workspace, pin, pin.id, platform
+        self._opened = opened
+        self._in_engine: Image | None = None
+        self._guard = threading.RLock()
+
+    @cached_property
+    def config_bytes(self) -> bytes:
+        store = self._workspace.store
+        return store.read(self.id, "the base's config") if store.has(self.id) else self.image().config_bytes
+
+    @cached_property
+    def config(self) -> ImageConfig:
+        return parse_config(self.config_bytes)
+
+    @cached_property
+    def view(self) -> View:
+        return indexed_view(self._workspace, self.config.diff_ids) or self.image().view()
+
+    @cached_property
+    def python(self) -> Python | None:
+        return find_python(self.view, self.config.env)
+
+    def apt_roots(self) -> list[str]:
+        return apt_roots(self.view)
+
+    def image(self) -> Image:
+        """For reading: the engine's copy, or else the registry's."""
+        with self._guard:
+            local = self._local() if self._workspace.engine.reachable() else None
+            self._opened = local or self._opened or self.in_registry()
+            return self._opened
+
+    def in_engine(self) -> Image:
+        """Pulled by digest if need be; a tag never stands in."""
+        with self._guard:
+            if image := self._local():
+                return image
+            self.in_registry()
+            reference = self._workspace.settings.mirrored_image(self._pinned())
+            self._workspace.progress.say(f"pulling the base {reference}")
+            with self._workspace.progress.task("pulling the base") as task:
+                self._workspace.engine.pull(reference, self.platform, task)
+            self._in_engine = self._checked(open_image(self._workspace, str(reference), self.platform))
+            return self._in_engine
+
+    def in_registry(self) -> Image:
+        reference = self._pinned()
+        if self._workspace.offline:
+            raise Unavailable(f"the base {reference} is not in the engine", hint="run `imagebuilder fetch` first")
+        try:
+            return self._checked(open_image(self._workspace, f"docker://{reference}", self.platform))
+        except NotFound as error:
+            raise NotFound(f"the base {self.pin.reference} is gone: {error.message}", hint=BASE_HINT) from error
+        except Unavailable as error:
+            raise Unavailable(
+                f"the base {self.pin.reference}: {error.message}", hint=error.hint or BASE_HINT
+            ) from error
+
+    def _local(self) -> Image | None:
+        if self._in_engine is None:
+            self._in_engine = find_in_engine(self._workspace, self.id)
+        names = [str(self._workspace.settings.mirrored_image(self._pinned()))] if self.pin.digest else []
+        for name in (*names, self.pin.reference.removeprefix("docker://")):
+            if self._in_engine is None and self._workspace.engine.inspect(name):
+                image = open_image(self._workspace, name, self.platform)
+                self._in_engine = image if image.id == self.id else None
+        return self._in_engine
+
+    def _pinned(self) -> Reference:
+        if self.pin.digest is None:
+            raise NotFound(
+                f"the engine has no image {short(self.id)}, which {self.pin.reference} was when it was locked",
+                hint="load that image, or take today's with `imagebuilder lock --update base`",
+            )
+        return registry_reference(self.pin.reference).at(self.pin.digest)
+
+    def _checked(self, image: Image) -> Image:
+        if image.id != self.id:
+            raise Refused(f"the base {self.pin.reference} is not the locked one: expected {self.id}, found {image.id}")
+        return image

@@ -1,0 +1,85 @@
+"""A target and lock for an image that a team has already validated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.python import find_python
+from imagebuilder.lock.resolution import resolve
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import write_atomically
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.labels import default_tag
+from imagebuilder.model.lock import write_lock
+from imagebuilder.model.names import NAME, canonical
+from imagebuilder.model.project import Project
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.target_file import load_target
+from imagebuilder.store.workspace import Workspace
+
+# Every file of the image is pinned whatever stands here. These are only the distributions that results name.
+_NAMED = (
+    *("vllm", "sglang", "tensorrt-llm", "torch", "triton", "lmcache", "mooncake", "nixl", "rixl", "deep-ep"),
+    *("amd-mori", "mori", "amd-aiter", "aiter", "flydsl", "flashinfer-python", "ai-dynamo", "aiperf"),
+)
+_FILE_SOURCES = ("oci:", "docker-archive:")
+
+
+def adopt(workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None) -> str:
+    """Writes both files, and returns the target's name."""
+    is_file = reference.startswith(_FILE_SOURCES)
+    if name is None and not is_file:
+        name = canonical(Reference.parse(reference.removeprefix("docker://")).repository.rpartition("/")[2])
+    if name is None or not NAME.fullmatch(name):
+        raise BadInput(
+            f"the target for {reference} needs a name of lower-case letters, digits and dashes",
+            hint="write it after `init`",
+        )
+    if project.target_path(name).exists():
+        raise BadInput(
+            f"{project.target_path(name)} exists already", hint="give another name: `init NAME --from-image …`"
+        )
+    image = open_image(workspace, reference, HARDWARE[hardware].platform if hardware and hardware != "cpu" else None)
+    text = "\n".join(_target_lines(image, default_tag(name) if is_file else reference, hardware))
+    with workspace.store.scratch() as scratch:
+        (scratch / f"{name}.toml").write_text(text)
+        target = load_target(scratch / f"{name}.toml")
+    lock = resolve(workspace, project, name, target, None, base_image=image if is_file else None)
+    write_lock(project.lock_path(name), lock)
+    write_atomically(project.target_path(name), text)
+    return name
+
+
+def _target_lines(image: Image, base: str, hardware: str | None) -> Iterator[str]:
+    python = find_python(image.view(), image.config.env)
+    held = python.distributions if python else {}
+    hardware = hardware or _evident_hardware(image, list(held))
+    yield "# An image that was made elsewhere. Its lock pins every byte, and nothing is built on it."
+    yield f'hardware = "{hardware}"'
+    if image.config.platform != HARDWARE[hardware].platform:
+        yield f"platform = {json.dumps(image.config.platform)}"
+    yield f"base = {json.dumps(base)}\nprebuilt = true\n"
+    for name in sorted(held):
+        if NAME.fullmatch(name) and any(name == known or name.startswith(f"{known}-") for known in _NAMED):
+            yield f"[components.{name}]\nfrom-base = true\n"
+
+
+def _evident_hardware(image: Image, distributions: list[str]) -> str:
+    """Vendors' images serve several GPUs, and a guess would have verify vouch for the wrong one."""
+    env, view = image.config.env, image.view()
+    amd = "ROCM_PATH" in env or view.stat("/opt/rocm") or any("rocm" in name for name in distributions)
+    nvidia = "CUDA_VERSION" in env or any(name.startswith("nvidia-") for name in distributions)
+    if not (amd or nvidia):
+        return "cpu"
+    fitting = [
+        h.name
+        for h in HARDWARE.values()
+        if h.vendor == ("amd" if amd else "nvidia") and h.platform == image.config.platform
+    ]
+    if len(fitting) != 1:
+        raise BadInput(
+            f"{image.name} does not say which GPU it was validated on", hint=f"add --hardware {' or '.join(fitting)}"
+        )
+    return fitting[0]

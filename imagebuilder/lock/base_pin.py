@@ -1,0 +1,43 @@
+"""Pinning the base."""
+
+from __future__ import annotations
+
+from imagebuilder.image.base import BASE_HINT, LockedBase, registry_reference
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.model.lock import BasePin
+from imagebuilder.store.workspace import Workspace
+
+
+def pin_base(workspace: Workspace, reference: str, platform: str, image: Image | None = None) -> LockedBase:
+    """Reads the manifest and the config, and no layer yet."""
+    image = image or _find(workspace, reference, platform)
+    if image.config.platform != platform:
+        raise Refused(
+            f"the base {reference} is for another platform: expected {platform}, found only {image.config.platform}",
+            hint="choose a base that is built for the target's hardware",
+        )
+    digest = image.registry_reference.digest if image.registry_reference else None
+    pin = BasePin(reference=reference, digest=digest, id=image.id, diff_ids=list(image.config.diff_ids))
+    return LockedBase(workspace, pin, platform, image)
+
+
+def _find(workspace: Workspace, reference: str, platform: str) -> Image:
+    wanted = registry_reference(reference)
+    local = None
+    if not reference.startswith("docker://") and workspace.engine.reachable() and workspace.engine.inspect(reference):
+        local = open_image(workspace, reference, platform)
+        if not (local.registry_reference and local.registry_reference.name == wanted.name):
+            local.registry_reference = None
+            return local
+    # The engine's copy of a tag may be months old, so the registry has the word.
+    try:
+        if workspace.offline:
+            raise Unavailable("it is not in the engine, and the network is not to be used")
+        return open_image(workspace, f"docker://{wanted}", platform)
+    except Unavailable as error:
+        if local is None:
+            kind = NotFound if isinstance(error, NotFound) else Unavailable
+            raise kind(f"the base {reference}: {error.message}", hint=error.hint or BASE_HINT) from error
+        workspace.progress.warn(f"the registry did not give {reference}, so the engine's copy of it is pinned")
+        return local

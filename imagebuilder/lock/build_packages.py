@@ -1,0 +1,57 @@
+"""The Python packages that one component's build adds to the base."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from imagebuilder.lock.python_packages import Provided, Resolver
+from imagebuilder.lock.solver import Solver
+from imagebuilder.model.errors import Refused
+from imagebuilder.model.interpreter import requirements, satisfies
+from imagebuilder.model.lock import PackagePin
+from imagebuilder.model.names import canonical
+from imagebuilder.tools.uv import NoSolution
+
+# Native code is bound to the torch that it was compiled against, so a build sees the image's and no other.
+BOUND_AT_BUILD = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton-rocm")
+
+
+def build_packages(
+    resolver: Resolver,
+    name: str,
+    from_source: list[str],
+    needed: list[Provided],
+    runtime: Mapping[str, PackagePin],
+    earlier: list[PackagePin],
+) -> list[PackagePin]:
+    """Build tools of the base stay where they are good enough, and are replaced for this build where not."""
+    own = requirements(resolver.target.components[name].build_requires)
+    overruled = {requirement.name for requirement in own}
+    asked = [*own, *(r for r in requirements(from_source) if canonical(r.name) not in overruled)]
+    asked = [requirement for requirement in asked if resolver.interpreter.applies(requirement)]
+    base = resolver.base_versions()
+    usable = {other: version for other, version in base.items() if other not in BOUND_AT_BUILD or other not in runtime}
+    if not needed and all(not r.extras and satisfies(usable.get(canonical(r.name)), r) for r in asked):
+        return []
+    with resolver.upstream.store.scratch() as scratch:
+        solver = Solver(resolver.upstream, resolver.interpreter, scratch, resolver.find_links())
+        settled = {item.name: resolver.provide(solver, item) for item in needed}
+        solver.problem.requirements = [*(r.name if r.url else str(r) for r in asked), *settled.values()]
+        for bound in set(BOUND_AT_BUILD) - settled.keys():
+            if bound in runtime:
+                settled[bound] = f"{bound}=={runtime[bound].version}"
+            elif bound in base:
+                settled[bound] = solver.fix(bound, base[bound])
+        solver.problem.overrides += settled.values()
+        resolver.override(solver, settled | {requirement.name: str(requirement) for requirement in own})
+        for other in base.keys() - settled.keys():
+            solver.offer(other, base[other])
+        # The image's own versions come first where there is no earlier pin, so that both are fetched once.
+        shared = [pin for pin in runtime.values() if pin.name not in base]
+        bound_pins = [runtime[bound] for bound in BOUND_AT_BUILD if bound in runtime]
+        solver.prefer([*shared, *earlier, *bound_pins], same_python=resolver.same_python)
+        try:
+            return sorted(solver.solve().values(), key=lambda pin: pin.name)
+        except NoSolution as error:
+            hint = "an entry in its `build-requires` takes the place of the source's requirement of that name"
+            raise Refused(f"the build requirements of {name} conflict: {error.message}", hint=hint) from error

@@ -1,0 +1,65 @@
+"""Bringing a target's lock file up to date."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from imagebuilder.lock.moves import Moves
+from imagebuilder.model.freshness import freshness, usable_lock
+from imagebuilder.model.lock import Lock, write_lock
+from imagebuilder.model.lock_changes import PinChange, pin_changes
+from imagebuilder.model.project import Project
+from imagebuilder.model.target import Target
+from imagebuilder.store.roots import register_root
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.parallel import each
+
+
+class Locked(NamedTuple):
+    lock: Lock
+    written: bool
+    changes: list[PinChange]
+
+
+def lock_target(
+    workspace: Workspace, project: Project, name: str, moves: Moves | None = None, *, allow_pending: bool = False
+) -> Locked:
+    """A fresh lock with no `moves` is left as it is, and nothing is looked up."""
+    target, earlier = project.target(name), project.lock(name)
+    if earlier and not moves and freshness(project, name, target, earlier).state == "fresh":
+        locked = Locked(earlier, False, [])
+    else:
+        from imagebuilder.lock.resolution import resolve
+
+        lock = resolve(workspace, project, name, target, earlier, moves, allow_pending=allow_pending)
+        locked = Locked(lock, write_lock(project.lock_path(name), lock), pin_changes(earlier, lock))
+    register_root(workspace.store, locked.lock)
+    return locked
+
+
+def lock_for_building(workspace: Workspace, project: Project, name: str, target: Target, *, locked: bool) -> Lock:
+    """Completes a lock that is missing, stale or pending, unless it must stay as it is."""
+    lock = project.lock(name)
+    if lock and freshness(project, name, target, lock).state == "fresh":
+        return lock
+    if locked:
+        return usable_lock(project, name, target)
+    lock, _, changes = lock_target(workspace, project, name)
+    for change in (change for change in changes if change.group in ("base", "component")):
+        workspace.progress.say(f"locked {change}")
+    workspace.progress.say(f"wrote locks/{name}.lock; commit this lock")
+    return lock
+
+
+def moved_tags(workspace: Workspace, project: Project, target: Target, lock: Lock) -> list[str]:
+    from imagebuilder.lock.git_pins import moved_tag
+    from imagebuilder.store.upstream import Upstream
+
+    upstream = Upstream(workspace, project.root, target)
+    pins = [
+        (name, source.git)
+        for name, pin in lock.components.items()
+        for source in (pin, *(pin.build.inputs.values() if pin.build else ()))
+        if source.git
+    ]
+    return list(filter(None, each(lambda item: moved_tag(upstream, *item), pins)))

@@ -1,0 +1,162 @@
+"""What a source tree says about itself without being run."""
+
+from __future__ import annotations
+
+import ast
+import configparser
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from imagebuilder.model.documents import TomlFile
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import decode, read_bytes
+from imagebuilder.model.metadata import parse_metadata
+from imagebuilder.model.target import Component
+from imagebuilder.store.sources import inside
+
+_SCM_TOOLS = re.compile(r"setuptools[-_]scm|hatch[-_]vcs|use_scm_version|flit[-_]scm")
+_CRATES_IO = ("registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/")
+_MAX_INCLUDE_DEPTH = 8
+
+
+class SourceFacts(msgspec.Struct, kw_only=True):
+    is_python: bool = False
+    name: str | None = None
+    version: str | None = None
+    requires: list[str] | None = None
+    """None where only running the build would tell."""
+    build_requires: list[str] = []
+    version_from_tags: bool = False
+    local_part: bool = True
+    crates: dict[str, str] = {}
+
+
+def read_facts(tree: Path, what: str, component: Component) -> SourceFacts:
+    folder = inside(tree, component.subdir, f"the subdir of {what}")
+    if not folder.is_dir():
+        raise BadInput(f"the source of {what} has no folder {component.subdir!r}")
+    source = _Source(tree, folder, what)
+    facts = source.python_facts()
+    if component.requires is not None or component.requires_files:
+        listed = [line for path in component.requires_files for line in source.requirements(tree / path)]
+        facts.requires = [*(component.requires or []), *listed]
+    if component.cargo_lock:
+        facts.crates = source.crates(tree / component.cargo_lock, allow_others=bool(component.network))
+    return facts
+
+
+class _Source:
+    def __init__(self, tree: Path, folder: Path, what: str) -> None:
+        self._tree, self._folder, self._what = tree.resolve(), folder, what
+
+    def _text(self, path: Path, *, required: bool = False) -> str:
+        real = inside(self._tree, str(path), f"a file of {self._what}")
+        if real.is_file():
+            return decode(read_bytes(real), "replace")
+        if required:
+            raise BadInput(f"the source of {self._what} has no {real.relative_to(self._tree)}")
+        return ""
+
+    def _toml(self, path: Path, *, required: bool = False) -> dict[str, Any]:
+        return TomlFile(Path(self._what) / path.name, self._text(path, required=required)).data
+
+    def python_facts(self) -> SourceFacts:
+        texts = {name: self._text(self._folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")}
+        pyproject = self._toml(self._folder / "pyproject.toml")
+        if not (pyproject.keys() & {"project", "build-system"} or texts["setup.py"]):
+            return SourceFacts()
+        project, system = pyproject.get("project", {}), pyproject.get("build-system", {})
+        setup = _setup_cfg(texts["setup.cfg"]) | _setup_arguments(texts["setup.py"])
+        released = parse_metadata(self._text(self._folder / "PKG-INFO"))
+        everything = "".join(texts.values())
+        build_requires = [*system.get("requires", ["setuptools"]), *_lines(setup.get("setup_requires") or [])]
+        if system.get("build-backend", "setuptools").startswith("setuptools"):
+            build_requires.append("wheel")  # setuptools before 70.1 asks for it only once it runs
+        version = released.version or project.get("version") or setup.get("version")
+        return SourceFacts(
+            is_python=True,
+            name=released.name or project.get("name") or setup.get("name"),
+            version=version if isinstance(version, str) else None,
+            requires=released.requires
+            if released.requires_are_final
+            else self._requires(pyproject, setup) or released.requires or None,
+            build_requires=build_requires,
+            version_from_tags=bool(_SCM_TOOLS.search(everything)),
+            local_part="no-local-version" not in everything,
+        )
+
+    def _requires(self, pyproject: dict[str, Any], setup: dict[str, Any]) -> list[str]:
+        project = pyproject.get("project", {})
+        if project and "dependencies" not in project.get("dynamic", []):
+            extras = project.get("optional-dependencies", {})
+            optional = [_for_extra(line, extra) for extra, lines in extras.items() for line in lines]
+            return [*project.get("dependencies", []), *optional]
+        files = (
+            pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
+        )
+        listed = [line for path in _lines(files) for line in self.requirements(self._folder / path)]
+        return listed or _lines(setup.get("install_requires") or [])
+
+    def requirements(self, path: Path, depth: int = 0) -> list[str]:
+        if depth > _MAX_INCLUDE_DEPTH:
+            raise BadInput(f"the requirements files of {self._what} include each other")
+        found = []
+        for raw in self._text(path, required=True).replace("\\\n", " ").splitlines():
+            line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
+            if included := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)", line):
+                found += self.requirements(path.parent / included[1], depth + 1)
+            elif line and not line.startswith("-"):
+                found.append(line)
+        return found
+
+    def crates(self, path: Path, *, allow_others: bool) -> dict[str, str]:
+        crates = {}
+        for package in self._toml(path, required=True).get("package", []):
+            if package.get("source") in _CRATES_IO and "checksum" in package:
+                crates[f"{package['name']}@{package['version']}"] = f"sha256:{package['checksum']}"
+            elif "source" in package and not allow_others:
+                raise BadInput(
+                    f"{self._what}: the crate {package['name']} comes from {package['source']}, not from crates.io",
+                    hint="patch Cargo.lock to take it from an input, or give the build a `network`",
+                )
+        return crates
+
+
+def _for_extra(line: str, extra: str) -> str:
+    requirement, _, marker = line.partition(";")
+    return f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == '{extra}'"
+
+
+def _lines(value: Any) -> list[str]:
+    items = value.splitlines() if isinstance(value, str) else value
+    return [item.strip() for item in items if isinstance(item, str) and item.strip()]
+
+
+def _setup_cfg(text: str) -> dict[str, Any]:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(text)
+    except configparser.Error:
+        return {}
+    items = (item for section in ("metadata", "options") if section in parser for item in parser.items(section))
+    return {key: value for key, value in items if not value.startswith(("attr:", "file:"))}
+
+
+def _setup_arguments(text: str) -> dict[str, Any]:
+    """The arguments of setup() that are literals."""
+    try:
+        calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    arguments = {}
+    for call in calls:
+        if getattr(call.func, "id", getattr(call.func, "attr", None)) == "setup":
+            for keyword in call.keywords:
+                try:
+                    arguments[str(keyword.arg)] = ast.literal_eval(keyword.value)
+                except (ValueError, TypeError):
+                    continue
+    return arguments

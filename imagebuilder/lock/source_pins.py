@@ -1,0 +1,153 @@
+"""Pinning each component's own source. Nothing here needs the base."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+
+from imagebuilder.lock import git_pins, published
+from imagebuilder.lock.moves import Moves
+from imagebuilder.lock.scm_version import describe
+from imagebuilder.lock.source_facts import SourceFacts, read_facts
+from imagebuilder.model.component_dockerfile import check_dockerfile
+from imagebuilder.model.digests import digest_of_value
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
+from imagebuilder.model.names import canonical
+from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
+from imagebuilder.model.secrets import without_credentials
+from imagebuilder.model.target import Component, Source, Target, source_checksum
+from imagebuilder.store.sources import write_source
+from imagebuilder.store.upstream import Upstream
+
+_FACTS_VERSION = 1
+
+
+@dataclass
+class SourcePinner:
+    upstream: Upstream
+    project: Project
+    target: Target
+    moves: Moves
+    facts: dict[str, SourceFacts] = field(default_factory=dict)
+
+    def draft(self, name: str, earlier: ComponentPin | None) -> ComponentPin:
+        """What the target and the earlier lock say, with no look-up. If the look-ups fail, this is what is pending."""
+        component = self.target.components[name]
+        source = self._draft_source(name, component, earlier)
+        pin = ComponentPin(
+            kind=component.kind,
+            source_checksum=source.source_checksum,
+            git=source.git,
+            file=source.file,
+            distribution=component.distribution if isinstance(component.distribution, str) else None,
+            version=component.version,
+            declared_commit=component.commit if component.from_base else None,
+            build_only=component.build_only,
+            patches=[self._keep(path, self.project.read_patch(path)) for path in component.patches],
+        )
+        kept = earlier if self._stays(name, component, earlier) else None
+        if component.wheel or component.sdist:
+            package = copy.copy(kept and (kept.wheel or kept.sdist)) or published.known_pin(component)
+            pin.wheel, pin.sdist = (package, None) if component.wheel else (None, package)
+            pin.distribution = package.name if component.distribution is None else pin.distribution
+            pin.version = pin.version or package.version
+        if pin.git and name in self.moves.commits:
+            pin.git.commit, pin.git.ref_kind, pin.git.described = self.moves.commits[name], "commit", None
+        if component.kind in ("git", "sdist", "archive"):
+            pin.build = self._draft_build(name, component, earlier.build if earlier else None)
+        return pin
+
+    def _draft_build(self, name: str, component: Component, earlier: BuildPin | None) -> BuildPin:
+        path = self.project.dockerfile_of(name, component)
+        content = self.project.read_dockerfile(path)
+        check_dockerfile(content.decode(), path)
+        inputs = earlier.inputs if earlier else {}
+        return BuildPin(
+            dockerfile=self._keep(path, content),
+            subdir=component.subdir,
+            args=component.build_args,
+            needs=sorted(component.needs),
+            network=component.network,
+            inputs={key: self._draft_source(name, source, inputs.get(key)) for key, source in component.inputs.items()},
+            crates=earlier.crates if earlier and component.cargo_lock else {},
+            packages=earlier.packages if earlier else [],
+            apt=sorted(component.build_apt),
+        )
+
+    def _stays(self, name: str, source: Source, earlier: SourcePin | None) -> bool:
+        same = earlier is not None and earlier.source_checksum == source_checksum(source)
+        return same and not self.moves.includes(name, self.target)
+
+    def _draft_source(self, name: str, source: Source, earlier: SourcePin | None) -> SourcePin:
+        pin = SourcePin(source_checksum=source_checksum(source))
+        if earlier and self._stays(name, source, earlier):
+            pin.git, pin.file = copy.deepcopy((earlier.git, earlier.file))
+        elif source.git:
+            pin.git = git_pins.known_pin(source)
+        elif source.url:
+            pin.file = FilePin(url=without_credentials(source.url), sha256=source.sha256 and f"sha256:{source.sha256}")
+        return pin
+
+    def _keep(self, path: str, content: bytes) -> ProjectFile:
+        return ProjectFile(path, self.upstream.store.add(content))
+
+    def look_up(self, name: str, pin: ComponentPin, earlier: ComponentPin | None) -> None:
+        """Complete the draft in place."""
+        component = self.target.components[name]
+        if pin.build is None:
+            return
+        self._look_up_source(name, name, component, pin, earlier)
+        for key, source in component.inputs.items():
+            before = earlier.build.inputs.get(key) if earlier and earlier.build else None
+            self._look_up_source(name, f"{name} (input {key})", source, pin.build.inputs[key], before)
+        if pin.sdist and not pin.sdist.filename:
+            pin.sdist = published.choose(self.upstream, name, component, None)
+        facts = self.facts[name] = self._facts(name, component, pin)
+        pin.build.crates = facts.crates
+        if pin.build.dockerfile.path == GENERIC_DOCKERFILE and not facts.is_python:
+            raise BadInput(
+                f"{name} has no pyproject.toml or setup.py, so the generic Dockerfile cannot build it",
+                hint=f"write dockerfiles/{name}.Dockerfile, or set `subdir`; a .whl takes `wheel` and `find-links`",
+            )
+        if component.distribution is None and facts.is_python:
+            pin.distribution = canonical(facts.name or (Requirement(component.sdist).name if component.sdist else name))
+        pin.version = component.version or facts.version or (pin.sdist.version if pin.sdist else None)
+        if pin.git and pin.version is None and facts.version_from_tags:
+            pin.git.described = pin.git.described or describe(self.upstream, name, pin.git, local_part=facts.local_part)
+            pin.version = pin.git.described
+
+    def _look_up_source(self, name: str, what: str, source: Source, pin: SourcePin, earlier: SourcePin | None) -> None:
+        if pin.git:
+            moving = self.moves.includes(name, self.target)
+            if pin.git.ref_kind is None or (source.commit and pin.git.ref_kind == "commit" and not earlier):
+                pin.git = git_pins.resolve_ref(
+                    self.upstream, what, source, earlier.git if earlier else None, follow=moving
+                )
+            if earlier and earlier.git and earlier.git.commit == pin.git.commit and earlier.git.ref == pin.git.ref:
+                pin.git.described = earlier.git.described
+            if moving and source.commit and name in self.moves.names:
+                self.upstream.workspace.progress.warn(f"{what} stays where `commit` in the target puts it")
+            pin.git = git_pins.complete(self.upstream, what, pin.git, source.submodules)
+        elif pin.file:
+            pin.file.sha256 = self.upstream.download(what, [self.upstream.url(pin.file.url)], pin.file.sha256)
+
+    def _facts(self, name: str, component: Component, pin: ComponentPin) -> SourceFacts:
+        origin = (pin.git.commit, pin.git.submodules) if pin.git else pin.download
+        asked = (
+            component.subdir,
+            component.requires,
+            component.requires_files,
+            component.cargo_lock,
+            component.network,
+        )
+        key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked])
+        facts = self.upstream.store.recall("source-facts", key, SourceFacts)
+        if facts is None:
+            with self.upstream.store.scratch() as scratch:
+                write_source(self.upstream, name, pin, scratch / "src")
+                facts = read_facts(scratch / "src", name, component)
+            self.upstream.store.remember("source-facts", key, facts)
+        return facts

@@ -1,0 +1,95 @@
+"""What an image says about itself: /app/versions.txt for people, and the lists of files beside it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from imagebuilder.model.digests import digest_of_value
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.wheel_contents import WheelContents
+
+VERSIONS = "/app/versions.txt"
+BASE_VERSIONS = "/app/versions.base.txt"
+FOLDER = "/app/imagebuilder"
+BASE_CONFIG = f"{FOLDER}/base-config.json"
+"""The base's config, byte for byte. Its hash is the base's ID, so the lock proves it."""
+FORMAT = "1"
+
+SYSTEM = "system"
+DEPENDENCIES = "dependencies"
+
+
+def part_path(name: str) -> str:
+    return f"{FOLDER}/parts/{name}.json"
+
+
+def bytecode_of(part_name: str) -> str:
+    return f"{part_name}.bytecode"
+
+
+class PlainFile(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """A path that is no wheel's."""
+
+    path: str
+    kind: Literal["file", "folder", "symlink"]
+    mode: int
+    content: str = ""
+    """A file's sha256, or a symlink's target."""
+    uid: int = 0
+    gid: int = 0
+
+
+class Listing(msgspec.Struct, omit_defaults=True, kw_only=True):
+    wheels: list[WheelContents] = []
+    files: list[PlainFile] = []
+    removed: list[str] = []
+
+    @property
+    def digest(self) -> str:
+        return digest_of_value(self)
+
+
+class Part(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """A component, the Python dependencies, the system packages, or the bytecode of one of them."""
+
+    key: str | None = None
+    """The artefact key, for what was built."""
+    artefact: str | None = None
+    """The digest of the one build of that key that went in."""
+    commit: str | None = None
+    working_tree: bool = False
+    listing: Listing
+
+
+def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:
+    """The lines of versions.txt that are about the whole image."""
+    values = {
+        "IMAGEBUILDER_FORMAT": FORMAT,
+        "TARGET": lock.target,
+        "HARDWARE": lock.hardware,
+        "GPU_ARCH": lock.gpu_arch,
+        "PLATFORM": platform,
+        "LOCK_DIGEST": lock.digest,
+        "BASE_IMAGE": lock.base.reference,
+        "BASE_ID": base_id,
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def variable(component: str, what: Literal["VERSION", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE"]) -> str:
+    return f"{component.upper().replace('-', '_')}_{what}"
+
+
+def versions_text(values: Mapping[str, str]) -> str:
+    return "".join(f"{key}={value}\n" for key, value in values.items())
+
+
+def parse_versions(text: str) -> list[tuple[str, str]]:
+    """Every `KEY=value`, repeats included. Any other line that is not blank or a comment has the key ""."""
+    lines = (line.strip() for line in text.splitlines())
+    matches = ((line, re.fullmatch(r"([\w.-]+)\s*=\s*(.*)", line)) for line in lines if line and line[0] != "#")
+    return [(match[1].upper(), match[2]) if match else ("", line) for line, match in matches]

@@ -1,0 +1,89 @@
+"""Unpacking source archives, within limits and never outside the folder."""
+
+from __future__ import annotations
+
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from imagebuilder.model.errors import BadInput, Unavailable
+
+MAX_FILES = 1_000_000
+MAX_RATIO = 200
+ALWAYS_ALLOWED_BYTES = 256 * 2**20
+DAMAGED = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+
+
+class Allowance:
+    """What one archive may expand to. Real sources and wheels stay under a tenth of it."""
+
+    def __init__(self, archive: Path, what: str) -> None:
+        self._what = what
+        self._limit = self._bytes = ALWAYS_ALLOWED_BYTES + MAX_RATIO * archive.stat().st_size
+        self._files = MAX_FILES
+
+    def take(self, size: int) -> None:
+        self._bytes -= size
+        self._files -= 1
+        if self._bytes < 0 or self._files < 0:
+            limit = f"{MAX_FILES} files" if self._files < 0 else f"{self._limit // 2**20} MiB for a file of its size"
+            raise BadInput(f"{self._what} expands past the limit of {limit}")
+
+
+def unpack(archive: Path, filename: str, destination: Path, what: str) -> None:
+    """A tar or .zip loses its single top folder. Any other file is placed there as it is."""
+    raw = destination.with_name(f"{destination.name}.unpacking")
+    raw.mkdir(parents=True)
+    try:
+        if filename.lower().endswith(".zip"):
+            _unzip(archive, raw, what)
+        elif tarfile.is_tarfile(archive) or filename.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz")):
+            _untar(archive, raw, what)
+        else:
+            copy_file(archive, raw / filename)
+    except (*DAMAGED, KeyError) as error:
+        raise BadInput(f"cannot unpack {what}: {error}") from error
+    top = list(raw.iterdir())
+    single = len(top) == 1 and top[0].is_dir() and not top[0].is_symlink()
+    (top[0] if single else raw).rename(destination)
+    if single:
+        raw.rmdir()
+
+
+def copy_file(source: Path, destination: Path) -> None:
+    import shutil
+
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)
+
+
+def _untar(archive: Path, folder: Path, what: str) -> None:
+    if not hasattr(tarfile, "data_filter"):
+        raise Unavailable("this Python cannot unpack archives safely", hint="use 3.10.12, 3.11.4 or newer")
+    allowance = Allowance(archive, what)
+
+    def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+        for member in tar:
+            allowance.take(member.size)
+            # Older filters can be led astray by chains of links, so nothing is written through one at all.
+            parents = Path(member.name.lstrip("/")).parents
+            if ".." in Path(member.name).parts or any((folder / parent).is_symlink() for parent in parents):
+                raise BadInput(f"cannot unpack {what}: {member.name!r} would be written outside its own place")
+            yield member
+
+    with tarfile.open(archive) as tar:
+        tar.extractall(folder, members(tar), filter="data")
+
+
+def _unzip(archive: Path, folder: Path, what: str) -> None:
+    allowance = Allowance(archive, what)
+    with zipfile.ZipFile(archive) as zipped:
+        for member in zipped.infolist():
+            allowance.take(member.file_size)
+        for member in zipped.infolist():
+            path = Path(zipped.extract(member, folder))  # drops `..` and makes no links
+            if member.external_attr >> 16 & 0o100:
+                path.chmod(0o755)

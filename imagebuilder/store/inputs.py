@@ -1,0 +1,121 @@
+"""Everything that a lock names and the store keeps, as one kind of thing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.errors import Refused
+from imagebuilder.model.lock import ComponentPin, DebPin, Lock, PackagePin, ProjectFile, SourcePin
+from imagebuilder.model.project import Project
+from imagebuilder.store.upstream import Upstream
+from imagebuilder.tools.parallel import each
+
+AptRoots = Callable[[], Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Download:
+    what: str
+    sha256: str
+    urls: Callable[[], Iterable[str]]
+
+    def blob(self, upstream: Upstream) -> str | None:
+        """Its digest, if the store has it."""
+        return self.sha256 if upstream.store.has(self.sha256) else None
+
+    def fetch(self, upstream: Upstream) -> None:
+        def lazily() -> Iterator[str]:
+            yield from self.urls()
+
+        upstream.download(self.what, lazily(), self.sha256)
+
+
+@dataclass(frozen=True)
+class Commit:
+    what: str
+    url: str
+    commit: str
+
+    def blob(self, upstream: Upstream) -> str | None:
+        return upstream.stored_pack(self.commit)
+
+    def fetch(self, upstream: Upstream) -> None:
+        upstream.snapshot(self.what, self.url, self.commit)
+
+
+@dataclass(frozen=True)
+class OwnFile:
+    """A Dockerfile or patch. The store keeps it too, so that an older lock can still be built."""
+
+    what: str
+    file: ProjectFile
+    read: Callable[[Project, str], bytes]
+
+    def blob(self, upstream: Upstream) -> str | None:
+        return self.file.sha256 if upstream.store.has(self.file.sha256) else None
+
+    def fetch(self, upstream: Upstream) -> None:
+        content = self.read(Project(upstream.root), self.file.path)
+        if digest_of(content) != self.file.sha256:
+            message = f"{self.what} is not the one that was locked: expected {self.file.sha256}"
+            raise Refused(f"{message}, found {digest_of(content)}", hint="restore it, or run `imagebuilder lock`")
+        upstream.store.add(content)
+
+
+Input = Download | Commit | OwnFile
+
+
+def package_input(upstream: Upstream, pin: PackagePin) -> Download:
+    assert pin.sha256
+    return Download(f"{pin.name} ({pin.filename})", pin.sha256, lambda: upstream.package_urls(pin))
+
+
+def deb_inputs(upstream: Upstream, debs: Iterable[DebPin], apt_roots: AptRoots) -> Iterator[Download]:
+    def of(deb: DebPin) -> Download:
+        return Download(f"{deb.name} {deb.version}", deb.sha256, lambda: upstream.deb_urls(deb.path, apt_roots()))
+
+    return map(of, debs)
+
+
+def source_inputs(upstream: Upstream, what: str, source: SourcePin) -> Iterator[Input]:
+    """The source itself, with its submodules and patches."""
+    if source.git and source.git.commit:
+        yield Commit(what, source.git.url, source.git.commit)
+        for submodule in source.git.submodules:
+            yield Commit(f"{what} (submodule {submodule.path})", submodule.url, submodule.commit)
+    if (file := source.file) and file.sha256:
+        yield Download(what, file.sha256, lambda: [upstream.url(file.url)])
+    if isinstance(source, ComponentPin):
+        yield from (package_input(upstream, pin) for pin in (source.wheel, source.sdist) if pin and pin.sha256)
+        yield from (OwnFile(f"{patch.path} of {what}", patch, Project.read_patch) for patch in source.patches)
+
+
+def component_inputs(upstream: Upstream, name: str, pin: ComponentPin, apt_roots: AptRoots) -> Iterator[Input]:
+    def of_crate(crate: str, sha256: str) -> Download:
+        return Download(f"{name} (crate {crate})", sha256, lambda: [upstream.crate_url(crate)])
+
+    yield from source_inputs(upstream, name, pin)
+    if build := pin.build:
+        yield OwnFile(f"{build.dockerfile.path} of {name}", build.dockerfile, Project.read_dockerfile)
+        for input_name, source in build.inputs.items():
+            yield from source_inputs(upstream, f"{name} (input {input_name})", source)
+        yield from (of_crate(crate, sha256) for crate, sha256 in build.crates.items())
+        yield from (package_input(upstream, package) for package in build.packages if package.sha256)
+        yield from deb_inputs(upstream, build.debs, apt_roots)
+
+
+def lock_inputs(upstream: Upstream, lock: Lock, apt_roots: AptRoots = tuple) -> Iterator[Input]:
+    """`apt_roots` is called only if a .deb has to be fetched."""
+    for name, pin in lock.components.items():
+        yield from component_inputs(upstream, name, pin, apt_roots)
+    yield from (package_input(upstream, package) for package in lock.packages if package.sha256)
+    yield from deb_inputs(upstream, lock.debs, apt_roots)
+
+
+def fetch_missing(upstream: Upstream, inputs: Iterable[Input]) -> int:
+    """How many were not in the store."""
+    missing = [item for item in inputs if item.blob(upstream) is None]
+    each(lambda item: item.fetch(upstream), missing)
+    return len(missing)

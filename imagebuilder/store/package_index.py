@@ -1,0 +1,120 @@
+"""Finding a Python package's files in the user's indexes and in find-links pages or folders."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from imagebuilder.model.errors import NotFound, Unavailable
+from imagebuilder.model.index_settings import IndexSettings
+from imagebuilder.model.settings import Settings
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+
+class Link(NamedTuple):
+    url: str
+    sha256: str | None = None
+    yanked: bool = False
+    requires_python: str | None = None
+
+    @property
+    def filename(self) -> str:
+        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+
+
+class PackageIndex:
+    def __init__(self, settings: Settings) -> None:
+        own = IndexSettings.load()
+        places = [settings.mirrored(place) for place in own.find_links]
+        self.settings = own._replace(
+            indexes=[as_url(settings.mirrored(url)) for url in own.indexes],
+            # pip passes over a folder that is not there, and uv would stop.
+            find_links=[url for url in map(as_url, places) if (path := local_path(url)) is None or path.exists()],
+        )
+        self._pages: dict[str, list[Link]] = {}
+
+    def offers(self, name: str) -> Iterator[Link]:
+        """A place that does not answer is an error only after the others have had their turn."""
+        failure = None
+        for url in (*self.settings.find_links, *(f"{index.rstrip('/')}/{name}/" for index in self.settings.indexes)):
+            try:
+                yield from self.page(url)
+            except NotFound:
+                continue
+            except Unavailable as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def page(self, url: str) -> list[Link]:
+        if url not in self._pages:
+            path = local_path(url)
+            self._pages[url] = _remote_page(url) if path is None else _local_page(path)
+        return self._pages[url]
+
+
+def as_url(location: str, root: Path | None = None) -> str:
+    return location if "://" in location else ((root or Path.cwd()) / Path(location).expanduser()).resolve().as_uri()
+
+
+def local_path(url: str) -> Path | None:
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def _local_page(path: Path) -> list[Link]:
+    page = path / "index.html" if path.is_dir() else path
+    if page.is_file():
+        return _html_links(page.read_text(errors="replace"), page.as_uri())
+    if not path.is_dir():
+        raise NotFound(f"there is no {path}")
+    return [Link(file.as_uri()) for file in sorted(path.iterdir()) if file.is_file()]
+
+
+def _remote_page(url: str) -> list[Link]:
+    from imagebuilder.tools.http import get_page
+
+    page = get_page(url, accept=_ACCEPT)
+    if "json" not in page.content_type:
+        links = _html_links(page.body.decode(errors="replace"), page.url)
+    else:
+        try:
+            links = [
+                Link(
+                    urljoin(page.url, file["url"]),
+                    f"sha256:{file['hashes']['sha256']}" if "sha256" in file.get("hashes", {}) else None,
+                    bool(file.get("yanked")),
+                    file.get("requires-python"),
+                )
+                for file in json.loads(page.body)["files"]
+            ]
+        except (ValueError, KeyError, TypeError) as error:
+            raise Unavailable(f"{url} did not answer as a package index") from error
+    return [link._replace(url=with_login_of(url, link.url)) for link in links]
+
+
+def with_login_of(page: str, url: str) -> str:
+    """The files of a private index need its login too, which no other host is given."""
+    source, target = urlsplit(page), urlsplit(url)
+    same_place = (source.scheme, source.netloc.rpartition("@")[2]) == (target.scheme, target.netloc)
+    return target._replace(netloc=source.netloc).geturl() if same_place else url
+
+
+def _html_links(text: str, page_url: str) -> list[Link]:
+    links = []
+
+    class Anchors(HTMLParser):
+        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+            values = dict(attrs)
+            if tag == "a" and (href := values.get("href")):
+                url, fragment = urldefrag(urljoin(page_url, href))
+                digest = fragment.replace("=", ":").lower() if fragment.startswith("sha256=") else None
+                if page_url.startswith("file:") or not url.startswith("file:"):
+                    links.append(Link(url, digest, "data-yanked" in values, values.get("data-requires-python")))
+
+    Anchors().feed(text)
+    return links

@@ -1,0 +1,163 @@
+"""Reading wheels in the store, patched where the lock says so."""
+
+from __future__ import annotations
+
+import configparser
+import contextlib
+import hashlib
+import io
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.lock import ProjectFile
+from imagebuilder.model.metadata import Metadata, parse_metadata
+from imagebuilder.model.names import canonical
+from imagebuilder.model.wheel_contents import Scheme, WheelContents, WheelFile, launcher_body
+from imagebuilder.store.archives import DAMAGED, Allowance
+from imagebuilder.store.patching import patched_files
+from imagebuilder.store.store import Store
+
+_SCHEMES: dict[str, Scheme] = {
+    "purelib": "lib",
+    "platlib": "lib",
+    "scripts": "scripts",
+    "data": "data",
+    "headers": "headers",
+}
+_INSTALLERS_OWN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER")
+_ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
+
+
+class StoredWheel:
+    def __init__(self, store: Store, sha256: str, what: str, patches: Sequence[ProjectFile] = ()) -> None:
+        self._store, self._sha256, self.what, self._patches = store, sha256, what, list(patches)
+
+    def contents(self) -> WheelContents:
+        key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
+        contents = self._store.recall("wheel-contents", key, WheelContents)
+        if contents is None:
+            with self.open() as wheel:
+                contents = wheel.contents()
+            self._store.remember("wheel-contents", key, contents)
+        return contents
+
+    def metadata(self) -> Metadata:
+        key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
+        metadata = self._store.recall("wheel-metadata", key, Metadata)
+        if metadata is None:
+            with self.open() as wheel:
+                metadata = wheel.metadata
+            self._store.remember("wheel-metadata", key, metadata)
+        return metadata
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[OpenWheel]:
+        path = self._store.path(self._sha256, self.what)
+        try:
+            with zipfile.ZipFile(path) as archive:
+                names = set(archive.namelist())
+                changed = patched_files(
+                    self._store,
+                    self.what,
+                    self._patches,
+                    lambda paths: {p: archive.read(p) for p in paths if p in names},
+                )
+                yield OpenWheel(archive, path, changed, self.what)
+        except (*DAMAGED, NotImplementedError, configparser.Error, UnicodeDecodeError) as error:
+            raise BadInput(f"{self.what} is not a valid wheel: {error}") from error
+
+
+class OpenWheel:
+    def __init__(self, archive: zipfile.ZipFile, path: Path, changed: dict[str, bytes | None], what: str) -> None:
+        self._archive, self._what = archive, what
+        allowance = Allowance(path, what)
+        members: dict[str, zipfile.ZipInfo | bytes] = {}
+        self._executable = set()
+        for member in archive.infolist():
+            allowance.take(member.file_size)
+            if not member.is_dir():
+                members[member.filename] = member
+                if member.external_attr >> 16 & 0o111:
+                    self._executable.add(member.filename)
+        members = {name: kept for name, kept in (members | changed).items() if kept is not None}
+        folders = [name.partition("/")[0] for name in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+        if len(folders) != 1:
+            raise BadInput(f"{what} is not a valid wheel: it has {len(folders)} .dist-info folders")
+        self._dist_info = folders[0]
+        self._members = {
+            self._place(name): (name, member)
+            for name, member in members.items()
+            if name.removeprefix(f"{self._dist_info}/") not in _INSTALLERS_OWN or "/" not in name
+        }
+        self.metadata = parse_metadata(self._text("METADATA"))
+        self._add_launchers()
+
+    def contents(self) -> WheelContents:
+        files = []
+        for (scheme, path), (name, _) in sorted(self._members.items()):
+            hasher, size = hashlib.sha256(), 0
+            with self._open(scheme, path) as stream:
+                is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
+                stream.seek(0)
+                if is_script:
+                    stream.readline()
+                while chunk := stream.read(2**20):
+                    hasher.update(chunk)
+                    size += len(chunk)
+            executable = scheme == "scripts" or name in self._executable
+            files.append(
+                WheelFile(
+                    scheme,
+                    path,
+                    hasher.hexdigest(),
+                    size,
+                    "script" if is_script else "executable" if executable else "plain",
+                )
+            )
+        return WheelContents(canonical(self.metadata.name), self.metadata.version, self._dist_info, files)
+
+    def stream(self, file: WheelFile) -> IO[bytes]:
+        """The bytes that the file's hash is of."""
+        stream = self._open(file.scheme, file.path)
+        if file.form == "script":
+            stream.readline()
+        return stream
+
+    def _open(self, scheme: Scheme, path: str) -> IO[bytes]:
+        member = self._members[scheme, path][1]
+        return io.BytesIO(member) if isinstance(member, bytes) else self._archive.open(member)
+
+    def _text(self, name: str) -> str:
+        path = f"{self._dist_info}/{name}"
+        if ("lib", path) not in self._members:
+            return ""
+        with self._open("lib", path) as stream:
+            return stream.read(16 * 2**20).decode(errors="replace")
+
+    def _place(self, name: str) -> tuple[Scheme, str]:
+        path = posixpath.normpath(name)
+        parts = path.split("/")
+        # In a layer, a name that starts with .wh. would delete its neighbour.
+        if parts[0] in ("", ".", "..") or any(part.startswith(".wh.") for part in parts):
+            raise BadInput(f"{self._what} holds {name!r}, which would land outside its folder")
+        if parts[0].lower() != f"{self._dist_info.removesuffix('.dist-info')}.data".lower():
+            return "lib", path
+        if len(parts) < 3 or parts[1] not in _SCHEMES:
+            raise BadInput(f"{self._what} is not a valid wheel: {name!r} is in no known folder of .data")
+        return _SCHEMES[parts[1]], "/".join(parts[2:])
+
+    def _add_launchers(self) -> None:
+        parser = configparser.RawConfigParser(delimiters="=", strict=False)
+        parser.optionxform = str  # type: ignore[assignment, method-assign]
+        parser.read_string("\n".join(line.strip() for line in self._text("entry_points.txt").splitlines()))
+        for section in filter(parser.has_section, ("console_scripts", "gui_scripts")):
+            for name, value in parser.items(section):
+                entry = _ENTRY_POINT.fullmatch(value)
+                if not entry or "/" in name or name.startswith("."):
+                    raise BadInput(f"{self._what} has a script that cannot be installed: {name} = {value}")
+                self._members["scripts", name] = (name, b"#!python\n" + launcher_body(entry[1], entry[2]))

@@ -1,0 +1,78 @@
+"""docker buildx."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.model.secrets import redact
+from imagebuilder.tools import process
+from imagebuilder.tools.engine import Engine
+
+_INSTALL_HINT = "install Docker's buildx plugin (0.10 or newer); in a checkout, scripts/with-engine provides one"
+
+
+@dataclass(frozen=True)
+class Builder:
+    engine: Engine
+    name: str
+    driver: str
+    native_platform: str | None
+    platforms: tuple[str, ...]
+
+    @classmethod
+    def find(cls, engine: Engine, name: str | None = None) -> Builder:
+        """With no name, the engine's own: only that one sees an image that no registry has."""
+        name = name or engine.cli_env.get("DOCKER_CONTEXT") or "default"
+        done = process.run(["docker", "buildx", "inspect", "--bootstrap", f"--builder={name}"], env=engine.cli_env)
+        if "no builder" in done.stderr:
+            raise BadInput(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")
+        if done.status or re.search(r"(?m)^Error:", done.text):
+            missing = re.search(r"unknown (command|flag)|not a docker command", done.stderr)
+            problem = (
+                "docker buildx is not installed" if missing else f"the builder {name} does not answer: {done.stderr}"
+            )
+            raise Unavailable(problem, hint=_INSTALL_HINT if missing else None)
+        driver = re.search(r"(?m)^Driver:\s*(\S+)", done.text)
+        nodes = [re.findall(r"linux/\w+", line) for line in re.findall(r"(?m)^Platforms:.*", done.text)]
+        native = nodes[0][0] if len(nodes) == 1 and nodes[0] else None
+        return cls(engine, name, driver[1] if driver else "", native, tuple(p for node in nodes for p in node))
+
+    @property
+    def is_the_engines_own(self) -> bool:
+        return self.driver == "docker"
+
+    def build(
+        self,
+        folder: Path,
+        *,
+        contexts: Mapping[str, Path],
+        arguments: Mapping[str, str],
+        platform: str,
+        network: bool,
+        no_cache: bool,
+        output: Path,
+        on_line: Callable[[str], None],
+    ) -> bool:
+        """Build `folder`/Dockerfile, and write its last stage to `output` as a tar."""
+        allowed_network = "host" if self.is_the_engines_own else "default"
+        command = [
+            *("docker", "buildx", "build", f"--builder={self.name}", f"--platform={platform}", "--progress=plain"),
+            f"--network={allowed_network if network else 'none'}",
+            *(f"--build-context={name}={path}" for name, path in contexts.items()),
+            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+            *(["--no-cache"] if no_cache else []),
+            *("--output=type=tar,dest=-", str(folder)),
+        ]
+        env = {**self.engine.cli_env, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0", "NO_COLOR": "1"}
+        # Either would reach into the build from outside the lock.
+        env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
+        with output.open("wb") as tar, process.started(command, env=env, stdout=tar, stderr=subprocess.PIPE) as child:
+            assert child.stderr
+            for line in child.stderr:
+                on_line(redact(line.decode(errors="replace")).rstrip("\r\n"))
+            return child.wait() == 0

@@ -1,0 +1,161 @@
+"""git, for reading remotes and for making work trees that depend on nothing but a commit."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.model.secrets import redact
+from imagebuilder.tools import process
+
+# A git hook that calls us has these set to the user's own repository.
+_INHERITED = dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"))
+_COMMON: process.Environment = {**_INHERITED, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+# The user's line-end conversion, filters and hooks would make the same commit give other bytes.
+_ISOLATED: process.Environment = {
+    **_COMMON,
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": None,
+    "GIT_NO_LAZY_FETCH": "1",
+}
+_REFUSES_ID = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|dumb http transport|bad object")
+_ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_PULL_REQUESTS = "+refs/pull/*/head:refs/pull/*/head"
+
+
+class Repository:
+    """A repository of our own making."""
+
+    def __init__(self, folder: Path, *, bare: bool = True) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.git("init", "--quiet", "--template=", *(["--bare"] if bare else []))
+
+    def git(self, *arguments: str, stdin: bytes | IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
+        done = process.run(["git", *arguments], cwd=self.folder, env=_ISOLATED, stdin=stdin, stdout=stdout)
+        if done.status:
+            raise Unavailable(f"git {arguments[0]} failed: {done.stderr}")
+        return done.text
+
+    def peel(self, name: str) -> str | None:
+        """The commit that an id, a short id or an annotated tag's id stands for."""
+        command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
+        return process.run(command, cwd=self.folder, env=_ISOLATED).text or None
+
+    def fetch_commit(self, url: str, object_id: str) -> str:
+        """One commit with its files. Never another in its place."""
+        done = self._remote(url, "fetch", "--quiet", "--no-tags", "--depth=1", "origin", object_id)
+        if done.status and _REFUSES_ID.search(done.stderr):
+            # Some servers give only what a ref leads to.
+            done = self._remote(url, "fetch", "--quiet", "origin", *_ALL_REFS, _PULL_REQUESTS)
+        _require_answer(url, done)
+        commit = self.peel(object_id)
+        if commit is None:
+            raise NotFound(
+                f"commit {object_id} is gone from {redact(url)}",
+                hint="was it force-pushed away? Name a mirror that has it, or move the pin with `lock --update`",
+            )
+        return commit
+
+    def fetch_history(self, url: str, commits: Sequence[str] = (), *, pull_requests: bool = False) -> None:
+        """The commits and tags, without their files where the server allows."""
+        for stale in self.folder.glob("**/*.lock"):  # callers hold a mutex, so these are a killed fetch's
+            stale.unlink()
+        fetch = ("fetch", "--quiet", "--force", "--filter=tree:0", "--no-auto-gc", "origin")
+        refs = (*_ALL_REFS, *([_PULL_REQUESTS] if pull_requests else []))
+        _require_answer(url, self._remote(url, *fetch, "--prune", *refs))
+        known = set(self.git("rev-list", "--all").split()) if commits else set()
+        for commit in set(commits) - known:
+            if self._remote(url, *fetch, f"{commit}:refs/pinned/{commit}").status:
+                self._remote(url, *fetch, _PULL_REQUESTS)
+
+    def write_pack(self, commit: str, file: IO[bytes]) -> None:
+        objects = self.git("rev-list", "--objects", "--no-object-names", "--max-count=1", commit)
+        self.git("pack-objects", "--quiet", "--stdout", stdin=f"{objects}\n".encode(), stdout=file)
+
+    def read_pack(self, commit: str, pack: Path) -> None:
+        """git hashes every object that it reads, so the commit's id proves the pack."""
+        with pack.open("rb") as file:
+            self.git("index-pack", "--stdin", stdin=file)
+        (self.folder / self.git("rev-parse", "--git-path", "shallow")).write_text(f"{commit}\n")
+
+    def check_out(self, commit: str) -> str:
+        """The commit that the work tree is then seen to hold."""
+        self.git("-c", "core.logAllRefUpdates=false", "checkout", "--quiet", "--detach", commit)
+        return self.git("rev-parse", "HEAD")
+
+    def submodules(self, commit: str) -> dict[str, tuple[str, str]]:
+        """The address, as written, and the commit of each, by path."""
+        rows = (row.partition("\t") for row in self.git("ls-tree", "-r", "-z", commit).split("\0"))
+        tree = {path: head.split() for head, _, path in rows if path}
+        links = {path: fields[2] for path, fields in tree.items() if fields[0] == "160000"}
+        if not links or ".gitmodules" not in tree:
+            return {}
+        listed = self.git("config", "--null", "--list", f"--blob={tree['.gitmodules'][2]}")
+        settings = {key: value for key, _, value in (row.partition("\n") for row in listed.split("\0"))}
+        urls = {path: settings.get(f"{key[:-4]}url") for key, path in settings.items() if key.endswith(".path")}
+        return {path: (url, pinned) for path, pinned in links.items() if (url := urls.get(path))}
+
+    def _remote(self, url: str, *arguments: str) -> process.Finished:
+        return _talk(url, arguments, self.folder)
+
+
+def remote_refs(url: str, scratch: Path) -> dict[str, str]:
+    """HEAD, branches, tags and pull requests, each with its commit. Annotated tags are peeled."""
+    done = _talk(url, ("ls-remote", "origin"), Repository(scratch).folder)
+    _require_answer(url, done)
+    refs = {name: object_id for object_id, _, name in (line.partition("\t") for line in done.text.splitlines())}
+    return {name: refs.get(f"{name}^{{}}", object_id) for name, object_id in refs.items() if not name.endswith("^{}")}
+
+
+def _talk(url: str, arguments: Sequence[str], folder: Path) -> process.Finished:
+    """With the user's own config, for its credentials. The address goes by environment, so no token is saved."""
+    stall_seconds = str(max(1, int(float(os.environ.get("IMAGEBUILDER_TIMEOUT") or 60))))
+    settings = {
+        "remote.origin.url": url,
+        "http.lowSpeedLimit": "1",
+        "http.lowSpeedTime": stall_seconds,
+        "protocol.ext.allow": "never",
+        "core.hooksPath": os.devnull,
+        "safe.bareRepository": "all",
+    }
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    env = {**_COMMON, "GIT_CONFIG_COUNT": str(first + len(settings))}
+    for index, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return process.run(["git", *arguments], cwd=folder, env=env)
+
+
+def _require_answer(url: str, done: process.Finished) -> None:
+    if done.status:
+        reason = next((line for line in done.stderr.splitlines() if line.startswith("fatal:")), done.stderr)
+        raise Unavailable(f"cannot read the repository {redact(url)}: {reason.removeprefix('fatal: ')}")
+
+
+def apply_patch(folder: Path, patch: bytes, name: str) -> None:
+    env = {**_ISOLATED, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    done = process.run(["git", "apply", "--whitespace=nowarn", "-"], cwd=folder, env=env, stdin=patch)
+    if done.status:
+        raise Refused(f"{name} does not apply: {done.stderr}", hint="refresh the patch, or drop it if upstream has it")
+
+
+def patched_paths(patch: bytes) -> list[str]:
+    """The files that a -p1 patch reads or writes."""
+    headers = re.findall(rb"(?m)^--- ([^\t\n]+).*\n\+\+\+ ([^\t\n]+)|^rename from (.+)\nrename to (.+)", patch)
+    names = [name.partition(b"/")[2] for pair in headers for name in pair[:2] if name != b"/dev/null"]
+    return sorted({os.fsdecode(name) for name in (*names, *(n for pair in headers for n in pair[2:])) if name})
+
+
+def working_tree_files(folder: Path) -> list[str] | None:
+    """What git tracks or would track there; None outside a repository."""
+    listings = [
+        process.run(["git", "ls-files", "-z", *options], cwd=folder, env=_COMMON)
+        for options in (["--cached", "--recurse-submodules"], ["--others", "--exclude-standard"])
+    ]
+    paths = sorted({path for done in listings for path in os.fsdecode(done.stdout).split("\0") if path})
+    return None if any(done.status for done in listings) or not paths else paths

@@ -1,0 +1,78 @@
+"""uv, as a resolver for a Python and a platform that are not this machine's. It runs no package's code."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.model.index_settings import IndexSettings
+from imagebuilder.tools import process
+
+# Settings such as UV_OVERRIDE or UV_RESOLUTION would make the lock depend on who ran it; these only say how to connect.
+_KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CONCURRENT_\w+)")
+
+
+class NoSolution(Refused):
+    """The requirements conflict. The message is uv's account of who asked for what."""
+
+
+@dataclass
+class Problem:
+    python_version: str
+    platform: str
+    requirements: list[str]
+    constraints: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    """Versions to keep unless something forces them to move."""
+    find_links: Sequence[str] = ()
+
+
+def solve(problem: Problem, settings: IndexSettings, scratch: Path) -> list[dict[str, Any]]:
+    """The packages of the solution, as pylock.toml lists them. Nothing is cached, so a new release is seen at once."""
+    import tomli
+    import tomli_w
+    from uv import find_uv_bin
+
+    for name in ("requirements", "constraints", "overrides"):
+        (scratch / f"{name}.txt").write_text("".join(f"{line}\n" for line in getattr(problem, name)))
+    preferred = [{"name": name, "version": version} for name, version in problem.preferred.items()]
+    output = scratch / "pylock.toml"
+    output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "imagebuilder", "packages": preferred}))
+    # In a file, as addresses may hold tokens and the arguments of a process are public.
+    config: dict[str, object] = {"find-links": [*problem.find_links, *settings.find_links]}
+    if settings.indexes:
+        config |= {"extra-index-url": settings.indexes[:-1], "index-url": settings.indexes[-1]}
+    (scratch / "uv.toml").write_text(tomli_w.dumps(config))
+    command = [
+        *(find_uv_bin(), "pip", "compile", "requirements.txt", "-c", "constraints.txt", "--overrides", "overrides.txt"),
+        *("--config-file", "uv.toml", "--output-file", output.name, "--cache-dir", "cache", "--quiet"),
+        *("--python", sys.executable, "--python-version", problem.python_version, "--no-python-downloads"),
+        *("--python-platform", problem.platform, "--only-binary", ":all:", "--color", "never"),
+        *("--index-strategy", "unsafe-best-match" if settings.best_match else "first-index"),
+        *([] if settings.indexes else ["--no-index"]),
+    ]
+    done = process.run(command, cwd=scratch, env=_environment())
+    if done.status:
+        text = re.sub(r"\n\s+(?!hint:)", " ", re.sub(r"[×╰├─▶│]", " ", done.stderr))
+        text = re.sub(r"[ \t]+", " ", text).strip().removeprefix("error: ")
+        if "No solution found" in text and not re.search(r"\b(401|403)\b", text):
+            raise NoSolution(re.sub(r"^No solution found when resolving dependencies:?\s*(cause: )?", "", text))
+        raise Unavailable(f"cannot resolve the Python packages: {text}")
+    packages: list[dict[str, Any]] = tomli.loads(output.read_text()).get("packages", [])
+    return packages
+
+
+def _environment() -> process.Environment:
+    env: dict[str, str | None] = {n: None for n in os.environ if n.startswith("UV_") and not _KEPT_VARIABLES.match(n)}
+    certificates = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"))
+    env["SSL_CERT_FILE"] = next(filter(None, certificates), None)
+    if seconds := os.environ.get("IMAGEBUILDER_TIMEOUT"):
+        env["UV_HTTP_TIMEOUT"] = str(max(1, int(float(seconds))))
+    return env | {"UV_NO_WRAP": "1"}

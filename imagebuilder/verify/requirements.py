@@ -1,0 +1,38 @@
+"""What a wheel that we built really requires is in the image. `lock` could only read static metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from imagebuilder.model.interpreter import Interpreter, requirements, satisfies
+from imagebuilder.model.names import canonical
+from imagebuilder.model.verdict import Finding
+from imagebuilder.verify.subject import Subject
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    lock, python = subject.lock, subject.python
+    if python is None:
+        return
+    built = {pin.distribution: name for name, pin in lock.installed().items() if pin.build and pin.distribution}
+    unforeseen = {distribution for distribution, name in built.items() if lock.components[name].version is None}
+    added = {package.name for package in lock.packages} | {pin.distribution for pin in lock.installed().values()}
+    interpreter = Interpreter(python.layout, lock.platform)
+    for asker, distribution in python.distributions.items():
+        if asker not in built and not (unforeseen and asker in added):
+            continue
+        for requirement in filter(interpreter.applies, requirements(distribution.metadata.requires)):
+            name = canonical(requirement.name)
+            found = python.distributions[name].version if name in python.distributions else None
+            if name in lock.unchecked_requirements or satisfies(found, requirement):
+                continue
+            if asker in built or name in unforeseen:
+                requirement.marker = requirement.url = None
+                yield Finding(
+                    check="requirements",
+                    component=built.get(asker, asker),
+                    message=f"requires {requirement}, which the image does not meet",
+                    expected=str(requirement),
+                    found=found or "not installed",
+                    hint=f'add "{requirement}" to `packages`, or overrule it in [dependencies.{name}]',
+                )

@@ -1,0 +1,83 @@
+"""Verifying one image against one lock."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+from imagebuilder.image.image import Image
+from imagebuilder.model.digests import digest_of, digest_of_value
+from imagebuilder.model.freshness import require_complete
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.manifest import DEPENDENCIES
+from imagebuilder.model.target import Target
+from imagebuilder.model.verdict import Verdict
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify import evidence, imports
+from imagebuilder.verify.examination import Examination
+from imagebuilder.verify.waivers import apply_waivers
+
+
+def verify_image(
+    workspace: Workspace, image: Image, lock: Lock, target: Target | None, *, probe_imports: bool = True
+) -> Verdict:
+    """All mismatches, in one pass. Raises Unavailable if a static check cannot run: that is never a pass."""
+    require_complete(lock)
+    image.confirm_layers()
+    examination = known_examination(workspace, image, lock, target)
+    if examination is None:
+        from imagebuilder.verify.static_checks import examine
+
+        with workspace.progress.task(f"verifying {lock.target}"):
+            examination = examine(workspace.store, image, lock, target)
+        workspace.store.remember("examinations", _key(image, lock, target), examination)
+    waivers, waivable = target.waivers if target else [], [*examination.waivable, "imports"]
+    findings = [*examination.findings, *evidence.weigh(workspace.store, examination)]
+    apply_waivers(findings, waivers, waivable, [])
+    not_now = "the image failed other checks" if any(finding.fails for finding in findings) else None
+    probed = imports.probe(
+        workspace, image, lock, target, not_now or (None if probe_imports else "it was not asked for")
+    )
+    findings += probed.findings
+    findings += apply_waivers(findings, waivers, waivable, ["imports"] if probed.deferred else [])
+    failed = {finding.component for finding in findings if finding.fails}
+    failed |= {DEPENDENCIES} if failed & {package.name for package in lock.packages} else set()
+    wrong_base = any(finding.check == "base" for finding in findings)
+    for component in examination.components:
+        component.ok = component.name not in failed and not wrong_base
+        component.evidence = "none" if wrong_base else component.evidence
+    return Verdict(
+        ok=not failed,
+        target=lock.target,
+        hardware=lock.hardware,
+        platform=lock.platform,
+        lock_digest=lock.digest,
+        image=image.name,
+        image_id=image.id,
+        registry_reference=str(image.registry_reference) if image.registry_reference else None,
+        checks=[*examination.checks, "imports"],
+        components=examination.components,
+        findings=findings,
+        deferred=probed.deferred,
+        waivers=waivers,
+    )
+
+
+def known_examination(workspace: Workspace, image: Image, lock: Lock, target: Target | None) -> Examination | None:
+    return workspace.store.recall("examinations", _key(image, lock, target), Examination)
+
+
+def _key(image: Image, lock: Lock, target: Target | None) -> str:
+    """Waivers and evidence are not in it, because they are applied afresh each time."""
+    demands = {
+        name: (c.imports, c.gpu_imports, c.gpu_code) for name, c in (target.components if target else {}).items()
+    }
+    return digest_of_value([image.id, lock.digest, demands, _checks_version()])
+
+
+@functools.cache
+def _checks_version() -> str:
+    """The code itself, so that nobody has to remember to raise a number when a check changes."""
+    package = Path(__file__).parent.parent
+    sources = sorted(path for room in ("verify", "image", "model") for path in (package / room).rglob("*.py"))
+    return digest_of(b"".join(path.read_bytes() for path in sources))
