@@ -1,0 +1,58 @@
+"""`imagebuilder exec`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json
+from imagebuilder.cli.run import launch_options
+
+
+@click.command("exec")
+@click.argument("target")
+@click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
+@launch_options
+@click.option(
+    "--mount", "mounts", multiple=True, metavar="SRC:DST[:rw]", help="Mount a host path, read-only unless :rw."
+)
+@click.option(
+    "--gpus", type=click.IntRange(min=0), default=0, metavar="N", help="How many GPUs it gets; by default none."
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    /,
+    target: str,
+    argv: tuple[str, ...],
+    site_file: Path | None,
+    env: tuple[str, ...],
+    mounts: tuple[str, ...],
+    gpus: int,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Verify, then run one command in that exact image. With --json, its output goes only to the log."""
+    from imagebuilder.model.site_file import find_site
+    from imagebuilder.run.planning import exec_plan, secret_values
+    from imagebuilder.run.runner import run_plan
+
+    project = invocation.project
+    site = find_site(project, site_file)
+    plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus)
+    os.environ.update(secret_values(env))
+    outcome = run_plan(invocation.workspace, project, plan, site, echo=not as_json, **options)
+    if as_json:
+        print_json(outcome.stored())
+    elif site.slurm:
+        for log in outcome.result.cells[0].logs.values():
+            click.echo((outcome.folder / log).read_bytes(), nl=False)
+    invocation.progress.say(f"results: {outcome.folder}")
+    if outcome.failure:
+        raise outcome.failure
+    return 0

@@ -1,0 +1,97 @@
+"""`imagebuilder run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from imagebuilder.run.runner import Outcome
+
+F = TypeVar("F", bound=Callable[..., Any])
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def launch_options(function: F) -> F:
+    """Those that `run` and `exec` share."""
+    options = [
+        click.option("--image", metavar="REF", help="The image to verify and run, in place of the target's own."),
+        click.option("--lock", "lock_file", type=_FILE, help="Verify against this lock, in place of the target's."),
+        click.option("--site", "site_file", type=_FILE, help="The site file: Slurm, model paths, devices."),
+        click.option(
+            "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; a bare name is secret."
+        ),
+        click.option("--unverified", is_flag=True, help="Skip the gate, for debugging. The result says so."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+@click.command("run")
+@click.argument("recipe")
+@launch_options
+@click.option("--only", multiple=True, metavar="PATTERN", help="Only the arms or cells of this name.")
+@click.option("--set", "variables", multiple=True, metavar="NAME=VALUE", help="Set one of the recipe's variables.")
+@click.option("--dry-run", is_flag=True, help="Check the recipe and print its plan. Needs no image and no cluster.")
+@click.option("--resume", is_flag=True, help="Continue the recipe's last run with the cells that have not passed.")
+@click.option("--detach", is_flag=True, help="Under Slurm, return once the job is submitted.")
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    /,
+    recipe: str,
+    lock_file: Path | None,
+    site_file: Path | None,
+    env: tuple[str, ...],
+    only: tuple[str, ...],
+    variables: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Verify, then run a recipe in that exact image. On a mismatch nothing starts."""
+    from imagebuilder.model.recipe_file import load_recipe
+    from imagebuilder.model.site_file import find_site
+    from imagebuilder.run.planning import make_plan, render_plan, secret_values
+
+    project = invocation.project
+    site = find_site(project, site_file)
+    loaded = load_recipe(project, recipe)
+    plan = make_plan(project, loaded, site, env=env, lock_file=lock_file, only=only, variables=variables)
+    if dry_run:
+        if as_json:
+            print_json(plan)
+        else:
+            click.echo(printable(render_plan(plan)))
+        return 0
+
+    from imagebuilder.run.runner import run_plan
+
+    os.environ.update(secret_values(env))
+    outcome = run_plan(invocation.workspace, project, plan, site, lock_file=lock_file, **options)
+    if as_json:
+        print_json(outcome.stored())
+    else:
+        _print_cells(outcome)
+    if outcome.failure:
+        raise outcome.failure
+    return 0
+
+
+def _print_cells(outcome: Outcome) -> None:
+    rows = [
+        [cell.name, "tainted" if cell.tainted else cell.status, (cell.error or "").partition("\n")[0]]
+        for cell in outcome.result.cells
+    ]
+    print_table(["CELL", "STATUS", ""], rows)
+    mark = "" if outcome.result.verified else " (unverified)"
+    click.echo(printable(f"results{mark}: {outcome.folder}"))

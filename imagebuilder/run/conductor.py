@@ -1,0 +1,181 @@
+"""Carrying a job out on its nodes, cell by cell, with result.json kept up to date."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from imagebuilder.model import result as recorded
+from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable
+from imagebuilder.model.plan import Cell, Deployment, Process
+from imagebuilder.model.plan_binding import Binding
+from imagebuilder.model.progress import Progress
+from imagebuilder.run.job import Failure, Job
+from imagebuilder.run.metrics import read_metrics
+from imagebuilder.run.mounts import check_host_libraries
+from imagebuilder.run.node_checks import check_node, judge_imports, modules_to_try
+from imagebuilder.run.nodes import Node
+from imagebuilder.run.port_choice import claimed_ports
+from imagebuilder.run.record import Record
+from imagebuilder.run.stage import ProcessFailed, Stage
+from imagebuilder.tools import parallel, signals
+from imagebuilder.verify.imports import probe_argv
+
+_IMPORT_SECONDS = 1800
+
+
+def conduct(
+    job: Job, record: Record, progress: Progress, nodes: AbstractContextManager[list[Node]]
+) -> ImagebuilderError | None:
+    """Returns why the run failed, if it did. An interruption is recorded, and goes on its way."""
+    try:
+        with nodes as opened:
+            failure = _Conductor(job, record, progress, opened).run()
+    except (ImagebuilderError, OSError) as error:
+        failure = Failure.of(error).error()
+    except BaseException as error:
+        with signals.deferred():
+            bug = Failure.of(error).message if isinstance(error, Exception) else None
+            record.finish("failed" if bug else "cancelled", bug or "the run was interrupted")
+        raise
+    return record.conclude(failure)
+
+
+@dataclass
+class _Conductor:
+    job: Job
+    record: Record
+    progress: Progress
+    nodes: list[Node]
+    failures: dict[str, ImagebuilderError] = field(default_factory=dict)
+    imported: set[tuple[int, str, str]] = field(default_factory=set)
+
+    def run(self) -> ImagebuilderError | None:
+        parallel.each(self._prepare, range(len(self.nodes)), workers=len(self.nodes))
+        self.record.note_hosts({node.name: node.facts for node in self.nodes})
+        for deployment in self.job.plan.deployments:
+            cells = [cell for cell in deployment.cells if self.record.cell(cell.name).status != "passed"]
+            while cells:
+                self._deploy(deployment, cells)
+        return self._summary()
+
+    def _prepare(self, index: int) -> None:
+        node, site = self.nodes[index], self.job.site
+        processes = [p for deployment in self.job.plan.deployments for p in deployment.processes() if p.node == index]
+        images = [self.job.images[target] for target in sorted({process.target for process in processes})]
+        with node.named_in_errors():
+            node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
+            check_node(self.job, node.facts, processes)
+            for image in images:
+                check_host_libraries([library.path for library in node.facts.libraries], image)
+            node.facts.host.runtime, notes = node.runtime.prepare(images)
+        for note in notes:
+            self.progress.warn(f"on {node.name}: {note}")
+
+    def _deploy(self, deployment: Deployment, cells: list[Cell]) -> None:
+        """Takes at least one cell off the list. Those that stay need fresh services."""
+        self.record.begin(cells[0].name)
+        with contextlib.ExitStack() as stack:
+            stage = None
+            try:
+                stage = stack.enter_context(self._staged(deployment, cells[0].name))
+                self._try_imports(stage)
+                stage.start_services()
+            except (ProcessFailed, Unavailable) as error:
+                # The same services would fail the other cells in the same way.
+                while cells:
+                    self._end(cells.pop(0), stage, error)
+                return
+            while cells:
+                if not self._measure(cells.pop(0), stage):
+                    return
+
+    @contextlib.contextmanager
+    def _staged(self, deployment: Deployment, name: str) -> Iterator[Stage]:
+        with claimed_ports(deployment.ports, self.nodes) as ports:
+            binding = Binding(
+                run=self.job.path.name,
+                addresses=[node.facts.address for node in self.nodes],
+                hostnames=[node.facts.host.name for node in self.nodes],
+                ports=ports,
+            )
+            folder = self.record.unused_folder("services", name)
+            with contextlib.closing(Stage(self.job, self.nodes, deployment, binding, folder, self.progress)) as stage:
+                yield stage
+
+    def _try_imports(self, stage: Stage) -> None:
+        """On all nodes at once, each in the environment of a process that will need them."""
+        trials: list[tuple[Process, list[str], str]] = []
+        planned = set(self.imported)
+        for process in sorted(stage.deployment.processes(), key=lambda process: not process.gpus):
+            image = self.job.images[process.target]
+            keys = {(process.node, process.target, module) for module in modules_to_try(image, process)}
+            if image.python and (modules := sorted(module for _, _, module in keys - planned)):
+                planned |= keys
+                name, argv = f"{process.name}.imports", list(probe_argv(image.python, modules))
+                trial = msgspec.structs.replace(process, name=name, argv=argv, timeout=_IMPORT_SECONDS)
+                trials.append((trial, modules, stage.start(trial, stage.folder)))
+        for trial, modules, log in trials:
+            stage.wait(trial.name)
+            stage.stop([trial.name])
+            with self.nodes[trial.node].named_in_errors():
+                output = (self.job.path / log).read_text(errors="replace")
+                judge_imports(self.job.images[trial.target], modules, output)
+        self.imported = planned
+
+    def _measure(self, cell: Cell, stage: Stage) -> bool:
+        """Whether the services can be used again."""
+        entry, folder = self.record.begin(cell.name), self.record.unused_folder("cells", cell.name)
+        entry.logs |= stage.logs
+        self.progress.say(f"running {cell.name}")
+        error: ImagebuilderError | None = None
+        try:
+            try:
+                for process in filter(None, (cell.warmup, cell.benchmark)):
+                    entry.logs[process.name] = stage.start(process, folder, echo=self.job.echo)
+                    stage.finish(process.name)
+                entry.exit_code = 0
+            except ProcessFailed as failed:
+                error, entry.exit_code = failed, failed.status
+            stage.look_for_taints()
+        except Unavailable as unavailable:
+            error = unavailable
+        problems = self._read_metrics(cell, entry, folder / "output")
+        self._end(cell, stage, error or (Refused("; ".join(problems)) if problems else None))
+        return stage.is_sound and not isinstance(error, Unavailable)
+
+    def _read_metrics(self, cell: Cell, entry: recorded.Cell, output: Path) -> list[str]:
+        if cell.metrics is None:
+            return []
+        entry.metrics = read_metrics(cell.metrics.format, output, max_failed=cell.metrics.max_failed)
+        return entry.metrics.problems
+
+    def _end(self, cell: Cell, stage: Stage | None, error: ImagebuilderError | None) -> None:
+        entry = self.record.cell(cell.name)
+        if stage:
+            entry.logs |= stage.logs
+            entry.tainted = list(stage.taints)
+        if entry.tainted:
+            lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in entry.tainted[:10]]
+            message = "\n  ".join(["tainted: the containers no longer held the verified image", *lines])
+            hint = "put what the run needs into the target, or declare the folder as a cache"
+            error = Refused(f"{message}\n{error.message}" if error else message, hint=hint)
+        if error:
+            self.failures[cell.name] = error
+        self.record.end(cell.name, error.message if error else None)
+        self.progress.say(f"{cell.name} {entry.status}" + (f": {error.message.splitlines()[0]}" if error else ""))
+
+    def _summary(self) -> ImagebuilderError | None:
+        """A cell that really failed is an answer, whatever kept others from running."""
+        if not self.failures:
+            return None
+        name, error = min(self.failures.items(), key=lambda item: item[1].exit_code)
+        count = len(self.record.result.cells)
+        start = f"{len(self.failures)} of {count} cells failed; in {name}, " if count > 1 else ""
+        hint = error.hint or f"the logs are in {self.job.folder}"
+        return (Unavailable if isinstance(error, Unavailable) else Refused)(start + error.message, hint=hint)

@@ -1,0 +1,146 @@
+"""Finding the image of each target for a run, and putting it through the gate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.python import find_python
+from imagebuilder.image.view import View
+from imagebuilder.model.errors import BadInput, NotFound, Refused
+from imagebuilder.model.freshness import usable_lock
+from imagebuilder.model.labels import default_tag, lock_tag
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.project import Project
+from imagebuilder.model.result import ImageRecord
+from imagebuilder.model.site import Site
+from imagebuilder.model.verdict import Verdict
+from imagebuilder.run.job import JobImage
+from imagebuilder.run.receipt import Receipt, damage, find_for_lock, is_for_lock, read_receipt
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify.gate import built_image, gate
+
+
+@dataclass
+class ImageFinder:
+    workspace: Workspace
+    project: Project
+    site: Site
+    unverified: bool
+
+    def find(self, name: str, ref: str | None, lock_file: Path | None) -> tuple[JobImage, View]:
+        if exported := self._exported(name, ref, lock_file):
+            return self._from_receipt(name, *exported)
+        ref = ref or self._pushed(name, lock_file)
+        verdict = None
+        if self.unverified:
+            image = self._unverified(name, ref)
+        else:
+            # Under Slurm this host may have no engine, or one of another platform: the nodes try the imports.
+            here = self.site.slurm is None
+            gated = gate(self.workspace, self.project, name, image=ref, lock_file=lock_file, probe_imports=here)
+            gated.require_ok()
+            image, verdict = gated.image, gated.verdict
+        found = self._describe(name, verdict, _facts(name, image))
+        if self.site.runtime == "enroot":
+            from imagebuilder.run.squashfs import ensure_squashfs
+
+            packed = ensure_squashfs(self.workspace, image, verdict, self._squashfs_folder())
+            found.squashfs, found.receipt = str(packed.path), packed.receipt
+        return found, image.view()
+
+    def _squashfs_folder(self) -> Path:
+        if not self.site.squashfs:
+            raise BadInput("enroot needs a folder for its images", hint="set `squashfs` in the site file")
+        return Path(self.site.squashfs)
+
+    def _lock(self, name: str, lock_file: Path | None) -> Lock:
+        lock = self.project.lock(name) if self.unverified and not lock_file else None
+        return lock or usable_lock(self.project, name, self.project.target(name), lock_file)
+
+    def _exported(self, name: str, ref: str | None, lock_file: Path | None) -> tuple[Path, Receipt] | None:
+        if ref and ref.endswith(".sqsh"):
+            return self._named_squashfs(name, Path(ref).absolute(), lock_file)
+        if ref or self.site.runtime != "enroot":
+            return None
+        found = find_for_lock(self._squashfs_folder(), self._lock(name, lock_file).digest)
+        if found and (fault := damage(*found, read_all=False)):
+            self.workspace.progress.warn(f"{found[0]} is damaged ({fault}); looking for its image")
+            return None
+        return found
+
+    def _named_squashfs(self, name: str, path: Path, lock_file: Path | None) -> tuple[Path, Receipt]:
+        if self.site.runtime != "enroot":
+            raise BadInput(f"{path} is a squashfs, and only enroot runs those", hint="set `runtime` in the site file")
+        receipt = read_receipt(path)
+        fault = damage(path, receipt, read_all=False) if receipt else "it has no receipt"
+        if receipt and not self.unverified and not is_for_lock(receipt, self._lock(name, lock_file).digest):
+            fault = f"its image was not verified against this lock of {name}"
+        if fault or receipt is None:
+            raise Refused(f"cannot run {path}: {fault}", hint=f"write it with `imagebuilder export {name}`")
+        return path, receipt
+
+    def _pushed(self, name: str, lock_file: Path | None) -> str | None:
+        """A cluster's nodes share its registry, so that comes first. One machine prefers what it has built."""
+        site = self.site
+        if site.registry and (site.slurm or self.workspace.engine.inspect(default_tag(name)) is None):
+            return f"docker://{site.registry}/{name}:{lock_tag(self._lock(name, lock_file).digest)}"
+        if site.slurm and not self.workspace.engine.reachable() and not self._lock(name, lock_file).prebuilt:
+            exported = f"{site.squashfs} has no sound squashfs for its lock, " if site.runtime == "enroot" else ""
+            raise NotFound(
+                f"found no image of {name}: {exported}the site file names no registry, and this host has no engine",
+                hint="on the machine that built it, run `imagebuilder export` or `imagebuilder push`",
+            )
+        return None
+
+    def _unverified(self, name: str, ref: str | None) -> Image:
+        if not ref and (built := built_image(self.workspace, name, self.project.lock(name))):
+            return built
+        return open_image(self.workspace, ref or default_tag(name), self.project.target(name).platform)
+
+    def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
+        from imagebuilder.run.squashfs import outline_of
+
+        facts = JobImage(
+            target=name,
+            record=ImageRecord(image_id=receipt.image_id, name=str(path), platform=receipt.platform),
+            platform=receipt.platform,
+            hardware="",
+            env=receipt.env,
+            python=receipt.python,
+            python_folders=receipt.python_folders,
+            squashfs=str(path),
+            receipt=receipt,
+        )
+        return self._describe(name, None if self.unverified else receipt.verdict, facts), outline_of(path)
+
+    def _describe(self, name: str, verdict: Verdict | None, image: JobImage) -> JobImage:
+        target = self.project.target(name)
+        image.hardware = image.record.hardware = verdict.hardware if verdict else target.hardware
+        if verdict:
+            image.record = ImageRecord.of(verdict)
+            held = {component.name for component in verdict.components}
+            components = {name: component for name, component in target.components.items() if name in held}
+            image.gpu_imports = {module: name for name, c in components.items() for module in c.gpu_imports}
+            # A receipt's verdict may be older than the target's imports, which no lock covers.
+            deferred = {deferred.module for deferred in verdict.deferred}
+            wanted = ((module, name) for name, component in components.items() for module in component.imports)
+            image.imports = {module: name for module, name in wanted if self.site.slurm or module in deferred}
+        return image
+
+
+def _facts(name: str, image: Image) -> JobImage:
+    python = find_python(image.view(), image.config.env)
+    platform, pushed = image.config.platform, image.registry_reference
+    return JobImage(
+        target=name,
+        record=ImageRecord(
+            image_id=image.id, name=image.name, platform=platform, registry_reference=str(pushed) if pushed else None
+        ),
+        platform=platform,
+        hardware="",
+        env=image.config.env,
+        python=python.layout.executable if python else None,
+        python_folders=[python.stdlib, *python.site_folders] if python else [],
+    )

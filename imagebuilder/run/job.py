@@ -1,0 +1,70 @@
+"""A job: a plan, with all that was settled before anything starts. It is what a Slurm job is handed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
+from imagebuilder.model.plan import Plan
+from imagebuilder.model.result import ImageRecord
+from imagebuilder.model.site import Site
+from imagebuilder.run.receipt import Receipt
+
+
+class WrongNode(Refused):
+    """The node is not one that the image was built for. That says nothing about the image."""
+
+
+class JobImage(msgspec.Struct, kw_only=True):
+    """A verified image, and what a node needs to know of it."""
+
+    target: str
+    record: ImageRecord
+    platform: str
+    hardware: str
+    env: dict[str, str]
+    python: str | None = None
+    python_folders: list[str] = []
+    """The standard library and the site folders."""
+    imports: dict[str, str] = {}
+    """Modules that verify could not try, each with its component."""
+    gpu_imports: dict[str, str] = {}
+    squashfs: str | None = None
+    receipt: Receipt | None = None
+
+
+class Job(msgspec.Struct, kw_only=True):
+    plan: Plan
+    site: Site
+    images: dict[str, JobImage]
+    folder: str
+    """`results/NAME/<run>`. Its name is the run's."""
+    echo: bool = False
+    """The benchmark's output is also ours, as for `exec`."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder)
+
+
+class Failure(msgspec.Struct):
+    """An error on its way from one process to another."""
+
+    kind: str
+    message: str
+    hint: str | None = None
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        if not isinstance(error, ImagebuilderError):
+            return cls("Unavailable", str(error) if isinstance(error, OSError) else f"internal error: {error!r}")
+        kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Refused")
+        return cls(kind, error.message, error.hint)
+
+    def error(self) -> ImagebuilderError:
+        return _KINDS[self.kind](self.message, hint=self.hint)
+
+
+_KINDS: dict[str, type[ImagebuilderError]] = {k.__name__: k for k in (WrongNode, Refused, BadInput, Unavailable)}

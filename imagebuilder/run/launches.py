@@ -1,0 +1,80 @@
+"""From a process of the plan to the container that a node starts."""
+
+from __future__ import annotations
+
+import getpass
+import posixpath
+from pathlib import Path
+
+from imagebuilder.model.digests import hex_of, short
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.plan import RESULTS_FOLDER, LogProbe, Mount, Process, Script
+from imagebuilder.model.plan_binding import Binding
+from imagebuilder.run.job import Job
+from imagebuilder.run.nodes import Node
+from imagebuilder.run.runtime import Launch
+from imagebuilder.tools.containers import ContainerSpec
+
+
+def kept_script(run_folder: Path, script: Script) -> Path:
+    """The run's own copy, which an edit cannot reach while the job waits."""
+    return run_folder / "scripts" / short(script.sha256) / posixpath.basename(script.destination)
+
+
+def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, folder: Path) -> Launch:
+    """Also writes its generated files and makes its folders. `folder` gets the log, and `output` for /results."""
+    image, site = job.images[process.target], job.site
+    output = folder / "output"
+    output.mkdir(parents=True, exist_ok=True)
+    cache_root = Path(site.jit_cache or node.facts.cache, hex_of(image.record.image_id))
+    caches = [
+        Mount(str(cache_root / cache.role / cache.destination.strip("/").replace("/", "-")), cache.destination, True)
+        for cache in process.caches
+    ]
+    mounts = [Mount(str(output), RESULTS_FOLDER, True), *process.mounts, *caches]
+    mounts += [Mount(str(kept_script(job.path, script)), script.destination) for script in process.scripts]
+    mounts += [Mount(library.path, library.path) for library in node.facts.libraries]
+    for destination, content in binding.files(process).items():
+        file = folder / "files" / process.name / posixpath.normpath(destination).lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(content, encoding="utf-8")
+        mounts.append(Mount(str(file), destination))
+    with node.named_in_errors():
+        node.machine.prepare_mounts([mount.source for mount in process.mounts], [cache.source for cache in caches])
+    # The user has no home and no name in the image, and torch asks for both.
+    defaults = {name: value for name, value in {"HOME": "/tmp", "USER": _user()}.items() if name not in image.env}
+    vendor = HARDWARE[image.hardware].vendor if process.gpus else None
+    spec = ContainerSpec(
+        name=process.name,
+        image=process.target,
+        argv=binding.argv(process),
+        env={**defaults, **(_visibility(job, node, process) if vendor else {}), **binding.environment(process)},
+        secrets=process.secrets,
+        workdir=process.workdir or RESULTS_FOLDER,
+        mounts=sorted(mounts, key=lambda mount: mount.destination),
+        gpu_vendor=vendor,
+        gpu_ids=[gpu.host_id for gpu in node.facts.gpus] if vendor else [],
+        devices=[*(["/dev/infiniband"] if site.rdma_devices else []), *site.devices],
+        privileged=site.privileged,
+    )
+    awaited = [probe.text for probe in process.ready if isinstance(probe, LogProbe)]
+    return Launch(spec=spec, log=str(folder / f"{process.name}.log"), awaited=awaited)
+
+
+def _visibility(job: Job, node: Node, process: Process) -> dict[str, str]:
+    """A container has the devices of all the run's GPUs, as peers need for NCCL, and a variable picks its own."""
+    gpus = [node.facts.gpus[position] for position in process.gpus]
+    if job.site.runtime == "enroot":
+        numbers = [gpu.index for gpu in gpus]
+    elif gpus[0].vendor == "amd":
+        numbers = [gpu.host_id for gpu in gpus]
+    else:
+        numbers = [str(position) for position in process.gpus]
+    return {"HIP_VISIBLE_DEVICES" if gpus[0].vendor == "amd" else "CUDA_VISIBLE_DEVICES": ",".join(numbers)}
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "user"

@@ -1,0 +1,79 @@
+"""A process's log: written as it comes, with no secret in it."""
+
+from __future__ import annotations
+
+import collections
+import os
+import re
+import sys
+import threading
+from pathlib import Path
+
+from imagebuilder.model.errors import Unavailable
+from imagebuilder.model.secrets import redact
+
+_TAIL_LINES = 15
+_LONGEST_LINE = 2**20
+_SHORTEST_SECRET = 4
+
+
+class Log:
+    def __init__(self, name: str, secrets: list[str], awaited: list[str], echo: bool) -> None:
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path, self._echo = path, echo
+        self._file = path.open("ab", buffering=0)
+        lines = (line for name in secrets for line in os.environ[name].splitlines())
+        self._secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._unseen = set(awaited)
+        self._open_lines: dict[int, bytes] = {}
+        self._tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
+        self._guard = threading.Lock()
+        self._error: OSError | None = None
+
+    def write(self, stream: int, data: bytes) -> None:
+        """Only whole lines are kept, so that no secret slips through in two halves."""
+        with self._guard:
+            if self._echo:
+                self._show(stream, data)
+            data = self._open_lines.get(stream, b"") + data
+            self._unseen -= {text for text in self._unseen if text.encode() in data}
+            end = len(data) if len(data) > _LONGEST_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            self._open_lines[stream] = data[end:]
+            self._keep(data[:end])
+
+    def _show(self, stream: int, data: bytes) -> None:
+        try:
+            descriptor = (sys.stdout if stream == 1 else sys.stderr).fileno()
+            while data:
+                data = data[os.write(descriptor, data) :]
+        except OSError:
+            self._echo = False
+
+    def _keep(self, data: bytes) -> None:
+        if not data or self._file.closed:
+            return
+        text = data.decode(errors="surrogateescape")
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        data = redact(text).encode(errors="surrogateescape")
+        self._tail.extend(line[:500] for line in re.findall(r"[^\r\n]+", data[-(2**16) :].decode(errors="replace")))
+        try:
+            self._file.write(data)
+        except OSError as error:
+            self._error = error
+
+    def has_seen(self, text: str) -> bool:
+        return text not in self._unseen
+
+    def require_written(self) -> None:
+        if self._error:
+            raise Unavailable(f"cannot write {self._path}: {self._error.strerror}")
+
+    def close(self) -> list[str]:
+        """The last lines."""
+        with self._guard:
+            for rest in self._open_lines.values():
+                self._keep(rest)
+            self._file.close()
+            return list(self._tail)

@@ -1,0 +1,55 @@
+"""What is asked of each node before any weights load."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.plan import Process
+from imagebuilder.model.verdict import Finding
+from imagebuilder.run.job import Job, JobImage, WrongNode
+from imagebuilder.run.machine import MachineFacts
+from imagebuilder.verify.imports import parse_probe
+from imagebuilder.verify.waivers import apply_waivers
+
+
+def check_node(job: Job, facts: MachineFacts, processes: Sequence[Process]) -> None:
+    for process in processes:
+        image = job.images[process.target]
+        if image.platform != facts.platform:
+            message = f"{image.target} is built for {image.platform}, and the node is {facts.platform}"
+            raise WrongNode(message, hint="run it on a node of that kind")
+        hardware = HARDWARE[image.hardware]
+        others = sorted({gpu.architecture for gpu in facts.gpus} - {hardware.gpu_arch})
+        # A client from another target's image does not care which GPUs it leaves unused.
+        if others and hardware.vendor and (process.gpus or process.target == job.plan.target):
+            raise WrongNode(
+                f"{image.target} is built for {hardware.gpu_arch} ({hardware.name}), "
+                f"and the node's GPUs are {', '.join(others)}",
+                hint="choose another partition, or the target for this hardware",
+            )
+        if process.gpus and max(process.gpus) >= len(facts.gpus):
+            raise Unavailable(
+                f"{process.name} needs {max(process.gpus) + 1} GPUs, and the node offers {len(facts.gpus)}",
+                hint="check the driver, and ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES",
+            )
+
+
+def modules_to_try(image: JobImage, process: Process) -> list[str]:
+    return [*image.imports, *(image.gpu_imports if process.gpus else ())] if image.python else []
+
+
+def judge_imports(image: JobImage, modules: list[str], output: str) -> None:
+    answers, components = parse_probe(output), image.imports | image.gpu_imports
+    if unanswered := [module for module in modules if module not in answers]:
+        last = output.strip().splitlines()[-10:]
+        raise Unavailable("\n  ".join([f"the import of {', '.join(unanswered)} ended without an answer", *last]))
+    findings = [
+        Finding(check="imports", component=components[module], message=f"import {module} fails: {answers[module]}")
+        for module in modules
+        if answers[module] is not None
+    ]
+    apply_waivers(findings, image.record.waivers, ["imports"], [])
+    if lines := [finding.message for finding in findings if finding.fails]:
+        raise Refused("\n  ".join([f"{image.target} fails imports that had to wait for the node:", *lines]))

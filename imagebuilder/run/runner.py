@@ -1,0 +1,137 @@
+"""Verify, then run: what `run`, `exec`, nightly and bisect call."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused
+from imagebuilder.model.plan import Plan
+from imagebuilder.model.project import Project
+from imagebuilder.model.recipe_file import load_recipe
+from imagebuilder.model.result import RESULT_FILE, Result
+from imagebuilder.model.site import Site
+from imagebuilder.model.site_file import find_site
+from imagebuilder.run.conductor import conduct
+from imagebuilder.run.images import ImageFinder
+from imagebuilder.run.job import Job, JobImage, WrongNode
+from imagebuilder.run.mounts import check_mounts
+from imagebuilder.run.nodes import this_machine
+from imagebuilder.run.planning import exec_plan, make_plan, require_runnable
+from imagebuilder.run.record import Record
+from imagebuilder.run.submission import require_not_queued, run_as_job
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.enroot import require_mountable
+
+
+@dataclass
+class Outcome:
+    """Of a run that has a folder. What keeps a run from having one, such as a mismatch, is raised."""
+
+    folder: Path
+    result: Result
+    failure: ImagebuilderError | None
+
+    @property
+    def benchmark_failed(self) -> bool:
+        """It ran on sound nodes, and failed. Any other failure says nothing about the image."""
+        return isinstance(self.failure, Refused) and not isinstance(self.failure, WrongNode)
+
+    def stored(self) -> dict[str, Any]:
+        """result.json as it was written, with no credential, and its folder."""
+        return {"folder": str(self.folder), **json.loads((self.folder / RESULT_FILE).read_bytes())}
+
+
+def run_recipe(
+    workspace: Workspace, project: Project, recipe: str, *, image: str | None = None, lock_file: Path | None = None
+) -> Outcome:
+    site = find_site(project)
+    plan = make_plan(project, load_recipe(project, recipe), site, lock_file=lock_file)
+    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file)
+
+
+def run_command(
+    workspace: Workspace,
+    project: Project,
+    target: str,
+    argv: Sequence[str],
+    *,
+    image: str | None = None,
+    lock_file: Path | None = None,
+    gpus: int = 0,
+) -> Outcome:
+    site = find_site(project)
+    plan = exec_plan(project, target, argv, site, gpus=gpus)
+    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file)
+
+
+def run_plan(
+    workspace: Workspace,
+    project: Project,
+    plan: Plan,
+    site: Site,
+    *,
+    image: str | None = None,
+    lock_file: Path | None = None,
+    unverified: bool = False,
+    resume: bool = False,
+    detach: bool = False,
+    echo: bool = False,
+) -> Outcome:
+    """`image` and `lock_file` are those of the plan's own target."""
+    results, progress = project.root / "results", workspace.progress
+    _require_possible(plan, site, results, detach)
+    finder = ImageFinder(workspace, project, site, unverified)
+    images = {
+        target: _find(finder, plan, target, *((image, lock_file) if target == plan.target else (None, None)))
+        for target in plan.images
+    }
+    earlier = Record.latest(results, plan.recipe) if resume else None
+    record = earlier or Record.new(results, plan.recipe)
+    with record.owned():
+        if earlier:
+            require_not_queued(record)
+        executor = f"slurm+{site.runtime}" if site.slurm else site.runtime
+        record.adopt(plan, {target: found.record for target, found in images.items()}, executor)
+        missing = [cell.name for _, cell in plan.cells() if record.cell(cell.name).status != "passed"]
+        if resume:
+            progress.say(f"{record.folder}: {len(missing)} of {len(record.result.cells)} cells to run")
+        job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo and not site.slurm)
+        if not missing:
+            failure = record.conclude(None)
+        elif site.slurm:
+            failure = run_as_job(job, record, progress, detach=detach)
+        else:
+            failure = conduct(job, record, progress, this_machine(workspace, job))
+    return Outcome(record.folder, record.result, failure)
+
+
+def _find(finder: ImageFinder, plan: Plan, target: str, ref: str | None, lock_file: Path | None) -> JobImage:
+    found, view = finder.find(target, ref, lock_file)
+    processes = (process for deployment in plan.deployments for process in deployment.processes())
+    check_mounts([process for process in processes if process.target == target], found, view)
+    if finder.unverified:
+        finder.workspace.progress.warn(f"{target} is NOT verified: running {found.record.image_id} as it is")
+    else:
+        finder.workspace.progress.say(f"verified {target}: {found.record.image_id}")
+    return found
+
+
+def _require_possible(plan: Plan, site: Site, results: Path, detach: bool) -> None:
+    require_runnable(plan)
+    processes = [process for deployment in plan.deployments for process in deployment.processes()]
+    if unset := sorted({name for process in processes for name in process.secrets} - os.environ.keys()):
+        raise BadInput(f"{', '.join(unset)} must be passed on, and is not set", hint="export it, then run again")
+    if site.slurm is None:
+        reasons = {f"{plan.nodes} nodes need": plan.nodes > 1, "enroot needs": site.runtime == "enroot"}
+        for reason, applies in {**reasons, "--detach needs": detach}.items():
+            if applies:
+                raise BadInput(f"{reason} Slurm", hint="add a `slurm` table to the site file, or name one with --site")
+    if site.runtime == "enroot":
+        mounts = [mount for process in processes for mount in process.mounts]
+        for path in (str(results), *(path for mount in mounts for path in (mount.source, mount.destination))):
+            require_mountable(path)

@@ -1,0 +1,167 @@
+"""A verified image as a squashfs for enroot, in a folder that many jobs share."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import shlex
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from imagebuilder.image.entry import Entry, Kind
+from imagebuilder.image.image import Image
+from imagebuilder.image.python import find_python
+from imagebuilder.image.view import View
+from imagebuilder.model.digests import digest_of, digest_of_file, short
+from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.model.files import write_atomically
+from imagebuilder.model.progress import Progress
+from imagebuilder.model.verdict import Verdict
+from imagebuilder.run.flatten import write_flat_tar
+from imagebuilder.run.receipt import Receipt, damage, files_path, read_receipt, receipt_path, squashfs_path
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.squashfs import packing
+
+
+class Squashfs(NamedTuple):
+    path: Path
+    receipt: Receipt
+    reused: bool
+
+    @property
+    def receipt_path(self) -> Path:
+        return receipt_path(self.path)
+
+
+def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None, folder: Path) -> Squashfs:
+    """Reuses a sound file and replaces a damaged one. Only `run --unverified` gives no verdict."""
+    if verdict and not (verdict.ok and verdict.image_id == image.id):
+        raise Refused(f"{image.name} has not passed verify, so it is not written as a squashfs")
+    path = squashfs_path(folder.absolute(), image.id)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _alone(path, workspace.progress):
+        receipt = read_receipt(path)
+        fault = damage(path, receipt, read_all=True) if receipt else "it has no receipt"
+        if receipt is None or fault or receipt.image_id != image.id:
+            if path.exists():
+                workspace.progress.warn(f"replacing {path}: {fault or 'its receipt is of another image'}")
+            return Squashfs(path, _write(workspace.progress, image, verdict, path), reused=False)
+        if verdict and verdict != receipt.verdict:
+            receipt.verdict = verdict
+            _write_receipt(path, receipt)
+        return Squashfs(path, receipt, reused=True)
+
+
+@contextlib.contextmanager
+def _alone(path: Path, progress: Progress) -> Iterator[None]:
+    """Where the file system has no locks, two writers only waste time: each has its own file, with the same bytes."""
+    descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        with contextlib.suppress(PermissionError):
+            os.fchmod(descriptor, 0o666)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress.say(f"waiting for another process that is writing {path.name}")
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+        else:
+            for abandoned in path.parent.glob(f".{path.name}.*.partial"):
+                abandoned.unlink(missing_ok=True)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path) -> Receipt:
+    view = image.view()
+    sizes = [entry.size for entry in view.entries.values() if entry.kind is Kind.FILE]
+    _require_space(path.parent, sum(sizes))
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
+    inodes = 0
+    try:
+        with progress.task(f"writing the squashfs of {short(image.id)}", sum(sizes)) as task, packing(partial) as tar:
+            inodes = write_flat_tar(image, tar, _enroot_files(image, view), path.parent, task)
+        _require_whole(partial, inodes)
+        files = zlib.compress(msgspec.msgpack.encode(_outline(view)), 1)
+        python = find_python(view, image.config.env)
+        receipt = Receipt(
+            image_id=image.id,
+            platform=image.config.platform,
+            sha256=digest_of_file(partial),
+            size=partial.stat().st_size,
+            files_sha256=digest_of(files),
+            env=image.config.env,
+            python=python.layout.executable if python else None,
+            python_folders=[python.stdlib, *python.site_folders] if python else [],
+            verdict=verdict,
+        )
+        write_atomically(files_path(path), files)
+        partial.replace(path)
+        _write_receipt(path, receipt)
+        return receipt
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write_receipt(path: Path, receipt: Receipt) -> None:
+    write_atomically(receipt_path(path), msgspec.json.format(msgspec.json.encode(receipt)) + b"\n")
+
+
+def _require_space(folder: Path, unpacked: int) -> None:
+    """The packed size is not known beforehand, and GPU libraries are often compressed already."""
+    free = shutil.disk_usage(folder).free
+    if free < unpacked:
+        raise Unavailable(
+            f"{folder} has {free / 2**20:.0f} MiB free, and the squashfs may need {unpacked / 2**20:.0f} MiB",
+            hint="delete old images there, or name another folder",
+        )
+
+
+def _require_whole(path: Path, inodes: int) -> None:
+    """The superblock is written last, and says how long the file is and how many files it holds."""
+    with path.open("rb+") as file:
+        superblock = file.read(48)
+        os.fsync(file.fileno())
+    length = int.from_bytes(superblock[40:], "little")
+    if superblock[:8] != b"hsqs" + inodes.to_bytes(4, "little") or not 96 <= length <= path.stat().st_size:
+        raise Unavailable(f"sqfstar left no whole squashfs in {path.parent}")
+
+
+def _enroot_files(image: Image, view: View) -> dict[str, bytes]:
+    """enroot takes from these three files what Docker takes from the config."""
+    runtime = image.config.runtime
+    entrypoint, default = (shlex.join(runtime.get(key) or ()) for key in ("Entrypoint", "Cmd"))
+    start = [
+        f"cd {shlex.quote(runtime.get('WorkingDir') or '/')} || exit 1",
+        f'[ "$#" -gt 0 ] || set -- {default if default or entrypoint else "/bin/sh"}',
+        f'exec {entrypoint} "$@"',
+    ]
+    variables = [f"{name}={value}" for name, value in image.config.env.items() if "\n" not in value]
+    files = {"rc": start, "environment": variables, "fstab": []}
+    etc = view.resolve("/etc")
+    return {f"{etc}/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in files.items()}
+
+
+def _outline(view: View) -> list[tuple[bytes, Kind, bytes]]:
+    return [
+        (os.fsencode(path), entry.kind, os.fsencode(entry.link if entry.kind is Kind.SYMLINK else ""))
+        for path, entry in sorted(view.entries.items())
+    ]
+
+
+def outline_of(squashfs: Path) -> View:
+    """The image's names and links, with no contents."""
+    packed = zlib.decompress(files_path(squashfs).read_bytes())
+    listed = msgspec.msgpack.decode(packed, type=list[tuple[bytes, Kind, bytes]])
+    return View.of_entries({os.fsdecode(path): Entry(kind, 0, link=os.fsdecode(link)) for path, kind, link in listed})

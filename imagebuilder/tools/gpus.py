@@ -1,0 +1,85 @@
+"""The GPUs that this process may use, as the host's driver reports them."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from imagebuilder.tools import process
+
+KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+_QUERY_SECONDS = 120
+
+
+class Gpu(msgspec.Struct, kw_only=True):
+    vendor: Literal["amd", "nvidia"]
+    architecture: str
+    name: str
+    index: str
+    """As this process and its children number it."""
+    host_id: str
+    """As a Docker container, which is outside Slurm's control group, must ask for it."""
+    driver: str | None = None
+
+
+def find_gpus() -> list[Gpu]:
+    return _amd() or _nvidia()
+
+
+def _amd() -> list[Gpu]:
+    architectures = re.findall(r"\bgfx(?!000)[0-9a-f]+\b(?!-generic)", _ask(["rocm_agent_enumerator"])) or _from_kfd()
+    version = Path("/sys/module/amdgpu/version")
+    driver = version.read_text().strip() if version.exists() else None
+    gpus = [
+        Gpu(vendor="amd", architecture=name, name=name, index=str(index), host_id=str(index), driver=driver)
+        for index, name in enumerate(architectures)
+    ]
+    gpus = _allowed(gpus, "ROCR_VISIBLE_DEVICES" if "ROCR_VISIBLE_DEVICES" in os.environ else "HIP_VISIBLE_DEVICES")
+    granted = os.environ.get("SLURM_STEP_GPUS", "").split(",")
+    if len(granted) == len(gpus) and all(granted):
+        for gpu, number in zip(gpus, granted, strict=True):
+            gpu.host_id = number
+    return gpus
+
+
+def _from_kfd() -> list[str]:
+    """A host needs only the kernel's driver, so ROCm's own tools may be absent."""
+    found = []
+    for node in sorted(KFD_NODES.glob("[0-9]*"), key=lambda path: int(path.name)):
+        try:
+            stated = re.search(r"(?m)^gfx_target_version ([1-9]\d*)$", (node / "properties").read_text())
+        except OSError:  # A GPU that our control group was not given.
+            continue
+        if stated:
+            version = int(stated[1])
+            found.append(f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}")
+    return found
+
+
+def _nvidia() -> list[Gpu]:
+    listing = _ask(["nvidia-smi", "--query-gpu=uuid,compute_cap,driver_version,name", "--format=csv,noheader"])
+    rows = re.findall(r"(?m)^(GPU-[\w-]+), (\d+)\.(\d+), (\S+), (.+)$", listing)
+    gpus = [
+        Gpu(vendor="nvidia", architecture=f"sm_{major}{minor}", name=name, index=str(at), host_id=uuid, driver=driver)
+        for at, (uuid, major, minor, driver, name) in enumerate(rows)
+    ]
+    return _allowed(gpus, "CUDA_VISIBLE_DEVICES")
+
+
+def _ask(argv: list[str]) -> str:
+    """The whole list, whatever the variables that hide some GPUs say."""
+    if not shutil.which(argv[0]):
+        return ""
+    return process.run(argv, env={"ROCR_VISIBLE_DEVICES": None}, timeout=_QUERY_SECONDS).text
+
+
+def _allowed(gpus: list[Gpu], variable: str) -> list[Gpu]:
+    if variable not in os.environ:
+        return gpus
+    known = {key: gpu for gpu in gpus for key in (gpu.index, gpu.host_id)}
+    return [known[key] for key in map(str.strip, os.environ[variable].split(",")) if key in known]

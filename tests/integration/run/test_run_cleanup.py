@@ -1,0 +1,103 @@
+"""However a run ends, its containers go and nobody else's do."""
+
+import contextlib
+import os
+import signal
+import socket
+import socketserver
+import threading
+import time
+
+import pytest
+
+from tests.support.bench import SLEEPER
+from tests.support.engine import docker
+from tests.support.slurm import wait_for
+
+
+@pytest.fixture
+def unrelated(slim_base):
+    container = docker("run", "--detach", "--network=none", slim_base, "sleep", "600")
+    yield container
+    running = docker("inspect", "--format={{.State.Running}}", container)
+    docker("rm", "--force", container)
+    assert running == "true"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_removes_the_containers_and_is_recorded(bench, unrelated, number):
+    bench.recipe(services={"api": SLEEPER}, benchmark=SLEEPER)
+    launcher = bench.launch()
+    bench.wait_for_log("asleep", count=2)
+    assert len(bench.containers()) == 2
+    launcher.send_signal(number)
+    time.sleep(0.05)
+    launcher.send_signal(number)
+    assert launcher.wait() in (128 + number, -number)
+    assert not bench.containers()
+    assert bench.result()["status"] == bench.result()["cells"][0]["status"] == "cancelled"
+    assert {path.lstat().st_uid for path in (bench.root / "results").rglob("*")} == {os.getuid()}
+
+
+def test_after_a_kill_containers_stop_and_the_next_run_removes_what_could_not(bench, unrelated):
+    bench.recipe(services={"api": SLEEPER}, benchmark=SLEEPER)
+    bench.recipe("live", benchmark=SLEEPER)
+    bench.recipe("next", benchmark={"command": "true"})
+    killed, live = bench.launch(), bench.launch(name="live")
+    bench.wait_for_log("asleep", count=2)
+    bench.wait_for_log("asleep", name="live")
+    assert "is still running" in bench.run("--resume", name="live", expect=1).stderr
+    stuck = bench.containers()[0]
+    docker("pause", stuck)
+    killed.kill()
+    killed.wait()
+    # Another test's run may be the next one, and remove it first.
+    wait_for(lambda: set(bench.containers()) <= {stuck}, "the containers to stop by themselves")
+    bench.run(name="next")
+    assert not bench.containers()
+    assert len(bench.containers("live")) == 1 and live.poll() is None
+
+
+def test_a_container_that_someone_removes_is_no_verdict_on_the_benchmark(bench):
+    bench.recipe(benchmark=SLEEPER)
+    launcher = bench.launch()
+    bench.wait_for_log("asleep")
+    docker("rm", "--force", *bench.containers())
+    assert launcher.wait() == 3
+    assert "lost the container of benchmark" in launcher.stdout.read()
+
+
+class SlowToCreate(socketserver.BaseRequestHandler):
+    """Passes all to the real engine, and keeps back its answer to the creation of a run's container."""
+
+    def handle(self):
+        with socket.socket(socket.AF_UNIX) as engine, contextlib.suppress(OSError):
+            engine.connect(self.server.engine)
+            self.silent = False
+            threading.Thread(target=self.answer, args=(engine,), daemon=True).start()
+            while data := self.request.recv(2**16):
+                self.silent |= b"/containers/create?name=imagebuilder-benchmark" in data
+                engine.sendall(data)
+
+    def answer(self, engine):
+        with contextlib.suppress(OSError):
+            while data := engine.recv(2**16):
+                if self.silent:
+                    self.server.withheld.append(data)
+                else:
+                    self.request.sendall(data)
+            self.request.shutdown(socket.SHUT_WR)
+
+
+def test_a_creation_that_times_out_is_named_and_its_container_removed(bench, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "s"
+    with socketserver.ThreadingUnixStreamServer(str(path), SlowToCreate) as proxy:
+        proxy.daemon_threads, proxy.withheld = True, []
+        proxy.engine = docker("context", "inspect", "--format={{.Endpoints.docker.Host}}").removeprefix("unix://")
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        bench.recipe(benchmark={"command": "true"})
+        done = bench.run("--unverified", env={"DOCKER_HOST": f"unix://{path}", "IMAGEBUILDER_TIMEOUT": "4"}, expect=3)
+        proxy.shutdown()
+    assert "create the container for benchmark" in done.stderr
+    assert b"201 Created" in b"".join(proxy.withheld)
+    assert not bench.containers()

@@ -1,0 +1,173 @@
+"""Runs through a real Slurm of two nodes on loopback."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from imagebuilder.model.labels import lock_tag
+from imagebuilder.model.lock import read_lock
+from tests.support import pyxis
+from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url
+from tests.support.engine import docker, run_program
+from tests.support.slurm import Cluster, wait_for
+
+NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
+TWO_NODES = {
+    "ports": ["a", "b"],
+    "services": {"first": server("a", "one"), "second": server("b", "two", node="1", after=["first"])},
+    "benchmark": {"command": python(FETCH, url("a"), "http://${{ nodes[1].address }}:${{ port.b }}")},
+}
+SLEEPERS = {"services": {"far": SLEEPER | {"node": "1"}}, "benchmark": SLEEPER}
+
+
+@pytest.fixture(scope="module")
+def started_cluster():
+    cluster = Cluster()
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def cluster(started_cluster, bench):
+    bench.env |= started_cluster.env
+    bench.site(slurm={"partition": "bench", "time": "10"})
+    yield started_cluster
+    started_cluster.drain()
+
+
+def test_two_nodes_from_a_registry_and_a_submitting_host_with_no_engine(bench, cluster, registry, spare_engine):
+    lock = lock_tag(read_lock(bench.root / "locks" / f"{bench.target}.lock").digest)
+    pushed = f"{registry}/{bench.target}:{lock}"
+    docker("tag", f"{bench.target}:latest", pushed)
+    docker("push", pushed)
+    docker("rmi", pushed)
+    # The nodes' engine is empty, and the submitting host has none.
+    nodes_engine = f"--export=ALL,DOCKER_HOST={spare_engine['DOCKER_HOST']}"
+    bench.site(slurm={"sbatch-options": [nodes_engine]}, registry=registry)
+    bench.root = bench.root.rename(bench.root.with_name("100%j it's $(here)"))
+    bench.recipe(**TWO_NODES)
+    said = bench.run(env=NO_ENGINE).stderr
+    result = bench.result()
+    assert bench.log() == "got one two\n"
+    assert (result["status"], result["executor"]) == ("passed", "slurm+docker")
+    assert [host["name"] for host in result["hosts"]] == ["n1", "n2"]
+    assert f"submitted job {result['job_id']}" in said and "second is ready" in said
+    assert result["images"][bench.target]["registry_reference"].startswith(f"{registry}/{bench.target}@sha256:")
+    assert not docker("ps", "-aq", env=spare_engine)
+
+
+def test_scancel_leaves_no_container_and_a_closed_terminal_leaves_the_job(bench, cluster):
+    bench.recipe(**SLEEPERS)
+    launcher = bench.launch()
+    bench.wait_for_log("asleep", count=2)
+    launcher.send_signal(signal.SIGHUP)
+    launcher.wait()
+    [job] = cluster.jobs()
+    assert len(bench.containers()) == 2
+    assert f"is job {job}, which is RUNNING" in bench.run("--resume", expect=1).stderr
+    cluster.ask("scancel", job)
+    wait_for(lambda: not cluster.jobs() and not bench.containers(), "the job and its containers to go")
+    assert bench.result()["status"] == "cancelled"
+
+
+def test_ctrl_c_cancels_the_job(bench, cluster):
+    bench.recipe(**SLEEPERS)
+    launcher = bench.launch()
+    bench.wait_for_log("asleep", count=2)
+    launcher.send_signal(signal.SIGINT)
+    assert launcher.wait() == 130
+    assert not cluster.jobs()
+    wait_for(lambda: not bench.containers(), "the containers to go")
+    assert bench.result()["status"] == "cancelled"
+
+
+def test_a_job_that_is_cancelled_while_it_waits_is_no_verdict(bench, cluster):
+    bench.site(slurm={"sbatch-options": ["--hold"]})
+    bench.recipe(benchmark={"command": "true"})
+    launcher = bench.launch()
+    cluster.ask("scancel", *wait_for(cluster.jobs, "the job"))
+    assert launcher.wait() == 3
+    assert bench.result()["status"] == "cancelled"
+    bench.site(slurm={"partition": "nowhere"})
+    assert "Invalid partition" in bench.run(expect=3).stderr
+
+
+def test_a_detached_job_finishes_its_own_record_and_a_taint_on_the_far_node_fails_it(bench, cluster):
+    patch = ["sh", "-c", f"echo >> {SITE_PACKAGES}/alpha/__init__.py; echo done; exec sleep 600"]
+    bench.recipe(
+        services={"far": {"command": patch, "node": "1", "ready": {"log": "done"}}}, benchmark={"command": "true"}
+    )
+    assert bench.run("--detach", "--json").json["status"] in ("pending", "running")
+    wait_for(lambda: not cluster.jobs(), "the job to end")
+    assert (bench.result()["status"], bench.result()["tainted"]) == ("failed", True)
+
+
+def test_an_import_that_fails_on_the_node_stops_the_run_before_any_service(bench, cluster):
+    bench.recipe(env={"BREAK_ALPHA": "1"}, services={"api": {"command": "touch ran"}}, benchmark={"command": "true"})
+    refused = bench.run(expect=1).stderr
+    assert "on n1" in refused and "import alpha" in refused and "no driver" in refused
+    assert not list(bench.root.rglob("ran"))
+
+
+@pytest.fixture
+def enroot(bench, cluster, tmp_path):
+    """Gives the options of each container so far."""
+    folder = tmp_path / "pyxis"
+    pyxis.install(folder, cluster.bin / "srun")
+    bench.env["PATH"] = f"{folder}:{bench.env['PATH']}"
+    bench.site(slurm={}, runtime="enroot", squashfs="images")
+    yield lambda: [json.loads(line) for line in (folder / "calls.jsonl").read_text().splitlines()]
+    cluster.drain()
+    shutil.rmtree(folder)
+    shutil.rmtree(bench.root / "images", ignore_errors=True)
+
+
+def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, cluster, enroot, registry, slim_base):
+    # A tag beside the digest names other bytes: it must never be what runs.
+    name = f"{registry}/pinned/{bench.target}"
+    for image in (f"{bench.target}:latest", slim_base):
+        docker("tag", image, f"{name}:v1")
+        said = docker("push", f"{name}:v1")
+        docker("rmi", f"{name}:v1")
+        if image != slim_base:
+            digest = said.partition("digest: ")[2].split()[0]
+    bench.recipe(**TWO_NODES)
+    assert "found no image" in bench.run(env=NO_ENGINE, expect=3).stderr
+    bench.run("--image", f"docker://{name}:v1@{digest}", env=NO_ENGINE)
+    assert bench.log() == "got one two\n"
+    image_id = bench.result()["images"][bench.target]["image_id"]
+    squashfs = bench.root / "images" / f"{image_id.removeprefix('sha256:')}.sqsh"
+    assert {call["container-image"] for call in enroot()} == {str(squashfs)}
+    assert all("container-readonly" in call and "no-container-mount-home" in call for call in enroot())
+    assert "BAKED=image" in run_program(["unsquashfs", "-cat", squashfs, "etc/environment"]).stdout
+
+    # From here on the folder and its receipt are all that the submitting host has.
+    awkward = '{"a": "${HOME}, b"}\n\'c\''
+    dump = "import json, os, sys, alpha; writable = os.access(alpha.__file__, os.W_OK); "
+    dump += "json.dump([dict(os.environ), sys.argv[1:], writable], open('seen', 'w'))"
+    bench.recipe(
+        "values", env={"AWKWARD": awkward, "BAKED": "recipe"}, benchmark={"command": python(dump, awkward, ":")}
+    )
+    bench.run("-e", "PASS", name="values", env={**NO_ENGINE, "PASS": "open-sesame", "OF_THE_HOST": "1"})
+    env, arguments, writable = json.loads(next(bench.root.rglob("seen")).read_text())
+    assert (arguments, writable) == ([awkward, ":"], False)
+    assert [env[name] for name in ("AWKWARD", "BAKED", "PASS", "HOME")] == [awkward, "recipe", "open-sesame", "/tmp"]
+    assert "OF_THE_HOST" not in env and "pyxis" not in env["PATH"]
+    covering = bench("exec", bench.target, "--mount", f"{bench.root}:/lib/python3.11", "--", "true", expect=1)
+    assert "would cover verified files" in covering.stderr
+
+    with squashfs.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"damage")
+    started = len(enroot())
+    assert "is not the squashfs that was verified" in bench.run(env=NO_ENGINE, expect=1).stderr
+    assert len(enroot()) == started
+
+
+def test_a_cluster_without_pyxis_is_no_verdict_on_the_benchmark(bench, cluster):
+    bench.site(slurm={}, runtime="enroot", squashfs="images")
+    bench.recipe(benchmark={"command": "true"})
+    assert "pyxis could not start" in bench.run(expect=3).stderr
+    shutil.rmtree(bench.root / "images")

@@ -1,0 +1,67 @@
+"""Finding a node's GPUs, and giving them to containers. The query programs and the driver's files are stand-ins."""
+
+import pytest
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.plan import Mount
+from imagebuilder.tools import gpus
+from imagebuilder.tools.containers import ContainerSpec, host_options
+from imagebuilder.tools.enroot import pyxis_command
+
+
+@pytest.fixture
+def stub(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(gpus, "KFD_NODES", tmp_path / "kfd")
+    for name in ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS"):
+        monkeypatch.delenv(name, raising=False)
+
+    def write(program, *lines):
+        (tmp_path / program).write_text("#!/bin/sh\n" + "".join(f"echo '{line}'\n" for line in lines))
+        (tmp_path / program).chmod(0o755)
+
+    return write
+
+
+def test_the_kernel_names_amd_gpus_where_rocm_is_not_installed(stub, tmp_path):
+    for node, version in {0: 0, 2: 90402, 10: 90010, 3: 90500}.items():
+        (tmp_path / f"kfd/{node}").mkdir(parents=True)
+        (tmp_path / f"kfd/{node}/properties").write_text(f"simd_count 4\ngfx_target_version {version}\n")
+    assert [gpu.architecture for gpu in gpus.find_gpus()] == ["gfx942", "gfx950", "gfx90a"]
+
+
+def test_under_slurm_docker_gets_the_nodes_numbers_and_not_the_steps(stub, monkeypatch):
+    stub("rocm_agent_enumerator", "gfx000", "gfx942", "gfx9-4-generic", "gfx942")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setenv("SLURM_STEP_GPUS", "4,5")
+    assert [(gpu.index, gpu.host_id) for gpu in gpus.find_gpus()] == [("0", "4"), ("1", "5")]
+
+
+def test_nvidia_gpus_are_those_that_the_launcher_may_see(stub, monkeypatch):
+    stub("nvidia-smi", *(f"GPU-{name}, 10.0, 580.65.06, NVIDIA GB200" for name in "abc"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-a")
+    assert [(gpu.host_id, gpu.architecture) for gpu in gpus.find_gpus()] == [("GPU-c", "sm_100"), ("GPU-a", "sm_100")]
+    stub("nvidia-smi", "NVIDIA-SMI has failed because it could not communicate with the NVIDIA driver.")
+    assert gpus.find_gpus() == []
+
+
+def spec(**fields):
+    return ContainerSpec(name="worker", image="image", argv=["serve"], **fields)
+
+
+def test_each_vendor_gets_its_own_devices():
+    amd = host_options(spec(gpu_vendor="amd", devices=["/dev/infiniband"]))
+    assert [device["PathOnHost"] for device in amd["Devices"]] == ["/dev/kfd", "/dev/dri", "/dev/infiniband"]
+    assert {"Name": "memlock", "Soft": -1, "Hard": -1} in amd["Ulimits"]
+    nvidia = host_options(spec(gpu_vendor="nvidia", gpu_ids=["GPU-a"]))
+    assert (nvidia["Devices"], nvidia["DeviceRequests"][0]["DeviceIDs"]) == ([], ["GPU-a"])
+    assert not host_options(spec())["Devices"] and "DeviceRequests" not in host_options(spec())
+
+
+def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch):
+    monkeypatch.setenv("PASS", "open-sesame")
+    words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]))
+    assert "--container-env=NVIDIA_VISIBLE_DEVICES,NVIDIA_DRIVER_CAPABILITIES,PASS" in words
+    assert "open-sesame" not in " ".join(words) and "PASS" not in env
+    with pytest.raises(BadInput, match="cannot mount"):
+        pyxis_command(spec(mounts=[Mount("/data,/etc", "/data")]))
