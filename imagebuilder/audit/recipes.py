@@ -22,10 +22,13 @@ def is_recipe(document: Value) -> bool:
 
 
 def audit_recipe(tree: Tree, document: Value) -> list[Finding]:
+    return [found for command in _commands(document, set()) for found in audit_command(tree, command)]
+
+
+def audit_command(tree: Tree, command: Value) -> list[Finding]:
+    """Shell text or a list of words, run when a job starts."""
     shell = interpreter_for(tree, is_job=True)
-    for command in _commands(document, set()):
-        with shell.subshell():
-            shell.run(_as_shell(command), Context())
+    shell.run(_as_shell(command), Context())
     return audit_shell(tree, shell).findings
 
 

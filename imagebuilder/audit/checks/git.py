@@ -114,9 +114,13 @@ class Clones:
         url = operands[0].text
         if url.startswith(("/", ".", "file:")):
             return
+        if spelled_out(url) in ("$@", "$*"):  # The branch may be among these words too.
+            message = f"cannot tell what is cloned: {spelled_out(url)}"
+            self._findings.append(finding("unknown", call.place, message, repository=spelled_out(url)))
+            return
         name = url.rstrip("/").removesuffix(".git").rpartition("/")[2]
         clone = Clone(url, resolved(directory, operands[1].text if operands[1:] else name), call.context.branch)
-        if not {"--bare", "--mirror", "--no-checkout", "-n"} & options.keys():
+        if not {"--bare", "--mirror"} & options.keys():
             clone.move(next(reversed(values_of(options, "-b", "--branch", "--revision")), None), call)
         self.all.append(clone)
 
@@ -140,7 +144,7 @@ class Clones:
                 target = refspec
             clone.move(target and target.with_text(target.text.lstrip("+").partition(":")[0]), call)
         if clones and (swallowed := call.context.swallowed_at):
-            message = f"a failed checkout of {ref.shown} is ignored by the `||` on line {swallowed.line}"
+            message = f"a failed checkout of {ref.shown} is ignored by the `||` that follows"
             self._findings.append(finding("swallowed-checkout", call.place, message, [swallowed], ref=ref.shown))
 
     def _at(self, call: Call, directory: str, *, adopt: bool) -> list[Clone]:

@@ -17,7 +17,7 @@ _INSTALLED = re.compile(
     r"(site|dist)[-_]packages|__file__|__path__|find_spec|getsitepackages|sysconfig|/sgl-workspace/"
 )
 _WRITES = re.compile(r"""write_text\(|write_bytes\(|open\([^)\n]*["'][wa]b?\+?["']|shutil\.copy""")
-_PATCH_SCRIPT = re.compile(r"(?i)(^|[_-])(patch|patches|patcher|hotfix)([_.-])")
+_PATCH_SCRIPT = re.compile(r"(?i)(^|[/_-])(patch|patches|patchers?|hotfix)[/_.-]")
 _MANAGER_OPTIONS = names("-o -c --channel -n --name -p --prefix -t --version --root --path")
 
 
@@ -111,7 +111,7 @@ def _patches(call: Call) -> str | None:
         call.program in ("python", "sh")
         and texts
         and texts[0].endswith((".py", ".sh"))
-        and _PATCH_SCRIPT.search(posixpath.basename(texts[0]))
+        and _PATCH_SCRIPT.search("/".join(texts[0].split("/")[-2:]))
     ):
         return f"{shown(posixpath.basename(texts[0]))} is run"
     return None

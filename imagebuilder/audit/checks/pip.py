@@ -97,7 +97,7 @@ def check_install(install: Install, find_file: FindFile) -> Iterator[Finding]:
         loose = [] if "--exclude-newer" in options else [each for each in requirements if each.name not in pinned]
         rolling = [word for word in sources if _NIGHTLY.search(word.text)]
         if nightly := _nightly(install, requirements, loose, rolling):
-            how = f"from the rolling {rolling[0].shown}" if rolling else "as the newest pre-release"
+            how = f"from the rolling {_nightly_address(rolling[0])}" if rolling else "as the newest pre-release"
             yield _about("pip-nightly", f"installed {how}", nightly, name, rolling)
         if (loose := [each for each in loose if each not in nightly]) and None in limits:
             yield _about("unknown", "cannot tell whether a constraints file that is not here pins", loose, name, [])
@@ -121,6 +121,11 @@ def _nightly(
         for each in (every if rolling else ())
         if each.version and (_NIGHTLY_VERSION.search(each.version) or f"/{each.name}/releases/" in addresses)
     ]
+
+
+def _nightly_address(indexes: Word) -> str:
+    """A variable may list several."""
+    return next(indexes.with_text(text).shown for text in indexes.text.split() if _NIGHTLY.search(text))
 
 
 def _about(rule: str, lead: str, requirements: list[Requirement], file: Word | None, related: list[Word]) -> Finding:

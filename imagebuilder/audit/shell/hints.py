@@ -21,7 +21,10 @@ _FETCHING = (
     *("git", "pip", "uv ", "curl", "wget", "docker", "podman", "nerdctl", "container-image"),
     *("sum", "verify", "gpgv", ".sh", ".bash"),
 )
-_CHANGING = ("install", "patch", "hotfix", "write", "open(", "copy", "sed ", "cp ", "apt", "apk", "dpkg", "rpm", "make")
+_CHANGING = (
+    *("install", "apt", "apk", "dpkg", "rpm", "make", "ninja", "cargo", "setup.py", "upgrade"),
+    *("patch", "hotfix", "write", "open(", "copy", "sed ", "cp ", "site", "packages"),
+)
 _BENCHMARKING = ("serv", "bench", "perf", "dynamo.", "entrypoints", "guidellm", "sglang_router")
 _BENCHMARK = re.compile(
     r"\b(vllm[\"']? +(serve|bench)|sglang serve|trtllm-(serve|bench)|(aiperf|genai-perf) profile|lmdeploy serve"

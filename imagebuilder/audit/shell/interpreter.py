@@ -195,7 +195,7 @@ class Interpreter:
             self.directory = before
             self.walk(source, condition, context._replace(swallowed_at=None) if context.swallowed_at else context)
             before = self.directory
-            holds = self._holds(source, condition, context.branch)
+            holds = self._holds(source, choice, condition, context.branch)
             if body and holds is not False:
                 self.walk(source, body, self._arm(context, conditional, index, len(choice.arms) * choice.exhaustive))
                 after = self.directory if self.directory != before or not index else after
@@ -203,17 +203,22 @@ class Interpreter:
                 break
         self.directory = after
 
-    def _holds(self, source: Source, condition: list[Statement], branch: Branch) -> bool | None:
-        """Only `-n` and `-z` of a value that is set are decided: any other arm is one build argument away."""
+    def _holds(self, source: Source, choice: Choice, condition: list[Statement], branch: Branch) -> bool | None:
+        """Only `-n` and `-z` are decided: any other arm is one build argument away, so it is judged too."""
         if len(condition) != 1 or not isinstance(test := condition[0], Command) or test.name != "[":
             return None
         if not (match := _EMPTINESS_TEST.fullmatch(source.of(test.node))):
             return None
-        pick = Pick()
-        value = look_up(self.variables.get(match[2]), branch, pick)
-        if not value or pick.count > 1 or not value[0].known or not value[0].text:
+        binding, pick = self.variables.get(match[2]), Pick()
+        if binding is None or binding.branch != branch[: len(binding.branch)]:
             return None
-        return match[1] == "-n" if not self.variables[match[2]].branch[len(branch) :] else None
+        value = binding.value(pick)
+        if len(value) != 1 or pick.count > 1 or not value[0].known:
+            return None
+        # An empty switch only turns an arm off. An arm that uses the empty value is not what anyone runs.
+        if not value[0].text and source.of(choice.node).count(match[2]) < 2:
+            return None
+        return (match[1] == "-n") == bool(value[0].text)
 
     def _chain(self, source: Source, chain: Chain, context: Context) -> None:
         # A failure skips each `&&` up to the next `||`, so what becomes of it is decided from the right.

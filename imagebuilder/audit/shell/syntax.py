@@ -26,6 +26,8 @@ _NOTABLE = re.compile(rb"\b(git|install|curl|wget|docker|podman|enroot|srun|patc
 _DEFAULT_WITH_OPERATORS = re.compile(rb"\$\{\w+:?[-=?+](?:[^{}$\n]|\$\w|\$\{\w+\})*\}")
 _OPERATORS_AS_LETTERS = bytes.maketrans(b";&|<>()", b"_______")
 _REDIRECT_AFTER_HEREDOC = re.compile(rb"(<<-? ?[\"']?\w+[\"']?)((?: +\d?>&?\S+)+)(?= *[|&;])")
+# The grammar silently ends the word `$A/$B/c` after its second `$`. With braces it does not.
+_VARIABLE_INSIDE_A_WORD = re.compile(rb"""\$(?<=[^\s"'\\$(=]\$)([A-Za-z_]\w*|\d)(?=[^\s"'\w;&|)<>])""")
 _CHAINS = frozenset({"list", "pipeline", "redirected_statement"})
 _OPERATORS = frozenset({"&&", "||", "|", "|&"})
 _REDIRECTS = frozenset({"file_redirect", "heredoc_redirect", "herestring_redirect"})
@@ -53,7 +55,8 @@ class Source:
     def __init__(self, path: str, text: str, first_line: int = 1, line_at: Callable[[int], int] | None = None) -> None:
         self.path = path
         self.text = text
-        self.data = text.encode(errors="replace") + b"\n"
+        self._written = text.encode(errors="replace") + b"\n"
+        self.data = _VARIABLE_INSIDE_A_WORD.sub(rb"${\1}", self._written)
         self.hints = hints_in(text)
         self.may_substitute = ("(" in text or "`" in text) and any(map(text.__contains__, _WORTH_FOLLOWING))
         self._first_line = first_line
@@ -79,10 +82,17 @@ class Source:
     def _line_ends(self) -> list[int]:
         return [end.start() for end in re.finditer(b"\n", self.data)]
 
+    @cached_property
+    def _braced(self) -> list[int]:
+        """Where `data` has two braces more than what was written."""
+        found = _VARIABLE_INSIDE_A_WORD.finditer(self._written)
+        return [variable.start() + 2 * index for index, variable in enumerate(found)]
+
     def place(self, offset: int) -> Place:
         if self._line_at is None:
             return Place(self.path, self._first_line + bisect.bisect_left(self._line_ends, offset))
-        characters = offset if self.text.isascii() else len(self.data[:offset].decode(errors="ignore"))
+        offset -= 2 * bisect.bisect_left(self._braced, offset)
+        characters = offset if self.text.isascii() else len(self._written[:offset].decode(errors="ignore"))
         return Place(self.path, self._line_at(characters))
 
     def of(self, node: Node) -> str:
@@ -152,6 +162,7 @@ class Choice:
 
     arms: list[tuple[list[Statement], list[Statement]]]
     exhaustive: bool
+    node: Node
 
 
 @dataclass(slots=True)
@@ -211,7 +222,7 @@ def _statement(source: Source, node: Node) -> Statement | None:
     if kind == "case_statement":
         items = [item for item in node.named_children[1:] if item.type == "case_item"]
         exhaustive = any(source.data.startswith(b"*)", item.start_byte) for item in items)
-        return Choice([([], lower(source, item.named_children)) for item in items], exhaustive)
+        return Choice([([], lower(source, item.named_children)) for item in items], exhaustive, node)
     if kind in _GROUPS or kind in ("subshell", "negated_command", "while_statement", "c_style_for_statement"):
         return Block(lower(source, node.named_children), subshell=kind == "subshell")
     if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
@@ -257,7 +268,7 @@ def _if(source: Source, node: Node) -> Choice:
             elif child.is_named and (statement := _statement(source, child)) is not None:
                 body.append(statement)
         arms.append((condition, body))
-    return Choice(arms, exhaustive=clauses[-1].type == "else_clause")
+    return Choice(arms, clauses[-1].type == "else_clause", node)
 
 
 def _flattened(node: Node) -> Iterator[tuple[str, Node]]:
