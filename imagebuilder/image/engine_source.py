@@ -112,16 +112,14 @@ class EngineSource(Source):
         for text in self._details.get("RepoDigests") or ():
             with contextlib.suppress(BadInput):
                 candidates.append(Reference.parse(text))
+        asked = Reference.parse(self._name)
         if self.engine_id != self._listed.id:
-            # The containerd store lists a digest for every name, pushed or not. Its labels leave out the port.
-            candidates = [
-                reference.at(self._listed.manifest_digest or self.engine_id)
-                for reference in candidates
-                if f"{reference.registry.partition(':')[0]}/{reference.repository}" in self._listed.origins
-            ]
-        with contextlib.suppress(BadInput):
-            asked = Reference.parse(self._name)
-            candidates.sort(key=lambda found: (found.name != asked.name, found.digest != asked.digest))
+            # The containerd store lists a digest for every name, pushed or not. Only Docker 29 records a pull.
+            pulls = (self._details.get("Identity") or {}).get("Pull") or ()
+            real = {pull.get("Repository") for pull in pulls} | ({asked.name} if asked.digest else set())
+            digest = self._listed.manifest_digest or self.engine_id
+            candidates = [reference.at(digest) for reference in candidates if reference.name in real]
+        candidates.sort(key=lambda found: (found.name != asked.name, found.digest != asked.digest))
         return candidates[0] if candidates else None
 
 

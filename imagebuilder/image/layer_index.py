@@ -157,7 +157,7 @@ def _checked_contents(file: BinaryIO) -> _Contents | None:
         if checksum != expected or offset >= end:
             return None
         return msgspec.msgpack.decode(_part(file, (offset, end - offset)), type=_Contents)
-    except (struct.error, isal_zlib.IsalError, msgspec.DecodeError):
+    except (struct.error, isal_zlib.IsalError, msgspec.DecodeError):  # type: ignore[misc]
         return None
 
 

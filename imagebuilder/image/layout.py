@@ -14,7 +14,6 @@ from imagebuilder.model.errors import Unavailable
 
 _MAX_MANIFESTS = 1024
 _NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
-_ORIGIN_KEY = "containerd.io/distribution.source."
 ReadDocument = Callable[[str], bytes | None]
 
 
@@ -28,8 +27,6 @@ class Listed(msgspec.Struct):
     descriptors: list[oci.Descriptor] = []
     manifest_digest: str | None = None
     names: list[str] = []
-    origins: list[str] = []
-    """The repositories that containerd pulled it from or pushed it to."""
     in_index: bool = False
     """Whether it was chosen from an index by its platform."""
 
@@ -88,12 +85,6 @@ def _from_index(read: ReadDocument, name: str) -> list[Listed]:
             image.descriptors, image.manifest_digest, image.in_index = document.layers or [], entry.digest, nested
             image.layer_files = [blob_file(layer.digest) for layer in image.descriptors]
             image.names = [notes[key] for key in _NAME_KEYS if key in notes]
-            image.origins = [
-                f"{key.removeprefix(_ORIGIN_KEY)}/{repository}"
-                for key, repositories in notes.items()
-                if key.startswith(_ORIGIN_KEY)
-                for repository in repositories.split(",")
-            ]
             images.append(image)
     return images
 

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+import re
+
+import click
+
+from imagebuilder.cli.inspect import platform_option
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, print_table
+from imagebuilder.image.differences import Diff, Difference, diff
+
+_FILES_SHOWN = 20
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@platform_option
+@json_option
+@click.pass_obj
+def command(invocation: Invocation, a: str, b: str, platform: str | None, as_json: bool) -> int:
+    """Show what differs between two images, two locks, or one of each. Exit status 1 if anything does.
+
+    A lock is given by its path; an image as for `inspect`.
+    """
+    result = diff(invocation.workspace, a, b, platform)
+    if as_json:
+        print_json(result)
+    elif result.same:
+        click.echo(_sameness(result))
+    else:
+        files = [each for each in result.differences if each.group == "file"]
+        shown = [each for each in result.differences if each.group != "file"] + files[:_FILES_SHOWN]
+        print_table(["KIND", "NAME", "A", "B"], map(_row, shown))
+        if len(files) > _FILES_SHOWN:
+            click.echo(f"and {len(files) - _FILES_SHOWN} more files; --json lists them all")
+    return 0 if result.same else 1
+
+
+def _row(difference: Difference) -> list[str]:
+    values = ["-" if value is None else value or '""' for value in (difference.before, difference.after)]
+    shortened = [re.sub(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b", r"\1", value) for value in values]
+    return [difference.group, difference.name, *(values if shortened[0] == shortened[1] else shortened)]
+
+
+def _sameness(result: Diff) -> str:
+    if result.a.kind != result.b.kind:
+        return "no difference in versions or settings; `imagebuilder verify` also checks every file"
+    if result.a.kind == "image" and result.a.id != result.b.id:
+        return "no difference in files or settings, though the IDs differ"
+    return "no difference"
