@@ -43,6 +43,8 @@ class _VerifyCommand(click.Command):
     type=click.Choice(_SPELLINGS),
     help="Print only the image's digest-pinned reference, and only if it passes. The spelling is docker's by default.",
 )
+@click.option("--key", metavar="FILE", help="Require a signature by this public key of cosign's.")
+@click.option("--refuse-self-reported", is_flag=True, help="Require each source build to be built here or signed.")
 @json_option
 @click.pass_obj
 def command(
@@ -51,6 +53,8 @@ def command(
     image: str | None,
     lock_file: Path | None,
     spelling: str | None,
+    key: str | None,
+    refuse_self_reported: bool,
     as_json: bool,
 ) -> int:
     """Check images against their locks: the lock, versions.txt and the real files must agree.
@@ -66,6 +70,10 @@ def command(
             raise
         project = None
     workspace = invocation.workspace
+    if key == "":
+        raise click.BadParameter("it is empty", param_hint="--key")
+    workspace.settings.verify_key = key or workspace.settings.verify_key
+    workspace.settings.refuse_self_reported |= refuse_self_reported
     names = select_targets(workspace, project, targets, image, lock_file)
     if not names:
         raise NotFound(

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 FILE_PREFIXES = ("oci:", "oci-archive:", "docker-archive:")
 REGISTRY_PREFIX = "docker://"
+PUSHED = "pushed"
+"""The kind of record that says where this machine last pushed an image."""
 
 
 class Image:
@@ -35,7 +37,7 @@ class Image:
         self.config = parse_config(self.config_bytes)
         self.engine_id = source.engine_id
         """What this engine takes to run or tag exactly this image."""
-        self.registry_reference = source.registry_reference
+        self.registry_reference = source.registry_reference or workspace.store.recall(PUSHED, self.id, Reference)
         """From Docker's classic store, the digest may be that of a multi-platform index."""
         self.descriptors = source.descriptors
         """The layers' blobs, where the source has a manifest."""

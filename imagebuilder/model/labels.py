@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from imagebuilder.model.digests import short
 
 TARGET_LABEL = "dev.imagebuilder.target"
@@ -15,6 +17,10 @@ def default_tag(target: str) -> str:
 def immutable_tag(lock_digest: str, image_id: str) -> str:
     """In a registry's repository for the target. It never moves."""
     return f"{short(lock_digest)}-{short(image_id)}"
+
+
+def is_immutable_tag(tag: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{12}-[0-9a-f]{12}", tag) is not None
 
 
 def lock_tag(lock_digest: str) -> str:

@@ -15,6 +15,12 @@ class Settings(Table, kw_only=True):
     """The start of a URL or of a full image name, and what to put in its place."""
     shared_store: str | None = None
     """A registry repository that holds the team's inputs and artefacts."""
+    shared_read_only: bool = False
+    """Take from the shared store, and put nothing in it."""
+    verify_key: str | None = None
+    """A public key of cosign's. Only images that it signed pass the gate."""
+    refuse_self_reported: bool = False
+    """A source build passes the gate only if it was built here or is signed."""
 
     @classmethod
     def load(cls) -> Settings:
@@ -24,12 +30,17 @@ class Settings(Table, kw_only=True):
         if path.exists():
             file = TomlFile(path)
             settings = convert(file.data, cls, file.locate)
+            if settings.verify_key and "://" not in settings.verify_key:
+                settings.verify_key = str(path.parent / Path(settings.verify_key).expanduser())
         for pair in os.environ.get("IMAGEBUILDER_MIRRORS", "").replace(",", " ").split():
             original, _, mirror = pair.partition("=")
             if not original or not mirror:
                 raise BadInput(f"IMAGEBUILDER_MIRRORS holds {pair!r}", hint="write FROM=TO, with commas between pairs")
             settings.mirrors[original] = mirror
         settings.shared_store = os.environ.get("IMAGEBUILDER_SHARED_STORE") or settings.shared_store
+        settings.shared_read_only = _switch("IMAGEBUILDER_SHARED_READ_ONLY", settings.shared_read_only)
+        settings.verify_key = os.environ.get("IMAGEBUILDER_VERIFY_KEY") or settings.verify_key
+        settings.refuse_self_reported = _switch("IMAGEBUILDER_REFUSE_SELF_REPORTED", settings.refuse_self_reported)
         return settings
 
     def mirrored(self, location: str) -> str:
@@ -47,6 +58,13 @@ class Settings(Table, kw_only=True):
 
 def cache_folder() -> Path:
     return Path(os.environ.get("IMAGEBUILDER_CACHE") or _user_folder("XDG_CACHE_HOME", ".cache")).absolute()
+
+
+def _switch(variable: str, otherwise: bool) -> bool:
+    text = os.environ.get(variable, "").strip().lower()
+    if text not in ("", "0", "1", "false", "true"):
+        raise BadInput(f"{variable} is {text!r}", hint="give 1 or 0")
+    return text in ("1", "true") if text else otherwise
 
 
 def _user_folder(variable: str, default: str) -> Path:

@@ -78,6 +78,8 @@ class Verdict(msgspec.Struct, kw_only=True):
     image_id: str
     registry_reference: str | None = None
     """`name@digest`, where the image is known to be in a registry."""
+    signed_by: str | None = None
+    """The digest of the public key, or its address, where a signature was required and found."""
     checks: list[str] = []
     components: list[ComponentVerdict] = []
     findings: list[Finding] = []

@@ -16,7 +16,7 @@ from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.verifying import verify_image
+from imagebuilder.verify.signature import verify_trusted
 
 _FINDINGS_IN_A_MESSAGE = 10
 
@@ -52,8 +52,9 @@ def gate(
     image: str | None = None,
     lock_file: Path | None = None,
     probe_imports: bool = True,
+    signature: bool = True,
 ) -> Gated:
-    """A stale or pending lock is refused. A mismatch is in the verdict."""
+    """A stale or pending lock is refused. A mismatch is in the verdict. `push` cannot ask for a `signature` yet."""
     name = project.target_name(name)
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
@@ -66,7 +67,8 @@ def gate(
     if opened is None:
         message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
         raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
-    return Gated(verify_image(workspace, opened, lock, target, probe_imports=probe_imports), opened, lock, target)
+    verdict = verify_trusted(workspace, opened, lock, target, probe_imports=probe_imports, signature=signature)
+    return Gated(verdict, opened, lock, target)
 
 
 def built_image(workspace: Workspace, name: str, lock: Lock | None) -> Image | None:

@@ -13,7 +13,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image, gate
-from imagebuilder.verify.verifying import verify_image
+from imagebuilder.verify.signature import verify_trusted
 
 
 def select_targets(
@@ -55,4 +55,4 @@ def verify_selected(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
     opened = open_image(workspace, image or default_tag(name), lock.platform)
-    return verify_image(workspace, opened, lock, None), opened.engine_id
+    return verify_trusted(workspace, opened, lock, None), opened.engine_id

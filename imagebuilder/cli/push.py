@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.labels import lock_tag
+from imagebuilder.model.site_file import find_site
+from imagebuilder.publish.pushing import push_image
+from imagebuilder.publish.tags import move_tag, repository_of, require_movable
+from imagebuilder.verify.gate import gate
+
+
+@click.command("push")
+@targets_argument(required=True)
+@click.option(
+    "--registry",
+    metavar="PREFIX",
+    envvar="IMAGEBUILDER_REGISTRY",
+    show_envvar=True,
+    help="The image goes to PREFIX/TARGET. By default the site file's registry.",
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Also move this tag to it, last of all.")
+@click.option(
+    "--key",
+    metavar="FILE",
+    envvar="IMAGEBUILDER_SIGNING_KEY",
+    show_envvar=True,
+    help="Sign with this private key of cosign's. Its password is read from COSIGN_PASSWORD.",
+)
+@click.option("--image", metavar="REF", help="Instead of TARGET:latest.")
+@click.option(
+    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    targets: tuple[str, ...],
+    registry: str | None,
+    tags: tuple[str, ...],
+    key: str | None,
+    image: str | None,
+    lock_file: Path | None,
+    as_json: bool,
+) -> int:
+    """Verify each target's image, and publish it under a tag that never moves, with its project and an SBOM.
+
+    Prints NAME@DIGEST once the registry has confirmed it.
+    """
+    workspace, project = invocation.workspace, invocation.project
+    names = project.select(targets)
+    if (image or lock_file) and len(names) > 1:
+        raise click.UsageError("--image and --lock go with one target")
+    prefix = registry or find_site(project).registry
+    if not prefix:
+        raise BadInput("no registry to push to", hint="give --registry PREFIX, or set `registry` in the site file")
+    repository_of(prefix, names[0])
+    for tag in tags:
+        require_movable(tag)
+
+    def push(name: str) -> Outcome:
+        gated = gate(workspace, project, name, image=image, lock_file=lock_file, signature=False)
+        pushed = push_image(workspace, project, gated.image, gated.lock, gated.verdict, prefix, key=key)
+        for tag in tags:
+            move_tag(pushed.reference, tag)
+        given = [pushed.tag, lock_tag(gated.lock.digest), *tags]
+        sent = f"sent {pushed.layers_sent} of {pushed.layers} layers ({pushed.bytes_sent / 1e6:.1f} MB)"
+        workspace.progress.say(f"{name}: {sent}; {'signed; ' if pushed.signed else ''}tagged {', '.join(given)}")
+        if not as_json:
+            click.echo(pushed.reference)
+        return True, {**vars(pushed), "reference": str(pushed.reference), "tags": given, "image_id": gated.image.id}
+
+    return for_each_target(invocation, names, push, as_json=as_json)

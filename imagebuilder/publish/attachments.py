@@ -1,0 +1,65 @@
+"""What travels beside a pushed image: the project that rebuilds it, and its SBOM."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from imagebuilder.model.files import read_text
+from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.project import Project
+from imagebuilder.model.secrets import without_credentials
+from imagebuilder.model.target import target_checksum
+from imagebuilder.model.target_file import target_files
+from imagebuilder.publish import sbom
+from imagebuilder.store.inputs import OwnFile, fetch_missing, lock_inputs
+from imagebuilder.store.upstream import Upstream
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.oci_artifact import Blob, put_artifact
+from imagebuilder.tools.registry_writer import RegistryWriter
+
+PROJECT_TYPE = "application/vnd.imagebuilder.project.v1"
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^\s\"']+")
+
+
+def attachment_tag(manifest_digest: str, kind: str) -> str:
+    """As cosign names what belongs to a digest."""
+    return f"{manifest_digest.replace(':', '-')}.{kind}"
+
+
+def project_files(workspace: Workspace, project: Project, lock: Lock) -> dict[str, bytes]:
+    """By path from the project's root. Dockerfiles and patches are those that were locked, whatever is there now."""
+    upstream = Upstream(workspace, project.root)
+    own = [item for item in lock_inputs(upstream, lock) if isinstance(item, OwnFile)]
+    fetch_missing(upstream, own)
+    files = {item.file.path: workspace.store.read(item.file.sha256, item.what) for item in own}
+    files[f"locks/{lock.target}.lock"] = lock_text(lock).encode()
+    for path, text in _target_texts(project, lock.target):
+        files[path] = _URL.sub(lambda url: without_credentials(url[0]), text).encode()
+    if target_checksum(project.target(lock.target)) != lock.target_checksum:
+        workspace.progress.warn(f"the attached {lock.target}.toml is newer than the lock: rebuild with `build --lock`")
+    return dict(sorted(files.items()))
+
+
+def attach(registry: RegistryWriter, subject: Blob, files: Mapping[str, bytes], bill: bytes) -> None:
+    """A file a layer, with its path as the title, so that `oras pull` gives the project too."""
+    for content in (*files.values(), bill):
+        registry.put_blob(content)
+    layers = [Blob.of("text/plain", content, path) for path, content in files.items()]
+    put_artifact(registry, attachment_tag(subject.digest, "project"), PROJECT_TYPE, layers, subject)
+    layers = [Blob.of(sbom.MEDIA_TYPE, bill, "sbom.cdx.json")]
+    put_artifact(registry, attachment_tag(subject.digest, "sbom"), sbom.MEDIA_TYPE, layers, subject)
+
+
+def _target_texts(project: Project, name: str) -> Iterator[tuple[str, str]]:
+    """As written, unless it extends a file outside the project; then as one file, merged."""
+    root, paths = project.root.resolve(), target_files(project.target_path(name))
+    if all(path.resolve().is_relative_to(root) and not path.is_symlink() for path in paths):
+        yield from ((path.resolve().relative_to(root).as_posix(), read_text(path)) for path in paths)
+        return
+    import tomli_w
+
+    merged = msgspec.structs.replace(project.target(name), extends=[])
+    yield f"locks/{name}.toml", tomli_w.dumps(msgspec.to_builtins(merged))

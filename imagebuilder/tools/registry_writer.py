@@ -1,0 +1,112 @@
+"""Writing to one repository. Nothing counts as written until the registry has been asked for it again."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.errors import NotFound, Unavailable
+from imagebuilder.model.progress import Task
+from imagebuilder.model.reference import Reference
+from imagebuilder.tools import http
+from imagebuilder.tools.registry import Fetched, Registry
+
+# A registry answers the last request of an upload only once it has moved gigabytes into its storage.
+_UPLOAD_TIMEOUT_SECONDS = 600
+_UPLOAD_ATTEMPTS = 2
+
+
+class RegistryWriter(Registry):
+    """`mount_from` names the other repositories of this registry that blobs may be taken from."""
+
+    def __init__(self, reference: Reference, mount_from: Iterable[str] = ()) -> None:
+        scopes = [f"repository:{name}:pull" for name in sorted(set(mount_from) - {reference.repository})]
+        super().__init__(reference, push=True, scopes=scopes)
+
+    def find_manifest(self, tag_or_digest: str) -> Fetched | None:
+        with contextlib.suppress(NotFound):
+            return self.manifest(tag_or_digest)
+        return None
+
+    def has_blob(self, digest: str) -> bool:
+        with self.request("HEAD", f"blobs/{digest}") as response, contextlib.suppress(NotFound):
+            self.checked(response, f"blob {digest} of {self.reference.name}")
+            return True
+        return False
+
+    def mount(self, digest: str, repository: str) -> bool:
+        """Whether the registry took the blob from another of its repositories. It need not."""
+        with self.request("POST", "blobs/uploads/", params={"mount": digest, "from": repository}) as response:
+            status, begun = response.status_code, response.headers.get("Location")
+        if status == 202 and begun:
+            self.request("DELETE", begun).close()
+        return status == 201 and self.has_blob(digest)
+
+    def upload(self, digest: str, file: BinaryIO, task: Task | None = None) -> None:
+        """The registry checks the digest. An upload that broke off may not be continued, so it is begun again."""
+        what = f"the upload of {digest} to {self.reference.name}"
+        body = _Counted(file, task or Task())
+        for attempt in reversed(range(_UPLOAD_ATTEMPTS)):
+            with self.checked(self.request("POST", "blobs/uploads/"), what) as begun:
+                location = begun.headers.get("Location")
+            if not location:
+                raise Unavailable(f"{self.reference.registry} gave no address for {what}")
+            body.seek(0)
+            try:
+                response = self.request(
+                    "PUT",
+                    location,
+                    params={"digest": digest},
+                    headers={"Content-Type": "application/octet-stream"},
+                    data=body if len(body) else b"",
+                    timeout=http.timeout_seconds(_UPLOAD_TIMEOUT_SECONDS),
+                )
+                self.checked(response, what).close()
+                break
+            except Unavailable as error:
+                if not attempt or isinstance(error, http.Denied | http.RateLimited):
+                    raise
+        if not self.has_blob(digest):
+            raise Unavailable(f"{self.reference.registry} accepted {what}, and does not have it")
+
+    def put_blob(self, content: bytes) -> str:
+        digest = digest_of(content)
+        if not self.has_blob(digest):
+            self.upload(digest, io.BytesIO(content))
+        return digest
+
+    def put_manifest(self, body: bytes, media_type: str, tag: str | None = None) -> bool:
+        """Under the tag, or else under its digest alone. Whether the registry itself lists it under its `subject`."""
+        digest = digest_of(body)
+        what = f"{self.reference.name}{f':{tag}' if tag else f'@{digest}'}"
+        response = self.request("PUT", f"manifests/{tag or digest}", headers={"Content-Type": media_type}, data=body)
+        self.checked(response, what).close()
+        found = self.find_manifest(tag or digest)
+        if found is None or found.digest != digest:
+            raise Unavailable(
+                f"the registry accepted {what}, and does not serve it: "
+                f"expected {digest}, found {found.digest if found else 'nothing'}",
+                hint="try again; another push may have come between",
+            )
+        return "OCI-Subject" in response.headers
+
+
+class _Counted:
+    """A file that reports how far it has been read, and counts no byte twice."""
+
+    def __init__(self, file: BinaryIO, task: Task) -> None:
+        self._file, self._task, self._furthest = file, task, 0
+        self._size = file.seek(0, io.SEEK_END)
+        self.seek, self.tell = file.seek, file.tell
+
+    def __len__(self) -> int:
+        return self._size
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self._task.advance(max(0, self.tell() - self._furthest))
+        self._furthest = max(self._furthest, self.tell())
+        return data

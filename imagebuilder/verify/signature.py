@@ -1,0 +1,121 @@
+"""What the user's settings demand beyond the lock: a signature, and no component that only the image vouches for.
+
+An image that has just been built cannot meet these, so they belong to the gate and not to `verify_image`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from imagebuilder.image.image import PUSHED, REGISTRY_PREFIX, Image, open_image
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
+from imagebuilder.model.files import read_text
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.settings import Settings
+from imagebuilder.model.target import Target
+from imagebuilder.model.verdict import Finding, Verdict
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools import cosign
+from imagebuilder.verify.verifying import verify_image
+
+SIGNATURE, EVIDENCE = "signature", "evidence"
+
+
+def verify_trusted(
+    workspace: Workspace,
+    image: Image,
+    lock: Lock,
+    target: Target | None,
+    *,
+    probe_imports: bool = True,
+    signature: bool = True,
+) -> Verdict:
+    """No waiver applies to these checks: a project cannot excuse itself from what its user demands."""
+    key = workspace.settings.verify_key if signature else None
+    # First, since the import probe runs the image's own programs.
+    problem = _why_not_signed(workspace, image, key) if key else None
+    verdict = verify_image(workspace, image, lock, target, probe_imports=probe_imports and not problem)
+    if key:
+        verdict.checks = [*verdict.checks, SIGNATURE]
+        if problem:
+            hint = f"`imagebuilder push {verdict.target} --key FILE` signs it; then verify what was pushed"
+            verdict.findings.append(Finding(check=SIGNATURE, message=f"not signed by {key}: {problem}", hint=hint))
+        else:
+            verdict.signed_by = key_identity(key)
+            for component in verdict.components:
+                component.evidence = "signed" if component.evidence == "self-reported" else component.evidence
+    if workspace.settings.refuse_self_reported:
+        verdict.checks = [*verdict.checks, EVIDENCE]
+        for component in (component for component in verdict.components if component.evidence == "self-reported"):
+            component.ok = False
+            verdict.findings.append(
+                Finding(
+                    check=EVIDENCE,
+                    component=component.name,
+                    message="only the image vouches for this build",
+                    expected="built here or signed",
+                    found=component.evidence,
+                    hint="verify a signed image with --key, or compile it here with `imagebuilder build --no-cache`",
+                )
+            )
+    verdict.ok = verdict.ok and not any(finding.fails for finding in verdict.findings)
+    return verdict
+
+
+def require_trusted(settings: Settings, verdict: Verdict, what: str) -> None:
+    """For a verdict that was reached earlier, such as the one in a squashfs's receipt."""
+    hint = f"run `imagebuilder export {verdict.target} --squashfs FOLDER` again, with the same settings"
+    if settings.verify_key and verdict.signed_by != key_identity(settings.verify_key):
+        raise Refused(f"the image of {what} was not checked for a signature by {settings.verify_key}", hint=hint)
+    unproved = [component.name for component in verdict.components if component.evidence == "self-reported"]
+    if settings.refuse_self_reported and unproved:
+        raise Refused(f"only the image of {what} vouches for its build of {', '.join(unproved)}", hint=hint)
+
+
+def key_identity(key: str) -> str:
+    """The same for every copy of a key file."""
+    named = cosign.key_argument(key)
+    return named if "://" in named else digest_of("".join(read_text(Path(named)).split()).encode())
+
+
+def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
+    cosign.key_argument(key)
+    problems, failure = [], None
+    for reference in dict.fromkeys(_places(workspace, image)):
+        try:
+            # The signature is on a manifest, so it counts only if that manifest leads to this very config.
+            there = open_image(workspace, f"{REGISTRY_PREFIX}{reference}", image.config.platform)
+            if there.id != image.id:
+                problems.append(f"{reference} is another image")
+                continue
+            with workspace.progress.task(f"checking the signature of {reference.name}"):
+                problem = cosign.why_not_signed(workspace.settings.mirrored_image(reference), key)
+            if problem is None:
+                return None
+            problems.append(f"{reference} has {problem}")
+        except NotFound:
+            problems.append(f"{reference} is not in its registry")
+        except Unavailable as error:
+            failure = error
+    if failure:
+        raise failure
+    return "; ".join(problems) or "it is in no registry that this machine knows of, and signatures are kept there"
+
+
+def _places(workspace: Workspace, image: Image) -> Iterator[Reference]:
+    if image.registry_reference:
+        yield image.registry_reference
+    if image.name.startswith(REGISTRY_PREFIX):
+        return
+    if pushed := workspace.store.recall(PUSHED, image.id, Reference):
+        yield pushed
+    details = workspace.engine.inspect(image.engine_id) if image.engine_id else None
+    for text in (details or {}).get("RepoDigests") or ():
+        # The containerd store lists a digest for every name; one with no host was most likely never in a registry.
+        with contextlib.suppress(BadInput):
+            if text.startswith((reference := Reference.parse(text)).registry):
+                yield reference
