@@ -149,8 +149,8 @@ def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
             results.append(srtslurm.audit_recipe(neighbours, document))
         elif entries := inferencex.entries(document):
             results += [inferencex.audit_entry(neighbours, entry) for entry in entries]
-        elif recipes.is_recipe(document):
-            results.append(recipes.audit_recipe(neighbours.tree, document))
+        elif recipes.is_recipe(neighbours.tree, document):
+            results.append(recipes.audit_recipe(neighbours, document))
     return [found for result in results for found in result if found] if results else None
 
 

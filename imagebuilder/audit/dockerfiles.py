@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import os
 import posixpath
 import re
 import shlex
@@ -24,10 +23,9 @@ from imagebuilder.audit.shell.syntax import Source
 from imagebuilder.audit.shell.variables import Binding, Pick, Variables, captured, hints_of
 from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import CLOSE, OPEN, Word, unknown
+from imagebuilder.model.component_dockerfile import CONTEXTS
 from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
 
-# What imagebuilder hands to a component's Dockerfile. The lock pins each of them.
-_LOCKED_CONTEXTS = frozenset({"base", "src", "inputs", "deps"})
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.|\S)+""")
 _QUOTED_OR_SPECIAL = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.)|[\s;&|<>()`#]""")
 _ONE_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
@@ -183,9 +181,7 @@ class _Build:
         pattern = re.sub(f"{OPEN}[^{CLOSE}]*{CLOSE}", "*", name)
         if pattern.strip("*") and fnmatch.filter(self.stages, pattern):  # FROM build-${TARGETARCH}
             return
-        if name in _LOCKED_CONTEXTS and any(
-            os.path.isdir(f"{top}/locks") for top in self.tree.folders_above(self.path)
-        ):
+        if name in CONTEXTS and self.tree.in_project(self.path):  # The lock pins each of them.
             return
         self.found.append(judge_image(image if image.text else image.with_text(unknown("(empty)")), used))
 

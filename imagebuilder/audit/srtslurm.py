@@ -14,7 +14,7 @@ from imagebuilder.audit.checks.refs import judge_ref
 from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.nodes import Value
-from imagebuilder.audit.recipes import audit_command
+from imagebuilder.audit.recipes import audit_shell_text
 from imagebuilder.audit.scripts import Installed
 from imagebuilder.audit.versions import compare_version, installs_of
 from imagebuilder.audit.words import Word, unknown
@@ -90,8 +90,8 @@ def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
         yield found
     for variant in variants(document):
         yield from _images(neighbours, variant)
-        if command := variant.get("benchmark", "command"):
-            yield from audit_command(neighbours.tree, command)
+        if (command := variant.get("benchmark", "command")).text:
+            yield from audit_shell_text(neighbours.tree, command)
         installed: list[Installed] = []
         if script := variant.get("setup_script").text:
             path = neighbours.tree.above(document.path, f"configs/{script}", f"configs/patches/{script}")

@@ -56,6 +56,10 @@ class Tree:
                 folder = os.path.dirname(folder)
         return self._folders[start]
 
+    def in_project(self, path: str) -> bool:
+        """Whether the file belongs to an imagebuilder project."""
+        return any(os.path.isdir(f"{folder}/locks") for folder in self.folders_above(path))
+
     def above(self, path: str, *relatives: str) -> str | None:
         """The first of these paths that exists under one of the file's folders."""
         key = (os.path.dirname(path), relatives)

@@ -9,6 +9,7 @@ from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.rules import RULES
 from imagebuilder.model.errors import suggest
 
+_FARTHEST = 300
 _WAIVER = re.compile(r"(?i)(?:^|\s)#\s*audit:\s*allow(-file)?\b(.*?)(?:\s--(.*))?$")
 
 
@@ -56,9 +57,10 @@ def _statement(lines: list[str], number: int) -> range:
 
     if is_code(number):
         first = number
-        while first > 1 and continues(first - 1):
+        while first > max(1, number - _FARTHEST) and continues(first - 1):
             first -= 1
         return range(first, number + 1)
-    following = (line for line in range(number + 1, len(lines) + 1) if is_code(line))
-    last = next((line for line in following if not continues(line)), len(lines))
+    end = min(len(lines), number + _FARTHEST)
+    following = (line for line in range(number + 1, end + 1) if is_code(line))
+    last = next((line for line in following if not continues(line)), end)
     return range(number, last + 1)

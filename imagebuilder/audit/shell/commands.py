@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
-from imagebuilder.audit.findings import Place
+from imagebuilder.audit.findings import Place, finding
 from imagebuilder.audit.shell import calls
 from imagebuilder.audit.shell.calls import Call, Context, is_script, program_name, resolved, unwrapped
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
 from imagebuilder.audit.shell.syntax import Assignment, Command, Source
-from imagebuilder.audit.shell.variables import ARGUMENTS, Binding, Pick, captured, constant, hints_of
+from imagebuilder.audit.shell.variables import ARGUMENTS, MOST_ALTERNATIVES, Binding, Pick, captured, constant, hints_of
 from imagebuilder.audit.words import Word, unknown, wholly_unknown
 
 if TYPE_CHECKING:
     from imagebuilder.audit.shell.interpreter import Interpreter
 
-_MOST_ALTERNATIVES = 12
 _DEEPEST = 40
 _BUILT_INS = calls.names("cd pushd popd source . shift read :")
 _FOLLOWED = calls.WATCHED | calls.WRAPPERS | _BUILT_INS
@@ -109,7 +108,7 @@ def _expand(shell: Interpreter, source: Source, command: Command, context: Conte
     nodes += [extra for redirect in redirects for extra in redirect.children_by_field_name("destination")[1:]]
     seen = []
     index, count = 0, 1
-    while index < min(count, _MOST_ALTERNATIVES):
+    while index < min(count, MOST_ALTERNATIVES):
         expander = Expander(source, shell.variables, context.branch, Pick(index))
         words = expander.words(nodes)
         if words and (texts := [word.text for word in words]) not in seen:
@@ -130,6 +129,9 @@ def _expand(shell: Interpreter, source: Source, command: Command, context: Conte
         if command.name in _BUILT_INS:
             return
         index, count = index + 1, max(count, expander.pick.count)
+    if count > MOST_ALTERNATIVES:
+        message = f"only {MOST_ALTERNATIVES} of the values that this command can take were judged"
+        shell.unknowns.append(finding("unknown", place, message, about="alternatives"))
 
 
 def _redirected(expander: Expander, redirects: list[Node]) -> tuple[Word | None, Word | None]:

@@ -15,7 +15,7 @@ from imagebuilder.audit.words import OPEN, Word, unknown
 _PLAIN = frozenset({"word", "number", "test_operator", "extglob_pattern", "regex", "variable_name"})
 _PARAMETERS = frozenset({"simple_expansion", "expansion"})
 _SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution", "arithmetic_expansion"})
-_PARAMETER = re.compile(r"(?s)\$\{?(\w+|[@*])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|,,|\^\^|:)?(.*?)\}?")
+_PARAMETER = re.compile(r"(?s)(?!.*\d{99})\$\{?(\w+|[@*])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|,,|\^\^|:)?(.*?)\}?")
 _OPTION = re.compile(r"--[\w-]+=")
 _BARE = re.compile(r"\$\w+")
 _ESCAPE = re.compile(r"(?s)\\(.)")

@@ -14,6 +14,7 @@ ARGUMENTS = "@"
 # Of the values that a variable may have, only the weightiest count. `X=""` waits to be filled in, and an option that
 # overrides a default is like an environment variable that does: we judge the default.
 PLACEHOLDER, FROM_OPTION, ORDINARY = range(3)
+MOST_ALTERNATIVES = 32
 _ALWAYS = -1
 _MENTION = re.compile(r"\$\{?([A-Za-z_]\w*|[1-9@*])")
 
@@ -104,7 +105,7 @@ def look_up(binding: Binding | None, branch: Branch, pick: Pick) -> list[Word] |
         return binding.value(pick) if binding else None
     possible: list[Binding] = []
     assigned_arms: dict[int, set[int]] = {}
-    while binding is not None:
+    while binding is not None and len(possible) <= MOST_ALTERNATIVES:
         where = binding.branch
         # What one arm appends is taken as always appended: the longest list is the one worth judging.
         if possible and possible[-1].appends and not exclusive(where, possible[-1].branch):
