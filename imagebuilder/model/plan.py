@@ -20,7 +20,7 @@ FILES_FOLDER = "/imagebuilder"
 """Scripts and generated files are mounted below this, read-only."""
 
 
-class Slot(Table, frozen=True):
+class Slot(Table):
     """A value that the launch supplies."""
 
     kind: Literal["address", "hostname", "port", "run"]
@@ -32,7 +32,7 @@ class Slot(Table, frozen=True):
 Text = str | list[str | Slot]
 Origin = Literal["image", "default", "connector", "recipe", "role", "site", "-e"]
 """In rising precedence."""
-MetricsFormat = Literal["json", "vllm-bench", "aiperf", "needle"]
+MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "aiperf", "needle"]
 
 
 class Variable(Table):
@@ -200,11 +200,11 @@ class Labels(Table, kw_only=True):
 
 
 class Metrics(Table, kw_only=True):
-    format: MetricsFormat = "json"
-    path: str = "metrics.json"
-    """From the cell's results folder. For AIPerf, its artifact folder."""
-    required: bool = False
-    """The cell fails without it."""
+    """What the benchmark leaves in its folder."""
+
+    format: MetricsFormat
+    max_failed: float = 0.0
+    """The share of requests that may fail."""
 
 
 class Cell(Table, kw_only=True):
@@ -219,7 +219,7 @@ class Cell(Table, kw_only=True):
     warmup: Process | None = None
     """Runs to its end before the benchmark, with the same folder."""
     benchmark: Process
-    metrics: Metrics = msgspec.field(default_factory=Metrics)
+    metrics: Metrics | None = None
 
 
 class Deployment(Table, kw_only=True):

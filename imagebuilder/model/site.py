@@ -27,6 +27,9 @@ class Slurm(Table, kw_only=True):
     request_gpus: Annotated[bool, doc("Ask for GPUs by count; false where Slurm does not manage them.")] = True
     sbatch_options: Annotated[list[str], doc("Further options, such as --qos=high.")] = []
     srun_options: Annotated[list[str], doc("Further options for each step, such as --mpi=pmix.")] = []
+    python: Annotated[
+        str | None, doc("The Python that has imagebuilder on the compute nodes; by default, the one that submits.")
+    ] = None
 
 
 class Site(Table, kw_only=True):

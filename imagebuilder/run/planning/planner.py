@@ -1,0 +1,98 @@
+"""A whole recipe, or one command, as a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.plan import Deployment, Plan
+from imagebuilder.model.project import Project
+from imagebuilder.model.recipe import Benchmark, RecipeBody
+from imagebuilder.model.recipe_file import Recipe
+from imagebuilder.model.site import Site
+from imagebuilder.run.planning.deployment import deploy
+from imagebuilder.run.planning.environment import outer_layers
+from imagebuilder.run.planning.host_files import HostFiles, parse_mount
+from imagebuilder.run.planning.images import Images
+from imagebuilder.run.planning.processes import Surroundings
+from imagebuilder.run.planning.scope import Scope
+from imagebuilder.run.planning.sweep import points
+
+MAX_PROCESSES = 100_000
+
+
+def make_plan(
+    project: Project,
+    recipe: Recipe,
+    site: Site | None = None,
+    *,
+    env: Sequence[str] = (),
+    lock_file: Path | None = None,
+    only: Sequence[str] = (),
+    variables: Sequence[str] = (),
+) -> Plan:
+    """Refuses all that can be known to be wrong without an image. `env` and `variables` are NAME=VALUE options."""
+    site = site or Site()
+    chosen = points(recipe, only, variables)
+    own_target = Scope(chosen[0].variables, {"arm": chosen[0].arm}).string(recipe.target)
+    images, host = Images(project, own_target, lock_file), HostFiles(project, site)
+    surroundings = Surroundings(images, host, outer_layers(site, env))
+    deployments: list[Deployment] = []
+    may_share = False
+    for point in chosen:
+        deployment = deploy(point, surroundings)
+        if (len(deployment.services) + 1) * len(chosen) > MAX_PROCESSES:
+            raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
+        if may_share and point.body.servers == "shared" and _same_servers(deployments[-1], deployment):
+            deployments[-1].cells += deployment.cells
+        else:
+            deployments.append(deployment)
+        may_share = point.body.servers == "shared"
+    used = dict.fromkeys(process.target for deployment in deployments for process in deployment.processes())
+    own = images.get(own_target, recipe.target).name
+    plan = Plan(
+        recipe=recipe.name,
+        description=recipe.description,
+        target=own,
+        images={name: images.get(name).planned for name in sorted(used, key=lambda name: name != own)},
+        deployments=deployments,
+        lacking=list(host.lacking),
+        unchecked=list(images.unchecked),
+    )
+    if site.gpus_per_node is not None and plan.gpus_per_node > site.gpus_per_node:
+        message = f"{recipe.name} needs {plan.gpus_per_node} GPUs on a node, and the site's have {site.gpus_per_node}"
+        raise BadInput(message, hint="change the recipe's `gpus-per-node` and sizes, or use another site")
+    return plan
+
+
+def _same_servers(one: Deployment, other: Deployment) -> bool:
+    return (one.nodes, one.ports, one.services) == (other.nodes, other.ports, other.services)
+
+
+def exec_plan(
+    project: Project,
+    target: str,
+    argv: Sequence[str],
+    site: Site | None = None,
+    *,
+    env: Sequence[str] = (),
+    mounts: Sequence[str] = (),
+    gpus: int = 0,
+    lock_file: Path | None = None,
+) -> Plan:
+    """A recipe of one process, whose words are taken as they are."""
+    body = RecipeBody(
+        target=target,
+        gpus_per_node=str(gpus),
+        mounts=[parse_mount(option) for option in mounts],
+        benchmark=Benchmark(command=list(argv), gpus=str(gpus)),
+    )
+    recipe = Recipe("exec", project.root, "", target, {"": body}, [])
+    return make_plan(project, recipe, site, env=env, lock_file=lock_file)
+
+
+def require_runnable(plan: Plan) -> None:
+    if plan.lacking:
+        hint = "a site file is site.yaml in the project, or the one that --site names"
+        raise BadInput(f"{plan.recipe} lacks {'; and '.join(plan.lacking)}", hint=hint)

@@ -1,0 +1,95 @@
+"""The points of a recipe: each arm, at each combination of its swept values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from imagebuilder.model.digests import digest_of_value, short
+from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.model.recipe import RecipeBody
+from imagebuilder.model.recipe_file import Recipe
+from imagebuilder.model.yaml_file import fail
+from imagebuilder.run.planning.scope import Scope, check_name
+from imagebuilder.run.planning.values import Bare
+
+MAX_CELLS = 10_000
+MAX_CELL_NAME = 100
+
+
+class Point(NamedTuple):
+    name: str
+    arm: str
+    body: RecipeBody
+    swept: dict[str, str]
+    variables: dict[str, Any]
+
+
+def points(recipe: Recipe, only: Sequence[str], settings: Sequence[str]) -> list[Point]:
+    changes = _parse_settings(recipe, settings)
+    axes = {arm: _axes(body, changes) for arm, body in recipe.arms.items()}
+    total = sum(math.prod(map(len, values.values())) for values in axes.values())
+    if total > MAX_CELLS:
+        raise BadInput(f"{recipe.path}: the sweep has {total} cells, and the limit is {MAX_CELLS}", hint="split it")
+    found: dict[str, Point] = {}
+    for arm, body in recipe.arms.items():
+        fixed = body.vars | {name: Bare(value) for name, value in changes.items() if name in body.vars}
+        for values in itertools.product(*axes[arm].values()):
+            chosen = dict(zip(axes[arm], values, strict=True))
+            swept = {str(name): str(value) for name, value in chosen.items()}
+            name = _cell_name(arm, swept, taken=found)
+            found[name.lower()] = Point(name, arm, body, swept, fixed | chosen)
+    return _chosen(list(found.values()), only)
+
+
+def _parse_settings(recipe: Recipe, settings: Sequence[str]) -> dict[str, str]:
+    known = {name for body in recipe.arms.values() for name in (*body.vars, *body.sweep)}
+    changes = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise BadInput(f"--set takes NAME=VALUE, and is given {setting!r}")
+        if name not in known:
+            raise BadInput(f"{recipe.name} has no variable {name!r} to set", hint=suggest(name, known))
+        changes[name] = value
+    return changes
+
+
+def _axes(body: RecipeBody, changes: dict[str, str]) -> dict[str, list[Any]]:
+    scope = Scope(body.vars | {name: Bare(value) for name, value in changes.items() if name in body.vars}, {})
+    axes = {}
+    for name, typed in body.sweep.items():
+        check_name(name, "variable")
+        value = [Bare(part.strip()) for part in changes[name].split(",")] if name in changes else scope.value(typed)
+        values = value if isinstance(value, list) else [value]
+        if not values or not all(isinstance(item, str | int | float) for item in values):
+            fail(name, f"the sweep's {name} must be a list of numbers or words", "`arms` vary several things together")
+        if name not in changes and isinstance(value, Bare) and "," in value:
+            fail(name, f"the sweep's {name} is the one value {str(value)!r}", f"write a list: [{value}]")
+        axes[name] = [item if isinstance(item, str) else Bare(scope.string(item)) for item in values]
+        if len(set(axes[name])) < len(values):
+            fail(name, f"the sweep's {name} holds a value twice", "to repeat a cell, add `repeat: [1, 2]`")
+    return axes
+
+
+def _cell_name(arm: str, swept: dict[str, str], taken: dict[str, Point]) -> str:
+    wanted = "_".join([*filter(None, [arm]), *(f"{name}-{value}" for name, value in swept.items())]) or "default"
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", wanted)[:MAX_CELL_NAME]
+    if name == wanted and name.lower() not in taken:
+        return name
+    return f"{name}-{short(digest_of_value([arm, swept]))}"
+
+
+def _chosen(found: list[Point], only: Sequence[str]) -> list[Point]:
+    def matches(point: Point, pattern: str) -> bool:
+        return pattern == point.arm or fnmatchcase(point.name, pattern)
+
+    for pattern in only:
+        if not any(matches(point, pattern) for point in found):
+            names = {point.arm for point in found if point.arm} or {point.name for point in found[:50]}
+            raise BadInput(f"no arm or cell matches {pattern!r}", hint=suggest(pattern, names))
+    return [point for point in found if not only or any(matches(point, pattern) for pattern in only)]
