@@ -1,0 +1,3 @@
+# Nothing runs, so any machine builds this for any platform.
+FROM scratch
+COPY --from=src etcd etcdctl /rootfs/usr/local/bin/

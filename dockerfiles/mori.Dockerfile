@@ -1,0 +1,9 @@
+# MoRI's host libraries. Its kernels compile at first use, for the MORI_GPU_ARCHS of the image.
+FROM base
+ARG GPU_ARCH JOBS VERSION
+# Every network card's backend stays on: without one of them, expert parallelism across nodes deadlocks.
+ENV MORI_GPU_ARCHS=$GPU_ARCH MORI_SKIP_PRECOMPILE=1 BUILD_UMBP=OFF BUILD_UMBP_SPDK=OFF \
+    MAX_JOBS=$JOBS CMAKE_BUILD_PARALLEL_LEVEL=$JOBS SETUPTOOLS_SCM_PRETEND_VERSION=$VERSION
+COPY --from=src . /src
+WORKDIR /src
+RUN python3 -m pip wheel --verbose --no-index --no-deps --no-build-isolation --no-cache-dir --wheel-dir /wheels .

@@ -1,0 +1,14 @@
+# UCX with ROCm memory, in /usr/local/ucx.
+FROM base
+ARG JOBS
+COPY --from=src . /src
+WORKDIR /src
+RUN <<'END'
+set -eu
+./autogen.sh
+./configure --prefix=/usr/local/ucx --with-rocm=/opt/rocm --enable-mt --disable-assertions --without-go --without-java
+make -j "$JOBS"
+make install DESTDIR=/rootfs
+# configure only warns when it cannot use ROCm.
+ls /rootfs/usr/local/ucx/lib/ucx/libuct_rocm.so
+END

@@ -1,0 +1,20 @@
+# The router's program, from the crates of its Cargo.lock and the Rust release that is its input `rust`.
+FROM base
+ARG JOBS
+RUN --mount=from=inputs,target=/inputs <<'END'
+set -eu
+mkdir /tmp/rust
+tar --extract --file /inputs/rust --directory /tmp/rust --strip-components 1
+/tmp/rust/install.sh --prefix=/opt/rust --without=rust-docs --disable-ldconfig
+rm -r /tmp/rust
+END
+ENV PATH=/opt/rust/bin:$PATH CARGO_HOME=/opt/cargo
+COPY --from=src . /src
+WORKDIR /src
+RUN --mount=from=inputs,target=/inputs <<'END'
+set -eu
+cargo build --release --frozen --jobs "$JOBS" --bin vllm-router \
+    --config 'source.crates-io.replace-with="locked"' --config 'source.locked.directory="/inputs/crates"'
+install -D target/release/vllm-router /rootfs/usr/local/bin/vllm-router
+/rootfs/usr/local/bin/vllm-router --help > /dev/null
+END
