@@ -18,6 +18,12 @@ from imagebuilder.verify.subject import Subject
 NAME = "gpu-code"
 _NAMED_FOR_A_GPU = re.compile(r"(?<![a-z])(sm_?\d{2,3}|gfx\d[0-9a-f]{2,3}|ampere|hopper|blackwell)")
 
+# The vendors' own libraries keep kernels in formats of their own or compile them, so their sections prove little.
+# NCCL and RCCL do neither.
+_VENDOR_LIBRARY = re.compile(
+    r"/lib(cu(fft|blas|dnn|solver|sparse|rand|file|tensor)|npp|nvjpeg|(roc|hip)(fft|blas|solver|sparse|rand)|MIOpen)[^/]*\Z"
+)
+
 
 def check(subject: Subject) -> Iterator[Finding]:
     if subject.hardware.vendor:
@@ -86,6 +92,10 @@ class _Judge:
         # Link-time IR is input for a later compile, not code that is launched.
         targets = [target for target in facts.gpu_architectures() if not target.startswith("lto_")]
         found, owner = ", ".join(targets), root.owner.name
+        if _VENDOR_LIBRARY.search(path) and (root.owner.role != "component" or path not in self._gpu_files(root.owner)):
+            if fit or not targets:
+                return None
+            return Fault(path, None, "warning", f"shows no code for {self.gpu}, only {found}; it may be too old for it")
         if facts.gpu_unreadable:
             severity: Severity = "error" if root.required and not (facts.gpu_code_elsewhere or fit) else "warning"
             problem = f"has GPU code that is unknown: {facts.gpu_unreadable}"

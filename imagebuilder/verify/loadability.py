@@ -11,6 +11,7 @@ from imagebuilder.verify.content.faults import Fault, common_path, findings, som
 from imagebuilder.verify.content.loader import Import, Problem, unbound
 from imagebuilder.verify.content.native import Attempt, Native
 from imagebuilder.verify.content.owners import Owner
+from imagebuilder.verify.content.roots import Root
 from imagebuilder.verify.subject import Subject
 
 NAME = "loadability"
@@ -24,12 +25,12 @@ def check(subject: Subject) -> Iterator[Finding]:
     reported: set[Problem] = set()
     attempts = [*filter(None, [native.interpreter]), *native.attempts]
     outcomes = [(attempt, _problems(native, attempt)) for attempt in attempts]
-    hopeless = _without_a_library_that_loads(outcomes)
+    essential = set(_too_many_to_be_optional(native, outcomes))
     for attempt, problems in outcomes:
         root = attempt.root
         # A broken library that many packages link is reported once, but for each component that it breaks.
         new = [problem for problem in problems if root.owner.role == "component" or problem not in reported]
-        if root.required or (root.owner in hopeless and _could_be_its_core(attempt)):
+        if root.required or root in essential:
             faults += (_fault(native, attempt, problem) for problem in new)
             faults += (Fault(path, root.owner.name, "warning", doubt) for path, doubt in attempt.doubts)
             reported.update(problems)
@@ -82,19 +83,19 @@ def _not_in_unlinked_libraries(native: Native, attempt: Attempt, path: str, symb
     return rest
 
 
-def _could_be_its_core(attempt: Attempt) -> bool:
-    root = attempt.root
-    return root.kind != "program" and "plugin" not in root.path.lower()
-
-
-def _without_a_library_that_loads(outcomes: list[tuple[Attempt, list[Problem]]]) -> set[Owner]:
-    """Each of a component's libraries or variants may be optional, but not all of them at once."""
-    tried = {attempt.root.owner for attempt, _ in outcomes if attempt.root.owner.role == "component"}
-    return tried - {
-        attempt.root.owner
-        for attempt, problems in outcomes
-        if attempt.root.required or (not problems and _could_be_its_core(attempt))
-    }
+def _too_many_to_be_optional(native: Native, outcomes: list[tuple[Attempt, list[Problem]]]) -> Iterator[Root]:
+    """Any one file may be optional, but not every library of a component, nor most modules of a dependency."""
+    loads: dict[Owner, dict[Root, bool]] = defaultdict(dict)
+    for attempt, problems in outcomes:
+        loads[attempt.root.owner][attempt.root] = not problems
+    for owner, roots in loads.items():
+        if owner.role == "component" and not any(root.required for root in roots):
+            core = [root for root in roots if root.kind != "program" and "plugin" not in root.path.lower()]
+            yield from () if any(roots[root] for root in core) else core
+        elif owner.role == "dependency":
+            modules = [root for root in roots if root.kind == "module" and not native.finder.is_variant(root)]
+            broken = [root for root in modules if not roots[root]]
+            yield from broken if 2 * len(broken) > len(modules) else ()
 
 
 def _fault(native: Native, attempt: Attempt, problem: Problem) -> Fault:

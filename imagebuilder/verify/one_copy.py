@@ -11,7 +11,7 @@ from imagebuilder.image.distributions import Distribution
 from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.content.faults import Fault, findings
 from imagebuilder.verify.content.native import Native
-from imagebuilder.verify.content.owners import STRAY_FOLDERS, Owner, is_as_recorded
+from imagebuilder.verify.content.owners import STRAY_NAMES, Owner, is_as_recorded
 from imagebuilder.verify.subject import Subject
 
 NAME = "one-copy"
@@ -64,7 +64,7 @@ def _shared_paths(subject: Subject, distributions: list[Distribution], locked: d
         severity: Severity = "warning"
         if _is_harmless(path, entry.size, claimants, shared):
             severity = "note"
-        elif any(owner.role == "component" or _CODE.search(path) for owner in owners):
+        elif owners and (_CODE.search(path) or _is_a_components_own(path, owners, claimants)):
             severity = "error"
         names = " and ".join(f"{claimant.name} {claimant.version}" for claimant in claimants)
         whose = f"the bytes of {holder.name}" if holder else "the bytes of neither"
@@ -73,9 +73,17 @@ def _shared_paths(subject: Subject, distributions: list[Distribution], locked: d
         yield Fault(path, owners[0].name if owners else losers_first[0].name, severity, problem, hint=hint)
 
 
+def _is_a_components_own(path: str, owners: list[Owner], claimants: list[Distribution]) -> bool:
+    """A package's builds for several CUDA versions are meant to be installed together, each with the same programs."""
+    are_builds_of_one = len({re.sub(r"-cu(da)?\d+x?\Z", "", claimant.name) for claimant in claimants}) == 1
+    is_program = posixpath.dirname(path).endswith("/bin")
+    return any(owner.role == "component" for owner in owners) and not (are_builds_of_one and is_program)
+
+
 def _is_harmless(path: str, size: int, claimants: list[Distribution], shared: dict[str, list[Distribution]]) -> bool:
     folder, name = posixpath.split(path)
-    if _DOCUMENT.fullmatch(name) or path.removeprefix(f"{claimants[0].site}/").partition("/")[0] in STRAY_FOLDERS:
+    top = path.removeprefix(f"{claimants[0].site}/").partition("/")[0].removesuffix(".py")
+    if _DOCUMENT.fullmatch(name) or top in STRAY_NAMES:
         return True
     if name != "__init__.py" or size > _LARGEST_NAMESPACE_FILE:
         return False

@@ -12,7 +12,7 @@ from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.content.faults import Fault, findings
 from imagebuilder.verify.content.module_search import WORKING_FOLDER, ModuleSearch
 from imagebuilder.verify.content.native import Native
-from imagebuilder.verify.content.owners import STRAY_FOLDERS, Owner, is_as_recorded
+from imagebuilder.verify.content.owners import STRAY_NAMES, Owner, is_as_recorded
 from imagebuilder.verify.subject import Subject
 
 NAME = "shadowing"
@@ -65,7 +65,7 @@ class _Modules:
         for home, reason in folders.items():
             # A package's own folder may happen to be the working folder, or lie above the site folder.
             if reason != WORKING_FOLDER:
-                for name in sorted(self.names.get(home, set()) - STRAY_FOLDERS):
+                for name in sorted(self.names.get(home, set()) - STRAY_NAMES):
                     yield from self._resolve(name, name, home, folders)
 
     def _resolve(self, module: str, name: str, home: str, folders: dict[str, str]) -> Iterator[Fault]:

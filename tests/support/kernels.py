@@ -57,12 +57,12 @@ def compile_hip(output, targets, *, form="library", compress=None, kernel="k", f
 
 
 def compile_cuda(output, targets, *, form="library", kernel="k", flags=()):
-    """`targets` are such as `sm_90a`, or `compute_90` for PTX."""
+    """`targets` are such as `sm_90a`, or `compute_90` for PTX. With no `kernel`, the source file is empty."""
     _run(
         tool_path("cuda", "nvcc"),
         *(f"-gencode=arch={target.replace('sm_', 'compute_')},code={target}" for target in targets),
         *("-Xcompiler", "-fPIC", *_OUTPUTS["cuda"][form]),
-        _source(output, ".cu", CUDA_SOURCE % kernel),
+        _source(output, ".cu", CUDA_SOURCE % kernel if kernel else ""),
         *("-o", output, *flags),
     )
     return output

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-EXTRACTOR_VERSION = 3
+EXTRACTOR_VERSION = 4
 
 Vendor = Literal["amd", "nvidia"]
 BinaryKind = Literal["library", "program", "object", "gpu", "unchecked bytecode", "other"]

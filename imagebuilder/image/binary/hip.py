@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import re
 import struct
-import sys
 import zlib
 from collections.abc import Callable, Iterator
 
+from imagebuilder.image.binary.compression import zstd
 from imagebuilder.image.binary.elf import Elf
 from imagebuilder.image.binary.facts import GpuCode, sort_targets
 from imagebuilder.image.binary.reader import Malformed, Reader
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"

@@ -16,7 +16,10 @@ from imagebuilder.verify.subject import Subject
 
 Role = Literal["component", "dependency", "base"]
 # What careless wheels install beside their package, and nothing imports.
-STRAY_FOLDERS = frozenset(("test", "tests", "testing", "doc", "docs", "example", "examples", "benchmark", "benchmarks"))
+STRAY_NAMES = frozenset(
+    {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmark", "benchmarks"}
+    | {"setup", "conftest", "build_backend", "build_utils"}
+)
 
 
 @dataclass(eq=False)

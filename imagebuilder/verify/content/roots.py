@@ -85,15 +85,19 @@ class RootFinder:
         return (root for root in found if not root.wrong_tag or _module_path(root.path) not in importable)
 
     def _main_modules(self, modules: list[Root]) -> Iterator[Root]:
-        """Libraries ship small modules for optional back ends. The large ones of a package are the package itself."""
-        packages: dict[str, dict[Root, int]] = defaultdict(dict)
+        """Libraries keep modules for optional back ends. The large ones at the top of a package are the package."""
+        packages: dict[str, list[Root]] = defaultdict(list)
         for root in modules:
-            entry = self.view.stat(root.path)
-            packages[self.inner_path(root).partition("/")[0]][root] = entry.size if entry else 0
-        for package, sizes in packages.items():
-            # torch's own is a stub that links the rest.
-            largest = max(sizes.values())
-            yield from (r for r, size in sizes.items() if 2 * size >= largest or f"/{package}/_C." in r.path)
+            packages[self.inner_path(root).partition("/")[0]].append(root)
+        for members in packages.values():
+            depth = min(root.path.count("/") for root in members)
+            top = {
+                root: self.view.entries[self.view.resolve(root.path)].size
+                for root in members
+                if root.path.count("/") == depth
+            }
+            # torch's `_C` is a stub that links the rest.
+            yield from (root for root, size in top.items() if 2 * size >= max(top.values()) or "/_C." in root.path)
 
     def _other_files(self, owner: Owner, modules: set[str]) -> Iterator[Root]:
         for path in owner.files if owner.role == "component" else owner.shared_objects:
