@@ -133,6 +133,8 @@ def _describe(name: str, target: Target, lock: Lock | None, lock_alone: bool) ->
     else:
         platform = target.platform or HARDWARE[target.hardware].platform
         planned = PlannedImage(hardware=target.hardware, platform=platform, env=target.env)
+    gpu_arch = HARDWARE[planned.hardware].gpu_arch
+    planned.env = {variable: value.replace("${GPU_ARCH}", gpu_arch) for variable, value in planned.env.items()}
     return KnownImage(name, planned, held, is_complete=lock is not None and not lock.pending)
 
 
