@@ -1,5 +1,12 @@
+import os
+import sys
+
 import pytest
 from hypothesis import settings
+
+# The tests start the command line thousands of times; without bytecode each start takes three times as long.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
