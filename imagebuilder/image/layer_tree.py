@@ -16,7 +16,7 @@ from imagebuilder.image.paths import resolve
 from imagebuilder.image.streams import Damaged
 
 PLAIN_FOLDER = Entry(Kind.FOLDER, 0o755)
-MAX_PATH_BYTES = 4096
+MAX_PATH_LENGTH = 4096
 MAX_ENTRIES = 2_000_000
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
@@ -33,8 +33,8 @@ class LayerTree:
 
     def place(self, name: str) -> str | None:
         """The real path for a member, its parents made. None for the root and for whiteouts, which are noted."""
-        if len(name) > MAX_PATH_BYTES:
-            raise Damaged(f"the path {name[:80]}… is longer than the limit of {MAX_PATH_BYTES} bytes")
+        if len(name) > MAX_PATH_LENGTH:
+            raise Damaged(f"the path {name[:80]}… is longer than the limit of {MAX_PATH_LENGTH} characters")
         if len(self.entries) + len(self.removed) > MAX_ENTRIES:
             raise Damaged(f"it has more than the limit of {MAX_ENTRIES:,} entries")
         folder, _, base = _clean(name).rpartition("/")
@@ -93,16 +93,16 @@ class LayerTree:
         return real
 
     def _forget(self, top: str) -> None:
+        if self.entries[top].kind is Kind.FOLDER:
+            self.removed -= {path for path in self.removed if path.startswith(f"{top}/")}
         stack = [top]
         while stack:
             path = stack.pop()
-            entry = self.entries.pop(path, None)
+            self.entries.pop(path, None)
+            self.opaque.discard(path)
             if names := self._same_file.pop(path, None):
                 names.remove(path)
             stack += self._children.pop(path, ())
-            if entry and entry.kind is Kind.FOLDER:
-                self.opaque.discard(path)
-        self.removed -= {path for path in self.removed if path.startswith(f"{top}/")}
 
 
 def _clean(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Putting an assembled image into the engine, without sending the base that it already has.
+"""Putting an assembled image into the engine, without sending the layers that it already has.
 
 Neither store documents that it takes an archive with layers left out, so a refusal leads to a full archive.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import tarfile
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 import msgspec
 
@@ -23,6 +24,8 @@ from imagebuilder.tools.engine import LoadRefused
 
 __all__ = ["find_in_engine", "load_image"]
 
+_LOADS, _LOADS_KEPT = "engine-loads", 32
+
 
 def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
     """The config lists the base's diff IDs, and then plain tars in the store. The image gets no tag."""
@@ -31,10 +34,11 @@ def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
     with store.exclusive(f"load {image_id}"):
         if image := find_in_engine(workspace, image_id):
             return image
-        added = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids[len(base.config.diff_ids) :]]
         if base.engine_id:
+            added = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids[len(base.config.diff_ids) :]]
+            new = added[max(0, _layers_held(workspace, config.diff_ids) - len(base.config.diff_ids)) :]
             try:
-                return _load(workspace, config_bytes, [*base.descriptors, *added], added)
+                return _load(workspace, config_bytes, [*base.descriptors, *added], new)
             except LoadRefused as error:
                 workspace.progress.say(f"sending the base too, as the added layers alone failed: {error.message}")
         for position, diff_id in enumerate(base.config.diff_ids):
@@ -46,7 +50,22 @@ def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
 
 
 def _stored_layer(workspace: Workspace, diff_id: str) -> oci.Descriptor:
-    return oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, workspace.store.path(diff_id, "a layer").stat().st_size)
+    workspace.store.has(diff_id)  # Leases it. Its hash is checked only if it is sent.
+    return oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, workspace.store.blob_path(diff_id).stat().st_size)
+
+
+def _layers_held(workspace: Workspace, diff_ids: list[str]) -> int:
+    """How many of the first layers the engine still has, from the images that were last loaded into it."""
+    held = 0
+    for engine_id, theirs in _recent_loads(workspace):
+        shared = next((n for n, pair in enumerate(zip_longest(diff_ids, theirs)) if pair[0] != pair[1]), len(theirs))
+        if shared > held and workspace.engine.inspect(engine_id):
+            held = shared
+    return held
+
+
+def _recent_loads(workspace: Workspace) -> list[tuple[str, list[str]]]:
+    return workspace.store.recall(_LOADS, workspace.engine.address, list[tuple[str, list[str]]]) or []
 
 
 def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor], sent: list[oci.Descriptor]) -> Image:
@@ -68,12 +87,14 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
         files = [blob_file(diff_id) for diff_id in config.diff_ids]
         documents["manifest.json"] = encode([{"Config": blob_file(image_id), "RepoTags": None, "Layers": files}])
 
+    files_sent = {layer.digest: store.path(layer.digest, "a layer") for layer in sent}
+
     def archive() -> Iterator[bytes]:
         for name, data in documents.items():
             yield from _member(name, len(data), [data])
-        for digest, size in {layer.digest: layer.size for layer in sent}.items():
-            with store.path(digest, "a layer").open("rb") as file:
-                yield from _member(blob_file(digest), size, iter(lambda: file.read(CHUNK_BYTES), b""))
+        for digest, path in files_sent.items():
+            with path.open("rb") as file:
+                yield from _member(blob_file(digest), path.stat().st_size, iter(lambda: file.read(CHUNK_BYTES), b""))
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with workspace.progress.task(f"loading {short(image_id)}", sum(layer.size for layer in sent)) as task:
@@ -81,6 +102,8 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
     image = find_in_engine(workspace, image_id)
     if image is None:
         raise Unavailable(f"the engine at {workspace.engine.address} took the image {image_id}, and does not list it")
+    loads = [(image.engine_id, config.diff_ids), *_recent_loads(workspace)]
+    store.remember(_LOADS, workspace.engine.address, loads[:_LOADS_KEPT])
     return image
 
 

@@ -18,7 +18,7 @@ Group = Literal["image", "base", "component", "package", "system", "env", "setti
 Facts = dict[tuple[Group, str], str]
 
 # Checksums of the target follow from the rest, or say nothing about the image.
-_DERIVED = ("target_checksum", "source_checksum")
+_DERIVED = ("target-checksum", "source-checksum")
 
 
 def described(version: str | None, identity: str | None) -> str:
@@ -32,7 +32,7 @@ def lock_facts(lock: Lock) -> Facts:
     facts: Facts = {("image", name): rest.pop(name) for name in ("target", "hardware", "platform")}
     facts.update({("base", name): value for name, value in _flattened("", rest.pop("base"))})
     for name, pin in rest.pop("components", {}).items():
-        identity = pin.get("git", {}).pop("commit", None) or pin.pop("declared_commit", None)
+        identity = pin.get("git", {}).pop("commit", None) or pin.pop("declared-commit", None)
         for field in ("wheel", "sdist", "file"):
             download = pin.get(field, {})
             if not identity and (identity := download.pop("sha256", None)):
@@ -52,7 +52,7 @@ def _flattened(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if key in _DERIVED:
             continue
-        if key == "diff_ids":
+        if key == "diff-ids":
             yield "layers", " ".join(map(short, value))
         elif isinstance(value, dict):
             yield from _flattened(f"{prefix}{key}.", value)

@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from imagebuilder.model.errors import ImagebuilderError, NotFound, Unavailable
+from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Unavailable
 from imagebuilder.model.progress import Task
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.secrets import redact
-from imagebuilder.tools.docker_config import find_endpoint, find_login, login_hint
+from imagebuilder.tools.docker_config import config_folder, find_endpoint, find_login, login_hint
 from imagebuilder.tools.engine_socket import Answer, ask_socket
 from imagebuilder.tools.http import Denied, RateLimited, reason, timeout_seconds
 
@@ -66,7 +66,13 @@ class Engine:
                 tls = docker.TLSConfig(client_cert=(cert, key) if os.path.exists(cert) else None, verify=verify)
             timeout: Any = self.timeout
             ssh = self.address.startswith("ssh://")
-            return docker.APIClient(self.address, "auto", timeout, tls, use_ssh_client=ssh, max_pool_size=32)
+            try:
+                return docker.APIClient(self.address, "auto", timeout, tls, use_ssh_client=ssh, max_pool_size=32)
+            except (ValueError, docker.errors.InvalidConfigFile):  # docker-py decodes every login as it starts.
+                raise BadInput(
+                    f"{config_folder() / 'config.json'}: an auths entry is not base64 of user:password",
+                    hint="remove it, or run `docker login` again",
+                ) from None
 
     @contextlib.contextmanager
     def call(self, operation: str) -> Iterator[None]:
@@ -261,6 +267,9 @@ class Engine:
     def _error(self, operation: str, cause: str, hint: str | None = None) -> Unavailable:
         if "no space left" in cause.lower():
             hint = "free some of the engine's disk"
+        elif re.search(r"content digest \S+ not found", cause):
+            # Docker 26's containerd store saves an index only if it has the engine's own platform.
+            hint = "the engine has only a part of this image: read it as docker://NAME, or pull its platform's digest"
         return Unavailable(redact(f"the Docker engine at {self.address}: cannot {operation}: {cause}"), hint=hint)
 
 
