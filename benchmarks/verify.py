@@ -8,6 +8,7 @@ is a whole command in a fresh process, and starts from a copy of the store that 
 """
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -130,6 +131,7 @@ def main():
     prepare()
     if options.prepare:
         return 0
+    compileall.compile_dir(ROOT / "imagebuilder", quiet=1)  # As an installer does.
     scratch, verify = HOME / "scratch", [*IMAGEBUILDER, "verify", "bench"]
     size, base_size = (inspect_image(name)["Size"] for name in (IMAGE, BASE))
     print(f"image {size / 1e9:.2f} GB, {(size - base_size) / 1e9:.2f} GB of it added; load {os.getloadavg()[0]:.1f}")

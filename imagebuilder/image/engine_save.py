@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import posixpath
 
 from imagebuilder.image import tar
@@ -28,14 +26,11 @@ def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None)
             if member.type != tar.FILE:
                 continue
             content = ChunkReader(member.content)
-            if member.size <= MAX_DOCUMENT_BYTES and content.peek(64).lstrip()[:1] in (b"{", b"["):
-                data = content.read()
-                with contextlib.suppress(ValueError, RecursionError):
-                    json.loads(data.decode(errors="replace"))
-                    documents[posixpath.normpath(member.name)] = data
-                    continue
-                content = ChunkReader([data])
-            if member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
+            head = content.peek(tar.BLOCK)
+            if head.lstrip()[:1] in (b"{", b"[") and b"\0" not in head:
+                if member.size <= MAX_DOCUMENT_BYTES:  # A larger one is an attestation, such as an SBOM.
+                    documents[posixpath.normpath(member.name)] = content.read()
+            elif member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
                 _index_member(store, member.name, content)
         drain(source.rest())
     images = list_images(documents.get, name)

@@ -5,7 +5,6 @@ Neither store documents that it takes an archive with layers left out, so a refu
 
 from __future__ import annotations
 
-import tarfile
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
@@ -17,6 +16,7 @@ from imagebuilder.image.engine_source import remember_images
 from imagebuilder.image.image import Image, find_in_engine
 from imagebuilder.image.layout import Listed, blob_file
 from imagebuilder.image.streams import CHUNK_BYTES, counted
+from imagebuilder.image.tar import BLOCK
 from imagebuilder.model.digests import digest_of, short
 from imagebuilder.model.errors import Unavailable
 from imagebuilder.store.workspace import Workspace
@@ -95,7 +95,7 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
         for digest, path in files_sent.items():
             with path.open("rb") as file:
                 yield from _member(blob_file(digest), path.stat().st_size, iter(lambda: file.read(CHUNK_BYTES), b""))
-        yield bytes(2 * tarfile.BLOCKSIZE)
+        yield bytes(2 * BLOCK)
 
     with workspace.progress.task(f"loading {short(image_id)}", sum(layer.size for layer in sent)) as task:
         workspace.engine.load(counted(filter(None, archive()), task))
@@ -108,8 +108,10 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
 
 
 def _member(name: str, size: int, content: Iterable[bytes]) -> Iterator[bytes]:
+    import tarfile
+
     header = tarfile.TarInfo(name)
     header.size = size
     yield header.tobuf()
     yield from content
-    yield bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(-size % BLOCK)

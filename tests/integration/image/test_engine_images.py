@@ -67,6 +67,10 @@ def test_an_image_is_the_same_in_the_engine_and_in_its_save(workspace, put, tmp_
     assert open_image(workspace, name).read_files([path]) == {path: b"1"}
 
 
+def test_a_layer_that_starts_like_json_is_a_layer(workspace, put):
+    assert open_image(workspace, put(TinyImage([{"{": os.urandom(8)}]))).view().listdir("/") == ["{"]
+
+
 def test_an_image_that_was_seen_before_opens_without_the_slow_imports(workspace, put):
     name = put(unique_image())
     open_image(workspace, name)
