@@ -122,7 +122,7 @@ def _fault(native: Native, attempt: Attempt, problem: Problem) -> Fault:
 def _about_missing(native: Native, attempt: Attempt, name: str) -> tuple[str | None, str]:
     """What the image has in place of a library, and what to do."""
     family = f"/{name.partition('.so')[0]}.so"
-    similar = sorted(path for path in native.subject.view.entries if family in path and "/stubs/" not in path)
+    similar = [path for path in native.library_paths if family in path]
     copies = [found for p in similar if p.endswith(f"/{name}") and (found := native.search.open(p))]
     if found := native.search.find_after_ldconfig(name, attempt.load.libraries[0]):
         hint = f"the loader reads ld.so.cache, not ld.so.conf: add {found.origin} to LD_LIBRARY_PATH under [env]"

@@ -21,13 +21,17 @@ _DOCUMENT = re.compile(
 _CODE = re.compile(r"\.(py|pth|so(\.\d[^/]*)?|cubin|fatbin|hsaco|co)\Z")
 _LARGEST_NAMESPACE_FILE = 2048
 
+Claimants = dict[str, list[Distribution]]
+
 
 def check(subject: Subject) -> Iterator[Finding]:
     if subject.python:
         distributions = subject.python.all_distributions
         locked = {o.distribution.name: o for o in Native.of(subject).owners if o.distribution and o.role != "base"}
         yield from _installed_twice(distributions, locked)
-        yield from findings(NAME, _shared_paths(subject, distributions, locked))
+        shared = _shared(distributions)
+        yield from findings(NAME, _conflicts(subject, shared, locked))
+        yield from findings(NAME, _copied_over(subject, shared, locked))
 
 
 def _installed_twice(distributions: list[Distribution], locked: dict[str, Owner]) -> Iterator[Finding]:
@@ -47,13 +51,29 @@ def _installed_twice(distributions: list[Distribution], locked: dict[str, Owner]
             )
 
 
-def _shared_paths(subject: Subject, distributions: list[Distribution], locked: dict[str, Owner]) -> Iterator[Fault]:
+def _shared(distributions: list[Distribution]) -> Claimants:
     first: dict[str, Distribution] = {}
-    shared: dict[str, list[Distribution]] = {}
+    shared: Claimants = {}
     for distribution in distributions:
         for path, recorded in distribution.files.items():
             if recorded and (earlier := first.setdefault(path, distribution)).name != distribution.name:
                 shared.setdefault(path, [earlier]).append(distribution)
+    return shared
+
+
+def _copied_over(subject: Subject, shared: Claimants, locked: dict[str, Owner]) -> Iterator[Fault]:
+    """The lock pins a base's bytes whatever they are, but their version may then be another code's."""
+    for owner in locked.values():
+        pin, distribution = subject.lock.components.get(owner.name), owner.distribution
+        if pin and pin.kind == "base" and distribution:
+            for path, recorded in distribution.files.items():
+                judged = recorded.startswith("sha256=") and path not in shared
+                if judged and _CODE.search(path) and not is_as_recorded(distribution, path):
+                    problem = f"was changed or deleted after {distribution.name} {distribution.version} was installed"
+                    yield Fault(path, owner.name, "warning", problem, hint="that version may not describe this code")
+
+
+def _conflicts(subject: Subject, shared: Claimants, locked: dict[str, Owner]) -> Iterator[Fault]:
     for path, claimants in sorted(shared.items()):
         entry = subject.view.stat(path)
         if len({claimant.files[path].rstrip("=") for claimant in claimants}) == 1 or entry is None:
@@ -80,7 +100,7 @@ def _is_a_components_own(path: str, owners: list[Owner], claimants: list[Distrib
     return any(owner.role == "component" for owner in owners) and not (are_builds_of_one and is_program)
 
 
-def _is_harmless(path: str, size: int, claimants: list[Distribution], shared: dict[str, list[Distribution]]) -> bool:
+def _is_harmless(path: str, size: int, claimants: list[Distribution], shared: Claimants) -> bool:
     folder, name = posixpath.split(path)
     top = path.removeprefix(f"{claimants[0].site}/").partition("/")[0].removesuffix(".py")
     if _DOCUMENT.fullmatch(name) or top in STRAY_NAMES:

@@ -82,7 +82,7 @@ class Loader:
                 else:
                     missing.append(name)
             if missing:
-                load.problems.append(Problem("library", library.path, tuple(missing)))
+                load.problems.append(Problem("library", library.path, tuple(sorted(missing))))
         return load
 
     def _add_driver(self, load: Load, name: str, needer: Library) -> None:

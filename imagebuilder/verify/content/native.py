@@ -84,6 +84,11 @@ class Native:
                 named[posixpath.basename(path)].append((owner, path))
         return dict(named)
 
+    @cached_property
+    def library_paths(self) -> list[str]:
+        """Of the whole image, to say what it has in place of a missing one."""
+        return sorted(path for path in self.subject.view.entries if ".so" in path and "/stubs/" not in path)
+
     def required_by(self, owner: Owner) -> list[Owner]:
         """The installed distributions that it asks for, also through such as `cuda-toolkit[cublas]`."""
         if owner not in self._required:
@@ -135,6 +140,10 @@ class Native:
     def _fallback(self, root: Root, doubts: list[tuple[str, str]], name: str, needer: Library) -> Library | None:
         """A library that the search does not find is still there if something loaded it earlier."""
         if root.kind != "program" and (found := self._loaded_earlier(root, name, needer)):
+            declared = self._from_owners(self.required_by(root.owner), name, needer)
+            if found is self._after_torch.by_name.get(name) and root.owner.role == "component" and not declared:
+                doubt = f"only after `import torch`, unless LD_LIBRARY_PATH has {posixpath.dirname(found.path)}"
+                doubts.append((root.path, f"finds {name} {doubt}"))
             return found
         if self.subject.hardware.vendor == "nvidia" and (found := self.search.find_after_ldconfig(name, needer)):
             doubts.append((needer.path, f"finds {name} only if the container runtime runs ldconfig, as NVIDIA's does"))

@@ -24,7 +24,9 @@ class TestOneCopy:
         scene.dependency("b", PACKAGE)
         assert scene.check("one-copy") == []
 
-    @pytest.mark.parametrize("path", ["tests/__init__.py", "LICENSE", "README.md", "ns/__init__.py", "docs/conf.py"])
+    @pytest.mark.parametrize(
+        "path", ["tests/__init__.py", "LICENSE", "build_backend.py", "ns/__init__.py", "docs/conf.py"]
+    )
     def test_harmless_paths(self, scene, path):
         scene.component("a", {path: "# a", "ns/a/__init__.py": ""})
         scene.dependency("b", {path: "# b", "ns/b/__init__.py": ""})
@@ -40,6 +42,19 @@ class TestOneCopy:
         for name in ("opencv-python", "opencv-python-headless"):
             scene.base(name, {f"cv2/m{number}.py": name for number in range(30)})
         assert severities(scene.check("one-copy")) == ["warning"]
+
+    def test_code_copied_over_a_component_of_the_base_warns(self, scene):
+        scene.component("pkg", PACKAGE)
+        scene.files[f"{SITE}/pkg/ops.py"] = "from another build"
+        (finding,) = scene.check("one-copy")
+        assert (finding.severity, finding.path) == ("warning", f"{SITE}/pkg/ops.py")
+
+    def test_programs_that_a_packages_cuda_builds_share_only_warn(self, scene):
+        for name in ("nixl-cu13", "nixl-cu12"):
+            scene.component(name, {"bin/example": name})
+        assert severities(scene.check("one-copy")) == ["warning"]
+        scene.dependency("other", {"bin/example": "other"})
+        assert severities(scene.check("one-copy")) == ["error"]
 
     def test_two_versions_in_one_folder(self, scene):
         scene.base("pkg", PACKAGE, version="0.9")

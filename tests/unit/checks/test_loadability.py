@@ -167,6 +167,13 @@ class TestTorch:
         scene.component("pkg", {EXT: make.module(uses=["_ZN3c103newEv", "cudaMalloc"], links=[c10, cudart])})
         assert scene.check("loadability") == []
 
+    def test_a_module_that_depends_on_being_imported_after_torch_warns(self, scene, make, c10, cudart):
+        scene.component("pkg", {EXT: make.module(links=[cudart])})
+        (finding,) = scene.check("loadability")
+        assert finding.severity == "warning"
+        assert f"only after `import torch`, unless LD_LIBRARY_PATH has {SITE}/nvidia/lib" in finding.message
+        assert scene.check("loadability", env={"LD_LIBRARY_PATH": f"{SITE}/nvidia/lib"}) == []
+
     def test_only_its_gpu_libraries_are_global(self, scene, make, c10):
         scene.component("pkg", {EXT: make.module(uses=["_ZN3c103newEv", "cudaMalloc"])}, requires=["torch"])
         assert only_error(scene.check("loadability")).message.endswith("symbol _ZN3c103newEv")
@@ -237,6 +244,13 @@ class TestWhatMustLoad:
         assert only_error(scene.check("loadability")).component == "pkg"
         scene.dependency("pkg", {EXT: needs_dep, "pkg/core.abi3.so": make.module(source="char big[99999] = {1};")})
         assert severities(scene.check("loadability")) == ["warning"]
+
+    def test_a_dependencys_deeper_modules_are_optional_but_not_most_of_them(self, scene, make, dep, needs_dep):
+        large = make.module(source="char big[99999] = {1};", links=[dep])
+        scene.dependency("pkg", {EXT: make.module(), "pkg/backends/tbb.abi3.so": large})
+        assert severities(scene.check("loadability")) == ["warning"]
+        scene.dependency("pkg", {EXT: make.module(), "pkg/a/x.abi3.so": needs_dep, "pkg/a/y.abi3.so": needs_dep})
+        assert severities(scene.check("loadability")) == ["error", "error"]
 
     def test_the_bases_packages_warn_unless_the_target_imports_them(self, scene, needs_dep):
         scene.base("pkg", {EXT: needs_dep})
