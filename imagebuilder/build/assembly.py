@@ -60,7 +60,7 @@ def _pieces(compiler: Compiler, artefacts: Mapping[str, Artefact]) -> dict[str, 
         pin = lock.components.get(name)
         if name != owner:
             key = bytecode_key(lock, pieces[owner].part.listing.digest)
-            compiled = once(compiler, key, functools.partial(build_bytecode, compiler, name, key, pieces[owner]))
+            compiled = once(compiler, name, key, functools.partial(build_bytecode, compiler, name, key, pieces[owner]))
             pieces[name] = built_piece(store, owner, compiled)
         elif name in artefacts:
             pieces[name] = built_piece(store, name, artefacts[name])

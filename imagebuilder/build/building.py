@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.build.steps import Step, plan_steps
+from imagebuilder.build.steps import Step, plan_steps, take_shared
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.image import Image
 from imagebuilder.image.load import find_in_engine, load_image
@@ -46,12 +46,13 @@ def build_image(
     started, options = time.monotonic(), options or BuildOptions()
     require_complete(lock)
     workspace.engine.require_modern()
-    register_root(workspace.store, lock)
+    register_root(workspace.store, lock, project.lock_path(lock.target))
     rebuilt: dict[str, None] = {}
     repairs = 0
     while True:
         try:
             steps = plan_steps(workspace.store, lock, options)
+            take_shared(workspace, steps, options)
             rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
             image = _image(workspace, project, lock, target, options, steps)
             verdict = verify_image(workspace, image, lock, target)

@@ -13,10 +13,6 @@ _LINES_SHOWN = 20
 # Faults of the machine: these blame no commit.
 _MACHINE_FAULTS = (
     (r"(?i)no space left on device", "the disk is full: free some with `docker builder prune` or `imagebuilder prune`"),
-    (
-        r"exit code: 137|Killed signal terminated|(?i:out of memory|cannot allocate memory)",
-        "it was killed for lack of memory: lower --jobs, or raise the component's `memory-per-job`",
-    ),
     (r"exec /\S+: exec format error", "the builder cannot run this platform: install qemu's binfmt, or use --builder"),
     (
         r"(?m)^ERROR: .*(Cannot connect to the Docker daemon|code = (Unavailable|Canceled)|error reading from server"
@@ -24,6 +20,7 @@ _MACHINE_FAULTS = (
         "the builder stopped answering or could not get the base: see `imagebuilder doctor`, then run the same command",
     ),
 )
+_OUT_OF_MEMORY = r"exit code: 137|Killed signal terminated|(?i:out of memory|cannot allocate memory)"
 _CAUSES = (
     (
         r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",
@@ -50,6 +47,10 @@ class BuildFailed(Refused):
         self.component = component
 
 
+class OutOfMemory(Refused):
+    """The build failed, and no commit is to blame for it."""
+
+
 def diagnose(component: str, lines: Sequence[str], log: Path) -> ImagebuilderError:
     # BuildKit closes with the failed step's text and the Dockerfile around it, which would hide the step's own output.
     output = [found[1] for line in lines if (found := re.match(r"#\d+ \d+\.\d+ (.*)", line))]
@@ -59,6 +60,9 @@ def diagnose(component: str, lines: Sequence[str], log: Path) -> ImagebuilderErr
     for pattern, cause in _MACHINE_FAULTS:
         if re.search(pattern, "\n".join([*output[-200:], *closing])):
             return Unavailable(message, hint=f"likely cause: {cause}")
+    if re.search(_OUT_OF_MEMORY, "\n".join([*output[-200:], *closing])):
+        cause = "it was killed for lack of memory: lower --jobs, or raise the component's `memory-per-job`"
+        return OutOfMemory(message, hint=f"likely cause: {cause}")
     for pattern, cause in _CAUSES:
         if matches := list(re.finditer(pattern, "\n".join(output))):
             culprit = next(filter(None, matches[-1].groups()), "")

@@ -26,7 +26,7 @@ def fetch_lock(workspace: Workspace, project: Project, lock: Lock, target: Targe
     """What is there already is checked against its hash, since the next build may have no network to mend it."""
     store, upstream = workspace.store, Upstream(workspace, project.root, target)
     base = LockedBase(workspace, lock.base, lock.platform)
-    register_root(store, lock)
+    register_root(store, lock, project.lock_path(lock.target))
     base.image()
     inputs = list(lock_inputs(upstream, lock, base.apt_roots))
 

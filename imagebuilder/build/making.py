@@ -15,6 +15,7 @@ from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.artefacts import Artefact, keep_artefact
 from imagebuilder.store.inputs import Input, component_inputs, deb_inputs, fetch_missing, package_input
+from imagebuilder.store.shared import artefact_tag
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools.parallel import each
 
@@ -75,7 +76,7 @@ def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, 
             # Steps start in build order, so whatever this one waits for is under way.
             awaited = [other for other in (lock.all_needs(step.name) if step.name != SYSTEM else ()) if other in ended]
             if all(ended[other].wait() and by_name[other].artefact for other in awaited):
-                step.artefact = once(compiler, step.key, lambda: build(step))
+                step.artefact = once(compiler, step.name, step.key, lambda: build(step))
                 remember_step(upstream.store, lock, step)
         finally:
             ended[step.name].set()
@@ -83,13 +84,17 @@ def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, 
     each(make, todo, at_once)
 
 
-def once(compiler: Compiler, key: str, build: Callable[[], Artefact]) -> Artefact:
+def once(compiler: Compiler, name: str, key: str, build: Callable[[], Artefact]) -> Artefact:
     """Of several commands that want one key, one builds and the others wait for it."""
-    store = compiler.workspace.store
+    store, shared = compiler.workspace.store, compiler.workspace.shared
     with store.exclusive(key):
         artefact = reusable_artefact(store, key, compiler.options)
+        if artefact is None and shared and not compiler.options.no_cache:
+            artefact = shared.take_artefact(name, key)
         if artefact is None:
             artefact = build()
             keep_artefact(store, artefact)
             compiler.options.rebuilt.add(key)
+        if shared and not compiler.options.sources:
+            shared.offer(f"the build of {name}", artefact_tag(key), shared.artefact_blobs(artefact))
         return artefact

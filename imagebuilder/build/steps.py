@@ -16,6 +16,8 @@ from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project
 from imagebuilder.store.artefacts import Artefact, stored_artefact
 from imagebuilder.store.store import Store
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.parallel import each
 
 _WORDS = {
     "gpu": "GPU architecture",
@@ -48,6 +50,15 @@ def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[Step]:
         if step.artefact is None:
             step.reason = "--no-cache" if options.no_cache else _why(store, lock, step)
     return steps
+
+
+def take_shared(workspace: Workspace, steps: list[Step], options: BuildOptions) -> None:
+    """Fills in the artefacts that someone else has built."""
+    shared = workspace.shared
+    if shared and not options.no_cache:
+        missing = [step for step in steps if step.artefact is None]
+        for step, found in zip(missing, each(lambda s: shared.take_artefact(s.name, s.key), missing), strict=True):
+            step.artefact = found
 
 
 class Intent(NamedTuple):

@@ -16,6 +16,7 @@ from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.names import canonical
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.roots import register_root
 
 
 def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, Path]:
@@ -87,6 +88,7 @@ def command(
         target = project.target(name)
         if lock_file:
             lock = usable_lock(project, name, target, lock_file)
+            register_root(workspace.store, lock, lock_file)
         else:
             lock = lock_for_building(workspace, project, name, target, locked=locked)
         built = build_image(workspace, project, lock, target, options)

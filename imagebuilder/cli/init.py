@@ -31,15 +31,23 @@ def command(
 ) -> None:
     """Start a project here, or add to this one: copy shipped targets (by default demo-cpu) with their recipes.
 
-    With --from-image, TARGET is the name to give it.
+    With --from-image, TARGET is the name to give it. A docker:// image that `push` published gives back the project
+    that built it instead, unless it is given another name or --hardware.
     """
     if (from_image and (base or len(targets) > 1)) or (hardware and not from_image):
         raise click.UsageError("--from-image takes one target's name and --hardware, and no --base")
     project, kept = Project(invocation.directory), list[str]()
-    if from_image:
+    name, restored = targets[0].lower() if targets else None, None
+    if from_image and not hardware:
+        from imagebuilder.publish.restoring import restore_project
+
+        restored = restore_project(invocation.workspace, project, from_image, name)
+    if restored:
+        names, written, kept = [restored.target], restored.written, restored.kept
+    elif from_image:
         from imagebuilder.lock.adoption import adopt
 
-        names = [adopt(invocation.workspace, project, from_image, targets[0].lower() if targets else None, hardware)]
+        names = [adopt(invocation.workspace, project, from_image, name, hardware)]
         written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
     else:
         shipped = Project.shipped()
@@ -53,7 +61,8 @@ def command(
         return
     for line in (*(f"wrote {path}" for path in written), *(f"kept your own {path}" for path in kept)):
         click.echo(line)
-    click.echo(f"next: imagebuilder {'verify' if from_image else 'build'} {' '.join(names)}")
+    as_it_is = f" --lock locks/{restored.target}.lock" if restored and not restored.fresh else ""
+    click.echo(f"next: imagebuilder {'verify' if from_image and not restored else 'build'} {' '.join(names)}{as_it_is}")
 
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:

@@ -9,6 +9,7 @@ from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argum
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option
 from imagebuilder.cli.verdict import print_verdict
+from imagebuilder.image.image import Image
 from imagebuilder.model.errors import BadInput, NotFound, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
@@ -81,22 +82,25 @@ def command(
         )
 
     def verify(name: str) -> Outcome:
-        verdict, engine_id = verify_selected(workspace, project, name, image, lock_file)
+        verdict, opened = verify_selected(workspace, project, name, image, lock_file)
         if not as_json:
             print_verdict(verdict, err=spelling is not None)
         if spelling and verdict.ok:
-            click.echo(_pinned_reference(verdict, engine_id, spelling))
+            click.echo(_pinned_reference(verdict, opened, spelling))
         return verdict.ok, msgspec.to_builtins(verdict)
 
     return for_each_target(invocation, names, verify, as_json=as_json)
 
 
-def _pinned_reference(verdict: Verdict, engine_id: str | None, spelling: str) -> str:
+def _pinned_reference(verdict: Verdict, image: Image, spelling: str) -> str:
     if verdict.registry_reference:
         reference = Reference.parse(verdict.registry_reference)
-        return reference.for_enroot() if spelling == "enroot" else str(reference)
-    if engine_id and spelling == "docker":
-        return engine_id
+        if spelling == "docker":
+            return str(reference)
+        image.confirm_layers(in_registry_too=True)  # unlike Docker, enroot does not hold layers to their diff IDs
+        return reference.for_enroot()
+    if image.engine_id and spelling == "docker":
+        return image.engine_id
     raise Unavailable(
         f"{verdict.image} has no digest in a registry", hint=f"run `imagebuilder push {verdict.target}` first"
     )

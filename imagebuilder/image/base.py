@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from imagebuilder.model.digests import short
 from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.shared import base_tag
 from imagebuilder.store.workspace import Workspace
 
 BASE_HINT = (
@@ -59,7 +61,7 @@ class LockedBase:
         """For reading: the engine's copy, or else the registry's."""
         with self._guard:
             local = self._local() if self._workspace.engine.reachable() else None
-            self._opened = local or self._opened or self.in_registry()
+            self._opened = local or self._opened or self.remote()
             return self._opened
 
     def in_engine(self) -> Image:
@@ -67,13 +69,26 @@ class LockedBase:
         with self._guard:
             if image := self._local():
                 return image
-            self.in_registry()
-            reference = self._workspace.settings.mirrored_image(self._pinned())
+            found = self.remote().registry_reference
+            assert found
+            reference = self._workspace.settings.mirrored_image(found)
             self._workspace.progress.say(f"pulling the base {reference}")
             with self._workspace.progress.task("pulling the base") as task:
                 self._workspace.engine.pull(reference, self.platform, task)
             self._in_engine = self._checked(open_image(self._workspace, str(reference), self.platform))
             return self._in_engine
+
+    def remote(self) -> Image:
+        """In its own registry, or failing that in the shared store."""
+        try:
+            return self.in_registry()
+        except Unavailable:
+            shared = self._workspace.shared
+            if shared and shared.reachable():
+                with contextlib.suppress(Unavailable):
+                    name = f"docker://{shared.repository}:{base_tag(self.id)}"
+                    return self._checked(open_image(self._workspace, name, self.platform))
+            raise
 
     def in_registry(self) -> Image:
         reference = self._pinned()

@@ -33,7 +33,7 @@ def lock_target(
 
         lock = resolve(workspace, project, name, target, earlier, moves, allow_pending=allow_pending)
         locked = Locked(lock, write_lock(project.lock_path(name), lock), pin_changes(earlier, lock))
-    register_root(workspace.store, locked.lock)
+    register_root(workspace.store, locked.lock, project.lock_path(name))
     return locked
 
 

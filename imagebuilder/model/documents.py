@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import msgspec
 import msgspec.inspect
@@ -64,9 +64,11 @@ def convert(data: object, kind: type[T], locate: Locate) -> T:
 
 def _explain(data: Any, info: msgspec.inspect.Type, kind: Any, keys: KeyPath, locate: Locate) -> BadInput:
     """Descend to the deepest value at fault, because msgspec's own path leaves out the keys of mappings."""
+    while isinstance(info, msgspec.inspect.Metadata):
+        info = info.type
     if isinstance(info, msgspec.inspect.StructType) and isinstance(data, dict) and info.forbid_unknown_fields:
         known = [field.encode_name for field in info.fields]
-        for key in data.keys() - known:
+        for key in (key for key in data if key not in known):
             where = f" in {_dotted(keys)}" if keys else ""
             return BadInput(f"{locate([*keys, key])}: unknown key {key!r}{where}", hint=suggest(str(key), known))
     for key, value, child_kind in _children(data, info, kind):
@@ -81,7 +83,9 @@ def _explain(data: Any, info: msgspec.inspect.Type, kind: Any, keys: KeyPath, lo
 
 
 def _children(data: Any, info: msgspec.inspect.Type, kind: Any) -> list[tuple[Any, Any, Any]]:
-    arguments: tuple[Any, ...] = getattr(kind, "__args__", ())
+    if get_origin(kind) is Annotated:
+        return _children(data, info, get_args(kind)[0])
+    arguments = get_args(kind)
     if isinstance(info, msgspec.inspect.UnionType):
         options = (_children(data, msgspec.inspect.type_info(option), option) for option in arguments)
         return next(filter(None, options), [])

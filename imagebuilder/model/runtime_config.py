@@ -9,7 +9,7 @@ from typing import Any
 from imagebuilder.model.labels import LOCK_LABEL, TARGET_LABEL
 from imagebuilder.model.lock import Lock
 
-_REFERENCE = re.compile(r"(:?)\$\{(\w+)\}(:?)")
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
 def environment(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
@@ -19,12 +19,11 @@ def environment(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:
-    def replace(found: re.Match[str]) -> str:
-        before, value, after = found[1], known.get(found[2], ""), found[3]
-        # An empty element of a search path means the working directory, so an unset variable takes its colon along.
-        return f"{before}{value}{after}" if value else (before and after)
-
-    return _REFERENCE.sub(replace, text)
+    """An empty element of a search path means the working directory, so an unset variable takes its colon along."""
+    elements = (
+        (element, _REFERENCE.sub(lambda found: known.get(found[1], ""), element)) for element in text.split(":")
+    )
+    return ":".join(expanded for element, expanded in elements if expanded or not element)
 
 
 def runtime_config(lock: Lock, base_runtime: Mapping[str, Any], base_env: Mapping[str, str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.lock import ComponentPin, DebPin, Lock, PackagePin, ProjectFile, SourcePin
 from imagebuilder.model.project import Project
+from imagebuilder.store.shared import commit_tag, file_tag
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools.parallel import each
 
@@ -52,6 +53,10 @@ class OwnFile:
     what: str
     file: ProjectFile
     read: Callable[[Project, str], bytes]
+
+    @property
+    def sha256(self) -> str:
+        return self.file.sha256
 
     def blob(self, upstream: Upstream) -> str | None:
         return self.file.sha256 if upstream.store.has(self.file.sha256) else None
@@ -114,8 +119,26 @@ def lock_inputs(upstream: Upstream, lock: Lock, apt_roots: AptRoots = tuple) -> 
     yield from deb_inputs(upstream, lock.debs, apt_roots)
 
 
-def fetch_missing(upstream: Upstream, inputs: Iterable[Input]) -> int:
-    """How many were not in the store."""
+def fetch_missing(upstream: Upstream, inputs: Iterable[Input], *, share: bool = True) -> int:
+    """How many were not in the store. The shared store is asked first, and is offered them all."""
+    inputs, shared = list(inputs), upstream.workspace.shared
     missing = [item for item in inputs if item.blob(upstream) is None]
-    each(lambda item: item.fetch(upstream), missing)
+
+    def fetch(item: Input) -> None:
+        if isinstance(item, Commit):
+            taken = shared and shared.take_commit(item.what, item.commit)
+        else:
+            taken = shared and shared.take_file(item.what, item.sha256)
+        if not taken:
+            item.fetch(upstream)
+
+    each(fetch, missing)
+    if shared and share:
+        each(lambda entry: shared.offer(*entry), shared_entries(upstream, inputs))
     return len(missing)
+
+
+def shared_entries(upstream: Upstream, inputs: Iterable[Input]) -> list[tuple[str, str, list[str]]]:
+    """What each stored input is, its tag in the shared store, and its blob."""
+    tagged = {commit_tag(i.commit) if isinstance(i, Commit) else file_tag(i.sha256): i for i in inputs}
+    return [(item.what, tag, [blob]) for tag, item in tagged.items() if (blob := item.blob(upstream))]

@@ -1,15 +1,110 @@
-"""The locks in use. `prune` keeps what they name."""
+"""The locks whose inputs `prune` keeps.
+
+roots/<hex>   each lock that a command has used; the file's time says when it last did
+places/<hex>  each file that such a lock was read from
+
+A lock stays a root for as long as a file at or beside one of those places holds it, and for a while afterwards.
+"""
 
 from __future__ import annotations
 
-from imagebuilder.model.digests import hex_of
-from imagebuilder.model.files import write_atomically
-from imagebuilder.model.lock import Lock, lock_text
+import os
+import re
+import stat
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from imagebuilder.model.digests import digest_of, hex_of
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import decode, read_bytes, write_atomically
+from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock, lock_text, read_lock
 from imagebuilder.store.store import Store
 
 
-def register_root(store: Store, lock: Lock) -> None:
-    """The file's time says when the lock was last used."""
-    path = store.root / "roots" / hex_of(lock.digest)
-    if not store.lease(path):
-        write_atomically(path, lock_text(lock))
+def register_root(store: Store, lock: Lock, place: Path | None = None) -> None:
+    """`place` is a file that holds the lock, or the one where its project keeps the target's."""
+    if not store.lease(root := _root_path(store, lock)):
+        write_atomically(root, lock_text(lock))
+    if place:
+        name = os.fsencode(place.absolute())
+        if not store.lease(note := store.root / "places" / hex_of(digest_of(name))):
+            write_atomically(note, name)
+
+
+@dataclass
+class Roots:
+    locks: dict[Path, Lock] = field(default_factory=dict)
+    """By the path that each has, or would have, in roots/."""
+    in_files: set[Path] = field(default_factory=set)
+    """Those of `locks` that a file still holds."""
+    mentioned: set[str] = field(default_factory=set)
+    """Every hash and commit in the locks that cannot be parsed, such as one in the middle of a merge."""
+    expired: list[Path] = field(default_factory=list)
+    unreadable: list[Path] = field(default_factory=list)
+    """While there are any, nothing expires: one of them may hold any root."""
+
+    def read(self, store: Store, path: Path) -> Path | None:
+        try:
+            lock = read_lock(path)
+        except BadInput:
+            try:
+                text = decode(read_bytes(path, MAX_LOCK_BYTES), "replace").lower()
+                self.mentioned.update(re.findall(r"sha256:[0-9a-f]{64}|\b[0-9a-f]{40}\b", text))
+            except BadInput:
+                self.unreadable.append(path)
+            return None
+        self.locks[_root_path(store, lock)] = lock
+        return _root_path(store, lock)
+
+
+def find_roots(store: Store, cutoff: float, leased: Collection[Path], folder: Path | None) -> Roots:
+    """A lock that no file holds expires if it was last used before `cutoff`. `folder` is one more place to look."""
+    roots, folders, files = Roots(), {folder} if folder else set(), set()
+
+    def is_old(path: Path) -> bool:
+        return path not in leased and path.stat().st_mtime < cutoff
+
+    for note in _entries(store.root / "places"):
+        place = Path(os.fsdecode(note.read_bytes()))
+        beside = _locks_in(place.parent, roots)
+        if beside or _may_exist(place) or not is_old(note):
+            files |= {place, *beside}
+        else:
+            roots.expired.append(note)
+    files.update(*(_locks_in(path, roots) for path in folders))
+    roots.in_files = set(filter(None, (roots.read(store, path) for path in sorted(files) if _may_exist(path))))
+    for path in (path for path in _entries(store.root / "roots") if path not in roots.locks):
+        if is_old(path) and not roots.unreadable:
+            roots.expired.append(path)
+        else:
+            roots.read(store, path)
+    if roots.unreadable:
+        roots.expired = []
+    return roots
+
+
+def _root_path(store: Store, lock: Lock) -> Path:
+    return store.root / "roots" / hex_of(lock.digest)
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    return (path for path in sorted(folder.glob("*")) if re.fullmatch(r"[0-9a-f]{64}", path.name))
+
+
+def _locks_in(folder: Path, roots: Roots) -> set[Path]:
+    try:
+        return {path for path in folder.iterdir() if path.suffix == ".lock" and path.is_file()}
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+    except OSError:
+        roots.unreadable.append(folder)
+        return set()
+
+
+def _may_exist(path: Path) -> bool:
+    """A pipe, as in `--lock <(git show …)`, is gone for good; a file that we may not look at is not."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)

@@ -13,6 +13,7 @@ from imagebuilder.model.settings import Settings, cache_folder
 from imagebuilder.store.store import Store
 
 if TYPE_CHECKING:
+    from imagebuilder.store.shared import SharedStore
     from imagebuilder.tools.engine import Engine
 
 
@@ -36,3 +37,14 @@ class Workspace:
         from imagebuilder.tools.engine import Engine
 
         return Engine()
+
+    @property
+    def shared(self) -> SharedStore | None:
+        """The team's store, if one is set and may be asked."""
+        return self._shared if self.settings.shared_store and not self.offline else None
+
+    @cached_property
+    def _shared(self) -> SharedStore:
+        from imagebuilder.store.shared import SharedStore
+
+        return SharedStore(self)

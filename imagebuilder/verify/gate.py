@@ -58,12 +58,12 @@ def gate(
     name = project.target_name(name)
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
-    register_root(workspace.store, lock)
+    register_root(workspace.store, lock, lock_file or project.lock_path(name))
     opened = open_image(workspace, image, lock.platform) if image else built_image(workspace, name, lock)
     if opened is None and lock.prebuilt and lock.base.digest:
         from imagebuilder.image.base import LockedBase
 
-        opened = LockedBase(workspace, lock.base, lock.platform).in_registry()
+        opened = LockedBase(workspace, lock.base, lock.platform).remote()
     if opened is None:
         message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
         raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from imagebuilder.image.image import open_image
+from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.labels import TARGET_LABEL, default_tag
 from imagebuilder.model.lock import read_lock
@@ -42,11 +42,10 @@ def _is_built(workspace: Workspace, project: Project, name: str) -> bool:
 
 def verify_selected(
     workspace: Workspace, project: Project | None, name: str, image: str | None, lock_file: Path | None
-) -> tuple[Verdict, str | None]:
-    """The verdict, and the engine's name for exactly that image if it has one."""
+) -> tuple[Verdict, Image]:
     if project and name in project.target_names():
         gated = gate(workspace, project, name, image=image, lock_file=lock_file)
-        return gated.verdict, gated.image.engine_id
+        return gated.verdict, gated.image
     assert lock_file
     lock = read_lock(lock_file)
     if lock.target != name:
@@ -55,4 +54,4 @@ def verify_selected(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
     opened = open_image(workspace, image or default_tag(name), lock.platform)
-    return verify_trusted(workspace, opened, lock, None), opened.engine_id
+    return verify_trusted(workspace, opened, lock, None), opened

@@ -12,6 +12,7 @@ from tests.support.packages import make_sdist, make_wheel, write_files
 from tests.support.servers import FileServer
 
 SITE = "/usr/local/lib/python3.11/dist-packages"
+TINY_SITE = "/usr/local/lib/python3.11/site-packages"
 
 
 class Scratch:
