@@ -56,7 +56,7 @@ def compare(rows: list[Row]) -> Comparison:
     setups = list(dict.fromkeys(_Setup(row.run, tuple(row.images)) for row in rows))
     if len(setups) < 2:
         return Comparison("", [])
-    components = sorted({part.name for setup in setups for image in setup.images for part in image.components})
+    components = sorted({part.name for setup in setups for image in setup.images for part in components_of(image)})
     facts = {("component", name): {setup: _component(setup, name) for setup in setups} for name in components}
     for setup in setups:
         for kind, name, value in _outside_the_images(setup.run):
@@ -81,12 +81,19 @@ def _summary(setups: list[_Setup], differences: list[Difference]) -> str:
     return "The images differ, but not in a component's version, commit or hash; `imagebuilder diff` shows the rest."
 
 
+def components_of(image: ImageRecord) -> list[ComponentVerdict]:
+    """Without the layers that verify lists beside them, such as bytecode, which have nothing to be compared by."""
+    return [part for part in image.components if part.version or part.locked_version or part.commit or part.sha256]
+
+
 def describe(component: ComponentVerdict) -> str:
-    words = [component.version] if component.version else []
+    # Only a Python distribution's files state a version.
+    version = component.version or (component.locked_version if component.ok else None)
+    words = [version] if version else []
     if component.commit:
         words.append(f"@{short(component.commit)}{' (declared)' if component.commit_evidence == 'declared' else ''}")
     if not words:
-        words.append(f"sha256:{short(component.sha256)}" if component.sha256 else "no version")
+        words.append(f"sha256:{short(component.sha256)}" if component.sha256 else "not installed")
     return " ".join(words) + ("" if component.ok else " (failed verification)")
 
 
@@ -94,7 +101,7 @@ def _component(setup: _Setup, name: str) -> set[_Value]:
     found = {
         _Value(describe(component), component.sha256 or component.commit or "")
         for image in setup.images
-        for component in image.components
+        for component in components_of(image)
         if component.name == name
     }
     known = setup.images and all(image.verified for image in setup.images)

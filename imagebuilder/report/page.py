@@ -9,7 +9,7 @@ from pathlib import Path
 from imagebuilder.model.result import Host, ImageRecord
 from imagebuilder.report import tables
 from imagebuilder.report.charts import workload_section, workloads
-from imagebuilder.report.differences import Comparison, describe
+from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.markup import Content, Markup, badges, tag
 from imagebuilder.report.needle_grid import needle_sections
 from imagebuilder.report.rows import Row, run_marks, troubles
@@ -141,7 +141,7 @@ def _image(image: ImageRecord) -> Iterator[Markup]:
     for name, value in (("ID", image.image_id), ("registry", image.registry_reference), ("lock", image.lock_digest)):
         if value:
             yield tag("div", f"{name} ", tag("code", value))
-    for part in image.components:
+    for part in components_of(image):
         evidence = tag("span", f" evidence: {part.evidence}", class_="key")
         yield tag("div", tag("b", part.name), " ", tag("code", describe(part)), evidence)
     for waiver in image.waivers:

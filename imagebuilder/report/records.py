@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.report.differences import Comparison, describe
+from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
 
@@ -44,7 +44,7 @@ def record(row: Row) -> dict[str, Any]:
         "values": row.metrics.values,
         "images": {target: image.image_id for target, image in row.images.items()},
         "components": {
-            target: {component.name: describe(component) for component in image.components}
+            target: {component.name: describe(component) for component in components_of(image)}
             for target, image in row.images.items()
         },
     }

@@ -87,6 +87,13 @@ def test_one_version_of_other_commits_or_bytes_differs(tmp_path):
     )
 
 
+def test_a_component_that_is_no_python_package_shows_its_locked_version(tmp_path):
+    for day, extra in ((1, {}), (2, {"vllm.bytecode": {}})):
+        parts = image(llama={"locked_version": f"922{day}"}, **extra)
+        save_run(tmp_path, day, [serving_cell(1)], images={"serve": parts})
+    assert differences(tmp_path)[1] == {"llama": {"9221": "#1", "9222": "#2"}}
+
+
 def test_the_arms_of_one_run_are_compared(tmp_path):
     cells = [serving_cell(1, arm=arm, targets=[arm]) for arm in ("old", "new")]
     save_run(tmp_path, 1, cells, images={"old": image(vllm="1.0"), "new": image(vllm="1.1")})
