@@ -71,7 +71,7 @@ def check_install(install: Install, find_file: FindFile) -> Iterator[Finding]:
     if ("--no-index" in options or call.environment("PIP_NO_INDEX")) and not any("://" in link.text for link in links):
         return  # Only files that are already there can be installed.
     for word in install.targets:
-        hidden = not word.known and not requirement_of(word) and not IS_A_FILE.search(word.text)
+        hidden = not requirement_of(word) and not IS_A_FILE.search(word.text)
         if hidden and not _NOT_A_REQUIREMENT.search(
             " ".join([spelled_out(word.text), *(name for name, _ in word.via)])
         ):
