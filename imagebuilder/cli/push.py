@@ -8,9 +8,11 @@ from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argum
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option
 from imagebuilder.model.errors import BadInput
+from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import lock_tag
 from imagebuilder.model.site_file import find_site
 from imagebuilder.publish.pushing import push_image
+from imagebuilder.publish.sharing import share_lock
 from imagebuilder.publish.tags import move_tag, repository_of, require_movable
 from imagebuilder.verify.gate import gate
 
@@ -36,6 +38,8 @@ from imagebuilder.verify.gate import gate
 @click.option(
     "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
 )
+@click.option("--shared", is_flag=True, help="Instead of the image, put its inputs and artefacts in the shared store.")
+@click.option("--with-base", is_flag=True, help="With --shared: the base too.")
 @json_option
 @click.pass_obj
 def command(
@@ -46,6 +50,8 @@ def command(
     key: str | None,
     image: str | None,
     lock_file: Path | None,
+    shared: bool,
+    with_base: bool,
     as_json: bool,
 ) -> int:
     """Verify each target's image, and publish it under a tag that never moves, with its project and an SBOM.
@@ -56,6 +62,12 @@ def command(
     names = project.select(targets)
     if (image or lock_file) and len(names) > 1:
         raise click.UsageError("--image and --lock go with one target")
+    if (with_base and not shared) or (shared and (tags or image)):
+        raise click.UsageError("--with-base goes with --shared, and --tag and --image do not")
+    if shared:
+        return for_each_target(
+            invocation, names, lambda n: _share(invocation, n, lock_file, with_base, as_json), as_json=as_json
+        )
     prefix = registry or find_site(project).registry
     if not prefix:
         raise BadInput("no registry to push to", hint="give --registry PREFIX, or set `registry` in the site file")
@@ -76,3 +88,16 @@ def command(
         return True, {**vars(pushed), "reference": str(pushed.reference), "tags": given, "image_id": gated.image.id}
 
     return for_each_target(invocation, names, push, as_json=as_json)
+
+
+def _share(invocation: Invocation, name: str, lock_file: Path | None, with_base: bool, as_json: bool) -> Outcome:
+    project = invocation.project
+    target = project.target(name)
+    lock = usable_lock(project, name, target, lock_file)
+    done = share_lock(invocation.workspace, project, lock, target, with_base=with_base)
+    if done.not_built:
+        invocation.progress.warn(f"{name}: this machine has no build of {', '.join(done.not_built)} to share")
+    if not as_json:
+        held = f"{done.inputs} inputs and {done.artefacts} artefacts{', and the base' if done.base else ''}"
+        click.echo(f"{name}: {done.repository} has {held}; {done.new} of them are new")
+    return True, vars(done)

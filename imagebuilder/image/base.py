@@ -25,6 +25,11 @@ BASE_HINT = (
 )
 
 
+def base_hint(error: Unavailable) -> str:
+    """The registry's own advice, such as to log in, does not say that a mirror would do."""
+    return "\n      ".join(filter(None, (error.hint, BASE_HINT)))
+
+
 def registry_reference(base: str) -> Reference:
     return Reference.parse(base.removeprefix("docker://"))
 
@@ -99,9 +104,7 @@ class LockedBase:
         except NotFound as error:
             raise NotFound(f"the base {self.pin.reference} is gone: {error.message}", hint=BASE_HINT) from error
         except Unavailable as error:
-            raise Unavailable(
-                f"the base {self.pin.reference}: {error.message}", hint=error.hint or BASE_HINT
-            ) from error
+            raise Unavailable(f"the base {self.pin.reference}: {error.message}", hint=base_hint(error)) from error
 
     def _local(self) -> Image | None:
         if self._in_engine is None:

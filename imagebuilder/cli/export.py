@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, printable
+from imagebuilder.model.files import write_atomically
+from imagebuilder.model.labels import default_tag
+from imagebuilder.model.site_file import find_site
+from imagebuilder.publish.archive import write_archive
+from imagebuilder.publish.sbom import sbom_of
+from imagebuilder.verify.gate import gate
+
+_STDOUT = Path("-")
+
+
+def _file(_context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    """Files are written by renaming, which would replace a link or a device instead of writing to it."""
+    if path is None or (path == _STDOUT and parameter.name == "sbom"):
+        return path
+    if path == _STDOUT or (path.exists() and not path.is_file()):
+        raise click.BadParameter(f"expected the name of a regular file, found {path}")
+    return path.resolve()
+
+
+@click.command("export")
+@click.argument("target")
+@click.option(
+    "--squashfs",
+    metavar="FOLDER",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For enroot: FOLDER/<image ID>.sqsh, and its receipt.",
+)
+@click.option(
+    "--archive", metavar="FILE", type=Path, callback=_file, help="A tar for `docker load`, which is an OCI layout too."
+)
+@click.option("--sbom", metavar="FILE", type=Path, callback=_file, help="CycloneDX JSON; - prints it.")
+@click.option("--image", metavar="REF", help="Instead of TARGET:latest.")
+@click.option(
+    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    target: str,
+    squashfs: Path | None,
+    archive: Path | None,
+    sbom: Path | None,
+    image: str | None,
+    lock_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Verify the target's image, and write it out. With no form named, a squashfs in the site file's folder.
+
+    Prints the path of each file.
+    """
+    workspace, project = invocation.workspace, invocation.project
+    if not (squashfs or archive or sbom):
+        folder = find_site(project).squashfs
+        if not folder:
+            raise click.UsageError("give --squashfs, --archive or --sbom, or set `squashfs` in the site file")
+        squashfs = Path(folder)
+    if sbom == _STDOUT and (as_json or squashfs or archive):
+        raise click.UsageError("`--sbom -` prints nothing else, so it goes alone")
+    if archive and archive == sbom:
+        raise click.UsageError("--archive and --sbom name the same file")
+    gated = gate(workspace, project, target, image=image, lock_file=lock_file)
+    gated.require_ok()
+    written = {}
+    if sbom == _STDOUT:
+        click.echo(sbom_of(gated.image, gated.lock), nl=False)
+    elif sbom:
+        write_atomically(sbom, sbom_of(gated.image, gated.lock))
+        written["sbom"] = sbom
+    if archive:
+        write_archive(workspace.progress, gated.image, default_tag(gated.lock.target), archive)
+        written["archive"] = archive
+    if squashfs:
+        from imagebuilder.run.squashfs import ensure_squashfs
+
+        written["squashfs"] = ensure_squashfs(workspace, gated.image, gated.verdict, squashfs).path
+    if as_json:
+        print_json({"target": gated.lock.target, "image_id": gated.image.id, **written})
+        return
+    for path in written.values():
+        click.echo(printable(str(path)))

@@ -1,0 +1,59 @@
+"""An image as one file that is both an OCI layout and what `docker load` reads."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from imagebuilder.image import oci
+from imagebuilder.image.image import Image
+from imagebuilder.image.layout import blob_file
+from imagebuilder.image.streams import CHUNK_BYTES, counted
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.files import atomic_file
+from imagebuilder.model.progress import Progress
+from imagebuilder.model.reference import Reference
+
+
+def write_archive(progress: Progress, image: Image, name: str, path: Path) -> None:
+    """The same image and name give the same bytes. Each layer is checked against its diff ID on the way."""
+    encode, diff_ids, reference = msgspec.json.encode, image.config.diff_ids, Reference.parse(name)
+    with atomic_file(path) as file, progress.task(f"writing {path.name}") as task:
+        sizes = {}
+        for diff_id in dict.fromkeys(diff_ids):
+            with image.open_layer(diff_ids.index(diff_id)) as layer:
+                chunks = counted(iter(lambda: layer.read(CHUNK_BYTES), b""), task)
+                sizes[diff_id] = _add(file, blob_file(diff_id), chunks)
+        layers = [oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, sizes[diff_id]) for diff_id in diff_ids]
+        config = oci.Descriptor(oci.CONFIG_TYPE, image.id, len(image.config_bytes))
+        manifest = encode(oci.Document(2, oci.MANIFEST_TYPE, config=config, layers=layers))
+        names = {"io.containerd.image.name": str(reference), "org.opencontainers.image.ref.name": str(reference.tag)}
+        listed = oci.Descriptor(oci.MANIFEST_TYPE, digest_of(manifest), len(manifest), annotations=names)
+        for_docker = {"Config": blob_file(image.id), "RepoTags": [name], "Layers": list(map(blob_file, diff_ids))}
+        documents = {
+            blob_file(image.id): image.config_bytes,
+            blob_file(listed.digest): manifest,
+            "index.json": encode(oci.Document(2, oci.INDEX_TYPE, [listed])),
+            "manifest.json": encode([for_docker]),
+            "oci-layout": b'{"imageLayoutVersion":"1.0.0"}',
+        }
+        for member, content in documents.items():
+            _add(file, member, [content])
+        file.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+def _add(file: BinaryIO, name: str, chunks: Iterable[bytes]) -> int:
+    """The size is known only afterwards. GNU's header, unlike pax's, is one block whatever the size."""
+    header, start = tarfile.TarInfo(name), file.tell()
+    file.write(bytes(tarfile.BLOCKSIZE))
+    header.size = sum(map(file.write, chunks))
+    file.write(bytes(-header.size % tarfile.BLOCKSIZE))
+    end = file.tell()
+    file.seek(start)
+    file.write(header.tobuf(tarfile.GNU_FORMAT))
+    file.seek(end)
+    return header.size

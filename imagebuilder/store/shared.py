@@ -1,0 +1,246 @@
+"""The store that a team shares: one repository of any OCI registry, with a tag for each thing.
+
+file-<sha256>     an input, checked by its hash
+commit-<id>       a git pack, checked by its commit
+artefact-<key>    what a build made, taken on trust
+base-<image ID>   a base image, checked by its ID; see image/base.py
+
+It only ever saves work. Its failures are warnings, and after the first it is left alone until the command ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from imagebuilder.model.digests import Digest, hex_of
+from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.secrets import without_credentials
+from imagebuilder.store.artefacts import Artefact, keep_artefact
+from imagebuilder.store.store import Corrupt, WrongHash
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools import git
+
+if TYPE_CHECKING:
+    from imagebuilder.tools.oci_artifact import Blob
+    from imagebuilder.tools.registry import Registry
+    from imagebuilder.tools.registry_writer import RegistryWriter
+
+_TYPE = "application/vnd.imagebuilder.store.v1"
+_FIRST_ANSWER_SECONDS = 10
+
+
+class _Unusable(Refused):
+    """One entry is damaged, which says nothing of the others."""
+
+
+def file_tag(digest: str) -> str:
+    return f"file-{hex_of(digest)}"
+
+
+def commit_tag(commit: str) -> str:
+    return f"commit-{commit}"
+
+
+def artefact_tag(key: str) -> str:
+    return f"artefact-{hex_of(key)}"
+
+
+def base_tag(image_id: str) -> str:
+    return f"base-{hex_of(image_id)}"
+
+
+class SharedStore:
+    """Each `take_…` puts the thing in the local store, and says whether it could."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.repository = _repository(workspace.settings.shared_store or "")
+        self._store, self._progress = workspace.store, workspace.progress
+        self._writable = not workspace.settings.shared_read_only
+        self._reachable: bool | None = None
+        self._damaged: set[str] = set()
+        self._guard = threading.RLock()
+
+    def take_file(self, what: str, digest: str) -> bool:
+        with self._taking(what, file_tag(digest)):
+            if layers := self._layers(file_tag(digest)):
+                self._download(what, layers[0], digest)
+                return True
+        return False
+
+    def take_commit(self, what: str, commit: str) -> bool:
+        with self._taking(what, commit_tag(commit)), self._store.scratch() as folder:
+            if layers := self._layers(commit_tag(commit)):
+                pack, repository = self._download(what, layers[0]), git.Repository(folder)
+                try:
+                    repository.read_pack(commit, self._store.path(pack))
+                    repository.git("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}")
+                except Unavailable:
+                    raise _Unusable(f"it does not hold the whole of commit {commit}") from None
+                self._store.remember("commits", commit, pack)
+                return True
+        return False
+
+    def take_artefact(self, name: str, key: str) -> Artefact | None:
+        what = f"the build of {name}"
+        with self._taking(what, artefact_tag(key)):
+            if layers := self._layers(artefact_tag(key)):
+                artefact = _parse_artefact(self._store.read(self._download(what, layers[0])), key)
+                if not {layer.digest for layer in layers} >= set(artefact.blobs()):
+                    raise _Unusable("it lacks some of its files")
+                for layer in layers[1:]:
+                    self._download(what, layer)
+                keep_artefact(self._store, artefact, "shared")
+                self._progress.say(f"took {name} from the shared store")
+                return artefact
+        return None
+
+    def artefact_blobs(self, artefact: Artefact) -> list[str]:
+        return [self._store.add(msgspec.json.encode(artefact)), *artefact.blobs()]
+
+    def offer(self, what: str, tag: str, blobs: Sequence[str]) -> None:
+        """Like `put`, but it never fails, and does not ask again about what it once saw there."""
+        known = self._store.recall("shared", f"{self.repository}:{tag}", bool) and tag not in self._damaged
+        if known or not self._writable or not self.reachable():
+            return
+        try:
+            self.put(what, tag, blobs)
+        except Corrupt:
+            raise
+        except ImagebuilderError as error:
+            with self._guard:
+                if self._writable:
+                    self._progress.warn(f"nothing more is put in the shared store: {error.message}")
+                self._writable = False
+
+    def put(self, what: str, tag: str, blobs: Sequence[str]) -> bool:
+        """Whether it was new. The first entry under a tag stands, so that the whole team builds the same image."""
+        from imagebuilder.tools.oci_artifact import Blob, put_artifact
+
+        new = tag in self._damaged or not self._is_whole(tag)
+        if new:
+            layers = []
+            for digest in blobs:
+                path = self._store.path(digest, what)
+                layers.append(Blob("application/octet-stream", digest, path.stat().st_size))
+                if tag in self._damaged or not self._writer.has_blob(digest):
+                    with self._progress.task(f"sharing {what}", layers[-1].size) as task, path.open("rb") as file:
+                        self._writer.upload(digest, file, task)
+            put_artifact(self._writer, tag, _TYPE, layers)
+            self._damaged.discard(tag)
+        self._store.remember("shared", f"{self.repository}:{tag}", True)
+        return new
+
+    def reachable(self) -> bool:
+        """The first question has a short time limit, so that a silent registry costs little."""
+        from imagebuilder.tools.http import timeout_seconds
+
+        with self._guard:
+            if self._reachable is None:
+                self._reachable, seconds = True, timeout_seconds(_FIRST_ANSWER_SECONDS)
+                try:
+                    with contextlib.suppress(NotFound):
+                        answer = self._reader.request("GET", "manifests/absent", timeout=seconds)
+                        self._reader.checked(answer, self.repository.name).close()
+                except Unavailable as error:
+                    self._give_up(error)
+            return self._reachable
+
+    @cached_property
+    def _reader(self) -> Registry:
+        from imagebuilder.tools.registry import Registry
+
+        return Registry(self.repository)
+
+    @cached_property
+    def _writer(self) -> RegistryWriter:
+        from imagebuilder.tools.registry_writer import RegistryWriter
+
+        return RegistryWriter(self.repository)
+
+    def _give_up(self, error: Unavailable) -> None:
+        with self._guard:
+            if self._reachable:
+                self._progress.warn(f"going on without the shared store: {error.message}")
+            self._reachable = False
+
+    @contextlib.contextmanager
+    def _taking(self, what: str, tag: str) -> Iterator[None]:
+        try:
+            yield
+        except (_Unusable, WrongHash, NotFound) as error:
+            self._damaged.add(tag)
+            self._progress.warn(f"the shared store's copy of {what} is damaged, and is not used: {error.message}")
+        except Unavailable as error:
+            self._give_up(error)
+
+    def _layers(self, tag: str) -> list[Blob]:
+        """Empty if there is no such entry, or no answer."""
+        return self._listed(self._reader, tag) if tag not in self._damaged and self.reachable() else []
+
+    def _listed(self, registry: Registry, tag: str) -> list[Blob]:
+        from imagebuilder.tools.oci_artifact import parse_artifact
+
+        try:
+            fetched = registry.manifest(tag)
+        except NotFound:
+            return []
+        try:
+            return parse_artifact(fetched, _TYPE, tag).layers
+        except Unavailable as error:
+            raise _Unusable(error.message) from None
+
+    def _is_whole(self, tag: str) -> bool:
+        with contextlib.suppress(_Unusable):
+            layers = self._listed(self._writer, tag)
+            return bool(layers) and all(self._writer.has_blob(layer.digest) for layer in layers)
+        return False
+
+    def _download(self, what: str, blob: Blob, expected: str | None = None) -> str:
+        digest = expected or blob.digest
+        if not self._store.has(digest):
+            with self._progress.task(f"taking {what}", blob.size) as task, self._store.writer(digest) as writer:
+                for chunk in self._reader.blob(blob.digest):
+                    task.advance(writer.write(chunk))
+                    if writer.size > blob.size:
+                        raise _Unusable(f"it is longer than the {blob.size} bytes that it should have")
+        return digest
+
+
+def _repository(setting: str) -> Reference:
+    text = setting.strip().removeprefix("docker://").rstrip("/")
+    with contextlib.suppress(BadInput):
+        found = Reference.parse(text)
+        # With no host it would mean Docker Hub, where private sources must not land by mistake.
+        if text.startswith(f"{found.registry}/") and not (found.tag or found.digest):
+            return found
+    raise BadInput(
+        f"the shared store, {without_credentials(setting)!r}, is not a repository of a registry",
+        hint="set shared-store or IMAGEBUILDER_SHARED_STORE to HOST/NAME, such as ghcr.io/team/store",
+    )
+
+
+def _parse_artefact(data: bytes, key: str) -> Artefact:
+    """Its contents are trusted. Its names become paths on this machine, so they are not."""
+    try:
+        artefact = msgspec.json.decode(data, type=Artefact)
+        msgspec.convert(artefact.blobs(), list[Digest])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _Unusable(str(error)) from None
+    if artefact.key != key:
+        raise _Unusable(f"expected the key {key}, found {artefact.key}")
+    if artefact.working_tree:
+        raise _Unusable("it was made from a working tree")
+    odd = [name for name in artefact.wheels if not re.fullmatch(r"\w[^/\0]*\.whl", name)]
+    odd += [file.path for file in artefact.files if posixpath.normpath("/" + file.path.lstrip("/")) != file.path]
+    if odd:
+        raise _Unusable(f"it names the file {odd[0]!r}")
+    return artefact
