@@ -44,7 +44,7 @@ def command(
 
     project = invocation.project
     site = find_site(project, site_file)
-    plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus)
+    plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus, lock_file=options["lock_file"])
     os.environ.update(secret_values(env))
     outcome = run_plan(invocation.workspace, project, plan, site, echo=not as_json, **options)
     if as_json:

@@ -31,8 +31,8 @@ class Remote:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: object) -> Any:
-            # Pulling an image takes as long as it takes.
-            timeout = None if method == "prepare" else _ANSWER_SECONDS
+            # These grow with the image, and the agent's own calls to the engine have their limits.
+            timeout = None if method in ("prepare", "taints") else _ANSWER_SECONDS
             line = self._channel.ask(_encode([self._part, method, arguments]), timeout)
             if line is None:
                 raise Unavailable("\n  ".join(["the node stopped answering", *self._channel.said]))

@@ -20,6 +20,7 @@ from imagebuilder.run.job import JobImage
 from imagebuilder.run.receipt import Receipt, damage, find_for_lock, is_for_lock, read_receipt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image, gate
+from imagebuilder.verify.signature import require_trusted
 
 
 @dataclass
@@ -102,6 +103,8 @@ class ImageFinder:
     def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
         from imagebuilder.run.squashfs import outline_of
 
+        if receipt.verdict and not self.unverified:
+            require_trusted(self.workspace.settings, receipt.verdict, str(path))
         facts = JobImage(
             target=name,
             record=ImageRecord(image_id=receipt.image_id, name=str(path), platform=receipt.platform),

@@ -65,7 +65,7 @@ def run_command(
     gpus: int = 0,
 ) -> Outcome:
     site = find_site(project)
-    plan = exec_plan(project, target, argv, site, gpus=gpus)
+    plan = exec_plan(project, target, argv, site, gpus=gpus, lock_file=lock_file)
     return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file)
 
 

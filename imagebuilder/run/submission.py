@@ -24,10 +24,11 @@ from imagebuilder.tools import signals, slurm
 _NUMBER_FILE = "number"
 _LOG_FILE = "job.log"
 _PATIENCE_SECONDS = 600
+_STALE_SECONDS = 90
 
 
 def require_not_queued(record: Record) -> None:
-    for file in record.folder.glob(f"slurm/*/{_NUMBER_FILE}"):
+    for file in () if record.result.finished else record.folder.glob(f"slurm/*/{_NUMBER_FILE}"):
         number = file.read_text()
         if not slurm.has_ended(state := slurm.state(number)[0]):
             raise Refused(f"{record.folder} is job {number}, which is {state}", hint="wait for it, or scancel it")
@@ -101,7 +102,17 @@ def _follow(number: str, log: Path, progress: Progress) -> str:
 def _conclude(record: Record, folder: Path, number: str, state: str) -> ImagebuilderError | None:
     """A job that was cancelled while it waited, or lost its node, could not finish its own record."""
     (folder / JOB_FILE).unlink(missing_ok=True)
-    record.result = Record.read(record.folder).result
+    deadline = time.monotonic() + _STALE_SECONDS
+    while True:
+        # Opening a folder makes NFS look again.
+        for written in (record.folder, folder):
+            os.listdir(written)
+        record.result = Record.read(record.folder).result
+        if record.result.finished or state != "COMPLETED":
+            break
+        if time.monotonic() > deadline:
+            raise Unavailable(f"job {number} is complete, and its result has not appeared in {record.folder}")
+        time.sleep(1)
     record.result.job_id = number
     if record.result.status == "passed":
         return None

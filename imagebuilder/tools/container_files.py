@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import json
 import tarfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -25,8 +26,9 @@ class FileState(NamedTuple):
 
 def changes(engine: Engine, container: str) -> dict[str, Change]:
     """Without the folders that are listed only for what is in them. `changed` may be no more than a new time."""
-    with engine.call("list a container's changes"):
-        listed = {item["Path"]: _CHANGES[item["Kind"]] for item in engine.api.diff(container) or ()}
+    # As a download, for the longer timeout: the engine walks the whole image before it answers.
+    answer = b"".join(engine.download("list a container's changes", f"/containers/{container}/changes"))
+    listed = {item["Path"]: _CHANGES[item["Kind"]] for item in json.loads(answer) or ()}
     parents = {path.rpartition("/")[0] for path in listed}
     return {path: change for path, change in sorted(listed.items()) if path not in parents}
 

@@ -29,13 +29,14 @@ STDOUT, STDERR = 1, 2
 # Process 1 of each container. A container is no child of its launcher, and scancel can kill a launcher outright, so it
 # watches the launcher's connection instead: at a line or the end of its input it stops, and the engine removes it.
 # Until then it outlasts the command, whose changes to the image we still want to see, and so reports the status itself.
+# The traps are for scripts that end with `kill 0`.
 _SUPERVISOR = f"""\
 exec 3<&0 </dev/null
-trap 'imagebuilder_ending=1' TERM
-{{ read -r _ <&3; kill -TERM 1 -1; sleep {GRACE_SECONDS}; kill -KILL -1; }} >/dev/null 2>&1 &
+trap : HUP INT TERM
+{{ trap '' HUP TERM; read -r _ <&3; kill -TERM -1; sleep {GRACE_SECONDS}; kill -KILL -1; }} >/dev/null 2>&1 &
 (exec "$@" 3<&-)
 printf '\\036MARK %03d' "$?" >&2
-[ -n "${{imagebuilder_ending-}}" ] || wait
+read -r _ <&3
 """
 
 
@@ -210,7 +211,7 @@ class Container:
 
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):
-            self._socket.sendall(b"\n")
+            self._socket.sendall(b"\n\n")  # A line for each of the supervisor's readers.
 
     def remove(self, deadline: float) -> None:
         """Wait until `deadline` for the last of its output."""

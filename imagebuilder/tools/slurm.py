@@ -71,7 +71,7 @@ def node_address(node: str) -> str:
 
 def step(settings: Slurm, node: str, name: str) -> list[str]:
     """The start of a command line that runs one task on a node, with all that the job has there."""
-    place = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--whole", "--cpu-bind=none"]
+    place = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--whole"]
     return ["srun", *place, "--export=ALL", "--quiet", f"--job-name={name}", *settings.srun_options]
 
 

@@ -14,6 +14,7 @@ if os.environ.get("BREAK_ALPHA"):
     raise ImportError("no driver")
 VALUE = "locked"
 """
+DEVICE = 'import os; os.environ["HIP_VISIBLE_DEVICES"]; assert not os.environ.get("BREAK_DEVICE"), "no kernel"'
 TARGET = """hardware = "{hardware}"
 base = "{base}"
 [env]
@@ -22,6 +23,7 @@ BAKED = "image"
 wheel = "alpha==1.0"
 find-links = "wheels"
 imports = ["alpha"]
+gpu-imports = ["alpha.device"]
 """
 
 
@@ -31,7 +33,7 @@ def built(slim_base, tmp_path_factory):
     built = Bench(root / "project", new_name("cpu"), new_name("gpu"), {"IMAGEBUILDER_CACHE": root / "store"})
     (built.root / "locks").mkdir(parents=True)
     (built.root / "wheels").mkdir()
-    make_wheel(built.root / "wheels", "alpha", "1.0", files={"alpha/__init__.py": ALPHA})
+    make_wheel(built.root / "wheels", "alpha", "1.0", files={"alpha/__init__.py": ALPHA, "alpha/device.py": DEVICE})
     for name, hardware in ((built.target, "cpu"), (built.gpu_target, "mi355x")):
         (built.root / f"locks/{name}.toml").write_text(TARGET.format(hardware=hardware, base=slim_base))
     env = {**built.env, "IMAGEBUILDER_CONFIG": root / "config.toml"}

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import socketserver
@@ -10,8 +11,9 @@ import time
 
 import pytest
 
-from tests.support.bench import SLEEPER
-from tests.support.engine import docker
+from tests.support.bench import FETCH, SLEEPER, python, server, url
+from tests.support.cli import COMMAND
+from tests.support.engine import docker, run_program
 from tests.support.slurm import wait_for
 
 
@@ -36,7 +38,25 @@ def test_a_signal_removes_the_containers_and_is_recorded(bench, unrelated, numbe
     assert launcher.wait() in (128 + number, -number)
     assert not bench.containers()
     assert bench.result()["status"] == bench.result()["cells"][0]["status"] == "cancelled"
-    assert {path.lstat().st_uid for path in (bench.root / "results").rglob("*")} == {os.getuid()}
+
+
+def test_what_containers_write_belongs_to_the_user(bench, tmp_path):
+    # Tests that run as root become another user, who may still reach the checkout and the engine.
+    user = os.getuid() or 54321
+    rights = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    as_user = [] if os.getuid() else ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", *rights]
+    bench.site(**{"jit-cache": "results/jit"})
+    command = python(
+        f"{FETCH}; import getpass, os; getpass.getuser(); os.makedirs('a/b'); os.mkdir('/jit/b')", url("a")
+    )
+    bench.recipe(ports=["a"], services={"api": server("a", "one")}, benchmark={"command": command, "caches": ["/jit"]})
+    store = shutil.copytree(bench.env["IMAGEBUILDER_CACHE"], tmp_path / "store")
+    run_program(
+        ["env", "-C", bench.root, *as_user, *COMMAND, "run", "bench"], {**bench.env, "IMAGEBUILDER_CACHE": store}
+    )
+    written = list((bench.root / "results").rglob("*"))
+    assert [path.name for path in written].count("b") == 2
+    assert {path.lstat().st_uid for path in written} == {user}
 
 
 def test_after_a_kill_containers_stop_and_the_next_run_removes_what_could_not(bench, unrelated):

@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+from imagebuilder.model.project import Project
+from imagebuilder.run.runner import run_command, run_recipe
+from imagebuilder.store.workspace import Workspace
 from tests.support.bench import FETCH, SITE_PACKAGES, python, server, url
 from tests.support.engine import docker
 
@@ -59,7 +62,20 @@ def test_exec_passes_output_through_and_fails_with_its_command(bench):
     done = bench("exec", bench.target, "--", "sh", "-c", "printf 'a ${{ b }}'; printf oops >&2; exit 4", expect=1)
     assert done.stdout == "a ${{ b }}"
     assert "oops" in done.stderr and "status 4" in done.stderr
-    assert "not found" in bench("exec", bench.target, "--", "no-such-program", expect=1).stderr
+
+
+def test_the_library_tells_a_failed_benchmark_from_no_answer(bench, monkeypatch):
+    monkeypatch.setenv("IMAGEBUILDER_CACHE", str(bench.env["IMAGEBUILDER_CACHE"]))
+    bench.recipe(benchmark={"command": ["sh", "-c", "trap '' TERM; kill 0; sleep 0.2"]})
+    with Workspace.open() as workspace:
+        project = Project(bench.root)
+        passed = run_recipe(workspace, project, "bench")
+        failed = run_command(workspace, project, bench.target, ["no-such-program"])
+        bench.site(devices=["/dev/no-such-device"])
+        unanswered = run_recipe(workspace, project, "bench")
+    assert (passed.failure, passed.result.status) == (None, "passed")
+    assert failed.benchmark_failed and "not found" in failed.failure.message
+    assert not unanswered.benchmark_failed and unanswered.failure.exit_code == 3
 
 
 def test_values_arrive_as_typed_and_secrets_are_recorded_nowhere(bench):
@@ -85,8 +101,9 @@ def test_values_arrive_as_typed_and_secrets_are_recorded_nowhere(bench):
 
 def test_services_start_in_order_and_the_metrics_are_read(bench):
     (bench.root / "client.py").write_text(f"{FETCH}\nopen('m.json', 'w').write('{{\"score\": 3}}')\n")
-    second = server("b", "two", after=["first"], files={"c.json": {"peer": "${{ port.a }}"}})
+    second = server("b", '{"up":[{},{}]}', after=["first"], files={"c.json": {"peer": "${{ port.a }}"}})
     second["ready"] = [{"log": "listening"}, {"port": "b"}, {"command": python(FETCH, url("a"))}, {"alive": "0.1"}]
+    second["ready"].append({"port": "b", "path": "/", "count": {"key": "up", "at-least": 2}})
     bench.recipe(
         ports=["a", "b"],
         scripts={"client": "client.py"},
@@ -96,7 +113,7 @@ def test_services_start_in_order_and_the_metrics_are_read(bench):
     said = bench.run().stderr
     result = bench.result()
     assert said.index("first is ready") < said.index("second is ready")
-    assert bench.log() == "got one two\n"
+    assert bench.log() == 'got one {"up":[{},{}]}\n'
     assert result["cells"][0]["metrics"]["values"] == {"score": 3}
     assert result["scripts"][0]["sha256"].endswith(hashlib.sha256((bench.root / "client.py").read_bytes()).hexdigest())
     assert not bench.containers()

@@ -37,14 +37,14 @@ def cluster(started_cluster, bench):
     started_cluster.drain()
 
 
-def test_two_nodes_from_a_registry_and_a_submitting_host_with_no_engine(bench, cluster, registry, spare_engine):
+def test_two_nodes_from_a_registry_and_a_submitting_host_with_no_engine(bench, cluster, registry, containerd_engine):
     lock = lock_tag(read_lock(bench.root / "locks" / f"{bench.target}.lock").digest)
     pushed = f"{registry}/{bench.target}:{lock}"
     docker("tag", f"{bench.target}:latest", pushed)
     docker("push", pushed)
     docker("rmi", pushed)
-    # The nodes' engine is empty, and the submitting host has none.
-    nodes_engine = f"--export=ALL,DOCKER_HOST={spare_engine['DOCKER_HOST']}"
+    # The nodes' engine lacks the image, and the submitting host has none.
+    nodes_engine = f"--export=ALL,DOCKER_HOST={containerd_engine['DOCKER_HOST']}"
     bench.site(slurm={"sbatch-options": [nodes_engine]}, registry=registry)
     bench.root = bench.root.rename(bench.root.with_name("100%j it's $(here)"))
     bench.recipe(**TWO_NODES)
@@ -54,8 +54,10 @@ def test_two_nodes_from_a_registry_and_a_submitting_host_with_no_engine(bench, c
     assert (result["status"], result["executor"]) == ("passed", "slurm+docker")
     assert [host["name"] for host in result["hosts"]] == ["n1", "n2"]
     assert f"submitted job {result['job_id']}" in said and "second is ready" in said
-    assert result["images"][bench.target]["registry_reference"].startswith(f"{registry}/{bench.target}@sha256:")
-    assert not docker("ps", "-aq", env=spare_engine)
+    pulled = result["images"][bench.target]["registry_reference"]
+    assert pulled.startswith(f"{registry}/{bench.target}@sha256:")
+    # Fails if it is not there, or a container still uses it.
+    docker("rmi", pulled, env=containerd_engine)
 
 
 def test_scancel_leaves_no_container_and_a_closed_terminal_leaves_the_job(bench, cluster):
@@ -124,18 +126,17 @@ def enroot(bench, cluster, tmp_path):
     shutil.rmtree(bench.root / "images", ignore_errors=True)
 
 
-def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, cluster, enroot, registry, slim_base):
+def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, cluster, enroot, registry):
     # A tag beside the digest names other bytes: it must never be what runs.
-    name = f"{registry}/pinned/{bench.target}"
-    for image in (f"{bench.target}:latest", slim_base):
-        docker("tag", image, f"{name}:v1")
-        said = docker("push", f"{name}:v1")
+    name, digests = f"{registry}/{bench.target}", []
+    for target in (bench.gpu_target, bench.target):
+        docker("tag", f"{target}:latest", f"{name}:v1")
+        digests.append(docker("push", f"{name}:v1").partition("digest: ")[2].split()[0])
         docker("rmi", f"{name}:v1")
-        if image != slim_base:
-            digest = said.partition("digest: ")[2].split()[0]
+    bench.target = bench.gpu_target
     bench.recipe(**TWO_NODES)
     assert "found no image" in bench.run(env=NO_ENGINE, expect=3).stderr
-    bench.run("--image", f"docker://{name}:v1@{digest}", env=NO_ENGINE)
+    bench.run("--image", f"docker://{name}:v1@{digests[0]}", env=NO_ENGINE)
     assert bench.log() == "got one two\n"
     image_id = bench.result()["images"][bench.target]["image_id"]
     squashfs = bench.root / "images" / f"{image_id.removeprefix('sha256:')}.sqsh"
@@ -158,16 +159,25 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     covering = bench("exec", bench.target, "--mount", f"{bench.root}:/lib/python3.11", "--", "true", expect=1)
     assert "would cover verified files" in covering.stderr
 
+    config = bench.root / "config.toml"
+    config.write_text(f'verify-key = "{config}"')
+    assert "not checked for a signature" in bench.run(env={"IMAGEBUILDER_CONFIG": config}, expect=1).stderr
+
+    without_pyxis = bench.run(name="values", env={"PATH": cluster.env["PATH"]}, expect=3)
+    assert "pyxis could not start" in without_pyxis.stderr
+
+    bench.stub("rocm_agent_enumerator", "echo gfx950; echo gfx950; echo gfx950")
+    show = ["sh", "-c", "echo on $HIP_VISIBLE_DEVICES; $0", "true"]
+    worker = {"command": [*show[:-1], "sleep 600"], "gpus": "2", "ready": {"log": "on "}}
+    bench.site(slurm={"request-gpus": False}, runtime="enroot", squashfs="images")
+    bench.recipe("gpus", services={"worker": worker}, benchmark={"command": show, "gpus": "1"})
+    bench.run(name="gpus")
+    assert [bench.log(name, "gpus").splitlines()[0] for name in ("worker", "benchmark")] == ["on 0,1", "on 2"]
+    assert "import alpha.device fails" in bench.run("-e", "BREAK_DEVICE=1", name="gpus", expect=1).stderr
+
     with squashfs.open("r+b") as file:
         file.seek(4096)
         file.write(b"damage")
     started = len(enroot())
     assert "is not the squashfs that was verified" in bench.run(env=NO_ENGINE, expect=1).stderr
     assert len(enroot()) == started
-
-
-def test_a_cluster_without_pyxis_is_no_verdict_on_the_benchmark(bench, cluster):
-    bench.site(slurm={}, runtime="enroot", squashfs="images")
-    bench.recipe(benchmark={"command": "true"})
-    assert "pyxis could not start" in bench.run(expect=3).stderr
-    shutil.rmtree(bench.root / "images")
