@@ -20,7 +20,11 @@ _MACHINE_FAULTS = (
         "the builder stopped answering or could not get the base: see `imagebuilder doctor`, then run the same command",
     ),
 )
-_OUT_OF_MEMORY = r"exit code: 137|Killed signal terminated|(?i:out of memory|cannot allocate memory)"
+# As the shell, gcc, clang and hipcc, nvcc and cargo each report a killed process.
+_OUT_OF_MEMORY = (
+    r"exit code: 137|Killed signal terminated|execute command: Killed|died due to signal 9|signal: 9, SIGKILL"
+    r"|(?i:out of memory|cannot allocate memory)"
+)
 _CAUSES = (
     (
         r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",

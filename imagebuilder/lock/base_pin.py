@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from imagebuilder.image.base import BASE_HINT, LockedBase, registry_reference
+from imagebuilder.image.base import LockedBase, base_hint, registry_reference
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.lock import BasePin
@@ -38,6 +38,6 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
     except Unavailable as error:
         if local is None:
             kind = NotFound if isinstance(error, NotFound) else Unavailable
-            raise kind(f"the base {reference}: {error.message}", hint=error.hint or BASE_HINT) from error
+            raise kind(f"the base {reference}: {error.message}", hint=base_hint(error)) from error
         workspace.progress.warn(f"the registry did not give {reference}, so the engine's copy of it is pinned")
         return local
