@@ -35,12 +35,12 @@ Origin = Literal["image", "default", "connector", "recipe", "role", "site", "-e"
 MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "aiperf", "needle"]
 
 
-class Variable(Table):
+class Variable(Table, gc=False):  # A large sweep has a million, and none is part of a cycle.
     value: Text
     origin: Origin
     where: str = ""
     """`file:line`, or the connector's name."""
-    overrides: list[Origin] = []
+    overrides: tuple[Origin, ...] = ()
 
 
 class Port(Table, kw_only=True):

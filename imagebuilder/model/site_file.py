@@ -9,6 +9,7 @@ import msgspec
 
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.project import Project
+from imagebuilder.model.recipe_rules import check_variable, container_path
 from imagebuilder.model.site import Site
 from imagebuilder.model.yaml_file import as_struct, fail, read_yaml, where_of
 
@@ -38,6 +39,9 @@ def load_site(path: Path) -> Site:
         if not option.startswith("-") or "\n" in option:
             fail(option, f"{option!r} is not one option", "write it as --name=value")
 
+    for name, value in site.env.items():
+        check_variable(name, value)
+
     def absolute(text: str) -> str:
         if not text.strip():
             fail(text, "the path is empty")
@@ -49,5 +53,6 @@ def load_site(path: Path) -> Site:
     site.host_libraries = [absolute(library) for library in site.host_libraries]
     for mount in site.mounts:
         mount.source = absolute(mount.source)
+        container_path(mount.destination, mount.destination)
     # Executors write the site down for the nodes, and msgspec encodes only exact strings.
     return msgspec.convert(msgspec.to_builtins(site, enc_hook=str), Site)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import msgspec.inspect
 
 from imagebuilder.model.documents import KeyPath, convert
-from imagebuilder.model.errors import BadInput
+from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_text
 
 T = TypeVar("T")
@@ -48,11 +48,13 @@ def fail(value: object, message: str, hint: str | None = None) -> NoReturn:
 
 
 def where_of(value: object) -> str:
+    if isinstance(value, Scalar):
+        return value.where
     if isinstance(value, dict | list):
         return next(filter(None, map(where_of, value)), "")
     if isinstance(value, msgspec.Struct):
         return where_of(list(msgspec.structs.astuple(value)))
-    return value.where if isinstance(value, Scalar) else ""
+    return ""
 
 
 def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
@@ -217,15 +219,14 @@ def _typed(value: Any, info: msgspec.inspect.Type, key: object) -> Any:
     for option in options:
         if isinstance(option, types.StructType) and isinstance(value, dict):
             fields = {field.encode_name: field.type for field in option.fields}
-            return {
-                str(name): _typed(item, fields[name], name) if name in fields else item
-                for name, item in value.items()
-                if item is not None or name not in fields
-            }
+            for name in value:
+                if name not in fields:
+                    fail(name, f"unknown key {name!r}" + f" in {key}" * isinstance(key, str), suggest(name, fields))
+            return {str(name): _typed(item, fields[name], name) for name, item in value.items() if item is not None}
         if isinstance(option, types.DictType) and isinstance(value, dict):
             return {name: _typed(item, option.value_type, name) for name, item in value.items()}
         if isinstance(option, types.ListType) and isinstance(value, list):
-            return [_typed(item, option.item_type, item if where_of(item) else key) for item in value]
+            return [_typed(item, option.item_type, key) for item in value]
         if isinstance(option, types.BoolType) and isinstance(value, str):
             return _BOOLEAN_WORDS.get(value.lower(), value)
         if isinstance(option, types.IntType) and isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value):

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import Origin, Variable
-from imagebuilder.model.secrets import names_a_secret, without_credentials
+from imagebuilder.model.plan_binding import shown
+from imagebuilder.model.recipe_rules import check_variable, is_secret
 from imagebuilder.model.site import Site
-from imagebuilder.model.yaml_file import fail, where_of
+from imagebuilder.model.yaml_file import Scalar, where_of
 from imagebuilder.run.planning.scope import Scope
 
 # A package in a mounted home folder must not stand in for a verified one.
 DEFAULTS = {"PYTHONNOUSERSITE": "1"}
-_LONGEST_PLACEHOLDER = 7
 
 
 class Layer(NamedTuple):
@@ -23,11 +23,6 @@ class Layer(NamedTuple):
     values: dict[str, Any]
     secrets: Sequence[str] = ()
     where: str = ""
-
-
-def _is_secret(name: str, value: str) -> bool:
-    has_password = "://" in value and without_credentials(value).count("@") < value.count("@")
-    return names_a_secret(name) or has_password
 
 
 def _parsed(options: Sequence[str]) -> dict[str, str | None]:
@@ -42,7 +37,7 @@ def _parsed(options: Sequence[str]) -> dict[str, str | None]:
 
 def secret_values(options: Sequence[str]) -> dict[str, str]:
     """The credentials among -e NAME=VALUE options. A plan has only their names, so the launcher must carry them."""
-    return {name: value for name, value in _parsed(options).items() if value is not None and _is_secret(name, value)}
+    return {name: value for name, value in _parsed(options).items() if value is not None and is_secret(name, value)}
 
 
 def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
@@ -53,7 +48,7 @@ def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
     if site.interface:
         derived |= dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), site.interface)
     given = _parsed(options)
-    values = {name: value for name, value in given.items() if value is not None and not _is_secret(name, value)}
+    values = {name: value for name, value in given.items() if value is not None and not is_secret(name, value)}
     return [
         Layer("site", derived | site.env, site.secrets),
         Layer("-e", values, [name for name in given if name not in values]),
@@ -66,25 +61,16 @@ def settle(layers: Iterable[Layer], image: dict[str, str], scope: Scope) -> tupl
     secrets: set[str] = set()
     for layer in layers:
         for name, typed in layer.values.items():
-            _check_name(name, layer)
-            if scope.value(typed) is None:
+            if isinstance(typed, Scalar) and "${{" in typed and scope.value(typed) is None:
                 continue
             value = scope.text(typed)
-            if isinstance(value, str) and len(value) > _LONGEST_PLACEHOLDER and _is_secret(name, value):
-                message = f"{name} looks like a credential, and values from the {layer.origin} are recorded in results"
-                fail(name, message, f"export it, and write `secrets: [{name}]`")
+            check_variable(name, shown(value))
             below = variables.get(name)
-            hidden: list[Origin] = [*below.overrides, below.origin] if below else ["image"] * (name in image)
+            hidden: tuple[Origin, ...] = (*below.overrides, below.origin) if below else ("image",) * (name in image)
             variables[str(name)] = Variable(value, layer.origin, where_of(typed) or layer.where, hidden)
             secrets.discard(name)
         for name in layer.secrets:
-            _check_name(name, layer)
+            check_variable(name)
             variables.pop(name, None)
             secrets.add(str(name))
     return dict(sorted(variables.items())), sorted(secrets)
-
-
-def _check_name(name: str, layer: Layer) -> None:
-    if not VARIABLE.fullmatch(name):
-        shown = name.partition("=")[0] + "=…" * ("=" in name)
-        fail(name, f"{shown!r} cannot name a variable of the {layer.origin}", "use letters, digits and underscores")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from imagebuilder.model.digests import digest_of_file
 from imagebuilder.model.errors import BadInput, suggest
-from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER, Mount, Script
+from imagebuilder.model.plan import FILES_FOLDER, Mount, Script
 from imagebuilder.model.project import Project
+from imagebuilder.model.recipe_rules import container_path
 from imagebuilder.model.site import HostMount, Site
 from imagebuilder.model.yaml_file import fail
 from imagebuilder.run.clients import CLIENTS
@@ -32,16 +32,6 @@ def script_path(project: Project, typed: str) -> Path:
         fail(typed, f"the script {typed} is outside the project", "move it in, or use `mounts`")
     if not os.path.isfile(path):
         fail(typed, f"there is no script {path}", "a script is one file, and its path starts at the project's root")
-    return path
-
-
-def container_path(typed: object, text: str) -> str:
-    """A place that a mount or a cache may take."""
-    path = posixpath.normpath("/" + text.lstrip("/"))
-    if not text.startswith("/") or path == "/":
-        fail(typed, f"{text!r} is not an absolute path below / in the container")
-    if any(f"{path}/".startswith(f"{ours}/") for ours in (RESULTS_FOLDER, FILES_FOLDER)):
-        fail(typed, f"{path} is imagebuilder's own", "choose another place in the container")
     return path
 
 

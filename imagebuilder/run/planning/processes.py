@@ -8,10 +8,11 @@ from typing import Any
 
 from imagebuilder.model.plan import FILES_FOLDER, Cache, GeneratedFile, Mount, Process, Script, Slot, Text
 from imagebuilder.model.recipe import RecipeBody, Vllm
+from imagebuilder.model.recipe_rules import container_path
 from imagebuilder.model.yaml_file import fail, overlay
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.environment import DEFAULTS, Layer, settle
-from imagebuilder.run.planning.host_files import HostFiles, container_path
+from imagebuilder.run.planning.host_files import HostFiles
 from imagebuilder.run.planning.images import Images, KnownImage
 from imagebuilder.run.planning.probes import probes
 from imagebuilder.run.planning.resources import Ports, node_names
@@ -95,7 +96,7 @@ class ProcessMaker:
     def _argv(self, draft: Draft, scope: Scope) -> list[Text]:
         argv = scope.words(draft.command)
         if not argv or not argv[0]:
-            fail(draft.command or draft.name, f"the command of {draft.name} is empty")
+            fail([draft.command, *draft.settings], f"the command of {draft.name} is empty")
         derived = set(map(_spelling, draft.derived))
         options = {_spelling(name): (name, value) for name, value in draft.defaults.items()}
         for settings in draft.settings:

@@ -16,7 +16,17 @@ from imagebuilder.model.errors import suggest
 from imagebuilder.model.plan import Text
 from imagebuilder.model.yaml_file import Scalar, fail
 from imagebuilder.run.planning.expressions import CONSTANTS, Evaluator, is_name
-from imagebuilder.run.planning.values import Bare, Invalid, as_boolean, as_number, as_text, as_whole, described, join
+from imagebuilder.run.planning.values import (
+    MAX_WORD,
+    Bare,
+    Invalid,
+    as_boolean,
+    as_number,
+    as_text,
+    as_whole,
+    described,
+    join,
+)
 
 BUILT_IN = ("arm", "files", "model", "models", "node", "nodes", "port", "results", "run", "scripts", "vllm")
 MAX_CHAIN = 20
@@ -98,6 +108,8 @@ class Scope:
             return join(*parts, typed[position:])
 
     def text(self, typed: Any) -> Text:
+        if isinstance(typed, str) and "${{" not in typed and len(typed) <= MAX_WORD:
+            return str(typed)
         with blamed_on(typed):
             return as_text(self.value(typed))
 

@@ -1,0 +1,37 @@
+"""Rules for variables and mounts, which recipes and site files share."""
+
+from __future__ import annotations
+
+import posixpath
+
+from imagebuilder.model.names import VARIABLE
+from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER
+from imagebuilder.model.secrets import names_a_secret, without_credentials
+from imagebuilder.model.yaml_file import fail
+
+# Such as OPENAI_API_KEY=EMPTY, which clients want though the server does not look at it.
+_LONGEST_PLACEHOLDER = 7
+
+
+def is_secret(name: str, value: str) -> bool:
+    has_password = "://" in value and without_credentials(value).count("@") < value.count("@")
+    return names_a_secret(name) or has_password
+
+
+def check_variable(name: str, value: str = "") -> None:
+    if not VARIABLE.fullmatch(name):
+        shown = name.partition("=")[0] + "=…" * ("=" in name)
+        fail(name, f"{shown!r} cannot name a variable", "use letters, digits and underscores")
+    if len(value) > _LONGEST_PLACEHOLDER and is_secret(name, value):
+        message = f"{name} looks like a credential, and values under `env` are recorded in results"
+        fail(name, message, f"export it, and write `secrets: [{name}]`")
+
+
+def container_path(typed: object, text: str) -> str:
+    """A place that a mount or a cache may take."""
+    path = posixpath.normpath("/" + text.lstrip("/"))
+    if not text.startswith("/") or path == "/":
+        fail(typed, f"{text!r} is not an absolute path below / in the container")
+    if any(f"{path}/".startswith(f"{ours}/") for ours in (RESULTS_FOLDER, FILES_FOLDER)):
+        fail(typed, f"{path} is imagebuilder's own", "choose another place in the container")
+    return path

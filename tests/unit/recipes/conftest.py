@@ -1,0 +1,9 @@
+import pytest
+
+from tests.unit.recipes.planning import Recipes
+
+
+@pytest.fixture
+def recipes(tmp_path, monkeypatch):
+    monkeypatch.delenv("IMAGEBUILDER_SITE", raising=False)
+    return Recipes(tmp_path / "a projéct")
