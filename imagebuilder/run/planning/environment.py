@@ -66,7 +66,8 @@ def settle(layers: Iterable[Layer], image: dict[str, str], scope: Scope) -> tupl
             value = scope.text(typed)
             check_variable(name, shown(value))
             below = variables.get(name)
-            hidden: tuple[Origin, ...] = (*below.overrides, below.origin) if below else ("image",) * (name in image)
+            hidden: tuple[Origin, ...] = ("image",) if name in image else ()
+            hidden = (*below.overrides, below.origin) if below else hidden
             variables[str(name)] = Variable(value, layer.origin, where_of(typed) or layer.where, hidden)
             secrets.discard(name)
         for name in layer.secrets:
