@@ -19,7 +19,7 @@ from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target, target_checksum
-from imagebuilder.store.upstream import Upstream
+from imagebuilder.store.shared_upstream import UpstreamOrShared
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
@@ -51,7 +51,7 @@ class _Resolution:
         moves: Moves,
         allow_pending: bool,
     ) -> None:
-        self.upstream = Upstream(workspace, project.root, target)
+        self.upstream = UpstreamOrShared(workspace, project.root, target)
         self.target, self.earlier, self.moves, self.allow_pending = target, earlier, moves, allow_pending
         self.sources = SourcePinner(self.upstream, project, target, moves)
         self.failures: dict[str, Unavailable] = {}

@@ -46,9 +46,12 @@ class Solver:
 
     def prefer(self, pins: Iterable[PackagePin], *, same_python: bool) -> None:
         """Earlier pins stay unless forced. One that is in the store stays even when its index has dropped it."""
+        shared = self._upstream.workspace.shared
         for pin in pins:
             if pin.version and pin.filename and pin.sha256 and self._given.get(pin.name, "") is not None:
                 self._earlier[pin.name], self._preferred[pin.name] = pin, pin.version
+                if same_python and shared and not self._upstream.store.has(pin.sha256):
+                    shared.take_file(f"{pin.name} ({pin.filename})", pin.sha256)
                 if same_python and self._upstream.store.has(pin.sha256):
                     requires = requirements(stored_wheel(self._upstream, pin).metadata().requires)
                     _stub(self._scratch / "offered", pin.name, pin.version, requires)
