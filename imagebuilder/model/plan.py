@@ -257,7 +257,7 @@ class Plan(Table, kw_only=True):
     lacking: list[str] = []
     """What the site must still supply, such as weights. `--dry-run` shows these; a real run is refused."""
     unchecked: list[str] = []
-    """Checks that a pending or missing lock leaves open."""
+    """Locks that are missing, stale or pending, and the checks that this leaves open."""
 
     @property
     def nodes(self) -> int:

@@ -1,8 +1,9 @@
-"""Rules for variables and mounts, which recipes and site files share."""
+"""Rules for the variables, options and mounts of recipes and site files."""
 
 from __future__ import annotations
 
 import posixpath
+import re
 
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER
@@ -11,6 +12,8 @@ from imagebuilder.model.yaml_file import fail
 
 # Such as OPENAI_API_KEY=EMPTY, which clients want though the server does not look at it.
 _LONGEST_PLACEHOLDER = 7
+# Narrower than for variables: in an option of a model's server, `token` is mostly not a credential.
+_CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|password)$")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -25,6 +28,13 @@ def check_variable(name: str, value: str = "") -> None:
     if len(value) > _LONGEST_PLACEHOLDER and is_secret(name, value):
         message = f"{name} looks like a credential, and values under `env` are recorded in results"
         fail(name, message, f"export it, and write `secrets: [{name}]`")
+
+
+def check_option(name: str, value: object) -> None:
+    is_literal = isinstance(value, str) and "${{" not in value and len(value) > _LONGEST_PLACEHOLDER
+    if is_literal and _CREDENTIAL_OPTION.search(name):
+        hint = "give it as a variable under `secrets`, such as VLLM_API_KEY or HF_TOKEN"
+        fail(name, f"{name} looks like a credential, and commands are recorded in results", hint)
 
 
 def container_path(typed: object, text: str) -> str:

@@ -12,6 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from imagebuilder.model.errors import BadInput, Refused, suggest
+from imagebuilder.model.freshness import freshness
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.names import canonical
@@ -65,7 +66,14 @@ class Images:
                 fail(asked_at, error.message, error.hint)
             is_own = name == self.own_target.strip().lower()
             lock = read_lock(self.lock_file) if self.lock_file and is_own else self.project.lock(name)
-            self._known[typed] = _describe(name, self.project.target(name), lock, bool(self.lock_file and is_own))
+            target, lock_alone = self.project.target(name), bool(self.lock_file and is_own)
+            self._known[typed] = _describe(name, target, lock, lock_alone)
+            state = "fresh" if lock_alone else freshness(self.project, name, target, lock).state
+            if state != "fresh":
+                problem = state if lock else "missing"
+                self.unchecked[f"the lock of {name} is {problem}, so a run first needs `imagebuilder lock {name}`"] = (
+                    None
+                )
         return self._known[typed]
 
     def check_need(self, image: KnownImage, need: Need) -> None:
@@ -90,7 +98,7 @@ class Images:
             return
         found = held and (held.commit if specifiers is None else held.version)
         if not found and not image.is_complete:
-            self.unchecked[f"{name} {wanted}: the lock of {image.name} does not say yet"] = None
+            self.unchecked[f"{name} {wanted} is not checked, as the lock of {image.name} does not say yet"] = None
         elif not found or not (_allows(specifiers, found) if specifiers else found.startswith(wanted.lower())):
             has = found or f"no {'version' if specifiers else 'commit'} for it"
             raise Refused(

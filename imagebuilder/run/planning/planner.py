@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def make_plan(
 ) -> Plan:
     """Refuses all that can be known to be wrong without an image. `env` and `variables` are NAME=VALUE options."""
     site = site or Site()
+    _require_text([*env, *variables])
     chosen = points(recipe, only, variables)
     own_target = Scope(chosen[0].variables, {"arm": chosen[0].arm}).string(recipe.target)
     images, host = Images(project, own_target, lock_file), HostFiles(project, site)
@@ -66,6 +68,12 @@ def make_plan(
     return plan
 
 
+def _require_text(arguments: Sequence[str]) -> None:
+    """A shell can pass any bytes, and the engine and result.json take only Unicode."""
+    if re.search("[\ud800-\udfff]", "".join(arguments)):
+        raise BadInput("an argument holds bytes that are not UTF-8", hint="put such data in a file, and mount it")
+
+
 def _same_servers(one: Deployment, other: Deployment) -> bool:
     return (one.nodes, one.ports, one.services) == (other.nodes, other.ports, other.services)
 
@@ -82,6 +90,7 @@ def exec_plan(
     lock_file: Path | None = None,
 ) -> Plan:
     """A recipe of one process, whose words are taken as they are."""
+    _require_text([*argv, *mounts])
     body = RecipeBody(
         target=target,
         gpus_per_node=str(gpus),

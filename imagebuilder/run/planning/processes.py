@@ -8,7 +8,7 @@ from typing import Any
 
 from imagebuilder.model.plan import FILES_FOLDER, Cache, GeneratedFile, Mount, Process, Script, Slot, Text
 from imagebuilder.model.recipe import RecipeBody, Vllm
-from imagebuilder.model.recipe_rules import container_path
+from imagebuilder.model.recipe_rules import check_option, container_path
 from imagebuilder.model.yaml_file import fail, overlay
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.environment import DEFAULTS, Layer, settle
@@ -103,6 +103,7 @@ class ProcessMaker:
             for name, value in settings.flags.items():
                 if not _OPTION.fullmatch(name):
                     fail(name, f"{name!r} cannot name an option", "write `name: value`")
+                check_option(name, value)
                 if _spelling(name) in derived:
                     hint = "set the role's sizes, `model`, `connectors` or `ports` instead"
                     fail(name, f"--{_spelling(name)} of {draft.name} follows from the rest of the recipe", hint)

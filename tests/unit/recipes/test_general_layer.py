@@ -202,6 +202,8 @@ def test_weights_come_from_the_site(recipes):
 
 
 def test_exec_takes_its_words_as_they_are(recipes):
+    with pytest.raises(BadInput, match="not UTF-8"):
+        exec_plan(recipes.project, "gpu", ["\udcff"])
     words = ["echo", "${{ run }}", "&&", ""]
     process = benchmark_of(exec_plan(recipes.project, "gpu", words, mounts=["/a:b:/c:rw"], gpus=2))
     assert (process.argv, process.gpus) == (words, [0, 1])
@@ -226,7 +228,9 @@ def requiring(wanted, name="lmcache"):
 @pytest.mark.parametrize("wanted", ["==0.5.5rc5+rocm7.2", "0.5.5rc5+rocm7.2", ">=0.5", "*", "aaf7c0d3", "AAF7C0D"])
 def test_a_requirement_that_the_lock_meets(recipes, wanted):
     lock_with(recipes)
-    assert recipes.plan(requiring(wanted, "LMCache")).unchecked == []
+    assert recipes.plan(requiring(wanted, "LMCache")).unchecked == [
+        "the lock of gpu is stale, so a run first needs `imagebuilder lock gpu`"
+    ]
 
 
 @pytest.mark.parametrize("pending", [[], ["the base"]])
@@ -238,7 +242,7 @@ def test_a_requirement_that_the_lock_contradicts(recipes, wanted, pending):
 
 def test_what_a_lock_leaves_open_is_said_and_never_passed_in_silence(recipes):
     lock_with(recipes, version=None, pending=["lmcache"])
-    assert "lmcache 1.0" in recipes.plan(requiring("1.0")).unchecked[0]
+    assert "lmcache 1.0 is not checked" in recipes.plan(requiring("1.0")).unchecked[-1]
     lock_with(recipes, version=None)
     recipes.refuses(requiring("1.0"), "has no version for it", kind=Refused)
     recipes.refuses(requiring("1.0", "torch"), "requires torch, which the lock of gpu does not have", kind=Refused)
@@ -265,6 +269,7 @@ REFUSED = [
     ("mounts: [{source: missing, destination: /a}]", "there is no .*missing to mount"),
     ("mounts: [{source: /a, destination: //results/../results/a}]", "/results/a is imagebuilder's own"),
     ("env: {HF_TOKEN: hf_0123456789}", "HF_TOKEN looks like a credential"),
+    ("services: {a: {command: a, flags: {api-key: sk-0123456789}}}", "api-key looks like a credential"),
     ("env: {A B: 1}", "cannot name a variable"),
     ("sweep: {c: []}", "must be a list"),
     ("sweep: {c: [1, 1]}", "twice"),
