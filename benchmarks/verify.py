@@ -10,8 +10,8 @@ is a whole command in a fresh process, and starts from a copy of the store that 
 import argparse
 import compileall
 import json
+import mmap
 import os
-import re
 import shutil
 import statistics
 import subprocess
@@ -21,12 +21,15 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from imagebuilder.image.oci import CONFIG_TYPE
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from tests.support.engine import bootstrap_base, docker, has_image, inspect_image, run_program  # noqa: E402
+from tests.support.images import LAYER_TYPE, descriptor  # noqa: E402
+from tests.support.mock_registry import MockRegistry  # noqa: E402
 from tests.support.programs import DEV_HOME, tool_path  # noqa: E402
-from tests.support.registry_server import Registry  # noqa: E402
 
 HOME = DEV_HOME / "benchmark-verify"
 BASE, IMAGE, TORCH = "bench-base:torch", "bench:latest", "torch==2.14.0"
@@ -54,7 +57,14 @@ def measure(*command, store=None):
         output.seek(0)
         if status:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read().decode()}")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    cost = Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    if wall > 3:
+        print(f"{wall:.1f} s ({cost.cpu:.1f} s of CPU, {cost.peak_mb:.0f} MB):", *command, file=sys.stderr)
+    return cost
+
+
+def run(*command):
+    return run_program(command, {"IMAGEBUILDER_CACHE": HOME / "store"})
 
 
 def typical(costs):
@@ -68,7 +78,7 @@ def prepare():
     if not has_image(BASE):
         with tempfile.TemporaryDirectory(dir=HOME) as site:
             uv = Path(sys.executable).with_name("uv")
-            run_program([uv, "pip", "install", "--python-version=3.11", f"--target={site}", TORCH])
+            run_program([uv, "pip", "install", "--no-cache", "--python-version=3.11", f"--target={site}", TORCH])
             container = docker("create", bootstrap_base({}), "true")
             docker("cp", f"{site}/.", f"{container}:{SITE}")
             docker("commit", container, BASE)
@@ -77,7 +87,7 @@ def prepare():
     target = ['hardware = "h100"', f'base = "{BASE}"', "[components.torch]\nfrom-base = true", *tables]
     (HOME / "project/locks/bench.toml").write_text("\n\n".join(target) + "\n")
     for verb in ("lock", "build"):
-        run_program([*IMAGEBUILDER, verb, "bench"], {"IMAGEBUILDER_CACHE": HOME / "store"})
+        run(*IMAGEBUILDER, verb, "bench")
 
 
 def store_before_verify(folder, *, with_layers):
@@ -101,26 +111,24 @@ def added_layers():
 
 def registry_bytes(scratch):
     """What a verify reads from a registry, and what the manifest, the config and the added layers come to."""
-    (HOME / "registry").mkdir(exist_ok=True)
-    registry = Registry(HOME / "registry")
-    name = f"{registry.address}/bench:latest"
-    try:
-        docker("tag", IMAGE, name)
-        docker("push", name)
-        docker("rmi", name)
-        registry.stop()
-        registry.start()  # With an empty log.
-        store = store_before_verify(scratch, with_layers=False)
-        cost = measure(*IMAGEBUILDER, "verify", "bench", "--image", f"docker://{name}", store=store)
-    finally:
-        registry.stop()
-    sent = sum(map(int, re.findall(r'"GET /v2/\S+ HTTP/1.1" \d+ (\d+)', registry.log.read_text())))
-    files = registry.storage / "docker/registry/v2"
-    digest = (files / "repositories/bench/_manifests/tags/latest/current/link").read_text()[7:]
-    text = (files / f"blobs/sha256/{digest[:2]}/{digest}/data").read_bytes()
-    manifest = json.loads(text)
-    parts = [manifest["config"], *manifest["layers"][-len(added_layers()) :]]
-    return cost, sent, len(text) + sum(part["size"] for part in parts)
+    details, blobs = inspect_image(IMAGE), HOME / "store/blobs"
+    image_id = json.loads(run(*IMAGEBUILDER, "inspect", IMAGE, "--json").stdout)["id"]
+    served = {image_id: (blobs / image_id[7:]).read_bytes()}
+    for diff_id in added_layers():
+        with (blobs / diff_id[7:]).open("rb") as file:
+            served[diff_id] = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    # The base's blobs are listed and not served, so asking for one fails the run.
+    layers = [
+        {"mediaType": LAYER_TYPE, "digest": diff_id, "size": len(served.get(diff_id, ""))}
+        for diff_id in details["RootFS"]["Layers"]
+    ]
+    config = descriptor(CONFIG_TYPE, served[image_id])
+    served["latest"] = json.dumps({"schemaVersion": 2, "config": config, "layers": layers}).encode()
+    with MockRegistry() as registry:
+        registry.blobs = served
+        name, store = f"docker://{registry.address}/bench", store_before_verify(scratch, with_layers=False)
+        cost = measure(*IMAGEBUILDER, "verify", "bench", "--image", name, store=store)
+    return cost, sum(request.sent for request in registry.requests), sum(map(len, served.values()))
 
 
 def main():
@@ -134,6 +142,8 @@ def main():
     compileall.compile_dir(ROOT / "imagebuilder", quiet=1)  # As an installer does.
     scratch, verify = HOME / "scratch", [*IMAGEBUILDER, "verify", "bench"]
     size, base_size = (inspect_image(name)["Size"] for name in (IMAGE, BASE))
+    if shutil.disk_usage(HOME).free < 2.5 * size:
+        sys.exit(f"syft copies the image twice: free {2.5 * size / 1e9:.0f} GB first")
     print(f"image {size / 1e9:.2f} GB, {(size - base_size) / 1e9:.2f} GB of it added; load {os.getloadavg()[0]:.1f}")
     runs = {name: [] for name in ("syft", "first verify", "first inspect", "docker run", "verify again")}
     for _ in range(options.rounds):
