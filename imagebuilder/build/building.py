@@ -83,14 +83,15 @@ def _image(
 
     from imagebuilder.build.assembly import assemble
     from imagebuilder.build.compiler import Compiler
-    from imagebuilder.build.making import make_missing, preflight
+    from imagebuilder.build.making import make_missing, preflight, remember_inputs
     from imagebuilder.store.upstream import Upstream
 
     compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
-    preflight(compiler, upstream, steps)
+    inputs = preflight(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
     image = load_image(workspace, base.in_engine(), config)
+    remember_inputs(compiler, inputs)
     workspace.store.remember("images", _image_key(lock, steps), image.id)
     return image
 

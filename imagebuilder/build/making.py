@@ -21,10 +21,11 @@ from imagebuilder.tools.parallel import each
 
 # A layer is in the store once and in the engine once, at about three times the size of its compressed wheels.
 _EXPANSION = 3
+_LAST_INPUTS = "last-inputs"
 
 
-def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> None:
-    """Builds take hours, so whatever can be seen to fail fails first: the builder, the base, every source, the disk."""
+def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> list[str]:
+    """Builds take hours, so the base, every source, the builder and the disk come first. Returns the inputs' blobs."""
     base, store, engine = compiler.base, upstream.store, compiler.workspace.engine
     missing = {step.name for step in steps if step.artefact is None}
     base.image()
@@ -33,9 +34,16 @@ def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> None
     base.in_engine()
     if missing:
         compiler.ready()
-    size = sum(store.blob_path(blob).stat().st_size for blob in {item.blob(upstream) for item in inputs} if blob)
-    resources.require_disk(store.root, "the store", size * _EXPANSION)
-    resources.require_disk(Path(engine.root_folder), "the engine", size * _EXPANSION)
+    # What the target's last image was made of has its layers already.
+    blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
+    new = blobs - set(store.recall(_LAST_INPUTS, compiler.lock.target, list[str]) or ())
+    size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
+    resources.require_disk([(store.root, size), (Path(engine.root_folder), size)])
+    return sorted(blobs)
+
+
+def remember_inputs(compiler: Compiler, blobs: list[str]) -> None:
+    compiler.workspace.store.remember(_LAST_INPUTS, compiler.lock.target, blobs)
 
 
 def _needed_inputs(compiler: Compiler, upstream: Upstream, missing: set[str]) -> Iterator[Input]:

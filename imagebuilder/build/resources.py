@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -23,15 +24,17 @@ def job_count(cpus: int, memory_bytes: int, gib_per_job: float, builds: int) -> 
     return max(1, min(cpus, int(memory_bytes * _USABLE_MEMORY / builds / (gib_per_job * GIB))))
 
 
-def require_disk(folder: Path, what: str, needed_bytes: int) -> None:
-    """A folder that is not on this machine is not judged."""
-    try:
-        free = shutil.disk_usage(folder).free
-    except OSError:
-        return
-    if free < needed_bytes:
-        raise Unavailable(
-            f"too little disk for {what} at {folder}: about {needed_bytes / GIB:.1f} GiB is needed, "
-            f"{free / GIB:.1f} GiB is free",
-            hint="free some with `imagebuilder prune` or `docker builder prune`",
-        )
+def require_disk(needs: list[tuple[Path, int]]) -> None:
+    """The bytes needed at each folder; those on one disk add up. A folder that is not on this machine is not judged."""
+    by_disk: dict[int, list[tuple[Path, int]]] = {}
+    for folder, size in needs:
+        with contextlib.suppress(OSError):
+            by_disk.setdefault(folder.stat().st_dev, []).append((folder, size))
+    for shares in by_disk.values():
+        needed, free = sum(size for _, size in shares), shutil.disk_usage(shares[0][0]).free
+        if free < needed:
+            where = " and ".join(str(folder) for folder, _ in shares)
+            raise Unavailable(
+                f"too little disk at {where}: about {needed / GIB:.1f} GiB is needed, {free / GIB:.1f} GiB is free",
+                hint="free some with `imagebuilder prune` or `docker builder prune`",
+            )

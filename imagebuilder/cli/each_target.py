@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from imagebuilder.cli.output import print_error, print_json
-from imagebuilder.model.errors import ImagebuilderError
+from imagebuilder.model.errors import ImagebuilderError, worst_status
 
 if TYPE_CHECKING:
     from imagebuilder.cli.invocation import Invocation
@@ -37,7 +37,7 @@ def targets_argument(*, required: bool = False) -> Callable[[Any], Any]:
 def for_each_target(
     invocation: Invocation, names: Iterable[str], work: Callable[[str], Outcome], *, as_json: bool
 ) -> int:
-    """The exit status: bad input comes before a no, and a no before "could not find out"."""
+    """Returns the exit status."""
     statuses, entries = set(), []
     for name in names:
         try:
@@ -50,7 +50,7 @@ def for_each_target(
             ok, entry = False, {"error": {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}}
             statuses.add(error.exit_code)
         entries.append({"target": name, "ok": ok, **entry})
-    status = next((status for status in (2, 1, 3) if status in statuses), 0)
+    status = worst_status(statuses)
     if as_json:
         print_json({"ok": status == 0, "targets": entries})
     return status

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from imagebuilder.model.lock import Lock
-from imagebuilder.model.target import Target
+from packaging.requirements import Requirement
+
+from imagebuilder.model.lock import Lock, SourcePin
+from imagebuilder.model.target import Component, Source, Target
 
 BASE = "base"
 SYSTEM = "system"
@@ -20,6 +22,8 @@ class Moves:
     """But for the components that the target holds."""
     commits: Mapping[str, str] = field(default_factory=dict)
     """Git components to put at these very commits, as bisect does."""
+    followed_only: bool = False
+    """Of the named components' sources and inputs, only those that are meant to move, as nightly does."""
 
     def __bool__(self) -> bool:
         return bool(self.names or self.everything or self.commits)
@@ -27,6 +31,20 @@ class Moves:
     def includes(self, name: str, target: Target) -> bool:
         held = name in target.components and target.components[name].hold
         return name in self.names or (self.everything and not held)
+
+
+def is_followed(source: Source, pin: SourcePin | None) -> bool:
+    """A branch, a tag pattern or a range of versions."""
+    if source.commit or source.sha256:
+        return False
+    if isinstance(source, Component) and (requirement := source.wheel or source.sdist):
+        return is_range(requirement)
+    has_pattern = isinstance(source, Component) and source.follow is not None
+    return bool(source.git) and (has_pattern or bool(pin and pin.git and pin.git.ref_kind == "branch"))
+
+
+def is_range(requirement: str) -> bool:
+    return not any(s.operator in ("==", "===") and "*" not in s.version for s in Requirement(requirement).specifier)
 
 
 def movable_names(target: Target, lock: Lock | None) -> set[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from imagebuilder.image.distributions import Distribution
+from imagebuilder.lock.moves import is_range
 from imagebuilder.lock.published import matching, usable
 from imagebuilder.lock.solver import Solver
 from imagebuilder.model.errors import Refused, Unavailable
@@ -106,7 +107,7 @@ class Resolver:
 
     def held_back(self, requirement: Requirement, pin: PackagePin) -> str | None:
         """A conflict can pass as an old version, which people should hear of."""
-        if any(specifier.operator in ("==", "===") for specifier in requirement.specifier):
+        if not is_range(str(requirement)):
             return None
         try:
             with self.upstream.asking(pin.name):

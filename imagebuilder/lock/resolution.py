@@ -14,7 +14,7 @@ from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.python_pins import PythonPinner, pin_base_components
 from imagebuilder.lock.source_pins import SourcePinner
-from imagebuilder.model.errors import BadInput, NotFound, Unavailable
+from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Unavailable
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, Lock
 from imagebuilder.model.project import Project
@@ -105,7 +105,11 @@ class _Resolution:
         workspace, lock = self.upstream.workspace, self.lock
         if part != BASE:
             with self._or_pending(f"the source of {part}"):
-                self.sources.look_up(part, lock.components[part], self.before.get(part))
+                try:
+                    self.sources.look_up(part, lock.components[part], self.before.get(part))
+                except ImagebuilderError as error:
+                    error.component = part
+                    raise
         elif lock.base.id:
             self.base = LockedBase(workspace, lock.base, lock.platform)
         else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from packaging.requirements import Requirement
 
 from imagebuilder.lock import git_pins, published
-from imagebuilder.lock.moves import Moves
+from imagebuilder.lock.moves import Moves, is_followed
 from imagebuilder.lock.scm_version import describe
 from imagebuilder.lock.source_facts import SourceFacts, read_facts
 from imagebuilder.model.component_dockerfile import check_dockerfile
@@ -79,7 +79,10 @@ class SourcePinner:
 
     def _stays(self, name: str, source: Source, earlier: SourcePin | None) -> bool:
         same = earlier is not None and earlier.source_checksum == source_checksum(source)
-        return same and not self.moves.includes(name, self.target)
+        moving = self.moves.includes(name, self.target) and (
+            not self.moves.followed_only or is_followed(source, earlier)
+        )
+        return same and not moving
 
     def _draft_source(self, name: str, source: Source, earlier: SourcePin | None) -> SourcePin:
         pin = SourcePin(source_checksum=source_checksum(source))

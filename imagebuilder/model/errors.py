@@ -10,6 +10,8 @@ class ImagebuilderError(Exception):
     """A failure that the user can act on: what happened, and what to do next."""
 
     exit_code = 1
+    component: str | None = None
+    """The one that is at fault, where that is known."""
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
         super().__init__(message)
@@ -37,6 +39,12 @@ class Unavailable(ImagebuilderError):
 
 class NotFound(Unavailable):
     """The other side answered, and does not have it."""
+
+
+def worst_status(statuses: Iterable[int]) -> int:
+    """Of several: bad input comes before a no, and a no before "could not find out"."""
+    seen = set(statuses)
+    return next((kind.exit_code for kind in (BadInput, Refused, Unavailable) if kind.exit_code in seen), 0)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from imagebuilder.model.digests import short
+from imagebuilder.model.lock import Lock
 
 TARGET_LABEL = "dev.imagebuilder.target"
 LOCK_LABEL = "dev.imagebuilder.lock"
+
+
+def is_built_from(image_id: str, labels: Mapping[str, str], lock: Lock) -> bool:
+    """By its own word, which only verify proves."""
+    return image_id == lock.base.id if lock.prebuilt else labels.get(LOCK_LABEL) == lock.digest
 
 
 def default_tag(target: str) -> str:

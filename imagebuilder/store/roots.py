@@ -60,20 +60,22 @@ class Roots:
 
 def find_roots(store: Store, cutoff: float, leased: Collection[Path], folder: Path | None) -> Roots:
     """A lock that no file holds expires if it was last used before `cutoff`. `folder` is one more place to look."""
-    roots, folders, files = Roots(), {folder} if folder else set(), set()
+    roots, places = Roots(), set()
+    files = _locks_in(folder) if folder else set()
 
     def is_old(path: Path) -> bool:
         return path not in leased and path.stat().st_mtime < cutoff
 
     for note in _entries(store.root / "places"):
         place = Path(os.fsdecode(note.read_bytes()))
-        beside = _locks_in(place.parent, roots)
+        beside = _locks_in(place.parent)
+        places.add(place)
         if beside or _may_exist(place) or not is_old(note):
             files |= {place, *beside}
         else:
             roots.expired.append(note)
-    files.update(*(_locks_in(path, roots) for path in folders))
     roots.in_files = set(filter(None, (roots.read(store, path) for path in sorted(files) if _may_exist(path))))
+    roots.unreadable = [path for path in roots.unreadable if path in places]  # Other programs write *.lock too.
     for path in (path for path in _entries(store.root / "roots") if path not in roots.locks):
         if is_old(path) and not roots.unreadable:
             roots.expired.append(path)
@@ -92,13 +94,10 @@ def _entries(folder: Path) -> Iterator[Path]:
     return (path for path in sorted(folder.glob("*")) if re.fullmatch(r"[0-9a-f]{64}", path.name))
 
 
-def _locks_in(folder: Path, roots: Roots) -> set[Path]:
+def _locks_in(folder: Path) -> set[Path]:
     try:
-        return {path for path in folder.iterdir() if path.suffix == ".lock" and path.is_file()}
-    except (FileNotFoundError, NotADirectoryError):
-        return set()
+        return {path for path in folder.iterdir() if path.suffix == ".lock"}
     except OSError:
-        roots.unreadable.append(folder)
         return set()
 
 

@@ -47,12 +47,13 @@ class Repository:
         command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
         return process.run(command, cwd=self.folder, env=_ISOLATED).text or None
 
-    def fetch_commit(self, url: str, object_id: str) -> str:
-        """One commit with its files. Never another in its place."""
-        done = self._remote(url, "fetch", "--quiet", "--no-tags", "--depth=1", "origin", object_id)
+    def fetch_commit(self, url: str, object_id: str, *, files: bool = True) -> str:
+        """One commit, and never another in its place."""
+        fetch = ("fetch", "--quiet", *(() if files else ("--filter=tree:0",)))
+        done = self._remote(url, *fetch, "--no-tags", "--depth=1", "origin", object_id)
         if done.status and _REFUSES_ID.search(done.stderr):
             # Some servers give only what a ref leads to.
-            done = self._remote(url, "fetch", "--quiet", "origin", *_ALL_REFS, _PULL_REQUESTS)
+            done = self._remote(url, *fetch, "origin", *_ALL_REFS, _PULL_REQUESTS)
         _require_answer(url, done)
         commit = self.peel(object_id)
         if commit is None:
@@ -73,6 +74,15 @@ class Repository:
         for commit in set(commits) - known:
             if self._remote(url, *fetch, f"{commit}:refs/pinned/{commit}").status:
                 self._remote(url, *fetch, _PULL_REQUESTS)
+
+    def commits(self, old: str, new: str) -> list[tuple[str, str]]:
+        """Along first parents, oldest first: what `new` has and `old` lacks, each with its subject."""
+        listed = self.git("log", "--first-parent", "--reverse", "--format=%H %s", f"{old}..{new}")
+        text = listed.encode(errors="surrogateescape").decode(errors="replace")
+        return [(line[:40], line[41:]) for line in text.split("\n") if line]
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return process.run(["git", "merge-base", one, other], cwd=self.folder, env=_ISOLATED).text or None
 
     def write_pack(self, commit: str, file: IO[bytes]) -> None:
         objects = self.git("rev-list", "--objects", "--no-object-names", "--max-count=1", commit)

@@ -36,12 +36,15 @@ def require_ok(verdict: Verdict) -> None:
     if failures := [finding for finding in verdict.findings if finding.fails]:
         lines = [str(finding) for finding in failures[:_FINDINGS_IN_A_MESSAGE]]
         lines += [f"and {len(failures) - len(lines)} more"] if len(failures) > len(lines) else []
-        raise Refused(
+        error = Refused(
             f"{verdict.image} does not match the lock of {verdict.target}:" + "".join(f"\n  {line}" for line in lines),
             hint=next(
                 (f.hint for f in failures if f.hint), f"`imagebuilder build {verdict.target}` makes an image that does"
             ),
         )
+        culprits = {finding.component for finding in failures}
+        error.component = culprits.pop() if len(culprits) == 1 else None
+        raise error
 
 
 def gate(

@@ -57,7 +57,10 @@ def examine(store: Store, image: Image, lock: Lock, target: Target | None) -> Ex
         if listings.is_built(lock, name)
     ]
     others = [part for part in claims.parts if part not in lock.components]
-    components += [ComponentVerdict(name=name, kind=name.rpartition(".")[2]) for name in others]
+    components += [
+        ComponentVerdict(name=name, kind=name.rpartition(".")[2], sha256=claims.parts[name].listing.digest)
+        for name in others
+    ]
     waivable = ["overwrite", *content_checks]
     return Examination([*IDENTITY_CHECKS, *waivable], waivable, components, findings, built)
 

@@ -6,7 +6,7 @@ import msgspec
 
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.freshness import freshness
-from imagebuilder.model.labels import LOCK_LABEL
+from imagebuilder.model.labels import is_built_from
 from imagebuilder.model.project import Project
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image
@@ -40,9 +40,7 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
         status.image = "none"
         return status
     status.image_id = image.id
-    current = lock and (
-        image.id == lock.base.id if lock.prebuilt else image.config.labels.get(LOCK_LABEL) == lock.digest
-    )
+    current = lock and is_built_from(image.id, image.config.labels, lock)
     status.image = "built" if current else "outdated"
     if lock and state == "fresh" and known_examination(workspace, image, lock, target):
         status.verified = verify_image(workspace, image, lock, target, probe_imports=False).ok

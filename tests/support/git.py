@@ -1,7 +1,10 @@
 """Real git repositories."""
 
+import contextlib
+import http.server
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 from tests.support.packages import write_files
@@ -48,3 +51,34 @@ class Repo:
     def drop_unreachable(self):
         self.git("reflog", "expire", "--expire=now", "--all")
         self.git("gc", "--quiet", "--prune=now")
+
+
+@contextlib.contextmanager
+def git_over_http(folder):
+    """The repositories in a folder, served on loopback by git's own http-backend. Gives the address."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            path, _, query = self.path.partition("?")
+            env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(folder), "GIT_HTTP_EXPORT_ALL": "1"}
+            env |= {"REQUEST_METHOD": self.command, "PATH_INFO": path, "QUERY_STRING": query}
+            env |= {
+                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+                "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            }
+            env["HTTP_CONTENT_ENCODING"] = self.headers.get("Content-Encoding", "")
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            command = ["git", "-c", "uploadpack.allowFilter=true", "http-backend"]
+            answer = subprocess.run(command, env=env, input=body, capture_output=True).stdout
+            status = answer[8:11] if answer.startswith(b"Status: ") else b"200"
+            self.wfile.write(b"HTTP/1.0 " + status + b" -\r\n" + answer)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,8 +24,10 @@ def test_jobs_follow_from_memory_and_together_fit_in_it(cpus, gib, each, jobs):
 
 
 def test_too_little_disk_is_found_before_compiling(tmp_path):
-    with pytest.raises(Unavailable, match="too little disk for the store"):
-        require_disk(tmp_path, "the store", 2**62)
+    most = shutil.disk_usage(tmp_path).free * 3 // 4
+    require_disk([(tmp_path, most), (tmp_path / "on another machine", most)])
+    with pytest.raises(Unavailable, match="too little disk"):
+        require_disk([(tmp_path, most), (tmp_path.parent, most)])
 
 
 @pytest.mark.parametrize(

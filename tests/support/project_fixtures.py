@@ -1,3 +1,5 @@
+"""Scratch projects on bases in the engine."""
+
 import shutil
 
 import pytest

@@ -1,0 +1,55 @@
+"""The main commands as functions. `directory` is any folder in the project. They print nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from imagebuilder.build.building import build_image, tag_image
+from imagebuilder.lock import locking
+from imagebuilder.lock.moves import Moves
+from imagebuilder.model.labels import default_tag
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.names import canonical
+from imagebuilder.model.project import Project
+from imagebuilder.model.result import Result
+from imagebuilder.model.verdict import Verdict
+from imagebuilder.run import runner
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify.gate import gate, require_ok
+
+
+def lock_target(target: str, *, update: Iterable[str] = (), directory: str | Path = ".") -> Lock:
+    """Write the target's lock, moving only the pins named in `update`."""
+    project = Project.find(Path(directory))
+    with Workspace.open() as workspace:
+        moves = Moves(frozenset(map(canonical, update)))
+        return locking.lock_target(workspace, project, project.target_name(target), moves).lock
+
+
+def build_target(target: str, *, tag: str | None = None, locked: bool = False, directory: str | Path = ".") -> Verdict:
+    """Build, verify and tag. Raises Refused, and tags nothing, if the image fails."""
+    project = Project.find(Path(directory))
+    name = project.target_name(target)
+    with Workspace.open() as workspace:
+        parsed = project.target(name)
+        lock = locking.lock_for_building(workspace, project, name, parsed, locked=locked)
+        built = build_image(workspace, project, lock, parsed)
+        require_ok(built.verdict)
+        tag_image(workspace, built, tag or default_tag(name))
+        return built.verdict
+
+
+def verify_target(
+    target: str, *, image: str | None = None, lock_file: str | Path | None = None, directory: str | Path = "."
+) -> Verdict:
+    """A mismatch is not raised: look at `ok`."""
+    with Workspace.open() as workspace:
+        lock_path = Path(lock_file) if lock_file else None
+        return gate(workspace, Project.find(Path(directory)), target, image=image, lock_file=lock_path).verdict
+
+
+def run_recipe(recipe: str, *, image: str | None = None, directory: str | Path = ".") -> Result:
+    """Raises Refused, and starts nothing, if an image fails verify. A benchmark that fails is in `status`."""
+    with Workspace.open() as workspace:
+        return runner.run_recipe(workspace, Project.find(Path(directory)), recipe, image=image).result

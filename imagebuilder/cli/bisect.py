@@ -1,0 +1,65 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from imagebuilder.build.options import BuildOptions
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, printable
+from imagebuilder.model.digests import short
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.lock import read_lock
+from imagebuilder.nightly.bisection import bisect
+from imagebuilder.nightly.judge import Question
+
+_LOCK = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("bisect")
+@click.argument("target")
+@click.argument("argv", nargs=-1, metavar="[-- CMD...]")
+@click.option("--good", type=_LOCK, required=True, metavar="LOCK", help="A lock that works.")
+@click.option("--bad", type=_LOCK, required=True, metavar="LOCK", help="A lock that does not.")
+@click.option("--recipe", metavar="NAME", help="Judge each image by this recipe.")
+@click.option("--smoke", is_flag=True, help="Judge each image by the target's smoke recipe.")
+@click.option("--gpus", type=click.IntRange(0), default=0, help="How many GPUs CMD gets.")
+@click.option("--restart", is_flag=True, help="Forget the answers of an earlier run, instead of resuming it.")
+@click.option("--builder", metavar="NAME", help="The buildx builder that compiles.")
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    target: str,
+    argv: tuple[str, ...],
+    good: Path,
+    bad: Path,
+    recipe: str | None,
+    smoke: bool,
+    gpus: int,
+    restart: bool,
+    builder: str | None,
+    as_json: bool,
+) -> int:
+    """Find the change between two locks, and then the commit, that broke a target.
+
+    Each step is judged by build and verify, and then by the recipe, or by CMD run in the image (0 is good, 125 is
+    "cannot tell"). Exits 1 if no single change explains the failure.
+    """
+    if sum(map(bool, (argv, recipe, smoke))) > 1:
+        raise click.UsageError("give only one of --recipe, --smoke and a command")
+    project = invocation.project
+    name = project.target_name(target)
+    if smoke and not (recipe := project.target(name).nightly.smoke):
+        raise BadInput(f"{name} names no smoke recipe", hint="use --recipe NAME")
+    question = Question(recipe=recipe, command=list(argv), gpus=gpus)
+    locks, options = (read_lock(good), read_lock(bad)), BuildOptions(builder=builder)
+    result = bisect(invocation.workspace, project, name, *locks, question, options, restart=restart)
+    if as_json:
+        print_json(result)
+    else:
+        click.echo(printable(result.summary))
+        suspects = [f"{short(commit.id)} {commit.subject}" for commit in result.commits if not result.found]
+        for line in (*result.details, *suspects):
+            click.echo(f"  {printable(line)}")
+    return 0 if result.found else 1

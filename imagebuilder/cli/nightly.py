@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from imagebuilder.build.options import BuildOptions
+from imagebuilder.cli.each_target import targets_argument
+from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.output import json_option, print_json, printable
+from imagebuilder.nightly.markdown import headline
+from imagebuilder.nightly.night import run_nightly
+from imagebuilder.nightly.pipeline import NightlyOptions
+
+
+@click.command("nightly")
+@targets_argument()
+@click.option(
+    "--registry",
+    metavar="PREFIX",
+    envvar="IMAGEBUILDER_REGISTRY",
+    show_envvar=True,
+    help="Push to PREFIX/TARGET, and keep the moving tag there too.",
+)
+@click.option("--key", metavar="FILE", envvar="IMAGEBUILDER_SIGNING_KEY", show_envvar=True, help="Sign with cosign.")
+@click.option(
+    "--rebuild", is_flag=True, help="Instead, rebuild the committed lock without caches and report what differs."
+)
+@click.option("--bisect", is_flag=True, help="When a candidate fails, go on to find the commit that broke it.")
+@click.option("--builder", metavar="NAME", help="The buildx builder that compiles.")
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For report.md, report.json and the candidates that failed; by default .imagebuilder/nightly in the project.",
+)
+@json_option
+@click.pass_obj
+def command(
+    invocation: Invocation,
+    targets: tuple[str, ...],
+    registry: str | None,
+    key: str | None,
+    rebuild: bool,
+    bisect: bool,
+    builder: str | None,
+    output: Path | None,
+    as_json: bool,
+) -> int:
+    """Move what each target follows; build, verify, push and smoke-test that; and only then take it as the lock."""
+    project = invocation.project
+    folder = output.resolve() if output else project.root / ".imagebuilder/nightly"
+    options = NightlyOptions(folder, registry, key, rebuild, bisect)
+    night = run_nightly(invocation.workspace, project, project.select(targets), options, BuildOptions(builder=builder))
+    if as_json:
+        print_json(night)
+        return night.exit_code
+    for target in night.targets:
+        click.echo(f"{target.target}: {headline(target)}")
+        lines = [failure.message for failure in target.failures] + target.differences
+        lines += [f"{pin.what} is gone upstream; it survives in: {pin.survives_in}" for pin in target.lost]
+        for line in filter(None, (*lines, target.culprit)):
+            click.echo("  " + printable(line).replace("\n", "\n  "))
+    click.echo(f"report: {folder / 'report.md'}")
+    return night.exit_code

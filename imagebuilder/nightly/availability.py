@@ -1,0 +1,77 @@
+"""Whether a lock's pins can still be had upstream. Files are asked for, not downloaded."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import cast
+
+from imagebuilder.image.base import LockedBase
+from imagebuilder.image.load import find_in_engine
+from imagebuilder.model.errors import NotFound, Unavailable
+from imagebuilder.model.lock import Lock
+from imagebuilder.nightly.outcome import LostPin
+from imagebuilder.store.inputs import Commit, Download, Input, lock_inputs
+from imagebuilder.store.upstream import Upstream
+from imagebuilder.tools import git
+from imagebuilder.tools.http import stream
+from imagebuilder.tools.parallel import each
+
+
+def lost_pins(upstream: Upstream, lock: Lock) -> list[LostPin]:
+    """Raises Unavailable if an upstream gives no answer, which is not the same as a no."""
+    workspace, lost = upstream.workspace, []
+    base = LockedBase(workspace, lock.base, lock.platform)
+    try:
+        if lock.base.digest:
+            base.in_registry()
+    except NotFound:
+        lost.append(
+            LostPin(f"the base {lock.base.reference}", "engine" if find_in_engine(workspace, base.id) else "nowhere")
+        )
+        if lost[0].survives_in == "nowhere":
+            return lost
+
+    def check(item: Input) -> LostPin | None:
+        with upstream.asking(item.what):
+            if isinstance(item, Download):
+                published, what = _is_offered(item), item.what
+            elif isinstance(item, Commit):
+                published, what = _is_fetchable(upstream, item), f"{item.what} at {item.commit}"
+            else:
+                return None
+        return None if published else LostPin(what, "store" if item.blob(upstream) else "nowhere")
+
+    inputs = {_identity(item): item for item in lock_inputs(upstream, lock, base.apt_roots)}
+    return lost + list(filter(None, each(check, inputs.values())))
+
+
+def _identity(item: Input) -> str:
+    return item.sha256 if isinstance(item, Download) else item.commit if isinstance(item, Commit) else item.what
+
+
+def _is_offered(download: Download) -> bool:
+    failure = None
+    try:
+        for url in download.urls():
+            chunks = cast(Generator[bytes, None, None], stream(url))
+            try:
+                next(chunks, None)
+                return True
+            except Unavailable as error:
+                failure = failure if isinstance(error, NotFound) else error
+            finally:
+                chunks.close()
+    except NotFound:
+        return False  # the page that listed it is gone too
+    if failure:
+        raise failure
+    return False
+
+
+def _is_fetchable(upstream: Upstream, commit: Commit) -> bool:
+    with upstream.store.scratch() as scratch:
+        try:
+            git.Repository(scratch).fetch_commit(upstream.git_url(commit.url), commit.commit, files=False)
+        except NotFound:
+            return False
+    return True

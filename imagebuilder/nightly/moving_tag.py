@@ -1,0 +1,48 @@
+"""A target's moving tag: in the local engine and, if there is one, in the registry."""
+
+from __future__ import annotations
+
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.model.labels import is_built_from
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.reference import Reference
+from imagebuilder.model.target import Target
+from imagebuilder.publish.tags import move_tag, read_tag, repository_of, require_movable
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify.verifying import verify_image
+
+
+class MovingTag:
+    def __init__(self, workspace: Workspace, name: str, target: Target, registry: str | None) -> None:
+        require_movable(target.nightly.tag)
+        self._workspace, self._target, self._tag = workspace, target, target.nightly.tag
+        self._local = f"{name}:{self._tag}"
+        self._repository = repository_of(registry, name) if registry else None
+
+    def images(self, lock: Lock) -> list[Image]:
+        """What it names now, the local image first."""
+        names = [self._local] if self._workspace.engine.inspect(self._local) else []
+        if self._repository:
+            pushed = read_tag(self._repository, self._tag)
+            if pushed is None:
+                return []
+            names.append(f"docker://{pushed}")
+        return [open_image(self._workspace, name, lock.platform) for name in names]
+
+    def names_an_image_of(self, lock: Lock) -> bool:
+        """The registry's image was verified before it was pushed, so a quiet night does not download it again."""
+        images = self.images(lock)
+        return bool(images) and all(
+            is_of(image, lock) and (not image.engine_id or verify_image(self._workspace, image, lock, self._target).ok)
+            for image in images
+        )
+
+    def move(self, image: Image, pushed: Reference | None) -> None:
+        """The registry first, as it is the one that may refuse."""
+        if pushed:
+            move_tag(pushed, self._tag)
+        self._workspace.engine.tag(str(image.engine_id), self._local)
+
+
+def is_of(image: Image, lock: Lock) -> bool:
+    return is_built_from(image.id, image.config.labels, lock)

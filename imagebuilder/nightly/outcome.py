@@ -1,0 +1,91 @@
+"""What a night did. This is the JSON report."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from imagebuilder.model.lock_changes import PinChange
+
+FORMAT = 1
+Stage = Literal["lock", "build", "verify", "push", "smoke", "promote", "upstream"]
+
+
+class Commit(msgspec.Struct):
+    id: str
+    subject: str
+
+
+class CommitRange(msgspec.Struct, kw_only=True):
+    component: str
+    url: str
+    before: str
+    after: str
+    count: int | None = None
+    """None if the history could not be read."""
+    rewritten: bool = False
+    """`before` is no ancestor of `after`, as after a force-push."""
+    newest: list[Commit] = []
+
+
+class Failure(msgspec.Struct, kw_only=True):
+    stage: Stage
+    message: str
+    hint: str | None = None
+    exit_code: int = 1
+    component: str | None = None
+    """Never set for a fault of the machine or the network."""
+
+
+class Attempt(msgspec.Struct, kw_only=True):
+    purpose: Literal["candidate", "repair", "rebuild"] = "candidate"
+    lock_digest: str | None = None
+    held: list[str] = []
+    """Held for this attempt, because an earlier one failed on them."""
+    moved: list[PinChange] = []
+    ranges: list[CommitRange] = []
+    rebuilt: list[str] = []
+    image_id: str | None = None
+    pushed: str | None = None
+    """`name@digest`, once the registry has confirmed it."""
+    smoke_results: str | None = None
+    kept_as: str | None = None
+    """The lock file of a candidate that failed, from the project's root."""
+    failure: Failure | None = None
+    seconds: float = 0
+
+
+class LostPin(msgspec.Struct):
+    """A pin that its upstream no longer has."""
+
+    what: str
+    survives_in: Literal["store", "engine", "nowhere"]
+
+
+class TargetNight(msgspec.Struct, kw_only=True):
+    target: str
+    status: Literal["unchanged", "promoted", "repaired", "rebuilt", "failed", "inconclusive"] = "unchanged"
+    exit_code: int = 0
+    held: dict[str, str] = {}
+    """By the target, with its reasons."""
+    attempts: list[Attempt] = []
+    lost: list[LostPin] = []
+    differences: list[str] = []
+    """With --rebuild: between the earlier image and the new one."""
+    culprit: str | None = None
+    """With --bisect."""
+    problems: list[Failure] = []
+    """Those that belong to no attempt."""
+    seconds: float = 0
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [*(attempt.failure for attempt in self.attempts if attempt.failure), *self.problems]
+
+
+class Night(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    started: str
+    exit_code: int = 0
+    targets: list[TargetNight] = []
