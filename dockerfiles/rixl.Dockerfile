@@ -4,8 +4,6 @@ ARG JOBS
 ENV LD_LIBRARY_PATH=/usr/local/ucx/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 COPY --from=src . /src
 WORKDIR /src
-RUN python3 -m pip wheel --verbose --no-index --no-deps --no-build-isolation --no-cache-dir --wheel-dir /wheels . \
-    --config-settings=setup-args=-Ducx_path=/usr/local/ucx \
-    --config-settings=setup-args=-Drocm_path=/opt/rocm \
-    --config-settings=setup-args=-Ddisable_gds_backend=true \
-    --config-settings=compile-args=-j"$JOBS"
+# Not with pip, which before 23.1 passes on only the last of these options.
+RUN python3 -m build --wheel --no-isolation --skip-dependency-check --outdir /wheels -Ccompile-args=-j"$JOBS" \
+    -Csetup-args=-Ducx_path=/usr/local/ucx -Csetup-args=-Drocm_path=/opt/rocm -Csetup-args=-Ddisable_gds_backend=true
