@@ -82,8 +82,8 @@ def _summary(setups: list[_Setup], differences: list[Difference]) -> str:
 
 
 def components_of(image: ImageRecord) -> list[ComponentVerdict]:
-    """Without the layers that verify lists beside them, such as bytecode, which have nothing to be compared by."""
-    return [part for part in image.components if part.version or part.locked_version or part.commit or part.sha256]
+    """Without their bytecode, which would only repeat each difference."""
+    return [part for part in image.components if part.kind != "bytecode"]
 
 
 def describe(component: ComponentVerdict) -> str:
@@ -93,7 +93,7 @@ def describe(component: ComponentVerdict) -> str:
     if component.commit:
         words.append(f"@{short(component.commit)}{' (declared)' if component.commit_evidence == 'declared' else ''}")
     if not words:
-        words.append(f"sha256:{short(component.sha256)}" if component.sha256 else "not installed")
+        words.append(f"sha256:{short(component.sha256)}" if component.sha256 else "no version")
     return " ".join(words) + ("" if component.ok else " (failed verification)")
 
 

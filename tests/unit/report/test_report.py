@@ -88,7 +88,7 @@ def test_one_version_of_other_commits_or_bytes_differs(tmp_path):
 
 
 def test_a_component_that_is_no_python_package_shows_its_locked_version(tmp_path):
-    for day, extra in ((1, {}), (2, {"vllm.bytecode": {}})):
+    for day, extra in ((1, {}), (2, {"vllm.bytecode": {"kind": "bytecode"}})):
         parts = image(llama={"locked_version": f"922{day}"}, **extra)
         save_run(tmp_path, day, [serving_cell(1)], images={"serve": parts})
     assert differences(tmp_path)[1] == {"llama": {"9221": "#1", "9222": "#2"}}
