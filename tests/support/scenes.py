@@ -5,6 +5,8 @@ import hashlib
 import itertools
 from pathlib import Path
 
+import pytest
+
 from imagebuilder.image.image import open_image
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import BasePin, ComponentPin, Lock
@@ -117,6 +119,16 @@ class Scene:
         with Workspace.open() as workspace:
             subject = Subject(open_image(workspace, reference), lock, target, self.component_files, self.package_files)
             return list(CONTENT_CHECKS[name](subject))
+
+
+@pytest.fixture(scope="session")
+def make(tmp_path_factory):
+    return Libraries(tmp_path_factory.mktemp("libraries"))
+
+
+@pytest.fixture
+def scene(tmp_path, make):
+    return Scene(tmp_path, make)
 
 
 def severities(findings):
