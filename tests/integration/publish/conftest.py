@@ -1,10 +1,9 @@
 import os
-import shutil
 import subprocess
 
 import pytest
 
-from tests.support.engine import docker, new_name
+from tests.support.engine import docker
 from tests.support.images import TinyImage, python_files
 from tests.support.programs import tool_path
 from tests.support.projects import Scratch
@@ -38,24 +37,6 @@ def tiny(tmp_path, unique_name):
     for name in ("alpha", "beta", "dep"):
         app.wheel(name, "1.0")
     app.target(WHEELS)
-    yield app
-    app.close()
-
-
-@pytest.fixture(scope="session")
-def store_with_the_base_read(tmp_path_factory, slim_base):
-    scratch = Scratch(tmp_path_factory.mktemp("warm"), new_name("warm"), slim_base)
-    scratch.target()
-    scratch("lock")
-    scratch.close()
-    return scratch.store
-
-
-@pytest.fixture
-def real(tmp_path, unique_name, slim_base, store_with_the_base_read):
-    """An empty project on a base that runs."""
-    app = Scratch(tmp_path, unique_name("app"), slim_base)
-    shutil.copytree(store_with_the_base_read, app.store)
     yield app
     app.close()
 
