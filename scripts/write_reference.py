@@ -14,12 +14,13 @@ HEAD = """# Reference
 
 Generated from the code: `.venv/bin/python scripts/write_reference.py > docs/reference.md`.
 
-Results go to stdout and progress to stderr. Exit status: **0** yes; **1** no (a mismatch, stale lock, finding, failed build or
-benchmark); **2** bad usage or input; **3** could not find out (engine, network, disk). With several targets, `--json` gives
-`{"ok": …, "targets": […]}`. Before the command, `-C DIR` names the project and `--debug` shows tracebacks.
+Results go to stdout and progress to stderr. Exit status: **0** yes; **1** no (a mismatch, stale lock, finding, failed
+build or benchmark); **2** bad usage or input; **3** could not find out (engine, network, disk). For commands that take
+targets, `--json` gives `{"ok": …, "targets": […]}`.
+Before the command, `-C DIR` names the project and `--debug` shows tracebacks.
 
-`NO_COLOR` turns colour off. For completion, put `eval "$(_IMAGEBUILDER_COMPLETE=bash_source imagebuilder)"` in your shell's
-start-up file; `zsh_source` and `fish_source` work too.
+`NO_COLOR` turns colour off. For completion, put `eval "$(_IMAGEBUILDER_COMPLETE=bash_source imagebuilder)"` in your
+shell's start-up file; `zsh_source` and `fish_source` work too.
 
 ## Commands"""
 TABLES = {

@@ -39,5 +39,6 @@ def build_bytecode(compiler: Compiler, name: str, key: str, piece: Piece) -> Art
         unset = 'PYTHONHASHSEED=0 PYTHONOPTIMIZE="" PYTHONPYCACHEPREFIX=""'
         compiler.run(name, job, f"FROM base\nENV {unset}\nRUN --mount=from=src,target=/.imagebuilder {command}\n", {})
         artefact = component_artefact(compiler.workspace.store, name, key, job.output)
-    artefact.files = [file for file in artefact.files if file.kind == "file"]
+    shipped = {wheel.destination(file, python) for wheel in piece.part.listing.wheels for file in wheel.files}
+    artefact.files = [file for file in artefact.files if file.kind == "file" and file.path not in shipped]
     return artefact

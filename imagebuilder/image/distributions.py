@@ -72,7 +72,7 @@ class Distribution:
 def distributions_in(view: View, folder: str) -> Iterator[Distribution]:
     folder = view.resolve(folder)
     for name in view.listdir(folder):
-        if name.lower().endswith((".dist-info", ".egg-info")):
+        if name.lower().endswith((".dist-info", ".egg-info")) or name == "EGG-INFO":
             path = f"{folder.rstrip('/')}/{name}"
             texts = (view.read_text(f"{path}{inner}") for inner in ("/METADATA", "/PKG-INFO", ""))
             metadata = parse_metadata(next(filter(None, texts), ""))

@@ -22,7 +22,7 @@ _FOLDERS = ("/app/imagebuilder/", "/etc/ld.so.", "/etc/apt/sources.list.d/")
 
 def is_kept_kind(path: str, size: int) -> bool:
     folder, _, name = path.rpartition("/")
-    if name in _METADATA_NAMES and folder.lower().endswith((".dist-info", ".egg-info")):
+    if name in _METADATA_NAMES and folder.lower().endswith((".dist-info", ".egg-info", ".egg/egg-info")):
         return True
     if name.endswith(".pth"):  # Also the suffix of torch's weights.
         return size <= _MAX_PTH_BYTES or folder.endswith("-packages")

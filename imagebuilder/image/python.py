@@ -82,6 +82,10 @@ def find_python(view: View, env: Mapping[str, str]) -> Python | None:
     else:
         prefix = home
         sites = [f"{folder}/site-packages" for folder in dict.fromkeys([stdlib, *libraries])]
+        # Fedora and its relatives have pip install below /usr/local, and look there first.
+        local = [f"/usr/local/{lib}/python{minor}/site-packages" for lib in ("lib64", "lib")]
+        sites = [*(folder for folder in local if home == "/usr" and view.stat(folder)), *sites]
+        prefix = "/usr/local" if sites[0] in local else prefix
     if settings:
         shared = settings.get("include-system-site-packages", "true").lower() == "true"
         prefix, sites = venv, [f"{venv}/lib/python{minor}/site-packages", *(sites if shared else ())]

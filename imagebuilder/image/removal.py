@@ -37,7 +37,9 @@ def distribution_paths(python: Python, names: Collection[str]) -> Iterator[tuple
             entry = view.get(path)
             if own_folder or (entry and entry.kind is not Kind.FOLDER):
                 paths |= {own_folder} if own_folder else {path, *_bytecode(view, path)}
-        if distribution.site not in python.site_folders:
+        if distribution.site.endswith(".egg"):
+            paths = {distribution.site}
+        elif distribution.site not in python.site_folders:
             paths |= set(_egg_links(python, distribution.site))
         yield from ((distribution.name, path) for path in sorted(paths))
 

@@ -20,6 +20,7 @@ def build_packages(
     resolver: Resolver,
     name: str,
     from_source: list[str],
+    at_run_time: list[str],
     needed: list[Provided],
     runtime: Mapping[str, PackagePin],
     earlier: list[PackagePin],
@@ -30,6 +31,10 @@ def build_packages(
     asked = [*own, *(r for r in requirements(from_source) if canonical(r.name) not in overruled)]
     asked = [requirement for requirement in asked if resolver.interpreter.applies(requirement)]
     base = resolver.base_versions()
+    # A setup.py often imports torch without listing it, and must not find the base's where the image has another.
+    used = {canonical(r.name) for r in (*asked, *requirements(at_run_time)) if resolver.interpreter.applies(r)}
+    bound_here = [other for other in BOUND_AT_BUILD if other in runtime and (other in used or other in base)]
+    asked += requirements(bound_here if from_source else [])
     usable = {other: version for other, version in base.items() if other not in BOUND_AT_BUILD or other not in runtime}
     if not needed and all(not r.extras and satisfies(usable.get(canonical(r.name)), r) for r in asked):
         return []

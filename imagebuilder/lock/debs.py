@@ -25,7 +25,12 @@ list="$apt --print-uris --no-install-recommends --no-remove -o Acquire::ForceHas
 $list -- "$@" > /tmp/newest || exit
 # Earlier pins that are still wanted stay, if the archive still has them and they fit.
 kept=""
-for pin in $EARLIER; do grep -qF "' ${pin%%=*}_" /tmp/newest && kept="$kept $pin"; done
+offered=$(apt-cache -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts=/tmp/sources \
+    -o Dir::State::Lists=/tmp/lists madison $(printf '%s\n' $EARLIER | cut -d= -f1) 2> /dev/null | tr -d ' ')
+for pin in $EARLIER; do
+    grep -qF "' ${pin%%=*}_" /tmp/newest && echo "$offered" | cut -d'|' -f1,2 | grep -qxF "${pin%%=*}|${pin#*=}" &&
+        kept="$kept $pin"
+done
 [ -n "$kept" ] && $list -- "$@" $kept 2> /dev/null || cat /tmp/newest
 """
 _LINE = re.compile(r"(?m)^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ \d+ SHA256:([0-9a-f]{64})$")
@@ -74,4 +79,9 @@ def pin_debs(
         pins.append(DebPin(name, unquote(version), unquote(url.removeprefix(root)), f"sha256:{sha256}"))
     if len(pins) != len(re.findall(r"(?m)^'", done.text)):
         raise Unavailable(f"{what}: an apt source of the base publishes no sha256")
+    before = {deb.name: deb.version for deb in earlier}
+    for pin in (pin for pin in pins if before.get(pin.name, pin.version) != pin.version):
+        upstream.workspace.progress.warn(
+            f"{pin.name} moves to {pin.version}: apt can no longer take {before[pin.name]}"
+        )
     return sorted(pins, key=lambda pin: pin.name)

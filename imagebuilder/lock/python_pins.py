@@ -14,8 +14,9 @@ from imagebuilder.lock.moves import Moves
 from imagebuilder.lock.python_packages import Provided, Resolver
 from imagebuilder.lock.source_facts import SourceFacts
 from imagebuilder.model.errors import BadInput, Refused, suggest
-from imagebuilder.model.interpreter import Interpreter, same_version, valid_version
+from imagebuilder.model.interpreter import Interpreter, requirements, same_version, valid_version
 from imagebuilder.model.lock import ComponentPin, Lock, PackagePin
+from imagebuilder.model.names import canonical
 from imagebuilder.model.target import Target
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools.parallel import each
@@ -125,9 +126,19 @@ class PythonPinner:
         if pin.build:
             facts = self._facts[name]
             from_source = [*facts.build_requires, "pip"] if facts.is_python and pin.distribution else []
-            needed = list(filter(None, map(self._provided, self._lock.all_needs(name))))
+            needs = self._lock.all_needs(name)
+            if any(canonical(r.name) == "torch" for r in requirements([*from_source, *(facts.requires or [])])):
+                self._require_built_torch(name, needs)
+            needed = list(filter(None, map(self._provided, needs)))
             earlier = self._not_moving(pin.build.packages)
-            pin.build.packages = build_packages(self._resolver, name, from_source, needed, runtime, earlier)
+            pin.build.packages = build_packages(
+                self._resolver, name, from_source, facts.requires or [], needed, runtime, earlier
+            )
+
+    def _require_built_torch(self, name: str, needs: list[str]) -> None:
+        for other, pin in self._lock.installed().items():
+            if pin.build and pin.distribution == "torch" and other not in (name, *needs):
+                raise BadInput(f"{name} uses torch, which {other} builds", hint=f'give it needs = ["{other}"]')
 
     def _refuse_twins(self) -> None:
         owners: dict[str, str] = {}

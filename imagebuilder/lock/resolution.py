@@ -89,6 +89,9 @@ class _Resolution:
             with self._or_pending("the base's Python"):
                 self.lock.base.python = self.base.python.layout if self.base.python else None
                 pin_base_components(self.upstream, self.target, self.lock, self.base)
+                view = self.base.view
+                for path in (p for p in self.lock.remove_paths if not view.get(view.resolve(p, follow_last=False))):
+                    self.upstream.workspace.progress.warn(f"`remove-paths` names {path}, which the base does not have")
         if self._has_python_parts():
             with self._or_pending("Python packages"):
                 self._pin_python()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -68,7 +69,18 @@ class Solver:
         except uv.NoSolution as error:
             if self._upstream.workspace.offline:
                 raise Unavailable("the Python packages cannot be resolved without a network") from error
+            # To uv an index that refuses us is one that lacks the package. Asking it ourselves tells them apart.
+            for name in re.findall(r"(\S+) was not found in the", error.message):
+                with self._upstream.asking(name):
+                    list(self._upstream.index.offers(canonical(name)))
             raise
+        # uv takes 1.0+cu130 for a preferred 1.0, which would move a pin to another vendor's build unasked.
+        chosen = {canonical(package["name"]): str(package.get("version")) for package in solution}
+        drifted = [p for n, p in self._earlier.items() if chosen.get(n, "").startswith(f"{Version(str(p.version))}+")]
+        if drifted:
+            self.problem.constraints += [f"{pin.name}==={pin.version}" for pin in drifted]
+            with contextlib.suppress(uv.NoSolution):
+                solution = uv.solve(self.problem, settings, self._scratch)
         added = [package for package in solution if not self._is_given(package)]
         return {pin.name: pin for pin in each(self._pin, added, workers=4)}
 
@@ -80,7 +92,9 @@ class Solver:
         name, earlier = canonical(package["name"]), self._earlier.get(canonical(package["name"]))
         if earlier and same_version(earlier.version, package.get("version")):
             if self._interpreter.rank(str(earlier.filename)) is not None:
-                return earlier if earlier.contents else with_contents(self._upstream, earlier)
+                # A stored wheel is read again, as the earlier digest may be of a patched copy.
+                unread = earlier.contents and not self._upstream.store.has(str(earlier.sha256))
+                return earlier if unread else with_contents(self._upstream, earlier)
         elif earlier and self._interpreter.rank(str(earlier.filename)) is not None:
             # It must have been forced to move, and not merely have vanished.
             package_input(self._upstream, earlier).fetch(self._upstream)

@@ -18,6 +18,7 @@ from imagebuilder.model.target import Component
 from imagebuilder.store.sources import inside
 
 _SCM_TOOLS = re.compile(r"setuptools[-_]scm|hatch[-_]vcs|use_scm_version|flit[-_]scm")
+_VERSION_ELSEWHERE = re.compile(r"(?m)^version\s*=\s*(\{\s*(attr|file)\s*=|attr:|file:)|^version\.(attr|file)\s*=")
 _CRATES_IO = ("registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/")
 _MAX_INCLUDE_DEPTH = 8
 
@@ -84,7 +85,7 @@ class _Source:
             if released.requires_are_final
             else self._requires(pyproject, setup) or released.requires or None,
             build_requires=build_requires,
-            version_from_tags=bool(_SCM_TOOLS.search(everything)),
+            version_from_tags=bool(_SCM_TOOLS.search(everything)) and not _VERSION_ELSEWHERE.search(everything),
             local_part="no-local-version" not in everything,
         )
 
@@ -98,7 +99,11 @@ class _Source:
             pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         )
         listed = [line for path in _lines(files) for line in self.requirements(self._folder / path)]
-        return listed or _lines(setup.get("install_requires") or [])
+        extras = setup.get("extras_require")
+        named = {e: lines for e, lines in extras.items() if ":" not in str(e)} if isinstance(extras, dict) else {}
+        optional = [_for_extra(line, extra) for extra, lines in named.items() for line in _lines(lines)]
+        required = listed or _lines(setup.get("install_requires") or [])
+        return [*required, *optional] if required or "install_requires" in setup else []
 
     def requirements(self, path: Path, depth: int = 0) -> list[str]:
         if depth > _MAX_INCLUDE_DEPTH:

@@ -22,7 +22,7 @@ from imagebuilder.model.target import Component, Source, Target, source_checksum
 from imagebuilder.store.sources import write_source
 from imagebuilder.store.upstream import Upstream
 
-_FACTS_VERSION = 1
+_FACTS_VERSION = 2
 
 
 @dataclass
@@ -51,6 +51,7 @@ class SourcePinner:
         kept = earlier if self._stays(name, component, earlier) else None
         if component.wheel or component.sdist:
             package = copy.copy(kept and (kept.wheel or kept.sdist)) or published.known_pin(component)
+            package.contents = package.contents if kept and kept.patches == pin.patches else None
             pin.wheel, pin.sdist = (package, None) if component.wheel else (None, package)
             pin.distribution = package.name if component.distribution is None else pin.distribution
             pin.version = pin.version or package.version

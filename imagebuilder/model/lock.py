@@ -270,5 +270,7 @@ def write_lock(path: Path, lock: Lock) -> bool:
     """Whether the file changed. One that already says the same is left untouched."""
     if path.exists() and read_lock(path) == lock:
         return False
-    write_atomically(path, lock_text(lock))
+    text = lock_text(lock)
+    parse_lock(text, path)  # a file that cannot be read back could not be repaired by locking again
+    write_atomically(path, text)
     return True

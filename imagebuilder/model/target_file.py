@@ -18,7 +18,7 @@ from imagebuilder.model.secrets import names_a_secret, without_credentials
 from imagebuilder.model.target import Component, Source, Target
 
 MAX_EXTENDS = 16
-RESERVED_NAMES = ("base", "system", "dependencies")
+RESERVED_NAMES = ("base", "system", "dependencies", "removals", "manifest")
 _GIT_REF = re.compile(r"(?!-)(?!.*\.\.)[^\x00-\x20~^:?*\[\\\x7f]+")
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9.+-]+(=[\w.+:~-]+)?")
 _MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*")
@@ -128,6 +128,9 @@ class _Reader:
         self._source(keys, component)
         if component.distribution is True:
             self.fail([*keys, "distribution"], "`distribution` takes a name, or false")
+        if component.from_base and component.distribution is False and (component.patches or component.version):
+            self.fail(keys, f"{name} is no Python distribution, so its `patches` or `version` would go unchecked")
+        component.subdir = component.subdir or None
         if isinstance(component.distribution, str):
             component.distribution = canonical(self._requirement([*keys, "distribution"], component.distribution))
         component.wheel = component.wheel and self._requirement([*keys, "wheel"], component.wheel)

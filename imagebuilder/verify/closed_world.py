@@ -18,6 +18,8 @@ from imagebuilder.verify.listings import is_built
 from imagebuilder.verify.subject import Subject
 
 MAX_FINDINGS = 5000
+# Runtimes mount over these, and builders leave them behind as empty folders.
+_MOUNT_POINTS = ("/dev", "/proc", "/sys")
 
 
 def check(subject: Subject, claims: Claims, base_env: dict[str, str]) -> Iterator[Finding]:
@@ -81,6 +83,8 @@ def _differences(subject: Subject, tree: PlannedTree, view: View) -> Iterator[Fi
         planned, found = tree.get(path), view.get(path)
         if path in parents and not (planned and found):
             continue  # what is in the folder says more
+        if path in _MOUNT_POINTS and not planned and found and found.kind is Kind.FOLDER:
+            continue
         change = changes.get(path)
         if planned is None:
             message = (

@@ -41,6 +41,7 @@ for name in sys.argv[1:]:
 class Probed(NamedTuple):
     findings: list[Finding]
     deferred: list[DeferredImport]
+    ran: bool = True
 
 
 def probe_argv(python_executable: str, modules: Sequence[str]) -> list[str]:
@@ -69,7 +70,7 @@ def probe(workspace: Workspace, image: Image, lock: Lock, target: Target | None,
         except CannotRun:
             reason = f"this machine cannot run {lock.platform}"
     if reason:
-        return Probed([], [*(DeferredImport(name, module, reason) for name, module in wanted), *deferred])
+        return Probed([], [*(DeferredImport(name, module, reason) for name, module in wanted), *deferred], ran=False)
     hint = "if it needs a GPU or its driver, move it to `gpu-imports`"
     findings = [
         Finding(

@@ -39,7 +39,7 @@ def verify_image(
         workspace, image, lock, target, not_now or (None if probe_imports else "it was not asked for")
     )
     findings += probed.findings
-    findings += apply_waivers(findings, waivers, waivable, ["imports"] if probed.deferred else [])
+    findings += apply_waivers(findings, waivers, waivable, [] if probed.ran else ["imports"])
     failed = {finding.component for finding in findings if finding.fails}
     failed |= {DEPENDENCIES} if failed & {package.name for package in lock.packages} else set()
     wrong_base = any(finding.check == "base" for finding in findings)

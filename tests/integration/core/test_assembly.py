@@ -15,7 +15,7 @@ def exported(image, tmp_path):
     docker("export", "--output", tmp_path / "export.tar", container)
     docker("rm", container)
     with tarfile.open(tmp_path / "export.tar") as tar:
-        return {f"/{m.name}": tar.extractfile(m).read().decode() if m.isfile() else m for m in tar}
+        return {f"/{m.name}": tar.extractfile(m).read().decode(errors="replace") if m.isfile() else m for m in tar}
 
 
 def layers(image):
@@ -144,12 +144,18 @@ def test_patches_apply_to_a_wheel_and_to_a_package_of_the_base(tiny, tiny_base, 
 
     tiny.write({"patches/cache.patch": "--- a/cache/conn.py\n+++ b/cache/conn.py\n@@ -1 +1 @@\n-other\n+new\n"})
     assert "patches/cache.patch" in tiny("lock", "--check", expect=1).stdout
-    assert "patches/cache.patch, a patch of cache, does not apply" in tiny("lock", expect=1).stderr
+    refusal = tiny("lock", expect=1).stderr
+    assert "patches/cache.patch, a patch of cache" in refusal and "does not apply" in refusal
 
 
 def test_bytecode_is_checked_by_hash_and_the_same_each_time(real):
     real.wheel("dep", "1.0", files={"dep/__init__.py": "A = {'x', 'y'}", "dep/python2.py": "print 'x'"})
-    real.wheel("pkg", "1.0", requires=["dep"])
+    real.wheel(
+        "pkg",
+        "1.0",
+        requires=["dep"],
+        files={"pkg.py": "", "more.py": "", "__pycache__/pkg.cpython-311.pyc": "shipped"},
+    )
     real.target('bytecode = true\n[components.pkg]\nwheel = "pkg"')
     first = real.build()
     evidence = {component["name"]: component["evidence"] for component in first["verdict"]["components"]}

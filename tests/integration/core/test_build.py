@@ -189,7 +189,12 @@ def test_system_packages_are_pinned_installed_offline_and_reproducible(real, der
     assert inside(real, "sh", "-c", script).startswith("tree\nrdma:")
     assert real.build("--offline", "--no-cache")["image_id"] == first["image_id"]
     edited = derive_image(real.name, ["RUN echo >> $(readlink -f /usr/lib/*/libibverbs.so.1)"])
-    assert [f["component"] for f in errors(real.verify(edited, expect=1))] == ["system"]
+    assert [
+        (f["component"], f["path"].split(".")[0].rpartition("/")[2]) for f in errors(real.verify(edited, expect=1))
+    ] == [("system", "libibverbs")]
+    real.target('apt = ["libibverbs1", "tree"]')
+    real("lock")
+    assert [deb for deb in real.lock()["debs"] if deb["name"] != "tree"] == list(debs.values())
     real.target('apt = ["libibverbs1", "no-such-package"]')
     assert "no-such-package" in real("lock", expect=2).stderr
 

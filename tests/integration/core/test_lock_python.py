@@ -4,6 +4,7 @@ import shutil
 
 from tests.support.engine import docker
 from tests.support.packages import make_wheel, source_files
+from tests.support.projects import TINY_SITE
 
 ROCM_TORCH = ("torch", "2.11.0+gitd0c8b1f")
 
@@ -180,7 +181,7 @@ def test_a_build_sees_the_bases_torch_and_may_have_newer_tools(tiny, tiny_base):
 def test_a_changed_torch_pin_changes_what_its_extensions_are_built_with(tiny):
     for name, version in (("torch", "1.0"), ("torch", "2.0"), ("pip", "1.0")):
         tiny.wheel(name, version)
-    repo = tiny.repo("ext", source_files("ext", "1.0", requires=["torch"], build_requires=["torch"]))
+    repo = tiny.repo("ext", source_files("ext", "1.0", requires=["torch"]))
     for version in ("1.0", "2.0", "1.0"):
         tiny.target(f'[components.torch]\nwheel = "torch=={version}"\n[components.ext]\ngit = "{repo.path}"')
         tiny("lock")
@@ -224,3 +225,39 @@ def test_from_base_pins_what_the_base_has_and_refuses_what_it_lacks(tiny, tiny_b
     assert "expected 0.24.0, found 0.24.0+rocm723" in tiny("lock", expect=1).stderr
     tiny.target("[components.vlm]\nfrom-base = true", base=base)
     assert "did you mean 'vllm'" in tiny("lock", expect=1).stderr
+
+
+def test_an_unrelated_edit_does_not_move_a_pin_to_a_local_variant(tiny):
+    body = 'packages = ["dep"]\n[components.torch]\nwheel = "torch==1.0"\n'
+    for version, more in (("1.0", ""), ("1.0+cu130", '[env]\nA = "b"')):
+        for name in ("dep", "torch"):
+            tiny.wheel(name, version)
+        tiny.target(body + more)
+        tiny("lock")
+        assert tiny.versions() == {"dep": "1.0", "torch": "1.0"}
+
+
+def test_a_patch_counts_only_where_and_while_it_is_named(tiny):
+    tiny.wheel("tool", "1.0", files={"tool.py": "old\n"})
+    tiny.wheel("pip", "1.0")
+    tiny.write({"tool.patch": "--- a/tool.py\n+++ b/tool.py\n@@ -1 +1 @@\n-old\n+new\n"})
+    repo = tiny.repo("ext", source_files("ext", "1.0", build_requires=["tool"]))
+    digests = []
+    for patches in ('patches = ["tool.patch"]', ""):
+        tiny.target(f'[components.ext]\ngit = "{repo.path}"\n[components.tool]\nwheel = "tool"\n{patches}')
+        tiny("lock")
+        components = tiny.lock()["components"]
+        digests += [components["tool"]["wheel"]["contents"], components["ext"]["build"]["packages"][1]["contents"]]
+    assert digests[0] != digests[1] == digests[2] == digests[3]
+
+
+def test_what_setup_py_install_left_in_the_base_is_seen_and_removed_whole(tiny, tiny_base):
+    egg = f"{TINY_SITE}/deep_ep-1.0-py3.11.egg"
+    files = {f"{egg}/EGG-INFO/PKG-INFO": "Name: deep_ep\nVersion: 1.0\n", f"{egg}/deep_ep_cpp.py": ""}
+    base = tiny_base(files=files | {f"{TINY_SITE}/easy-install.pth": "./deep_ep-1.0-py3.11.egg\n"})
+    tiny.wheel("deep-ep", "2.0")
+    tiny.target('[components.deep_ep]\nwheel = "deep-ep"', base=base)
+    tiny.build()
+    changes = tiny("diff", base, tiny.name, expect=1).stdout
+    assert tiny.lock()["remove"] == ["deep-ep"] and "1.0" in changes
+    assert [p["version"] for p in tiny("inspect", tiny.name, "--json").json["packages"]] == ["2.0"]

@@ -63,6 +63,11 @@ def test_a_failure_names_the_component_the_last_lines_and_the_likely_cause(line,
             "/usr/bin",
             "/usr/local/lib/python3.12/dist-packages",
         ),
+        (
+            python_files("3.12", "/usr") | {"/usr/local/lib64/python3.12/site-packages/torch.py": ""},
+            "/usr/bin",
+            "/usr/local/lib64/python3.12/site-packages",
+        ),
         (python_files("3.10", "/opt/conda"), "/opt/conda/bin:/usr/bin", "/opt/conda/lib/python3.10/site-packages"),
         (
             python_files("3.12", "/usr")

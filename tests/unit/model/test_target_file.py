@@ -61,6 +61,8 @@ def test_a_target_as_people_save_it_is_the_same_target(load, saved):
         ('[components.a]\nwheel = "a"\nimports = ["a; b"]', 5, "not the name of a module"),
         ('[components."a/../b"]\nwheel = "a"', 3, "cannot name a component"),
         ('[components.A]\nwheel = "a"\n[components.a]\nwheel = "a"', 3, "given twice"),
+        ('[components.manifest]\nwheel = "a"', 3, "cannot name a component"),
+        ('[components.a]\nfrom-base = true\ndistribution = false\npatches = ["p"]', 3, "would go unchecked"),
         ('apt = ["-oDir=/"]', 3, "not the name of a system package"),
         ('packages = ["--index-url=x"]', 3, "not a Python requirement"),
         ('[env]\nHF_TOKEN = "hf_abcdefghijkl"', 4, "holds a credential"),
