@@ -1,0 +1,16 @@
+"""Real source distributions from PyPI."""
+
+import re
+import subprocess
+import urllib.parse
+import urllib.request
+
+
+def unpack_sdist(name, version, folder):
+    """`pip download` would run the project's build backend."""
+    page = f"https://pypi.org/simple/{name}/"
+    with urllib.request.urlopen(page) as response:
+        links = re.findall(r'href="([^"#]+)', response.read().decode())
+    (link,) = (link for link in links if link.endswith(f"-{version}.tar.gz"))
+    with urllib.request.urlopen(urllib.parse.urljoin(page, link)) as response:
+        subprocess.run(["tar", "-xz", "--strip-components=1", "-C", folder], input=response.read(), check=True)

@@ -1,0 +1,1 @@
+raise RuntimeError("rocminfo found no GPU")

@@ -1,0 +1,1 @@
+import deep_ep_cpp  # noqa: F401

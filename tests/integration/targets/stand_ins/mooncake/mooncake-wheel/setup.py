@@ -1,0 +1,3 @@
+from setuptools import setup
+
+setup(packages=["mooncake"], package_data={"mooncake": ["*"]}, has_ext_modules=lambda: True)

@@ -1,0 +1,1 @@
+from mori import libmori_pybinds  # noqa: F401

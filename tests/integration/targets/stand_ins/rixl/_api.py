@@ -1,0 +1,1 @@
+from rixl import _bindings  # noqa: F401

@@ -1,0 +1,2 @@
+#include <stand_in.h>
+PYTHON_MODULE(MODULE)

@@ -1,0 +1,3 @@
+#include <stand_in.h>
+KERNEL(kernel)
+PYTHON_MODULE(MODULE)

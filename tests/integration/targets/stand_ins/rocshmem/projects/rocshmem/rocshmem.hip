@@ -1,0 +1,2 @@
+#include <stand_in.h>
+KERNEL(rocshmem_put)

@@ -1,0 +1,15 @@
+AC_INIT([ucx], [1.20])
+AM_INIT_AUTOMAKE([foreign no-dependencies])
+AC_PROG_CC
+AC_ARG_WITH([rocm], [], [], [with_rocm=no])
+AC_ARG_WITH([go], [], [], [with_go=guess])
+AC_ARG_WITH([java], [], [], [with_java=guess])
+AC_ARG_ENABLE([mt], [], [], [enable_mt=no])
+AC_ARG_ENABLE([assertions], [], [], [enable_assertions=yes])
+AS_IF([test "$enable_mt" != yes], [AC_MSG_ERROR([RIXL needs thread support])])
+AS_IF([test "$with_go$with_java" != nono], [AC_MSG_ERROR([the Go and Java bindings download their modules])])
+AS_IF([test ! -e /usr/include/librdmacm-dev.h], [AC_MSG_ERROR([rdmacm is missing])])
+AM_CONDITIONAL([HAVE_ROCM], [test -e "$with_rocm/lib/libamdhip64.so"])
+AC_SUBST([with_rocm])
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
