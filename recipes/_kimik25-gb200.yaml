@@ -1,5 +1,6 @@
 # What the Kimi-K2.5 layouts share: GB200 nodes of four GPUs, served through Dynamo, KV over NIXL.
 # They follow srt-slurm's recipes, and have not run on these GPUs from these files.
+extends: _jit-caches
 target: kimik25-gb200
 requires: {dynamo: 1.0.1}
 model: {name: nvidia/Kimi-K2.5-NVFP4}

@@ -1,5 +1,5 @@
 # What the Kimi-K2.7 recipes share.
-extends: _agentic
+extends: [_agentic, _jit-caches]
 target: kimik27-mi355x
 model: {name: amd/Kimi-K2.7-Code-MXFP4}
 about: {model-prefix: kimik2.7, precision: fp4}

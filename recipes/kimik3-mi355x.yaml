@@ -2,7 +2,7 @@
 # It follows InferenceX's pull request 2831, and has not run on these GPUs from this file. That request's own files
 # could not be read: values that its text does not give come from the branch before it.
 description: Kimi-K3 on one MI355X node, DCP8 with LMCache and no offload; agentic traces
-extends: _agentic
+extends: [_agentic, _jit-caches]
 target: kimik3-mi355x
 requires: {lmcache: "==0.5.5rc5+rocm7.2"}
 model: {name: moonshotai/Kimi-K3}
