@@ -74,5 +74,5 @@ def _files(subject: Subject) -> Iterator[Finding]:
         keys = [f".ssh/{name}" for name in view.listdir(f"{home}/.ssh") if re.fullmatch(r"id_\w+", name)]
         for path in (f"{home}/{name}" for name in (*_FILES, *keys)):
             if (entry := view.stat(path)) and entry.kind is Kind.FILE and entry.size:
-                message = f"{path} usually holds a credential"
+                message = "usually holds a credential"
                 yield Finding(check=NAME, severity="warning", message=message, path=path, hint=f"if it does, {_HINT}")

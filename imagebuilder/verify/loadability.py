@@ -147,11 +147,11 @@ def _optional_files(owner: Owner, files: dict[str, list[Problem]]) -> Finding:
     causes += [f"undefined {some(symbols, 2)}"] if symbols else []
     causes += dict.fromkeys(problem.names[0] for problem in problems if problem.kind == "unreadable")
     whose = "of the base" if owner.role == "base" else "optional"
-    names = some(map(posixpath.basename, files))
+    names = f"{some(map(posixpath.basename, files))} " if len(files) > 1 else ""
     return Finding(
         check=NAME,
         severity="warning",
-        message=f"{names} ({whose}) will not load: {'; '.join(causes)}",
+        message=f"{names}({whose}) will not load: {'; '.join(causes)}",
         component=owner.name,
         path=common_path(list(files)),
     )

@@ -18,7 +18,7 @@ class Fault(NamedTuple):
     owner: str | None
     severity: Severity
     problem: str
-    """Follows the file's name in the message."""
+    """Reads on from the path, which is shown before it."""
     expected: str | None = None
     found: str | None = None
     hint: str | None = None
@@ -44,10 +44,10 @@ def findings(check: str, faults: Iterable[Fault]) -> Iterator[Finding]:
     for fault, all_paths in groups.items():
         apart = fault.severity == "error" and len(all_paths) <= _SEPARATE_ERRORS
         for paths in [[path] for path in all_paths] if apart else [all_paths]:
-            names = some(map(posixpath.basename, paths), 3)
+            several = f"each of {len(paths)} files ({some(map(posixpath.basename, paths), 3)}) "
             yield Finding(
                 check=check,
-                message=f"{names if len(paths) == 1 else f'each of {len(paths)} files ({names})'} {fault.problem}",
+                message=(several if len(paths) > 1 else "") + fault.problem,
                 severity=fault.severity,
                 component=fault.owner,
                 path=common_path(paths),
