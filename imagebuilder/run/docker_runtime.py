@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from imagebuilder.image.image import find_in_engine, open_image
+from imagebuilder.image.image import find_in_engine
 from imagebuilder.model.digests import short
 from imagebuilder.model.errors import NotFound, Refused
 from imagebuilder.model.reference import Reference
@@ -18,7 +18,7 @@ from imagebuilder.run.log import Log
 from imagebuilder.run.runtime import Launch
 from imagebuilder.run.taint import culprit
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools import signals
+from imagebuilder.tools import owners, signals
 from imagebuilder.tools.container_files import changes, file_state
 from imagebuilder.tools.containers import GRACE_SECONDS, Container, Containers, ContainerSpec
 
@@ -53,20 +53,28 @@ class DockerRuntime:
 
     def _engine_id(self, image: JobImage) -> str:
         workspace, record = self._workspace, image.record
-        found = find_in_engine(workspace, record.image_id)
-        if found is None and record.registry_reference and not workspace.offline:
-            reference = workspace.settings.mirrored_image(Reference.parse(record.registry_reference))
-            with workspace.progress.task(f"pulling {reference}") as task:
-                workspace.engine.pull(reference, image.platform, task)
-            found = open_image(workspace, str(reference), image.platform)
-            if found.id != record.image_id:
-                raise Refused(f"what the engine pulled as {reference} is not the image {record.image_id}")
-        if found is None or found.engine_id is None:
-            raise NotFound(
-                f"the engine does not have the image {short(record.image_id)} of {image.target} ({record.name})",
-                hint="load it with `docker load`, or push it and name the registry in the site file",
-            )
-        return found.engine_id
+        # One pull at a time on an engine, so that no run starts from an image that another is still pulling.
+        with workspace.store.exclusive(f"pull {record.image_id} {owners.boot_id()} {workspace.engine.address}"):
+            found = find_in_engine(workspace, record.image_id)
+            if found and found.engine_id:
+                return found.engine_id
+            if record.registry_reference and not workspace.offline:
+                return self._pulled(Reference.parse(record.registry_reference), image)
+        raise NotFound(
+            f"the engine does not have the image {short(record.image_id)} of {image.target} ({record.name})",
+            hint="load it with `docker load`, or push it and name the registry in the site file",
+        )
+
+    def _pulled(self, pinned: Reference, image: JobImage) -> str:
+        """An engine calls an image by its config's digest or its manifest's. Either proves it, with no export."""
+        engine, reference = self._workspace.engine, self._workspace.settings.mirrored_image(pinned)
+        if engine.inspect(str(reference)) is None:
+            with self._workspace.progress.task(f"pulling {reference}") as task:
+                engine.pull(reference, image.platform, task)
+        engine_id = str((engine.inspect(str(reference)) or {}).get("Id"))
+        if engine_id not in (image.record.image_id, pinned.digest):
+            raise Refused(f"the engine pulled {reference} as {engine_id}, and {image.record.image_id} was verified")
+        return engine_id
 
     def start(self, launch: Launch) -> None:
         image, engine_id = self._images[launch.spec.image]

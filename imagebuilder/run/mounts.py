@@ -15,6 +15,8 @@ from imagebuilder.run.job import JobImage
 from imagebuilder.run.taint import is_code, within
 
 _HINT = "mount it somewhere else; to change what the image holds, edit the target and build again"
+# Some wheels install these by mistake, and most checkouts have their own.
+_STRAY_PACKAGES = {"benchmarks", "docs", "examples", "scripts", "test", "tests"}
 
 
 def check_mounts(processes: Iterable[Process], image: JobImage, view: View) -> None:
@@ -53,7 +55,8 @@ def _check_python_path(process: Process, image: JobImage, view: View) -> None:
                 source = Path(mount.source, posixpath.relpath(folder, mount.destination))
                 modules = [*source.glob("*.py"), *(path.parent for path in source.glob("*/__init__.py"))]
                 installed = {name.partition(".")[0] for site in image.python_folders[1:] for name in view.listdir(site)}
-                if hiding := next((path for path in sorted(modules) if path.stem in installed), None):
+                guarded = (installed - _STRAY_PACKAGES) | {"sitecustomize"}
+                if hiding := next((path for path in sorted(modules) if path.stem in guarded), None):
                     message = f"{process.name}: Python would import {hiding} in place of the verified {hiding.stem}"
                     raise Refused(message, hint="keep that folder out of PYTHONPATH and the working folder")
 

@@ -68,7 +68,9 @@ class Bench:
         """Start `run` and do not wait for it."""
         merged = {k: str(v) for k, v in {**os.environ, **self.env, **(env or {})}.items() if v is not None}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.launchers.append(subprocess.Popen([*COMMAND, "run", name, *options], cwd=self.root, env=merged, **pipes))
+        # Tests that were started in the background, or under nohup, would pass their ignored signals on.
+        command = ["env", "--default-signal=INT,HUP", *COMMAND, "run", name, *options]
+        self.launchers.append(subprocess.Popen(command, cwd=self.root, env=merged, **pipes))
         return self.launchers[-1]
 
     def folders(self, name="bench"):
