@@ -37,10 +37,8 @@ def test_a_real_model_is_served_swept_and_reported(engine, tmp_path, monkeypatch
     assert [(row["concurrency"], row["completed"], row["output_tokens"]) for row in sweep] == [(1, 8, 128), (4, 8, 128)]
     assert all(row["latency_ms"]["e2el"]["median"] > row["latency_ms"]["ttft"]["median"] > 0 for row in sweep)
     components = sweep[0]["components"]["cpu-llm"]
-    assert (sorted(components), components["vllm-router"]) == (
-        ["aiperf", "llama-cpp", "smollm2", "vllm-router"],
-        "0.1.17",
-    )
+    assert sorted(components) == ["aiperf", "dependencies", "llama-cpp", "smollm2", "system", "vllm-router"]
+    assert (components["vllm-router"], components["llama-cpp"]) == ("0.1.17", "9222")
     assert json.loads(Path(report["runs"][1]["path"]).read_text())["hosts"]
     page = (tmp_path / "report.html").read_text()
     assert (page.count('class="chart"'), page.count('<td class="found">')) == (3, 6)
