@@ -131,11 +131,13 @@ def _framed(dockerfile: str, name: str, base_name: str, preparation: list[str]) 
     last_stage = sum(instruction.keyword == "FROM" for instruction in parse_dockerfile(dockerfile).instructions)
     lines = dockerfile.split("\n")
     front = [f"FROM {base_name} AS base", "USER 0", *preparation]
-    # As patterns, since a pattern that matches nothing is no error.
+    # WORKDIR makes a missing folder, and needs no shell. COPY with a pattern would fail on a link into the base.
+    results = ("/wheels", "/rootfs")
     back = [
         "",
+        *(f"WORKDIR {folder}" for folder in results),
         "FROM scratch",
-        *(f"COPY --from={last_stage} /{part[:-1]}[s] /{part}/" for part in ("wheels", "rootfs")),
+        *(f"COPY --from={last_stage} {folder} {folder}" for folder in results),
     ]
     return "\n".join([*lines[:first], *front, *lines[first:], *back, ""])
 
