@@ -8,13 +8,13 @@ import os
 import signal
 import sys
 from pathlib import Path
-from types import FrameType
 
 import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import print_error
 from imagebuilder.model.errors import ImagebuilderError, Unavailable
+from imagebuilder.tools.signals import unwind_on_termination
 
 # Each is the `command` of the module of that name. The summaries stand here so that --help imports none of them.
 COMMANDS = {
@@ -75,11 +75,6 @@ def cli(invocation: Invocation, directory: Path | None, debug: bool) -> None:
     invocation.debug = debug
 
 
-def _terminate(number: int, _frame: FrameType | None) -> None:
-    # Unwinding, unlike the default action, lets each `finally` stop its children and containers.
-    raise SystemExit(128 + number)
-
-
 def _as_expected(error: Exception) -> ImagebuilderError:
     if isinstance(error, ImagebuilderError):
         return error
@@ -90,9 +85,7 @@ def _as_expected(error: Exception) -> ImagebuilderError:
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _terminate)
+    unwind_on_termination()
     invocation = Invocation()
     try:
         with invocation:

@@ -1,0 +1,2 @@
+FROM scratch
+COPY --from=src data /rootfs/opt/lib/
