@@ -14,6 +14,8 @@ from imagebuilder.model.yaml_file import fail
 _LONGEST_PLACEHOLDER = 7
 # Narrower than for variables: in an option of a model's server, `token` is mostly not a credential.
 _CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|password)$")
+# These choose which code runs, so their values must be checked and recorded.
+_SEARCH_PATH = re.compile(r"PATH|LD_(PRELOAD|AUDIT|LIBRARY_PATH)|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)")
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -28,6 +30,12 @@ def check_variable(name: str, value: str = "") -> None:
     if len(value) > _LONGEST_PLACEHOLDER and is_secret(name, value):
         message = f"{name} looks like a credential, and values under `env` are recorded in results"
         fail(name, message, f"export it, and write `secrets: [{name}]`")
+
+
+def check_secret(name: str) -> None:
+    check_variable(name)
+    if _SEARCH_PATH.fullmatch(name):
+        fail(name, f"{name} chooses which code runs, so it cannot pass unrecorded", f"give its value: {name}=…")
 
 
 def check_option(name: str, value: object) -> None:

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterable
-from pathlib import Path
 
 from imagebuilder.image.entry import Kind
 from imagebuilder.image.view import View
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER, GeneratedFile, Mount, Process, Script
-from imagebuilder.model.plan_binding import shown
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.search_paths import check_search_paths
 from imagebuilder.run.taint import is_code, within
 
 _HINT = "mount it somewhere else; to change what the image holds, edit the target and build again"
-# Some wheels install these by mistake, and most checkouts have their own.
-_STRAY_PACKAGES = {"benchmarks", "docs", "examples", "scripts", "test", "tests"}
 
 
 def check_mounts(processes: Iterable[Process], image: JobImage, view: View) -> None:
@@ -30,7 +26,7 @@ def check_mounts(processes: Iterable[Process], image: JobImage, view: View) -> N
             if (destination, declared) not in seen:
                 seen.add((destination, declared))
                 _check_destination(process, destination, declared, image, view)
-        _check_python_path(process, image, view)
+        check_search_paths(process, image, view)
 
 
 def _check_destination(process: Process, destination: str, declared: bool, image: JobImage, view: View) -> None:
@@ -42,23 +38,6 @@ def _check_destination(process: Process, destination: str, declared: bool, image
         raise Refused(f"{start} would cover verified files of {image.target}, such as {covered}", hint=_HINT)
     if not declared and (is_code(real, image) or any(within(folder, real) for folder in image.python_folders)):
         raise Refused(f"{start} would add unverified code to {image.target}", hint=_HINT)
-
-
-def _check_python_path(process: Process, image: JobImage, view: View) -> None:
-    """Python looks in PYTHONPATH, and often in its working folder, before it looks at the image's packages."""
-    variable = process.env.get("PYTHONPATH")
-    search = shown(variable.value) if variable else image.env.get("PYTHONPATH", "")
-    workdir = process.workdir or RESULTS_FOLDER
-    for folder in {posixpath.normpath(posixpath.join(workdir, part)) for part in ("", *search.split(":"))}:
-        for mount in process.mounts:
-            if within(folder, mount.destination):
-                source = Path(mount.source, posixpath.relpath(folder, mount.destination))
-                modules = [*source.glob("*.py"), *(path.parent for path in source.glob("*/__init__.py"))]
-                installed = {name.partition(".")[0] for site in image.python_folders[1:] for name in view.listdir(site)}
-                guarded = (installed - _STRAY_PACKAGES) | {"sitecustomize"}
-                if hiding := next((path for path in sorted(modules) if path.stem in guarded), None):
-                    message = f"{process.name}: Python would import {hiding} in place of the verified {hiding.stem}"
-                    raise Refused(message, hint="keep that folder out of PYTHONPATH and the working folder")
 
 
 def check_host_libraries(paths: Iterable[str], image: JobImage) -> None:

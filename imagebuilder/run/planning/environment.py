@@ -9,7 +9,7 @@ from imagebuilder.model.errors import BadInput
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import Origin, Variable
 from imagebuilder.model.plan_binding import shown
-from imagebuilder.model.recipe_rules import check_variable, is_secret
+from imagebuilder.model.recipe_rules import check_secret, check_variable, is_secret
 from imagebuilder.model.site import Site
 from imagebuilder.model.yaml_file import Scalar, where_of
 from imagebuilder.run.planning.scope import Scope
@@ -71,7 +71,7 @@ def settle(layers: Iterable[Layer], image: dict[str, str], scope: Scope) -> tupl
             variables[str(name)] = Variable(value, layer.origin, where_of(typed) or layer.where, hidden)
             secrets.discard(name)
         for name in layer.secrets:
-            check_variable(name)
+            check_secret(name)
             variables.pop(name, None)
             secrets.add(str(name))
     return dict(sorted(variables.items())), sorted(secrets)
