@@ -6,6 +6,7 @@ An image that has just been built cannot meet these, so they belong to the gate 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -77,9 +78,17 @@ def require_trusted(settings: Settings, verdict: Verdict, what: str) -> None:
 
 
 def key_identity(key: str) -> str:
-    """The same for every copy of a key file."""
+    """The same for every copy of a key, in a file or in a variable."""
     named = cosign.key_argument(key)
-    return named if "://" in named else digest_of("".join(read_text(Path(named)).split()).encode())
+    if named.startswith("env://"):
+        text = os.environ.get(named.removeprefix("env://"))
+        if not text:
+            raise BadInput(f"the variable of the key {named} is not set", hint="put the public key in it")
+    elif "://" in named:
+        return named
+    else:
+        text = read_text(Path(named))
+    return digest_of("".join(text.split()).encode())
 
 
 def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:

@@ -30,3 +30,16 @@ def test_a_key_given_in_place_of_its_file_is_not_echoed():
     with pytest.raises(BadInput) as refused:
         key_identity(KEY)
     assert "AAAA" not in refused.value.message
+
+
+def test_a_receipt_does_not_count_for_another_key_in_the_same_variable(monkeypatch):
+    settings = Settings(verify_key="env://TEAM_KEY")
+    monkeypatch.setenv("TEAM_KEY", KEY)
+    signed = receipt("signed", key_identity("env://TEAM_KEY"))
+    require_trusted(settings, signed, "a.sqsh")
+    monkeypatch.setenv("TEAM_KEY", KEY.replace("AAAA", "BBBB"))
+    with pytest.raises(Refused, match="not checked for a signature"):
+        require_trusted(settings, signed, "a.sqsh")
+    monkeypatch.delenv("TEAM_KEY")
+    with pytest.raises(BadInput, match="is not set"):
+        require_trusted(settings, signed, "a.sqsh")
