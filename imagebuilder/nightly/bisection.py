@@ -144,8 +144,7 @@ class _Bisection:
         """The question is the stage at which the bad lock fails. What does not get that far says nothing."""
         stages = ("build", "verify", "run")
         if trial.reached == self.fault.reached:
-            # A mix of two locks may lack a dependency that neither lacks.
-            return "skip" if trial.checks == ["requirements"] and "requirements" not in self.fault.checks else "bad"
+            return "bad" if trial.fails_like(self.fault) else "skip"
         if trial.reached == "untestable":
             return "skip" if self.fault.reached == "run" else "good"
         return (
@@ -208,10 +207,11 @@ class _Bisection:
             self.result.summary = f"{name} broke it at {first.id}: {first.subject}"
 
     def _ask_at(self, lock: Lock, name: str, commit: Commit) -> Answer:
+        tried = f"{name} at {short(commit.id)}"
         try:
             moved = hybrids.at_commit(self.upstream, self.project, self.target, lock, name, commit.id)
         except (Refused, BadInput) as error:
-            trial = Trial("build", error.message)  # a patch that does not apply, or metadata that cannot be read
-        else:
-            trial = self.judge.trial(moved)
-        return self._note(f"{name} at {short(commit.id)}", self._answer(trial), trial)
+            # A patch does not apply, or metadata cannot be read. The bad lock got past both, so this is not its fault.
+            return self._note(tried, "skip", Trial("untestable", error.message))
+        trial = self.judge.trial(moved)
+        return self._note(tried, self._answer(trial), trial)

@@ -12,14 +12,14 @@ from imagebuilder.build.building import Built, build_image
 from imagebuilder.build.diagnosis import OutOfMemory
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.model.digests import digest_of_file, digest_of_value, short
-from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.model.errors import BadInput, Refused, Unavailable
 from imagebuilder.model.files import write_atomically
 from imagebuilder.model.lock import Lock, lock_text
 from imagebuilder.model.project import Project
 from imagebuilder.model.secrets import redact
 from imagebuilder.model.target import Target
 from imagebuilder.run.planning import recipe_contents
-from imagebuilder.run.runner import run_command, run_recipe
+from imagebuilder.run.runner import Outcome, run_command, run_recipe
 from imagebuilder.store.workspace import Workspace
 
 SKIP_STATUS = 125
@@ -39,8 +39,22 @@ class Trial(msgspec.Struct):
     reached: Reached
     """The stage that failed, if any."""
     reason: str = ""
-    checks: list[str] = []
-    """Those of verify that failed."""
+    faults: list[tuple[str, str]] = []
+    """What failed in build or verify: the check, and the component where that is known."""
+
+    def fails_like(self, other: Trial) -> bool:
+        """Of two that stop at one stage. A mix of two locks may have a fault, or lack a dependency, of its own."""
+        mine, theirs = set(self.faults), set(other.faults)
+        lacking = any(check == "requirements" for check, _ in mine - theirs)
+        return not lacking and (mine == theirs or bool(mine & theirs))
+
+
+def require_ran(outcome: Outcome, recipe: str, target: str) -> None:
+    if target not in outcome.result.images:
+        raise BadInput(
+            f"the recipe {recipe} starts no process in {target}, so it says nothing about that image",
+            hint=f"name a recipe that runs {target}",
+        )
 
 
 class Judge:
@@ -75,7 +89,7 @@ class Judge:
         except OutOfMemory as error:
             raise Unavailable(error.message, hint=error.hint) from error
         except Refused as error:
-            trial = Trial("build", error.message)
+            trial = Trial("build", error.message, [("build", error.component or "")])
         else:
             try:
                 trial = self._try_image(built, lock)
@@ -87,11 +101,12 @@ class Judge:
 
     def _try_image(self, built: Built, lock: Lock) -> Trial:
         if failures := [finding for finding in built.verdict.findings if finding.fails]:
-            return Trial("verify", str(failures[0]), sorted({finding.check for finding in failures}))
+            return Trial("verify", str(failures[0]), sorted({(f.check, f.component or "") for f in failures}))
         workspace, project, image = self._workspace, self._project, built.image.engine_id
         lock_file = self.folder / f"{short(lock.digest)}.lock"
         if self._question.recipe:
             outcome = run_recipe(workspace, project, self._question.recipe, image=image, lock_file=lock_file)
+            require_ran(outcome, self._question.recipe, lock.target)
         elif self._question.command:
             outcome = run_command(
                 workspace,

@@ -82,3 +82,30 @@ def test_the_base_or_a_dependency_is_blamed_with_its_package_diff(tiny, tiny_bas
     found = bisect(tiny).json
     assert found["changes"] == [culprit]
     assert any(("numpy" if culprit == "base" else "dep") in line and "2.0" in line for line in found["details"])
+
+
+def test_a_fault_that_only_a_mix_of_the_locks_has_is_not_taken_for_the_bad_locks(tiny):
+    """A file moves from `two` to `one`, so the new `one` clashes with the old `two`. The real fault is in `zed`."""
+    for name, files in (("one", {}), ("two", {"moved.py": "two"}), ("zed", {})):
+        tiny.wheel(name, "1.0", files={f"{name}/__init__.py": "", **files})
+    track(tiny, [], more="".join(f'[components.{name}]\nwheel = "{name}"\n' for name in ("one", "two", "zed")))
+    for name, files in (("one", {"moved.py": "one"}), ("two", {}), ("zed", {"two/__init__.py": "a second owner"})):
+        tiny.wheel(name, "2.0", files={f"{name}/__init__.py": "", **files})
+    assert bisect(tiny).json["changes"] == ["zed"]
+
+
+def test_a_commit_to_which_a_refreshed_patch_does_not_apply_is_not_blamed(tiny):
+    def patch(line):
+        return {"fix.patch": f"--- a/value\n+++ b/value\n@@ -1 +1 @@\n-{line}\n+patched\n"}
+
+    repo = tiny.repo("vllm", {"value": "old\n", "needed": ""})
+    tiny.write({"dockerfiles/vllm.Dockerfile": "FROM scratch\nCOPY --from=src needed /rootfs/opt/\n", **patch("old")})
+    tiny.target(f'[components.vllm]\ngit = "{repo.path}"\npatches = ["fix.patch"]')
+    tiny("lock")
+    shutil.copy(tiny.lock_path(), tiny.root / "good.lock")
+    repo.commit()
+    repo.commit({"value": "new\n"})
+    (repo.path / "needed").unlink()
+    culprit = repo.commit()
+    tiny.write(patch("new"))
+    assert [commit["id"] for commit in bisect(tiny).json["commits"]] == [culprit]
