@@ -78,9 +78,10 @@ def command(
     def push(name: str) -> Outcome:
         gated = gate(workspace, project, name, image=image, lock_file=lock_file, signature=False)
         pushed = push_image(workspace, project, gated.image, gated.lock, gated.verdict, prefix, key=key)
-        for tag in tags:
+        moving = [lock_tag(gated.lock.digest), *tags]
+        for tag in moving:
             move_tag(pushed.reference, tag)
-        given = [pushed.tag, lock_tag(gated.lock.digest), *tags]
+        given = [pushed.tag, *moving]
         sent = f"sent {pushed.layers_sent} of {pushed.layers} layers ({pushed.bytes_sent / 1e6:.1f} MB)"
         workspace.progress.say(f"{name}: {sent}; {'signed; ' if pushed.signed else ''}tagged {', '.join(given)}")
         if not as_json:

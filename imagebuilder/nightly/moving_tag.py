@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from imagebuilder.image.image import Image, open_image
-from imagebuilder.model.labels import is_built_from
+from imagebuilder.model.labels import is_built_from, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import Target
@@ -37,9 +37,10 @@ class MovingTag:
             for image in images
         )
 
-    def move(self, image: Image, pushed: Reference | None) -> None:
-        """The registry first, as it is the one that may refuse."""
+    def move(self, image: Image, lock: Lock, pushed: Reference | None) -> None:
+        """The registry first, as it is the one that may refuse. Clusters follow the lock tag."""
         if pushed:
+            move_tag(pushed, lock_tag(lock.digest))
             move_tag(pushed, self._tag)
         self._workspace.engine.tag(str(image.engine_id), self._local)
 

@@ -26,7 +26,7 @@ from imagebuilder.model.site_file import find_site
 from imagebuilder.nightly.availability import lost_pins
 from imagebuilder.nightly.bisection import bisect
 from imagebuilder.nightly.following import commit_ranges, followed
-from imagebuilder.nightly.judge import Question
+from imagebuilder.nightly.judge import Question, require_ran
 from imagebuilder.nightly.moving_tag import MovingTag, is_of
 from imagebuilder.nightly.outcome import Attempt, Failure, Stage, TargetNight
 from imagebuilder.publish.pushing import push_image
@@ -175,12 +175,13 @@ class _Pipeline:
                 image = f"docker://{pushed}" if remote else built.image.engine_id
                 outcome = run_recipe(self.workspace, self.project, recipe, image=image, lock_file=kept)
                 attempt.smoke_results = str(outcome.folder.relative_to(self.project.root))
+                require_ran(outcome, recipe, self.name)
                 if failure := outcome.failure:
                     raise failure if outcome.benchmark_failed else Unavailable(failure.message, hint=failure.hint)
         with _stage("promote"):
             if self.project.lock(self.name) != self.committed:
                 raise Unavailable(f"locks/{self.name}.lock was changed during the run, and is left as it is")
-            self.tag.move(built.image, pushed)
+            self.tag.move(built.image, lock, pushed)
             register_root(self.workspace.store, lock, self.project.lock_path(self.name))
             write_lock(self.project.lock_path(self.name), lock)
         kept.unlink()

@@ -8,14 +8,14 @@ from imagebuilder.image import oci
 from imagebuilder.image.image import PUSHED, Image
 from imagebuilder.image.sending import Sender
 from imagebuilder.model.errors import Refused, Unavailable
-from imagebuilder.model.labels import immutable_tag, lock_tag
+from imagebuilder.model.labels import immutable_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.publish.attachments import attach, project_files
 from imagebuilder.publish.sbom import sbom_of
-from imagebuilder.publish.tags import move_tag, repository_of
+from imagebuilder.publish.tags import repository_of
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import cosign
 from imagebuilder.tools.oci_artifact import Blob
@@ -80,7 +80,6 @@ def push_image(
         sender.registry.put_manifest(manifest, oci.MANIFEST_TYPE, tag)
     elif first != manifest:
         reference = complete(first)
-    move_tag(reference, lock_tag(lock.digest))
     workspace.store.remember(PUSHED, image.id, reference)
     image.registry_reference, verdict.registry_reference = reference, str(reference)
     sent = sender.sent
