@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
+from collections.abc import Sequence
+from typing import NoReturn
 
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER
@@ -39,10 +42,26 @@ def check_secret(name: str) -> None:
 
 
 def check_option(name: str, value: object) -> None:
-    is_literal = isinstance(value, str) and "${{" not in value and len(value) > _LONGEST_PLACEHOLDER
-    if is_literal and _CREDENTIAL_OPTION.search(name):
-        hint = "give it as a variable under `secrets`, such as VLLM_API_KEY or HF_TOKEN"
-        fail(name, f"{name} looks like a credential, and commands are recorded in results", hint)
+    if isinstance(value, str) and "${{" not in value and _is_credential(name, value):
+        _refuse_option(name, name)
+
+
+def check_command(words: Sequence[object], typed: object) -> None:
+    """However the word came to be there: from `command`, a variable or the command line."""
+    for word, following in itertools.zip_longest(words, words[1:]):
+        if isinstance(word, str) and (option := re.fullmatch(r"(--[\w-]+)(?:=(.*))?", word)):
+            value = following if option[2] is None else option[2]
+            if isinstance(value, str) and not value.startswith("-") and _is_credential(option[1], value):
+                _refuse_option(option[1], typed)
+
+
+def _is_credential(option: str, value: str) -> bool:
+    return len(value) > _LONGEST_PLACEHOLDER and _CREDENTIAL_OPTION.search(option) is not None
+
+
+def _refuse_option(option: str, typed: object) -> NoReturn:
+    hint = "give it as a variable under `secrets` or with -e NAME, such as VLLM_API_KEY or HF_TOKEN"
+    fail(typed, f"{option} looks like a credential, and commands are recorded in results", hint)
 
 
 def container_path(typed: object, text: str) -> str:

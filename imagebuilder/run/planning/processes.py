@@ -8,7 +8,7 @@ from typing import Any
 
 from imagebuilder.model.plan import FILES_FOLDER, Cache, GeneratedFile, Mount, Process, Script, Slot, Text
 from imagebuilder.model.recipe import RecipeBody, Vllm
-from imagebuilder.model.recipe_rules import check_option, container_path
+from imagebuilder.model.recipe_rules import check_command, check_option, container_path
 from imagebuilder.model.yaml_file import fail, overlay
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.environment import DEFAULTS, Layer, settle
@@ -113,6 +113,7 @@ class ProcessMaker:
         for name, value in (*draft.derived.items(), *(v for key, v in options.items() if key not in draft.without)):
             with blamed_on([name, value]):
                 argv += option_words(name, scope.value(value))
+        check_command(argv, [draft.command, *draft.settings])
         return argv
 
     def _check(self, process: Process, draft: Draft) -> None:
