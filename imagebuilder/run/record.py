@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -85,7 +86,7 @@ class Record:
         result.status, result.error, result.finished, result.tainted = "pending", None, None, False
         result.executor, result.job_id = executor, None
         result.tool_version = importlib.metadata.version("imagebuilder")
-        result.expanded_recipe = msgspec.to_builtins(plan)
+        result.expanded_recipe = _with_earlier(msgspec.to_builtins(plan), result.expanded_recipe)
         self.save()
 
     def _keep_scripts(self, plan: Plan) -> None:
@@ -145,6 +146,17 @@ class Record:
     def save(self) -> None:
         self.result.tainted = any(cell.tainted for cell in self.result.cells)
         write_result(self.folder / RESULT_FILE, self.result)
+
+
+def _with_earlier(plan: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """Cells that a resumed run leaves out stay in the result, so the plan that they ran by stays too."""
+    planned = {cell["name"] for deployment in plan["deployments"] for cell in deployment["cells"]}
+    kept = [
+        deployment | {"cells": cells}
+        for deployment in earlier.get("deployments", ())
+        if (cells := [cell for cell in deployment["cells"] if cell["name"] not in planned])
+    ]
+    return plan | {"images": earlier.get("images", {}) | plan["images"], "deployments": kept + plan["deployments"]}
 
 
 def _named(image: ImageRecord) -> str:

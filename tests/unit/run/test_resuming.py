@@ -1,0 +1,16 @@
+from imagebuilder.run.record import Record
+from tests.unit.recipes.planning import Recipes
+
+RECIPE = "target: cpu\nsweep: {n: [1, 2]}\nservers: shared\nbenchmark: {command: 'echo ${{ n }}'}\n"
+
+
+def test_each_cell_of_a_resumed_run_keeps_the_plan_that_it_ran_by(tmp_path):
+    recipes, results = Recipes(tmp_path), tmp_path / "results"
+    first = Record.new(results, "r")
+    first.adopt(recipes.plan(RECIPE, env=["A=first"]), {}, "docker")
+    first.end("n-1", None)
+    Record.latest(results, "r").adopt(recipes.plan(only=["n-2"], env=["A=second"]), {}, "docker")
+    deployments = Record.latest(results, "r").result.expanded_recipe["deployments"]
+    cells = [cell for deployment in deployments for cell in deployment["cells"]]
+    ran_with = [(cell["name"], cell["benchmark"]["env"]["A"]["value"]) for cell in cells]
+    assert ran_with == [("n-1", "first"), ("n-2", "second")]
