@@ -17,9 +17,9 @@ from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.receipt import Receipt, damage, find_for_lock, is_for_lock, read_receipt
+from imagebuilder.run.receipt import Receipt, damage, find_for_lock, is_for_lock, read_receipt, under_waivers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.gate import built_image, gate
+from imagebuilder.verify.gate import built_image, gate, require_ok
 from imagebuilder.verify.signature import require_trusted
 
 
@@ -103,8 +103,11 @@ class ImageFinder:
     def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
         from imagebuilder.run.squashfs import outline_of
 
+        verdict = None
         if receipt.verdict and not self.unverified:
             require_trusted(self.workspace.settings, receipt.verdict, str(path))
+            verdict = under_waivers(receipt.verdict, self.project.target(name).waivers)
+            require_ok(verdict)
         facts = JobImage(
             target=name,
             record=ImageRecord(image_id=receipt.image_id, name=str(path), platform=receipt.platform),
@@ -116,7 +119,7 @@ class ImageFinder:
             squashfs=str(path),
             receipt=receipt,
         )
-        return self._describe(name, None if self.unverified else receipt.verdict, facts), outline_of(path)
+        return self._describe(name, verdict, facts), outline_of(path)
 
     def _describe(self, name: str, verdict: Verdict | None, image: JobImage) -> JobImage:
         target = self.project.target(name)

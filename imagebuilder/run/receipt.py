@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 
 from imagebuilder.model.digests import Digest, digest_of_file, hex_of
+from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.verify.waivers import apply_waivers
 
 
 class Receipt(msgspec.Struct, kw_only=True):
@@ -72,3 +74,11 @@ def find_for_lock(folder: Path, lock_digest: str) -> tuple[Path, Receipt] | None
 def is_for_lock(receipt: Receipt, lock_digest: str) -> bool:
     verdict = receipt.verdict
     return bool(verdict and verdict.ok and (verdict.lock_digest, verdict.image_id) == (lock_digest, receipt.image_id))
+
+
+def under_waivers(verdict: Verdict, waivers: list[Waiver]) -> Verdict:
+    """No lock covers waivers, so a receipt's may have been withdrawn since it was written."""
+    findings = [msgspec.structs.replace(finding, waived=None) for finding in verdict.findings]
+    apply_waivers(findings, waivers, [finding.check for finding in verdict.findings if finding.waived], [])
+    ok = verdict.ok and not any(finding.fails for finding in findings)
+    return msgspec.structs.replace(verdict, ok=ok, findings=findings, waivers=waivers)

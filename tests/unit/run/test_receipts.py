@@ -1,0 +1,31 @@
+import zlib
+
+import msgspec
+import pytest
+
+from imagebuilder.model.digests import digest_of
+from imagebuilder.model.errors import Refused
+from imagebuilder.model.site import Site
+from imagebuilder.model.verdict import Finding, Verdict
+from imagebuilder.run.images import ImageFinder
+from imagebuilder.run.receipt import Receipt, files_path
+from imagebuilder.store.workspace import Workspace
+from tests.unit.recipes.planning import Recipes
+
+TARGET = 'hardware = "cpu"\nbase = "base:1"\n'
+
+
+def test_a_waiver_that_was_withdrawn_after_export_no_longer_counts(tmp_path):
+    recipes, path, digest = Recipes(tmp_path), tmp_path / "image.sqsh", digest_of(b"")
+    files_path(path).write_bytes(zlib.compress(msgspec.msgpack.encode([])))
+    same = {"image_id": digest, "platform": "linux/amd64"}
+    findings = [Finding(check="libraries", message="libx.so is missing", waived="unused")]
+    verdict = Verdict(ok=True, target="cpu", hardware="cpu", lock_digest=digest, image="i", findings=findings, **same)
+    facts = {"sha256": digest, "size": 0, "files_sha256": digest, "env": {}, "python": None, "python_folders": []}
+    receipt = Receipt(verdict=verdict, **facts, **same)
+    with Workspace.open() as workspace:
+        finder = ImageFinder(workspace, recipes.project, Site(), unverified=False)
+        recipes.write("locks/waived.toml", f'{TARGET}[[waivers]]\ncheck = "libraries"\nreason = "still unused"\n')
+        assert finder._from_receipt("waived", path, receipt)[0].record.verified
+        with pytest.raises(Refused, match=r"libx\.so is missing"):
+            finder._from_receipt("cpu", path, receipt)
