@@ -18,6 +18,7 @@ from imagebuilder.model.result import Taint
 from imagebuilder.run.job import Job
 from imagebuilder.run.launches import prepare_launch
 from imagebuilder.run.nodes import Node
+from imagebuilder.run.taint import packages_in_results
 from imagebuilder.tools import parallel, signals
 
 
@@ -30,6 +31,7 @@ class ProcessFailed(Refused):
 @dataclass
 class _Running:
     process: Process
+    output: Path
     since: float = field(default_factory=time.monotonic)
 
     @property
@@ -71,7 +73,7 @@ class Stage:
         launch.echo = echo
         with node.named_in_errors():
             node.runtime.start(launch)
-        self._running[process.name] = _Running(process)
+        self._running[process.name] = _Running(process, folder / "output")
         return str(Path(launch.log).relative_to(self.job.path))
 
     def start_services(self) -> None:
@@ -159,9 +161,11 @@ class Stage:
 
     def look_for_taints(self, names: list[str] | None = None) -> None:
         for name in names or list(self._running):
-            node = self.nodes[self._running[name].process.node]
+            running = self._running[name]
+            node = self.nodes[running.process.node]
             with node.named_in_errors():
-                self.taints += [taint for taint in node.runtime.taints(name) if taint not in self.taints]
+                found = [*node.runtime.taints(name), *packages_in_results(running.process, running.output)]
+            self.taints += [taint for taint in found if taint not in self.taints]
 
     @property
     def is_sound(self) -> bool:

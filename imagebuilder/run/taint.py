@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
+from imagebuilder.model.plan import RESULTS_FOLDER, Process
+from imagebuilder.model.result import Taint
 from imagebuilder.run.job import JobImage
 
 _SCRATCH = ("/tmp", "/var/tmp", "/var/log", "/var/cache", "/run", "/dev", "/root/.cache")
@@ -37,3 +41,10 @@ def culprit(path: str, change: str, image: JobImage, mounted: Iterable[str]) -> 
     if is_code(path, image):
         return path
     return None if change == "added" or any(within(path, folder) for folder in _SCRATCH) else path
+
+
+def packages_in_results(process: Process, output: Path) -> list[Taint]:
+    """No runtime lists what happens in a mount, and the working folder is where `python -m venv` and pip write."""
+    paths = (Path(folder, name) for folder, folders, files in os.walk(output) for name in (*folders, *files))
+    packages = sorted(f"{RESULTS_FOLDER}/{path.relative_to(output)}" for path in paths if _PACKAGE.fullmatch(path.name))
+    return [Taint(target=process.target, path=path, change="added", process=process.name) for path in packages[:50]]

@@ -70,6 +70,12 @@ def test_changed_files_and_new_packages_taint_a_run(bench):
     }
 
 
+def test_a_package_that_is_installed_in_the_working_folder_taints_a_run(bench):
+    bench.recipe(benchmark={"command": "mkdir -p venv/alpha-2.0.dist-info"})
+    assert "/results/venv/alpha-2.0.dist-info was added" in bench.run(expect=1).stderr
+    assert bench.result()["tainted"]
+
+
 def test_bytecode_caches_scratch_files_and_new_times_do_not_taint(bench):
     harmless = [
         f"python3 -m compileall -qf -o1 {SITE_PACKAGES}/alpha",
