@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -32,6 +33,10 @@ def check(subject: Subject) -> Iterator[Finding]:
         yield from (judge.summary(owner) for owner in judge.native.owners if owner.role == "component")
 
 
+def _is_plugin(path: str) -> bool:
+    return "plugin" in path.lower() and posixpath.basename(path).startswith("lib")
+
+
 class _Judge:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.native, self.gpu = subject, Native.of(subject), subject.hardware.gpu_arch
@@ -39,16 +44,19 @@ class _Judge:
         self._files: dict[Owner, dict[str, BinaryFacts]] = {}
 
     def faults(self) -> Iterator[Fault]:
-        reported: dict[str, set[Owner]] = {}
+        reported: dict[str, dict[Owner, Severity]] = {}
         for attempt in self.native.attempts:
-            owner = attempt.root.owner
+            owner, required = attempt.root.owner, attempt.root.required
             for library in attempt.load.libraries:
-                earlier = reported.get(library.path)
-                again = owner.role == "component" and attempt.root.required
-                if earlier and (owner in earlier or not again):
+                if not (fault := self._fault(attempt, library.path, library.facts)):
                     continue
-                if fault := self._fault(attempt, library.path, library.facts):
-                    reported.setdefault(library.path, set()).add(owner)
+                earlier = reported.setdefault(library.path, {})
+                # What one module was excused from must not hide that another needs the same library.
+                is_worse = fault.severity == "error" and earlier.get(owner) == "warning"
+                is_first_error = fault.severity == "error" and "error" not in earlier.values()
+                is_new = not earlier or (owner not in earlier and owner.role == "component" and required)
+                if is_new or is_worse or is_first_error:
+                    earlier[owner] = fault.severity
                     yield fault
 
     def summary(self, owner: Owner) -> Finding:
@@ -107,30 +115,44 @@ class _Judge:
                 return Fault(path, owner, severity, f"{problem}; it may be an optional part or meant for other GPUs")
             hint = f"build it for {self.gpu}; its build may be overriding the list of architectures"
             return Fault(path, owner, severity, problem, self.gpu, found, hint)
+        is_own = root.required and root.owner.role == "component" and path in self._gpu_files(root.owner)
+        if is_own and self._is_mostly_for_others(facts) and self._must_fit(attempt, path, facts, targets):
+            problem = f"has no code that runs on {self.gpu} in most of its compiled source files"
+            return Fault(path, owner, "error", problem, self.gpu, found, f"build it for {self.gpu}, from a clean tree")
         if root.required and fit is Fit.JIT:
             problem = f"has no machine code for {self.gpu}, so the driver must compile it at first use"
             if any(ptx := max(code.ptx_version for code in facts.gpu_code)):
                 problem += f", which takes a driver for CUDA {cuda_for_ptx(ptx)} or newer"
             return Fault(path, owner, "warning", problem, self.gpu, found)
-        if root.required and root.owner.role == "component" and path in self._gpu_files(root.owner):
-            return self._partly_built(path, owner, facts)
-        return None
+        return self._partly_built(path, owner, facts) if is_own else None
+
+    def _is_mostly_for_others(self, facts: BinaryFacts) -> bool:
+        """A Hopper build of vLLM has a few kernels as PTX, and those must not vouch for the rest on Blackwell.
+
+        NVIDIA machine code that fits shows a build for this GPU, whose other source files are meant for others.
+        """
+        if self.subject.hardware.vendor == "nvidia" and self._fit(facts) is Fit.NATIVE:
+            return False
+        launched = [code for code in facts.gpu_code if not all(target.startswith("lto_") for target in code.targets)]
+        lacking = sum(code.units for code in launched if not best_fit(code.targets, self.gpu, xnack=self._xnack))
+        return 2 * lacking > sum(code.units for code in launched)
 
     def _must_fit(self, attempt: Attempt, path: str, facts: BinaryFacts, targets: list[str]) -> bool:
         root = attempt.root
         if root.named:
             return True
-        has_ours = any(self._fit(other) for other in self._gpu_files(root.owner).values())
+        others = {name: other for name, other in self._gpu_files(root.owner).items() if name != path}
+        best = max((self._fit(f) for name, f in others.items() if not _is_plugin(name)), default=Fit.NONE)
         if root.required:
             # vLLM, for one, ships modules for single GPU families beside its main ones, and chooses among them.
-            for_others = all(map(is_specialised, targets)) or _NAMED_FOR_A_GPU.search(
-                self.native.finder.inner_path(root)
-            )
-            return not (has_ours and for_others)
+            if _NAMED_FOR_A_GPU.search(self.native.finder.inner_path(root)):
+                return not best
+            # PTX elsewhere is no sign of a build for this GPU: FlashAttention 2 has it in every build of vLLM.
+            return not (best is Fit.NATIVE and all(map(is_specialised, targets)))
         # With no module to say what matters, a component's own libraries are all that it has to offer.
         return (
             root.owner.role == "component"
-            and not has_ours
+            and not best
             and not any(other.required and other.kind == "module" for other in self.native.roots[root.owner])
             and root.kind != "program"
             and "plugin" not in path.lower()

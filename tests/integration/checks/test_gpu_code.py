@@ -115,3 +115,33 @@ def test_a_stale_object_among_fresh_ones_warns(scene, kernel, tmp_path):
     objects = kernel("gfx942", form="object", kernel="b"), kernel("gfx950", form="object", kernel="c", compress=2)
     scene.component("pkg", {EXT: compile_c(tmp_path / "k.so", "", *objects)})
     assert "in 1 of its 2 compiled source files" in scene.check("gpu-code", "mi355x")[0].message
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"), [("_fa2.abi3.so", ("sm_90", "compute_90")), ("libplugin_x.so", ("sm_100f",))]
+)
+def test_neither_ptx_nor_a_plugin_excuses_a_module_for_hopper(scene, kernel, name, targets):
+    scene.component("pkg", {EXT: kernel("sm_90a"), f"pkg/{name}": kernel(*targets)})
+    assert only_error(scene.check("gpu-code", "b200")).path == f"{SITE}/{EXT}"
+
+
+@pytest.mark.parametrize(
+    ("hardware", "most", "one", "expected"),
+    [
+        ("b200", "sm_90", ("sm_90", "compute_90"), "error"),
+        ("b200", "sm_90", ("sm_100",), "warning"),
+        ("mi355x", "gfx942", ("gfx950",), "error"),
+    ],
+)
+def test_one_source_file_that_fits_does_not_vouch_for_most(scene, kernel, tmp_path, hardware, most, one, expected):
+    objects = [*(kernel(most, form="object", kernel=name) for name in "ab"), kernel(*one, form="object", kernel="c")]
+    scene.component("pkg", {EXT: compile_c(tmp_path / "k.so", "void *__dso_handle;", *objects)})
+    assert severities(scene.check("gpu-code", hardware)) == [expected]
+
+
+@pytest.mark.parametrize("name", ["a_sm90", "z_sm90"])
+def test_a_variant_does_not_excuse_a_library_that_a_main_module_links_too(scene, make, kernel, name):
+    module = make.module(links=[make.library("libkernels.so")])
+    scene.component("pkg", {EXT: kernel("sm_100f"), f"pkg/{name}.abi3.so": module, "pkg/main.abi3.so": module})
+    scene.files[f"{SYSTEM}/libkernels.so"] = kernel("sm_90")
+    assert only_error(scene.check("gpu-code", "b200")).path == f"{SYSTEM}/libkernels.so"
