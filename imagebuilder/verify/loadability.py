@@ -84,14 +84,17 @@ def _not_in_unlinked_libraries(native: Native, attempt: Attempt, path: str, symb
 
 
 def _too_many_to_be_optional(native: Native, outcomes: list[tuple[Attempt, list[Problem]]]) -> Iterator[Root]:
-    """Any one file may be optional, but not every library of a component, nor most modules of a dependency."""
+    """Any one file may be optional, but not all modules or libraries of a component, nor most of a dependency's."""
     loads: dict[Owner, dict[Root, bool]] = defaultdict(dict)
     for attempt, problems in outcomes:
         loads[attempt.root.owner][attempt.root] = not problems
     for owner, roots in loads.items():
-        if owner.role == "component" and not any(root.required for root in roots):
-            core = [root for root in roots if root.kind != "program" and "plugin" not in root.path.lower()]
-            yield from () if any(roots[root] for root in core) else core
+        if owner.role == "component":
+            # Modules that are all named for another torch or CUDA are no variants: nothing stands in for them.
+            core = [root for root in roots if root.kind == "module"]
+            if not core and not any(root.required for root in roots):
+                core = [root for root in roots if root.kind != "program" and "plugin" not in root.path.lower()]
+            yield from () if any(root.required or roots[root] for root in core) else core
         elif owner.role == "dependency":
             modules = [root for root in roots if root.kind == "module" and not native.finder.is_variant(root)]
             broken = [root for root in modules if not roots[root]]

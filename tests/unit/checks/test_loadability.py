@@ -211,6 +211,11 @@ class TestTorch:
         scene.component("pkg", {EXT: make.module(), f"pkg/{broken}.{TAG}.so": make.module(uses=["gone"])})
         assert severities(scene.check("loadability")) == [expected]
 
+    def test_a_component_with_only_modules_for_another_cuda_must_load_one(self, scene, make, c10):
+        module = make.module(links=[make.library("libcudart.so.12")])
+        scene.component("pkg-cu12", {f"pkg_cu12/_ext.{TAG}.so": module, "pkg.libs/libz.so": make.library("libz.so")})
+        assert "needs libcudart.so.12" in only_error(scene.check("loadability")).message
+
     def test_the_bases_torch_must_load_on_a_gpu(self, scene, c10):
         del scene.files[f"{SITE}/torch/lib/libc10.so"]
         assert only_error(scene.check("loadability")).component == "torch"
