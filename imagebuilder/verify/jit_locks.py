@@ -17,12 +17,16 @@ _VARIABLES = ("AITER_JIT_DIR", "AITER_ROOT_DIR", "MORI_JIT_CACHE_DIR", "TORCH_EX
 _IN_HOMES = (".aiter", ".mori", ".cache/torch_extensions")
 _IN_SITES = ("aiter/jit", "aiter_meta/build")
 _LOCK = re.compile(r"lock|lock_[^.]*|\.ninja_lock|(?!(Cargo|uv|poetry|yarn|Pipfile)\.).*\.lock")
+# FlyDSL uses flock too and never deletes its files, and AITER ships that cache, filled, inside its own.
+_FLOCKED = re.compile(r"/\.?(flydsl|triton)[^/]*/.*\.lock\Z")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
     view, faults = subject.view, []
     for cache in dict.fromkeys(map(view.resolve, _caches(subject))):
         for path in sorted(view.walk(cache)):
+            if _FLOCKED.search(path.removeprefix(cache)):
+                continue
             if _LOCK.fullmatch(posixpath.basename(path)) and view.entries[path].kind is not Kind.FOLDER:
                 problem = "is a lock left by a compile, and workers will wait for it for ever"
                 hint = "add it to the target's `remove-paths`, or delete it where the image is made"

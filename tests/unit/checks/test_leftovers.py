@@ -25,6 +25,12 @@ def test_a_jit_lock(scene, path):
     assert only_error(scene.check("jit-locks", env={"AITER_JIT_DIR": "/cache"})).path == path
 
 
+def test_the_flock_files_of_aiters_flydsl_cache_hold_nothing(scene):
+    scene.files |= dict.fromkeys([f"{SITE}/aiter/jit/flydsl_cache/moe_1a/2b.lock", "/cache/flydsl/moe/3c.lock"], "")
+    scene.files["/cache/build/flydsl_moe/lock"] = ""
+    assert only_error(scene.check("jit-locks", env={"AITER_JIT_DIR": "/cache"})).path == "/cache/build/flydsl_moe/lock"
+
+
 def test_other_locks_and_a_warm_cache_are_fine(scene):
     names = ["/var/lib/dpkg/lock", "/root/.cache/uv/.lock", "/cache/build/lock_free.h", "/cache/lock/x", "/cache/m.so"]
     scene.files |= dict.fromkeys([*names, "/cache/Cargo.lock"], "")
