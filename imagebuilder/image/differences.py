@@ -14,10 +14,11 @@ from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.engine_source import intact_blob
 from imagebuilder.image.entry import Entry, Kind
 from imagebuilder.image.image import FILE_PREFIXES, REGISTRY_PREFIX, Image, indexed_view, open_image
-from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view, shown_value
+from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view
 from imagebuilder.image.lock_facts import Facts, Group, described, expected_and_found, lock_facts
 from imagebuilder.image.python import find_python
 from imagebuilder.image.view import View
+from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import short
 from imagebuilder.model.lock import BasePin, Lock, read_lock
 from imagebuilder.store.workspace import Workspace
@@ -141,7 +142,8 @@ def _between_images(a: _Contents, b: _Contents) -> Iterator[Difference]:
     listed = _between(_image_facts(a), _image_facts(b))
     for each in listed:
         if each.group in ("env", "setting"):
-            each.before, each.after = (value and shown_value(each.name, value) for value in (each.before, each.after))
+            name = each.name.removeprefix("label ")
+            each.before, each.after = (value and shown_value(name, value) for value in (each.before, each.after))
     yield from listed
     old, new = a.view.entries, b.view.entries
     changed = {path for path, entry in old.items() if path not in new or not _same(entry, new[path])}

@@ -17,7 +17,7 @@ from imagebuilder.image.stated_versions import Statement, check_statements
 from imagebuilder.image.system import system_packages
 from imagebuilder.image.view import View
 from imagebuilder.model import manifest
-from imagebuilder.model.secrets import names_a_secret, redact
+from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.store.workspace import Workspace
 
 
@@ -118,10 +118,6 @@ def inventory_of_view(name: str, image_id: str, config: ImageConfig, view: View)
         env={variable: shown_value(variable, value) for variable, value in config.env.items()},
         versions_txt=None if text is None else check_statements(text, installed, architectures),
     )
-
-
-def shown_value(variable: str, value: str) -> str:
-    return "***" if value and names_a_secret(variable) else redact(value)
 
 
 def _os_release(view: View) -> str:

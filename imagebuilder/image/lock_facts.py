@@ -9,7 +9,8 @@ import msgspec
 from packaging.utils import canonicalize_version
 
 from imagebuilder.image.image import Image
-from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view, shown_value
+from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view
+from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import hex_of, short
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.runtime_config import expand

@@ -70,6 +70,17 @@ def test_two_images(oci):
     }
 
 
+def test_neither_diff_nor_inspect_shows_what_verify_calls_a_credential(oci):
+    value = "Zq7" * 12
+    env = {"HF_AUTH": "hf" + f"_{value}", "OPTIONS": f"-v API_KEY={value}", "INDEX": f"https://me:{value}@x.example"}
+    leaky = oci(BASE, env=env, labels={"token": value}, runtime={"Entrypoint": ["serve", "--api-key", value]})
+    shown = (
+        imagebuilder("diff", oci(BASE), leaky, "--json", expect=1).text + imagebuilder("inspect", leaky, "--json").text
+    )
+    assert value not in shown
+    assert all(word in shown for word in ("HF_AUTH", "label token", "Entrypoint", "x.example"))
+
+
 def test_times_and_layering_are_no_difference(oci):
     outcome = imagebuilder("diff", oci({"a": "1", "b": "2"}), oci({"a": file("1", mtime=99)}, {"b": "2"}))
     assert "the IDs differ" in outcome.stdout
