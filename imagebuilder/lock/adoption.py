@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.image import FILE_PREFIXES, Image, open_image
 from imagebuilder.image.python import find_python
 from imagebuilder.lock.resolution import resolve
 from imagebuilder.model.errors import BadInput
@@ -24,12 +24,11 @@ _NAMED = (
     *("vllm", "sglang", "tensorrt-llm", "torch", "triton", "lmcache", "mooncake", "nixl", "rixl", "deep-ep"),
     *("amd-mori", "mori", "amd-aiter", "aiter", "flydsl", "flashinfer-python", "ai-dynamo", "aiperf"),
 )
-_FILE_SOURCES = ("oci:", "docker-archive:")
 
 
 def adopt(workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None) -> str:
     """Writes both files, and returns the target's name."""
-    is_file = reference.startswith(_FILE_SOURCES)
+    is_file = reference.startswith(FILE_PREFIXES)
     if name is None and not is_file:
         name = canonical(Reference.parse(reference.removeprefix("docker://")).repository.rpartition("/")[2])
     if name is None or not NAME.fullmatch(name):
@@ -62,7 +61,9 @@ def _target_lines(image: Image, base: str, hardware: str | None) -> Iterator[str
         yield f"platform = {json.dumps(image.config.platform)}"
     yield f"base = {json.dumps(base)}\nprebuilt = true\n"
     for name in sorted(held):
-        if NAME.fullmatch(name) and any(name == known or name.startswith(f"{known}-") for known in _NAMED):
+        # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none of which must load.
+        is_build = any(name.startswith(f"{known}-") for known in _NAMED if known != "torch")
+        if NAME.fullmatch(name) and (name in _NAMED or is_build):
             yield f"[components.{name}]\nfrom-base = true\n"
 
 
