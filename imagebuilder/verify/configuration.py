@@ -8,10 +8,10 @@ from typing import Any
 
 from imagebuilder.image.config import parse_config
 from imagebuilder.model import manifest
+from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.labels import LOCK_LABEL
 from imagebuilder.model.runtime_config import environment, runtime_config
-from imagebuilder.model.secrets import names_a_secret, redact
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.subject import Subject
 
@@ -67,7 +67,7 @@ def _differences(
     check_name: str, noun: str, expected: Mapping[str, str], found: Mapping[str, str]
 ) -> Iterator[Finding]:
     def shown(name: str, value: str | None) -> str:
-        return "not set" if value is None else "(hidden)" if names_a_secret(name) else redact(value)
+        return "not set" if value is None else shown_value(name, value)
 
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):

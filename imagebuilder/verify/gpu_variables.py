@@ -49,7 +49,8 @@ def check(subject: Subject) -> Iterator[Finding]:
             message=f"{name}={value} {problem}",
             expected=gpu,
             found=value,
-            hint=f"set {name} to {gpu} alone under the target's [env], or list it in `unset-env`",
+            hint=f"{'drop `prebuilt` and ' * subject.lock.prebuilt}set {name} to {gpu} alone under the target's [env], "
+            f"or {'waive this and pass that value at launch' if subject.lock.prebuilt else 'list it in `unset-env`'}",
         )
 
 

@@ -207,7 +207,23 @@ def test_a_base_from_a_registry_is_pinned_pulled_by_digest_and_can_be_mirrored(t
     tiny.build("--offline")
     assert layers(tiny.name)[:1] == pin["diff-ids"]
     registry.start()
+    tiny("init", "adopted", "--from-image", f"docker://{registry.address}/{stem}@{pin['digest']}")
+    printed = [
+        tiny(
+            "verify",
+            "adopted",
+            "--image",
+            f"docker://{registry.address}/{stem}@{pin['digest']}",
+            "--print-ref",
+            spelling,
+        ).stdout
+        for spelling in ("docker", "enroot")
+    ]
+    assert printed == [
+        f"{registry.address}/{stem}@{pin['digest']}\n",
+        f"docker://{registry.address}#{stem}:{pin['digest']}\n",
+    ]
     tiny.env["PIP_NO_INDEX"] = "1"
-    tiny("lock", "--update", "base")
+    tiny("lock", tiny.name, "--update", "base")
     assert tiny.lock()["base"]["digest"] != pin["digest"] and tiny.versions() == {"pkg": "1.0"}
     docker("rmi", f"{registry.address}/{stem}@{pin['digest']}", check=False)

@@ -184,6 +184,7 @@ def test_changes_to_the_config(app, tampered):
             *(v.replace("fast", "slow") for v in config["Env"]),
             "LD_PRELOAD=/lib/x.so",
             "HF_TOKEN=hf_abcdefghijkl",
+            "INNOCENT=hf_" + "a1B2" * 9,
         ]
         config |= {"Entrypoint": ["/bin/wrapper"], "User": "nobody"}
 
@@ -195,7 +196,7 @@ def test_changes_to_the_config(app, tampered):
         "setting User",
     ):
         assert message in outcome
-    assert "HF_TOKEN" in outcome and "hf_abcdefghijkl" not in outcome
+    assert "HF_TOKEN" in outcome and "hf_abcdefghijkl" not in outcome and "a1B2" not in outcome
 
 
 def test_a_versions_txt_that_says_something_else(app, tampered):
