@@ -25,15 +25,15 @@ WORKDIR /rootfs{SITE}/nvidia/cu13
 RUN <<'END'
 set -eu
 wheels={SITE}/nvidia/cu13
-mkdir -p bin lib/stubs
+mkdir -p lib/stubs
 ln -s $wheels /rootfs/usr/local/cuda
 ln -s lib lib64
 for library in $(cd $wheels/lib && ls *.so.*); do ln -sf "$library" "lib/${{library%%.so.*}}.so"; done
 gcc -shared -xc /dev/null -Wl,-soname,libcuda.so.1 -o lib/stubs/libcuda.so
-# The wheels' nvcc is a few minor versions ahead of their runtime's headers.
-(cat $wheels/bin/nvcc.profile; echo 'INCLUDES += -DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK $(_SPACE_)') > bin/nvcc.profile
 END
 """
+# The image's nvcc is newer than its CUDA runtime, which torch's CMake files refuse.
+NVCC = [f"nvidia-{name}==13.0.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm", "cuda-cccl")]
 # FlashInfer's wheel carries CUTLASS's headers.
 CUTLASS = f"""
 set(CUTLASS_DIR {SITE}/flashinfer/data/cutlass CACHE PATH "")
@@ -92,7 +92,7 @@ def from_source(h100_image, store, tmp_path):
 
 def test_lmcache_compiles_its_cuda_extension(from_source, unique_name):
     lmcache = {"sdist": "lmcache==0.5.7.post1", "needs": ["cuda"], "imports": ["lmcache.cuda_ops"], "gpu-code": True}
-    from_source.components["lmcache"] = lmcache
+    from_source.components["lmcache"] = {**lmcache, "build-requires": NVCC}
 
     findings = from_source.build(unique_name("lmcache"), "--jobs", "1")["verdict"]["findings"]
 
@@ -105,6 +105,7 @@ def test_vllm_configures_and_compiles_its_first_kernel(from_source, store, tmp_p
     unpack_sdist("vllm", "0.33.0", source.path)
     cmake, setup = ((source.path / name).read_text() for name in ("CMakeLists.txt", "setup.py"))
     cmake = re.sub(r"include\(cmake/external_projects/(?!triton)\S+\)", "", cmake)
+    cmake = re.sub(r'FATAL_ERROR(?=\s+"GCC >= 13)', "WARNING", cmake)  # only those projects need it
     setup = setup.replace("=ext_modules,", '=[module for module in ext_modules if "libtorch" in module.name],')
     source.commit({"CMakeLists.txt": cmake, "setup.py": setup})
     triton = Repo(tmp_path / "triton", {"python/triton_kernels/triton_kernels/__init__.py": ""})
@@ -113,7 +114,7 @@ def test_vllm_configures_and_compiles_its_first_kernel(from_source, store, tmp_p
         "git": str(source.path),
         "requires": [],
         "needs": ["cuda"],
-        "build-requires": ["nvidia-cutlass"],
+        "build-requires": ["nvidia-cutlass", *NVCC],
         "inputs": {"triton": {"git": str(triton.path)}, "vllm_cutlass": {"git": str(cutlass.path)}},
     }
     from_source("lock")
