@@ -39,8 +39,11 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content, encoding="utf-8")
         mounts.append(Mount(str(file), destination))
+    workdir = process.workdir or RESULTS_FOLDER
+    folders = [*(cache.source for cache in caches), *filter(None, [_on_host(workdir, mounts)])]
+    points = {point: mount.source for mount in mounts if (point := _on_host(mount.destination, mounts))}
     with node.named_in_errors():
-        node.machine.prepare_mounts([mount.source for mount in process.mounts], [cache.source for cache in caches])
+        node.machine.prepare_mounts([mount.source for mount in process.mounts], folders, points)
     # The user has no home and no name in the image, and torch asks for both.
     defaults = {name: value for name, value in {"HOME": "/tmp", "USER": _user()}.items() if name not in image.env}
     vendor = HARDWARE[image.hardware].vendor if process.gpus else None
@@ -50,7 +53,7 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
         argv=binding.argv(process),
         env={**defaults, **(_visibility(job, node, process) if vendor else {}), **binding.environment(process)},
         secrets=process.secrets,
-        workdir=process.workdir or RESULTS_FOLDER,
+        workdir=workdir,
         mounts=sorted(mounts, key=lambda mount: mount.destination),
         gpu_vendor=vendor,
         gpu_ids=[gpu.host_id for gpu in node.facts.gpus] if vendor else [],
@@ -59,6 +62,14 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
     )
     awaited = [probe.text for probe in process.ready if isinstance(probe, LogProbe)]
     return Launch(spec=spec, log=str(folder / f"{process.name}.log"), awaited=awaited)
+
+
+def _on_host(path: str, mounts: list[Mount]) -> str | None:
+    """Where the host has a path that lies inside a writable mount."""
+    path = posixpath.normpath(path)
+    around = (mount for mount in mounts if path.startswith(f"{mount.destination}/"))
+    outer = max(around, key=lambda mount: len(mount.destination), default=None)
+    return outer.source + path.removeprefix(outer.destination) if outer and outer.writable else None
 
 
 def _visibility(job: Job, node: Node, process: Process) -> dict[str, str]:

@@ -61,12 +61,16 @@ class Machine:
             cache=str(cache_folder() / "jit"),
         )
 
-    def prepare_mounts(self, sources: list[str], folders: list[str]) -> None:
-        """The folders are made here, because Docker would make them for root."""
+    def prepare_mounts(self, sources: list[str], folders: list[str], points: dict[str, str]) -> None:
+        """Folders, and mount points (each with its source), are made here because Docker would make them for root."""
         if missing := [source for source in sources if not os.path.exists(source)]:
             raise BadInput(f"cannot mount {', '.join(missing)}: no such file or folder", hint="check the site file")
         for folder in folders:
             os.makedirs(folder, exist_ok=True)
+        for point, source in points.items():
+            if not os.path.lexists(point):
+                os.makedirs(point if os.path.isdir(source) else os.path.dirname(point), exist_ok=True)
+                Path(point).touch()
 
     def claim(self, numbers: list[int]) -> bool:
         return self._claims.take(numbers)

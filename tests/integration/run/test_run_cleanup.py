@@ -49,7 +49,11 @@ def test_what_containers_write_belongs_to_the_user(bench, tmp_path):
     command = python(
         f"{FETCH}; import getpass, os; getpass.getuser(); os.makedirs('a/b'); os.mkdir('/jit/b')", url("a")
     )
-    bench.recipe(ports=["a"], services={"api": server("a", "one")}, benchmark={"command": command, "caches": ["/jit"]})
+    # The engine would make, for root, a missing working folder and each mount point inside another mount.
+    (bench.root / "note").touch()
+    inner = {"source": "note", "destination": "/jit/in/note"}
+    benchmark = {"command": command, "caches": ["/jit", "/jit/deep/er"], "mounts": [inner], "workdir": "/results/new"}
+    bench.recipe(ports=["a"], services={"api": server("a", "one")}, benchmark=benchmark)
     store = shutil.copytree(bench.env["IMAGEBUILDER_CACHE"], tmp_path / "store")
     run_program(
         ["env", "-C", bench.root, *as_user, *COMMAND, "run", "bench"], {**bench.env, "IMAGEBUILDER_CACHE": store}
