@@ -8,8 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from imagebuilder.build.building import Built, build_image
-from imagebuilder.build.diagnosis import OutOfMemory
+from imagebuilder.build.building import Built
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.model.digests import digest_of_file, digest_of_value, short
 from imagebuilder.model.errors import BadInput, Refused, Unavailable
@@ -18,6 +17,7 @@ from imagebuilder.model.lock import Lock, lock_text
 from imagebuilder.model.project import Project
 from imagebuilder.model.secrets import redact
 from imagebuilder.model.target import Target
+from imagebuilder.nightly.blame import build_to_judge
 from imagebuilder.run.planning import recipe_contents
 from imagebuilder.run.runner import Outcome, run_command, run_recipe
 from imagebuilder.store.workspace import Workspace
@@ -85,9 +85,7 @@ class Judge:
         write_atomically(answer.with_suffix(".lock"), lock_text(lock))
         self.builds += 1
         try:
-            built = build_image(self._workspace, self._project, lock, self._target, self._options)
-        except OutOfMemory as error:
-            raise Unavailable(error.message, hint=error.hint) from error
+            built = build_to_judge(self._workspace, self._project, lock, self._target, self._options)
         except Refused as error:
             trial = Trial("build", error.message, [("build", error.component or "")])
         else:

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.build.building import Built, build_image
-from imagebuilder.build.diagnosis import OutOfMemory
+from imagebuilder.build.building import Built
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.image.differences import differences
 from imagebuilder.lock.moves import BASE
@@ -25,6 +24,7 @@ from imagebuilder.model.secrets import redact
 from imagebuilder.model.site_file import find_site
 from imagebuilder.nightly.availability import lost_pins
 from imagebuilder.nightly.bisection import bisect
+from imagebuilder.nightly.blame import build_to_judge
 from imagebuilder.nightly.following import commit_ranges, followed
 from imagebuilder.nightly.judge import Question, require_ran
 from imagebuilder.nightly.moving_tag import MovingTag, is_of
@@ -57,7 +57,7 @@ def _stage(stage: Stage) -> Iterator[None]:
     try:
         yield
     except ImagebuilderError as error:
-        status = Unavailable.exit_code if isinstance(error, OutOfMemory) else error.exit_code
+        status = error.exit_code
         component = error.component if status != Unavailable.exit_code else None
         hint = error.hint and redact(error.hint)
         raise _Stopped(
@@ -190,7 +190,7 @@ class _Pipeline:
     def _build(self, attempt: Attempt, lock: Lock, options: BuildOptions) -> Built:
         attempt.lock_digest = lock.digest
         with _stage("build"):
-            built = build_image(self.workspace, self.project, lock, self.target, options)
+            built = build_to_judge(self.workspace, self.project, lock, self.target, options)
         attempt.rebuilt, attempt.image_id = built.rebuilt, built.image.id
         with _stage("verify"):
             require_ok(built.verdict)
