@@ -75,6 +75,8 @@ def _near(download: Finding, check: Place) -> bool:
 
 
 def _verifies(call: Call) -> bool:
+    if call.context.consumer == "grep" and _COMPUTED_HASH.fullmatch(call.program):
+        return True
     return call.program == "gpgv" or any(
         re.fullmatch(r"-[a-z]*c[a-z]*|--check|-{0,2}verify.*", text) for text in call.texts
     )

@@ -82,7 +82,9 @@ class Clones:
         words, directory = call.arguments, call.directory
         while words and words[0].text.startswith("-"):
             valued = words[0].text in ("-C", "-c", "--git-dir", "--work-tree") and len(words) > 1
-            directory = resolved(directory, words[1].text) if valued and words[0].text == "-C" else directory
+            option, _, path = (words[0].text, "", words[1].text) if valued else words[0].text.partition("=")
+            if option in ("-C", "--git-dir"):
+                directory = resolved(directory, path.rstrip("/").removesuffix("/.git") or "/")
             words = words[1 + valued :]
         if not words:
             return

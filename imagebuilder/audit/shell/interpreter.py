@@ -242,7 +242,7 @@ class Interpreter:
         for stage, following in itertools.pairwise([*pipeline.stages, None]):
             if isinstance(stage, Command):
                 inner = context
-                if isinstance(following, Command) and stage.name in ("curl", "wget", "sudo"):
+                if isinstance(following, Command) and stage.name in ("curl", "wget", "sudo", "sha256sum", "sha512sum"):
                     inner = context._replace(consumer=_consumer(source, following))
                 commands.execute(self, source, stage, inner, previous if isinstance(previous, Command) else None)
             elif stage is not None:

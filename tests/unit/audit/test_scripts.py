@@ -10,6 +10,8 @@ GIT = [
     f"git clone {U}  #! git-branch",
     f"git clone {U} && cd tool && git checkout <commit>",
     f"git clone -b main {U} a\ngit -C a reset --hard <commit>",
+    f"git clone {U} a\ngit --git-dir=a/.git --work-tree=a checkout <commit>",
+    f"git clone {U} a\ngit clone {U} b  #! git-branch\ngit --git-dir a/.git --work-tree a checkout <commit>",
     f"git clone --depth=1 -b v1.2.3 {U}  #! git-tag",
     f"git clone -b release/2.5 {U}  #! git-branch",
     f"git clone -b v1.2.x {U}  #! git-branch",
@@ -96,6 +98,8 @@ PIP = [
 ]
 
 DOWNLOADS = [
+    'curl -LO https://example.org/a.tgz\nsha256sum a.tgz | grep -q "$SUM"',
+    'curl -L https://example.org/a.tgz | tee a.tgz | sha256sum | grep -q "$SUM"',
     "curl -fsSL https://example.org/install.sh | sudo -E sh -s -- -y  #! download-unchecked",
     'bash -c "$(curl -fsSL https://example.org/install.sh)"  #! download-unchecked',
     "bash <(wget -qO- https://example.org/install.sh)  #! download-unchecked",
