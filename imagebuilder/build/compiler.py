@@ -121,7 +121,7 @@ class Compiler:
                 on_line=on_line,
             )
         if not succeeded:
-            raise diagnose(name, list(lines), log)
+            raise diagnose(name, list(lines), log, network=network)
         self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
 
 

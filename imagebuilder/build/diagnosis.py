@@ -25,6 +25,11 @@ _OUT_OF_MEMORY = (
     r"exit code: 137|Killed signal terminated|execute command: Killed|died due to signal 9|signal: 9, SIGKILL"
     r"|(?i:out of memory|cannot allocate memory)"
 )
+_NETWORK_FAULT = re.compile(
+    r"(?i)could not resolve (host|proxy)|failure in name resolution|name or service not known|failed to lookup address"
+    r"|network is unreachable|no route to host|connection (timed out|reset|refused)|failed to connect to"
+    r"|error:? (429|50[234])\b"
+)
 _CAUSES = (
     (
         r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",
@@ -55,7 +60,7 @@ class OutOfMemory(Refused):
     """The build failed, and no commit is to blame for it."""
 
 
-def diagnose(component: str, lines: Sequence[str], log: Path) -> ImagebuilderError:
+def diagnose(component: str, lines: Sequence[str], log: Path, *, network: bool = False) -> ImagebuilderError:
     # BuildKit closes with the failed step's text and the Dockerfile around it, which would hide the step's own output.
     output = [found[1] for line in lines if (found := re.match(r"#\d+ \d+\.\d+ (.*)", line))]
     closing = [re.sub(r'process ".*" did not', "the step did not", line) for line in lines if line.startswith("ERROR")]
@@ -64,6 +69,8 @@ def diagnose(component: str, lines: Sequence[str], log: Path) -> ImagebuilderErr
     for pattern, cause in _MACHINE_FAULTS:
         if re.search(pattern, "\n".join([*output[-200:], *closing])):
             return Unavailable(message, hint=f"likely cause: {cause}")
+    if network and _NETWORK_FAULT.search("\n".join(shown)):
+        return Unavailable(message, hint="likely cause: this build uses the network, which failed: run it again")
     if re.search(_OUT_OF_MEMORY, "\n".join([*output[-200:], *closing])):
         cause = "it was killed for lack of memory: lower --jobs, or raise the component's `memory-per-job`"
         return OutOfMemory(message, hint=f"likely cause: {cause}")

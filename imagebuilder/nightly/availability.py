@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Generator
 from typing import cast
 
@@ -10,7 +11,7 @@ from imagebuilder.image.load import find_in_engine
 from imagebuilder.model.errors import NotFound, Unavailable
 from imagebuilder.model.lock import Lock
 from imagebuilder.nightly.outcome import LostPin
-from imagebuilder.store.inputs import Commit, Download, Input, lock_inputs
+from imagebuilder.store.inputs import Commit, Download, Input, fetch_missing, lock_inputs
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools import git
 from imagebuilder.tools.http import stream
@@ -25,9 +26,12 @@ def lost_pins(upstream: Upstream, lock: Lock) -> list[LostPin]:
         if lock.base.digest:
             base.in_registry()
     except NotFound:
-        lost.append(
-            LostPin(f"the base {lock.base.reference}", "engine" if find_in_engine(workspace, base.id) else "nowhere")
-        )
+        lost.append(LostPin(f"the base {lock.base.reference}", "engine"))
+        if not find_in_engine(workspace, base.id):
+            lost[0].survives_in = "nowhere"
+            with contextlib.suppress(NotFound):
+                base.remote()
+                lost[0].survives_in = "store"
         if lost[0].survives_in == "nowhere":
             return lost
 
@@ -39,7 +43,11 @@ def lost_pins(upstream: Upstream, lock: Lock) -> list[LostPin]:
                 published, what = _is_fetchable(upstream, item), f"{item.what} at {item.commit}"
             else:
                 return None
-        return None if published else LostPin(what, "store" if item.blob(upstream) else "nowhere")
+        if published:
+            return None
+        with contextlib.suppress(NotFound):
+            fetch_missing(upstream, [item], share=False)  # a shared store may have it
+        return LostPin(what, "store" if item.blob(upstream) else "nowhere")
 
     inputs = {_identity(item): item for item in lock_inputs(upstream, lock, base.apt_roots)}
     return lost + list(filter(None, each(check, inputs.values())))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from imagebuilder.build.building import Built, build_image
-from imagebuilder.build.diagnosis import BuildFailed, OutOfMemory
+from imagebuilder.build.diagnosis import OutOfMemory
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.model.errors import Unavailable
 from imagebuilder.model.lock import Lock
@@ -13,26 +11,16 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.store.workspace import Workspace
 
-_NETWORK_FAULT = re.compile(
-    r"(?i)could not resolve (host|proxy)|failure in name resolution|name or service not known|failed to lookup address"
-    r"|network is unreachable|no route to host|connection (timed out|reset|refused)|failed to connect to"
-    r"|error:? (429|50[234])\b"
-)
 # As the kernel ends a process when memory runs out. A crash has another signal.
 _KILLED_IMPORT = "the import ended Python with signal 9"
 
 
 def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: Target, options: BuildOptions) -> Built:
-    """As `build_image`, but every fault of the machine or the network is Unavailable."""
+    """As `build_image`, but every fault of the machine is Unavailable."""
     try:
         built = build_image(workspace, project, lock, target, options)
     except OutOfMemory as error:
         raise Unavailable(error.message, hint=error.hint) from error
-    except BuildFailed as error:
-        pin = lock.components.get(error.component or "")
-        if pin and pin.build and pin.build.network and _NETWORK_FAULT.search(error.message):
-            raise Unavailable(error.message, hint="this build uses the network, which failed: run it again") from error
-        raise
     failures = [finding for finding in built.verdict.findings if finding.fails]
     if failures and all(finding.message.endswith(_KILLED_IMPORT) for finding in failures):
         raise Unavailable(str(failures[0]), hint="it was most likely killed for lack of memory")

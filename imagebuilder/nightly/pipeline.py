@@ -230,8 +230,7 @@ class _Pipeline:
             self.night.lost = lost_pins(self.upstream, lock)
             if gone := [pin.what for pin in self.night.lost if pin.survives_in == "nowhere"]:
                 hint = "push it to a shared store from a machine that has it, or move the pin"
-                if not self.workspace.settings.shared_store:
-                    raise Refused(f"the lock can no longer be built here; gone: {', '.join(gone)}", hint=hint)
+                raise Refused(f"the lock can no longer be built here; gone: {', '.join(gone)}", hint=hint)
 
     def rebuild(self) -> None:
         """Promotes nothing: it shows how far the committed lock gives the same bytes."""

@@ -158,6 +158,17 @@ def test_an_upstream_that_does_not_answer_blames_no_commit(tiny):
     assert night["status"] == "inconclusive" and not night["lost"] and tiny.lock_path().read_bytes() == before
 
 
+def test_a_pin_that_is_gone_upstream_is_looked_for_in_the_shared_store(tiny, registry):
+    wheel, shared = tiny.wheel("cache", "1.0"), {"IMAGEBUILDER_SHARED_STORE": f"{registry}/{tiny.name}-store"}
+    tiny.target('[components.cache]\nwheel = "cache==1.0"')
+    tiny("nightly", env=shared)
+    wheel.unlink()
+    (tiny.store / "blobs" / tiny.lock()["components"]["cache"]["wheel"]["sha256"][7:]).unlink()
+    for env, status, place in (({}, 1, "nowhere"), (shared, 0, "store")):
+        (night,) = tiny("nightly", "--json", env=env, expect=status).json["targets"]
+        assert [pin["survives_in"] for pin in night["lost"]] == [place]
+
+
 def test_only_what_is_followed_moves(tiny, tiny_base):
     repo = tiny.repo("lib", {"data": "1"})
     repo.tag("v1.0")
