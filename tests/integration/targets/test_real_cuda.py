@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 import time
 
@@ -127,7 +126,7 @@ def test_vllm_configures_and_compiles_its_first_kernel(from_source, store, tmp_p
             assert build.poll() is None
             time.sleep(1)
     finally:
-        build.send_signal(signal.SIGINT)
+        build.terminate()
         build.wait()
     assert "FAILED" not in log.read_text()
     assert re.search(r"CUDA target architectures: 9\.0$", log.read_text(), re.MULTILINE)
