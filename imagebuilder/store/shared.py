@@ -134,7 +134,9 @@ class SharedStore:
                 if tag in self._damaged or not self._writer.has_blob(digest):
                     with self._progress.task(f"sharing {what}", layers[-1].size) as task, path.open("rb") as file:
                         self._writer.upload(digest, file, task)
-            put_artifact(self._writer, tag, _TYPE, layers)
+            # All entries have one config blob, and a registry may deny having it while a second upload of it ends.
+            with self._guard:
+                put_artifact(self._writer, tag, _TYPE, layers)
             self._damaged.discard(tag)
         self._store.remember("shared", f"{self.repository}:{tag}", True)
         return new

@@ -93,7 +93,7 @@ def test_lmcache_compiles_its_cuda_extension(from_source, unique_name):
     lmcache = {"sdist": "lmcache==0.5.7.post1", "needs": ["cuda"], "imports": ["lmcache.cuda_ops"], "gpu-code": True}
     from_source.components["lmcache"] = {**lmcache, "build-requires": NVCC}
 
-    findings = from_source.build(unique_name("lmcache"), "--jobs", "1")["verdict"]["findings"]
+    findings = from_source.build(unique_name("lmcache"))["verdict"]["findings"]
 
     assert any(f["component"] == "lmcache" and f["message"].startswith("has GPU code for sm_90") for f in findings)
 

@@ -41,7 +41,7 @@ def test_the_router_compiles_from_locked_crates(tmp_path, compiler_base, derive_
     base = derive_image(compiler_base, f"ENV {UNOPTIMISED}")
     project.table = {"hardware": "cpu", "base": base, "components": {"vllm-router": router}}
 
-    project.build(image, "--jobs", "1")
+    project.build(image)
 
     assert len(project.lock()["components"]["vllm-router"]["build"]["crates"]) > 100
     assert "moriio" in docker("run", "--rm", "--network=none", image, "vllm-router", "--help")
