@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: test unit lint quickstart setup venv
 
 test: setup
-	scripts/with-engine $(BIN)/pytest -n $(JOBS) $(ARGS)
+	scripts/with-engine $(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 unit: venv
 	$(BIN)/pytest -n $(JOBS) tests/unit $(ARGS)
@@ -20,9 +20,11 @@ lint: venv
 quickstart: venv
 	scripts/with-engine scripts/quickstart
 
-# The bases are made here so that no test's time limit has to cover them.
+# The bases are made here so that no test's time limit has to cover them. The scripts run side by side, because the
+# arm64 base keeps one core busy for minutes.
 setup: venv
-	@set -e; for script in scripts/setup/*; do echo "$$script"; "$$script"; done
+	scripts/with-engine true
+	printf '%s\n' scripts/setup/* | xargs -t -n 1 -P 7 env
 	scripts/with-engine scripts/bootstrap-base
 	scripts/with-engine scripts/bootstrap-base --compiler
 
