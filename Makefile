@@ -20,13 +20,10 @@ lint: venv
 quickstart: venv
 	scripts/with-engine scripts/quickstart
 
-# The bases are made here so that no test's time limit has to cover them. The scripts run side by side, because the
-# arm64 base keeps one core busy for minutes.
+# Side by side, because the arm64 base keeps one core busy for minutes.
 setup: venv
 	scripts/with-engine true
-	printf '%s\n' scripts/setup/* | xargs -t -n 1 -P 7 env
-	scripts/with-engine scripts/bootstrap-base
-	scripts/with-engine scripts/bootstrap-base --compiler
+	printf '%s\n' scripts/setup/* | xargs -t -n 1 -P 8 env
 
 venv:
 	@PYTHON='$(PYTHON)' scripts/make-venv
