@@ -86,7 +86,7 @@ def test_racing_writers_pack_once_and_a_damaged_file_is_replaced(pack, wrap_sqfs
     assert (tmp_path / "calls").read_text() == "\n" and (tmp_path / "seen").read_text() == ""
     path = packed[0].path
     whole = path.read_bytes()
-    wrap_sqfstar('exec $REAL "$@"')
+    wrap_sqfstar('sleep 1; exec $REAL "$@"')  # in another second, which must not show in the bytes
     for damaged in (whole[:100], whole[:100] + bytes(len(whole) - 100)):
         path.write_bytes(damaged)
         assert not pack().reused
