@@ -61,7 +61,11 @@ def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None,
 
 @contextlib.contextmanager
 def _alone(path: Path, progress: Progress) -> Iterator[None]:
-    """Where the file system has no locks, two writers only waste time: each has its own file, with the same bytes."""
+    """Where the file system has no locks, each writer has its own file.
+
+    sqfstar 4.5 stamps the root folder with the time, so their hashes may differ. A file that ends up beside the
+    other's receipt then counts as damaged.
+    """
     descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o666)
     try:
         with contextlib.suppress(PermissionError):

@@ -16,8 +16,6 @@ from imagebuilder.tools import process
 _OPTIONS = ["-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-root-mode", "755", "-mem", "512M"]
 # Quick both ways. sqfstar 4.5 cannot be given a level for zstd, whose default is slow.
 _COMPRESSION = ["-comp", "lz4"]
-# The same image must give the same bytes, or one of two racing writers would void the other's receipt.
-_FIXED_TIMES = ("-mkfs-time", "0", "-root-time", "0")
 
 
 @contextlib.contextmanager
@@ -26,7 +24,7 @@ def packing(path: Path) -> Iterator[IO[bytes]]:
     if not shutil.which("sqfstar"):
         raise Unavailable("sqfstar is not installed", hint="install squashfs-tools 4.5 or newer")
     with tempfile.TemporaryFile() as said:
-        argv = ["sqfstar", *_COMPRESSION, *_OPTIONS, *_FIXED_TIMES, str(path)]
+        argv = ["sqfstar", *_COMPRESSION, *_OPTIONS, str(path)]
         with process.started(argv, stdin=subprocess.PIPE, stdout=said, stderr=said) as child:
             assert child.stdin
             # If it has gone, its own words say why.

@@ -3,11 +3,13 @@
 import collections
 import os
 import shutil
+import subprocess
 import threading
 
 import pytest
 
 from imagebuilder.image.image import open_image
+from imagebuilder.model.digests import digest_of_file
 from imagebuilder.model.errors import Refused, Unavailable
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run.squashfs import ensure_squashfs
@@ -86,11 +88,13 @@ def test_racing_writers_pack_once_and_a_damaged_file_is_replaced(pack, wrap_sqfs
     assert (tmp_path / "calls").read_text() == "\n" and (tmp_path / "seen").read_text() == ""
     path = packed[0].path
     whole = path.read_bytes()
-    wrap_sqfstar('sleep 1; exec $REAL "$@"')  # in another second, which must not show in the bytes
+    wrap_sqfstar('sleep 1; exec $REAL "$@"')  # in another second, so the new file needs a new receipt
     for damaged in (whole[:100], whole[:100] + bytes(len(whole) - 100)):
         path.write_bytes(damaged)
-        assert not pack().reused
-        assert path.read_bytes() == whole
+        again = pack()
+        assert not again.reused and again.receipt.sha256 == digest_of_file(path)
+        assert subprocess.run(["unsquashfs", "-cat", path, "bin/tool"], capture_output=True).stdout == b"tool"
+        assert pack().reused
     assert pack(platform="linux/arm64").path != path
 
 
