@@ -17,6 +17,7 @@ from imagebuilder.model.reference import DOCKER_HUB, DOCKER_HUB_API
 _DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 _DOCKER_HUB_LOGIN = "https://index.docker.io/v1/"
 _HELPER_SECONDS = 60
+_GIVEN_CONFIG = "DOCKER_AUTH_CONFIG"
 
 
 class Endpoint(NamedTuple):
@@ -56,6 +57,10 @@ def find_endpoint() -> Endpoint:
 
 def find_login(registry: str) -> Login | None:
     """Only this registry's entries are looked at, so a broken one for another is never in the way."""
+    return _configured_login(registry) or _stored_login(_given_config(), registry, _GIVEN_CONFIG)
+
+
+def _configured_login(registry: str) -> Login | None:
     config = _config()
     server = _DOCKER_HUB_LOGIN if registry == DOCKER_HUB else registry
     helper = _entry(config.get("credHelpers"), registry)
@@ -63,6 +68,10 @@ def find_login(registry: str) -> Login | None:
     setting, helper = ("credsStore", config.get("credsStore")) if helper is None else ("credHelpers", helper)
     if helper:
         return _ask_helper(f"docker-credential-{helper}", server, setting)
+    return _stored_login(config, registry, str(config_folder() / "config.json"))
+
+
+def _stored_login(config: dict[str, Any], registry: str, where: str) -> Login | None:
     entry = _entry(config.get("auths"), registry)
     if not isinstance(entry, dict):
         return None
@@ -74,7 +83,7 @@ def find_login(registry: str) -> Login | None:
         username, secret = base64.b64decode(entry["auth"]).decode().split(":", 1)
     except (ValueError, TypeError):
         raise BadInput(
-            f"{config_folder() / 'config.json'}: the auths entry for {registry} is not base64 of user:password",
+            f"{where}: the auths entry for {registry} is not base64 of user:password",
             hint=f"run `docker login {registry}`",
         ) from None
     return Login(username, secret)
@@ -133,6 +142,15 @@ def _context_endpoint(name: str) -> Endpoint:
 
 def _config() -> dict[str, Any]:
     return _json_object(config_folder() / "config.json")
+
+
+def _given_config() -> dict[str, Any]:
+    """It comes last, as a CI runner's may only pull while the job logs in to push. One that is no JSON is ignored."""
+    try:
+        value = json.loads(os.environ.get(_GIVEN_CONFIG, ""))
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def _json_object(path: Path) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import ipaddress
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -18,7 +17,8 @@ from imagebuilder.model.errors import ImagebuilderError, NotFound, Unavailable
 from imagebuilder.model.reference import DOCKER_HUB, DOCKER_HUB_API, Reference
 from imagebuilder.model.secrets import redact
 from imagebuilder.tools import http
-from imagebuilder.tools.docker_config import Login, config_folder, find_login, login_hint
+from imagebuilder.tools.docker_config import Login, find_login, login_hint
+from imagebuilder.tools.registry_tls import DockerCertificates
 
 MAX_MANIFEST_BYTES = 4 * 2**20
 MANIFEST_TYPES = (
@@ -46,11 +46,11 @@ class Registry:
         self._scheme = "http" if self._loopback else "https"
         self._scopes = [f"repository:{reference.repository}:{'pull,push' if push else 'pull'}", *scopes]
         self._authorization: str | None = None
+        self._token_service: tuple[str, str | None] | None = None
         self._login_problem: ImagebuilderError | None = None
         self._session = requests.Session()
         self._session.trust_env = not self._loopback  # Like Docker: no proxy for loopback.
-        folders = (root / "certs.d" / self._host for root in (config_folder(), Path("/etc/docker")))
-        self._authority = next((str(file) for folder in folders for file in sorted(folder.glob("*.crt"))), None)
+        self._session.mount("https://", DockerCertificates(reference.registry))
 
     def manifest(self, tag_or_digest: str) -> Fetched:
         pinned = tag_or_digest.startswith("sha256:")
@@ -126,7 +126,7 @@ class Registry:
                 request.headers["Authorization"] = authorization
             return request
 
-        return http.send(self._session, method, url, auth=authorize, verify=self._authority, **options)
+        return http.send(self._session, method, url, auth=authorize, **options)
 
     def _log_in(self, challenge: str) -> str | None:
         try:
@@ -136,11 +136,12 @@ class Registry:
         if not challenge.lower().startswith("bearer"):
             return _basic(login)
         fields = {key.lower(): a or b for key, a, b in re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)}
-        realm = fields.get("realm", "")
+        # The first one stays: once a token has expired, nvcr.io names a service that turns anonymous users away.
+        realm, service = self._token_service = self._token_service or (fields.get("realm", ""), fields.get("service"))
         if not realm.startswith("https://") and not (self._loopback and _is_loopback(realm)):
             raise Unavailable(redact(f"{self._host} asks for a login at {realm!r}, which is not HTTPS"))
         scopes = list(dict.fromkeys([*self._scopes, *fields.get("scope", "").split()]))
-        asked = {"service": fields.get("service"), "scope": scopes}
+        asked = {"service": service, "scope": scopes}
         if login and login.is_identity_token:
             form = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "imagebuilder"}
             response = self._send("POST", realm, None, data={**asked, **form, "scope": " ".join(scopes)})

@@ -23,10 +23,11 @@ class MockRegistry:
 
     `login` is `user:password`, or "" for tokens that anyone gets; `scheme` is "Bearer" or "Basic".
     `refusals` are (status, headers) answers, given first, one a request.
+    `tls` is a server's SSLContext.
     `cuts` are numbers of bytes after which a blob's connection closes, one a request.
     """
 
-    def __init__(self, login=None, scheme="Bearer"):
+    def __init__(self, login=None, scheme="Bearer", tls=None):
         self.login, self.scheme = login, scheme
         self.blobs, self.tags, self.requests = {}, {}, []
         self.refusals, self.cuts = [], []
@@ -34,6 +35,8 @@ class MockRegistry:
         self.token = "first-token"
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.registry = self
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self.address = f"127.0.0.1:{self._server.server_port}"
         self.realm = f"http://{self.address}/token"
 

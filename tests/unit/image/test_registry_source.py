@@ -1,12 +1,14 @@
 import base64
 import json
 import os
+import ssl
+import subprocess
 
 import pytest
 
 from imagebuilder.image.image import open_image
 from imagebuilder.image.streams import Damaged
-from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.tools import http
 from tests.support.cli import imagebuilder
 from tests.support.images import TinyImage, digest, make_tar
@@ -101,6 +103,52 @@ def test_a_login_from_dockers_config_and_a_token_that_expires(workspace, registr
     image = open_image(workspace, registry.ref)
     registry.token = "second-token"
     assert image.view().get("/added")
+
+
+def test_an_expired_token_is_renewed_where_the_first_came_from(workspace, registry):
+    registry.login = ""
+    image = open_image(workspace, registry.ref)
+    registry.token, registry.realm = "second-token", f"http://{registry.address}/members-only"
+    assert image.view().get("/added")
+
+
+def test_a_login_from_the_environment(workspace, registry, monkeypatch):
+    registry.login = LOGIN
+    auths = {registry.address: {"auth": base64.b64encode(LOGIN.encode()).decode()}}
+    monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps({"auths": auths}))
+    assert open_image(workspace, registry.ref).id == IMAGE.id
+
+
+def certified(path):
+    """A server's context. Its certificate, which is its own authority, is `path` with .crt."""
+    key, certificate = path.with_suffix(".key"), path.with_suffix(".crt")
+    request = f"req -x509 -nodes -newkey ed25519 -subj /CN={path.name} -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context
+
+
+def test_a_registrys_certificates_add_to_the_systems(workspace, registry, tmp_path, monkeypatch):
+    folder = tmp_path / "docker/certs.d" / registry.address
+    folder.mkdir(parents=True)
+    public, private, _ = certified(tmp_path / "public"), certified(folder / "private"), certified(folder / "client")
+    private.verify_mode = ssl.CERT_REQUIRED
+    private.load_verify_locations((folder / "client.crt").rename(folder / "client.cert"))
+
+    def open_through(context):
+        with MockRegistry(tls=context) as other:
+            other.add("v1", IMAGE)
+            registry.refusals = [(307, {"Location": f"https://{other.address}/manifests/v1"})]
+            return open_image(workspace, registry.ref).id
+
+    with pytest.raises(Unavailable, match="certificate verify failed"):
+        open_through(public)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "public.crt"))  # Where OpenSSL finds the system's.
+    assert open_through(public) == open_through(private) == IMAGE.id
+    (folder / "client.key").unlink()
+    with pytest.raises(BadInput, match=r"client\.cert"):
+        open_through(private)
 
 
 def test_a_login_from_a_helper(workspace, registry, docker_config, tmp_path, monkeypatch):
