@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from imagebuilder.build.bytecode import build_bytecode
 from imagebuilder.build.compiler import Compiler
+from imagebuilder.build.depth import within_depth
 from imagebuilder.build.diagnosis import BuildFailed
 from imagebuilder.build.layers import layer_blob
 from imagebuilder.build.making import once
@@ -40,9 +41,8 @@ def assemble(compiler: Compiler, artefacts: Mapping[str, Artefact]) -> bytes:
     if (theirs := base.view.read(manifest.VERSIONS)) is not None:
         own_files[manifest.BASE_VERSIONS] = theirs
     parts = {name: piece.part for name, piece in pieces.items()}
-    layers = {
-        n: changes for n, changes in compose(PlannedTree(base.view), base.python, lock, parts, own_files) if changes
-    }
+    composed = compose(PlannedTree(base.view), base.python, lock, parts, own_files)
+    layers = within_depth({name: changes for name, changes in composed if changes}, len(lock.base.diff_ids))
 
     def write(changes: dict[str, Change]) -> str:
         with contents_of(store, list(pieces.values())) as contents:

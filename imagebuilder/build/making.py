@@ -9,6 +9,7 @@ from pathlib import Path
 from imagebuilder.build import resources
 from imagebuilder.build.compiler import Compiler
 from imagebuilder.build.component import build_component
+from imagebuilder.build.depth import require_room_for_layers
 from imagebuilder.build.steps import Step, remember_step, reusable_artefact
 from imagebuilder.build.system_packages import build_system
 from imagebuilder.model.manifest import SYSTEM
@@ -28,6 +29,7 @@ def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> list
     """Builds take hours, so the base, every source, the builder and the disk come first. Returns the inputs' blobs."""
     base, store, engine = compiler.base, upstream.store, compiler.workspace.engine
     missing = {step.name for step in steps if step.artefact is None}
+    require_room_for_layers(compiler.lock)
     base.image()
     inputs = list(_needed_inputs(compiler, upstream, missing))
     fetch_missing(upstream, inputs)

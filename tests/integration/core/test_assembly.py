@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from tests.support.engine import docker, has_image, inspect_image
-from tests.support.images import folder, symlink
+from tests.support.images import TinyImage, folder, python_files, symlink
 from tests.support.projects import SITE, TINY_SITE, Scratch, errors
 
 
@@ -227,3 +227,24 @@ def test_a_base_from_a_registry_is_pinned_pulled_by_digest_and_can_be_mirrored(t
     tiny("lock", tiny.name, "--update", "base")
     assert tiny.lock()["base"]["digest"] != pin["digest"] and tiny.versions() == {"pkg": "1.0"}
     docker("rmi", f"{registry.address}/{stem}@{pin['digest']}", check=False)
+
+
+def test_components_share_a_layer_where_docker_would_take_no_more(tmp_path, unique_name):
+    def base_of(depth):
+        name = f"{unique_name('deep')}:1"
+        TinyImage([python_files(), *({"/layer": str(n)} for n in range(depth - 1))]).write_archive(tmp_path / "b", name)
+        docker("load", "--input", tmp_path / "b")
+        return name
+
+    app, names = Scratch(tmp_path, unique_name("app"), base_of(121)), ["a", "b", "c", "d", "e"]
+    for name in names:
+        app.wheel(name, "1.0")
+    components = "".join(f'[components.{name}]\nwheel = "{name}"\n' for name in names)
+    app.target(components)
+    app.build()
+    assert len(layers(app.name)) == 125
+    assert {f"{TINY_SITE}/{name}/__init__.py" for name in names} <= exported(app.name, tmp_path).keys()
+
+    app.target(components, base=base_of(122))
+    assert "has 122 layers; the limit is 121" in app.build(expect=2)["error"]["message"]
+    app.close()
