@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.steps import Step, plan_steps, take_shared
-from imagebuilder.image.base import LockedBase
-from imagebuilder.image.image import Image
-from imagebuilder.image.load import find_in_engine, load_image
+from imagebuilder.image.image import Image, find_in_engine
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.freshness import require_complete
@@ -74,18 +72,21 @@ def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
 def _image(
     workspace: Workspace, project: Project, lock: Lock, target: Target | None, options: BuildOptions, steps: list[Step]
 ) -> Image:
-    base = LockedBase(workspace, lock.base, lock.platform)
-    if lock.prebuilt:
-        return base.in_engine()
     known = None if options.no_cache else workspace.store.recall("images", _image_key(lock, steps), str)
     if image := known and find_in_engine(workspace, known):
         return image
 
+    # Late, as these take longer to import than a build with nothing to do takes.
     from imagebuilder.build.assembly import assemble
     from imagebuilder.build.compiler import Compiler
     from imagebuilder.build.making import make_missing, preflight, remember_inputs
+    from imagebuilder.image.base import LockedBase
+    from imagebuilder.image.load import load_image
     from imagebuilder.store.upstream import Upstream
 
+    base = LockedBase(workspace, lock.base, lock.platform)
+    if lock.prebuilt:
+        return base.in_engine()
     compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
     inputs = preflight(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import importlib
 import os
 import signal
@@ -85,6 +86,8 @@ def _as_expected(error: Exception) -> ImagebuilderError:
 
 
 def main() -> None:
+    # Nearly all that we allocate lives to the end, so the usual threshold of 700 collects often and in vain.
+    gc.set_threshold(100_000)
     unwind_on_termination()
     invocation = Invocation()
     try:
@@ -106,4 +109,5 @@ def main() -> None:
         expected = _as_expected(error)
         print_error(expected)
         status = expected.exit_code
+    gc.freeze()  # Or Python would search every object for cycles as it exits.
     sys.exit(status or 0)

@@ -7,8 +7,7 @@ import threading
 from functools import cached_property
 
 from imagebuilder.image.config import ImageConfig, parse_config
-from imagebuilder.image.image import Image, indexed_view, open_image
-from imagebuilder.image.load import find_in_engine
+from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.python import Python, find_python
 from imagebuilder.image.system import apt_roots
 from imagebuilder.image.view import View

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from packaging.requirements import Requirement
-
 from imagebuilder.model.lock import Lock, SourcePin
 from imagebuilder.model.target import Component, Source, Target
 
@@ -44,6 +42,8 @@ def is_followed(source: Source, pin: SourcePin | None) -> bool:
 
 
 def is_range(requirement: str) -> bool:
+    from packaging.requirements import Requirement
+
     return not any(s.operator in ("==", "===") and "*" not in s.version for s in Requirement(requirement).specifier)
 
 

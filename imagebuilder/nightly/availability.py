@@ -7,7 +7,7 @@ from collections.abc import Generator
 from typing import cast
 
 from imagebuilder.image.base import LockedBase
-from imagebuilder.image.load import find_in_engine
+from imagebuilder.image.image import find_in_engine
 from imagebuilder.model.errors import NotFound, Unavailable
 from imagebuilder.model.lock import Lock
 from imagebuilder.nightly.outcome import LostPin

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.image.image import Image, open_image
-from imagebuilder.image.load import find_in_engine
+from imagebuilder.image.image import Image, find_in_engine, open_image
 from imagebuilder.model.errors import NotFound, Refused
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import default_tag

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from pathlib import Path
+import os
 
 from imagebuilder.image.image import Image
 from imagebuilder.model.digests import digest_of, digest_of_value
@@ -78,6 +78,12 @@ def _key(image: Image, lock: Lock, target: Target | None) -> str:
 @functools.cache
 def _checks_version() -> str:
     """The code itself, so that nobody has to remember to raise a number when a check changes."""
-    package = Path(__file__).parent.parent
-    sources = sorted(path for room in ("verify", "image", "model") for path in (package / room).rglob("*.py"))
-    return digest_of(b"".join(path.read_bytes() for path in sources))
+    package, sources = os.path.dirname(os.path.dirname(__file__)), []
+    for room in ("verify", "image", "model"):
+        # Without pathlib, which would triple a cost that every command pays.
+        for folder, subfolders, names in os.walk(f"{package}/{room}"):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                    sources.append(file.read())
+    return digest_of(b"".join(sources))
