@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from imagebuilder.model.secrets import names_a_secret, redact
 
 _SHORTEST = 6
-_SHAPES = {
+UNMISTAKABLE_SHAPES = {
     "a Hugging Face token": r"\bhf_[A-Za-z0-9]{30,}",
     "a GitHub token": r"\b(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})",
     "a GitLab token": r"\bglpat-[\w-]{20,}",
@@ -16,8 +16,11 @@ _SHAPES = {
     "a PyPI token": r"\bpypi-AgE[\w-]{30,}",
     "an AWS access key": r"\b(AKIA|ASIA)[A-Z0-9]{16}\b",
     "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----",
-    "a password in a URL": r"(?i)\bhttps?://([^/\s:@]{0,256}:[^/\s@$*<{][^/\s@]{0,512}|[\w-]{20,512})@",
     "an Authorization header": r"(?i)\bauthorization: *(bearer|basic|token) +[\w.+/=-]{8}",
+}
+_SHAPES = {
+    **UNMISTAKABLE_SHAPES,
+    "a password in a URL": r"(?i)\bhttps?://([^/\s:@]{0,256}:[^/\s@$*<{][^/\s@]{0,512}|[\w-]{20,512})@",
     "a password on a command line": r"--(password|token|api-key)[ =]['\"]?[^\s$'\"<*/-][^\s'\"]{5}",
 }
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([A-Za-z_][\w-]{0,127})=["']?([^\s"';&]*)""")

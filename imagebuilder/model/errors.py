@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from imagebuilder.model.secrets import redact
+
 
 class ImagebuilderError(Exception):
     """A failure that the user can act on: what happened, and what to do next."""
@@ -14,9 +16,10 @@ class ImagebuilderError(Exception):
     """The one that is at fault, where that is known."""
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
+        # Here, because a message also reaches JSON, tracebacks and the callers of the Python API.
+        self.message = redact(message)
+        self.hint = hint and redact(hint)
+        super().__init__(self.message)
 
 
 class Refused(ImagebuilderError):

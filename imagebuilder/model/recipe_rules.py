@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
+from imagebuilder.model import credential_shapes
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER
-from imagebuilder.model.secrets import names_a_secret, without_credentials
+from imagebuilder.model.secrets import names_a_secret, redact, without_credentials
 from imagebuilder.model.yaml_file import fail
 
 # Such as OPENAI_API_KEY=EMPTY, which clients want though the server does not look at it.
 _LONGEST_PLACEHOLDER = 7
 # Narrower than for variables: in an option of a model's server, `token` is mostly not a credential.
 _CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|password)$")
+# `--option value` or `NAME=value` in a script. `$NAME`, `args.key` and `read(…)` only say where the value comes from.
+_GIVEN_IN_A_SCRIPT = re.compile(
+    r"""(?<![\w.${-])(?:(--[\w-]{1,64})(?:=|[\s\\]+)|([A-Z][A-Z0-9_]{0,127})=)\\?["']?"""
+    r"""(?![A-Za-z_]+(?:\.[A-Za-z_]+)+\b)(\w[\w+/=.:@!#%^*~-]*)(?![^\s"'\\;&|)])"""
+)
 # These choose which code runs, so their values must be checked and recorded.
 _SEARCH_PATH = re.compile(r"PATH|LD_(PRELOAD|AUDIT|LIBRARY_PATH)|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)")
 
@@ -53,6 +60,25 @@ def check_command(words: Sequence[object], typed: object) -> None:
             value = following if option[2] is None else option[2]
             if isinstance(value, str) and not value.startswith("-") and _is_credential(option[1], value):
                 _refuse_option(option[1], typed)
+
+
+def check_texts(texts: Iterable[str], typed: object) -> None:
+    """Words, values and files, any of which may be a script. What `redact` hides is never recorded, and may stay."""
+    for text in texts:
+        if len(text) > _LONGEST_PLACEHOLDER and _credential_in(text) and (found := _credential_in(redact(text))):
+            hint = "pass it by name, under `secrets` or with -e NAME, and let the script read $NAME"
+            fail(typed, f"{found} looks like a credential, and commands are recorded in results", hint)
+
+
+@functools.lru_cache(maxsize=4096)
+def _credential_in(text: str) -> str | None:
+    """What it is, never its value."""
+    for option, variable, value in _GIVEN_IN_A_SCRIPT.findall(text):
+        is_long = len(value) > _LONGEST_PLACEHOLDER
+        if _is_credential(option, value) or (is_long and credential_shapes.is_secret(variable, value)):
+            return f"the value of {option or variable}"
+    shapes = credential_shapes.UNMISTAKABLE_SHAPES.items()
+    return next((f"what has the shape of {what}" for what, shape in shapes if re.search(shape, text)), None)
 
 
 def _is_credential(option: str, value: str) -> bool:

@@ -7,7 +7,7 @@ import re
 from imagebuilder.model.errors import BadInput, NotFound
 from imagebuilder.model.labels import is_immutable_tag
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.secrets import without_credentials
+from imagebuilder.model.secrets import without_login
 from imagebuilder.tools.registry import Registry
 from imagebuilder.tools.registry_writer import RegistryWriter
 
@@ -20,7 +20,7 @@ def repository_of(registry: str, target: str) -> Reference:
     try:
         repository = Reference.parse(f"{prefix}/{target}")
     except BadInput:
-        raise BadInput(f"{without_credentials(registry)!r} is not a registry", hint=hint) from None
+        raise BadInput(f"{without_login(registry)!r} is not a registry", hint=hint) from None
     # Docker reads a bare word as an account on Docker Hub, which is a bad place to publish to by mistake.
     if "." not in host and ":" not in host and host != "localhost":
         raise BadInput(f"{registry!r} names no registry's host", hint=hint)

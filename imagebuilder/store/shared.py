@@ -23,7 +23,7 @@ import msgspec
 from imagebuilder.model.digests import Digest, hex_of
 from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.secrets import without_credentials
+from imagebuilder.model.secrets import without_login
 from imagebuilder.store.artefacts import Artefact, keep_artefact
 from imagebuilder.store.store import Corrupt, WrongHash
 from imagebuilder.store.workspace import Workspace
@@ -225,7 +225,7 @@ def _repository(setting: str) -> Reference:
         if text.startswith(f"{found.registry}/") and not (found.tag or found.digest):
             return found
     raise BadInput(
-        f"the shared store, {without_credentials(setting)!r}, is not a repository of a registry",
+        f"the shared store, {without_login(setting)!r}, is not a repository of a registry",
         hint="set shared-store or IMAGEBUILDER_SHARED_STORE to HOST/NAME, such as ghcr.io/team/store",
     )
 

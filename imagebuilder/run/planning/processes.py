@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from imagebuilder.model.plan import FILES_FOLDER, Cache, GeneratedFile, Mount, Process, Script, Slot, Text
+from imagebuilder.model.plan import FILES_FOLDER, Cache, CommandProbe, GeneratedFile, Mount, Process, Script, Slot, Text
+from imagebuilder.model.plan_binding import shown
 from imagebuilder.model.recipe import RecipeBody, Vllm
-from imagebuilder.model.recipe_rules import check_command, check_option, container_path
+from imagebuilder.model.recipe_rules import check_command, check_option, check_texts, container_path
 from imagebuilder.model.yaml_file import fail, overlay
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.environment import DEFAULTS, Layer, settle
@@ -124,8 +125,14 @@ class ProcessMaker:
         for cache in process.caches:
             if any(mount.destination == cache.destination for mount in process.mounts):
                 fail([s.caches for s in draft.settings], f"{cache.destination} is both a cache and a mount")
-        values = (variable.value for variable in process.env.values())
-        for text in (*process.argv, *values, *(file.content for file in process.files)):
+        texts = [*process.argv, *(variable.value for variable in process.env.values())]
+        texts += [file.content for file in process.files]
+        for probe in process.ready:
+            if isinstance(probe, CommandProbe):
+                check_command(probe.argv, draft.setting("ready"))
+                check_texts(map(shown, probe.argv), draft.setting("ready"))
+        check_texts(map(shown, texts), [draft.command, *draft.settings])
+        for text in texts:
             for slot in text if isinstance(text, list) else ():
                 if isinstance(slot, Slot) and slot.offset and not 0 <= slot.offset < self.ports.table[slot.port].count:
                     message = f"{draft.name} uses port.{slot.port} + {slot.offset}, which is not kept free for it"
