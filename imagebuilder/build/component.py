@@ -69,7 +69,9 @@ def _write_inputs(upstream: Upstream, job: Job, name: str, build: BuildPin) -> N
     for crate, sha256 in build.crates.items():
         folder = job.inputs / "crates" / crate.replace("@", "-")
         unpack(store.path(sha256, f"the crate {crate}"), f"{crate}.tar.gz", folder, f"the crate {crate}")
-        (folder / ".cargo-checksum.json").write_text(json.dumps({"files": {}, "package": hex_of(sha256)}))
+        checksums = folder / ".cargo-checksum.json"
+        checksums.unlink(missing_ok=True)  # The crate's own could be a link to a file of this machine.
+        checksums.write_text(json.dumps({"files": {}, "package": hex_of(sha256)}))
 
 
 def _prepare_packages(

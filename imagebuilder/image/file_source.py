@@ -18,6 +18,7 @@ from imagebuilder.image.source import Source
 from imagebuilder.image.streams import CHUNK_BYTES, Damaged, compression_of, counted, decompressed
 from imagebuilder.model.errors import BadInput, NotFound, Unavailable
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.tar_headers import BoundedHeader
 from imagebuilder.store.workspace import Workspace
 
 _MAX_MEMBERS = 100_000
@@ -54,7 +55,7 @@ class Archive:
         self._places: dict[str, _Place] = {}
         self._links: dict[str, str] = {}
         try:
-            for count, member in enumerate(tarfile.open(fileobj=file, mode="r:")):  # noqa: SIM115
+            for count, member in enumerate(tarfile.open(fileobj=file, mode="r:", tarinfo=BoundedHeader)):  # noqa: SIM115
                 if count > _MAX_MEMBERS:
                     raise Unavailable(f"{name} has more than the limit of {_MAX_MEMBERS:,} members")
                 path = posixpath.normpath(member.name)

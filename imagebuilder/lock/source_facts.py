@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.documents import TomlFile
+from imagebuilder.model.documents import TomlFile, convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import decode, read_bytes
 from imagebuilder.model.metadata import parse_metadata
@@ -35,6 +35,25 @@ class SourceFacts(msgspec.Struct, kw_only=True):
     crates: dict[str, str] = {}
 
 
+class _BuildSystem(msgspec.Struct, rename="kebab"):
+    requires: list[str] = []
+    build_backend: str = ""
+
+
+class _Project(msgspec.Struct, rename="kebab"):
+    name: str = ""
+    dynamic: list[str] = []
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+
+
+class _Pyproject(msgspec.Struct, rename="kebab"):
+    """The types of the keys that we read."""
+
+    project: _Project | None = None
+    build_system: _BuildSystem | None = None
+
+
 def read_facts(tree: Path, what: str, component: Component) -> SourceFacts:
     folder = inside(tree, component.subdir, f"the subdir of {what}")
     if not folder.is_dir():
@@ -52,6 +71,7 @@ def read_facts(tree: Path, what: str, component: Component) -> SourceFacts:
 class _Source:
     def __init__(self, tree: Path, folder: Path, what: str) -> None:
         self._tree, self._folder, self._what = tree.resolve(), folder, what
+        self._included: set[Path] = set()
 
     def _text(self, path: Path, *, required: bool = False) -> str:
         real = inside(self._tree, str(path), f"a file of {self._what}")
@@ -69,6 +89,7 @@ class _Source:
         pyproject = self._toml(self._folder / "pyproject.toml")
         if not (pyproject.keys() & {"project", "build-system"} or texts["setup.py"]):
             return SourceFacts()
+        convert(pyproject, _Pyproject, lambda _keys: f"{self._what}/pyproject.toml")
         project, system = pyproject.get("project", {}), pyproject.get("build-system", {})
         setup = _setup_cfg(texts["setup.cfg"]) | _setup_arguments(texts["setup.py"])
         released = parse_metadata(self._text(self._folder / "PKG-INFO"))
@@ -107,7 +128,13 @@ class _Source:
 
     def requirements(self, path: Path, depth: int = 0) -> list[str]:
         if depth > _MAX_INCLUDE_DEPTH:
-            raise BadInput(f"the requirements files of {self._what} include each other")
+            raise BadInput(
+                f"the requirements files of {self._what} include each other past the limit of {_MAX_INCLUDE_DEPTH}"
+            )
+        if depth == 0:
+            self._included.clear()
+        elif path.resolve() in self._included:
+            return []  # Files that each include the next many times over would never end.
         found = []
         for raw in self._text(path, required=True).replace("\\\n", " ").splitlines():
             line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
@@ -115,6 +142,7 @@ class _Source:
                 found += self.requirements(path.parent / included[1], depth + 1)
             elif line and not line.startswith("-"):
                 found.append(line)
+        self._included.add(path.resolve())
         return found
 
     def crates(self, path: Path, *, allow_others: bool) -> dict[str, str]:

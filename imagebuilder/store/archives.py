@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.store.tar_headers import BoundedHeader
 
 MAX_FILES = 1_000_000
 MAX_RATIO = 200
+MAX_FOLDER_DEPTH = 200
 ALWAYS_ALLOWED_BYTES = 256 * 2**20
 DAMAGED = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 
@@ -25,12 +27,23 @@ class Allowance:
         self._limit = self._bytes = ALWAYS_ALLOWED_BYTES + MAX_RATIO * archive.stat().st_size
         self._files = MAX_FILES
 
-    def take(self, size: int) -> None:
+    def take(self, path: str, size: int) -> None:
+        if path.count("/") > MAX_FOLDER_DEPTH:
+            raise BadInput(f"{self._what} has folders nested deeper than the limit of {MAX_FOLDER_DEPTH}")
         self._bytes -= size
         self._files -= 1
         if self._bytes < 0 or self._files < 0:
             limit = f"{MAX_FILES} files" if self._files < 0 else f"{self._limit // 2**20} MiB for a file of its size"
             raise BadInput(f"{self._what} expands past the limit of {limit}")
+
+    def take_zip(self, zipped: zipfile.ZipFile) -> None:
+        for member in zipped.infolist():
+            self.take(member.filename, member.file_size)
+            # Only these does zipfile expand a piece at a time, and so no further than the size that they claim.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+                raise BadInput(
+                    f"{self._what} holds {member.filename!r}, which is encrypted, or packed but not deflated"
+                )
 
 
 def unpack(archive: Path, filename: str, destination: Path, what: str) -> None:
@@ -40,11 +53,11 @@ def unpack(archive: Path, filename: str, destination: Path, what: str) -> None:
     try:
         if filename.lower().endswith(".zip"):
             _unzip(archive, raw, what)
-        elif tarfile.is_tarfile(archive) or filename.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz")):
+        elif _is_tar(archive) or filename.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz")):
             _untar(archive, raw, what)
         else:
             copy_file(archive, raw / filename)
-    except (*DAMAGED, KeyError) as error:
+    except (*DAMAGED, KeyError, ValueError, OverflowError, NotImplementedError) as error:
         raise BadInput(f"cannot unpack {what}: {error}") from error
     top = list(raw.iterdir())
     single = len(top) == 1 and top[0].is_dir() and not top[0].is_symlink()
@@ -60,6 +73,14 @@ def copy_file(source: Path, destination: Path) -> None:
     shutil.copyfile(source, destination)
 
 
+def _is_tar(archive: Path) -> bool:
+    try:
+        tarfile.open(archive, tarinfo=BoundedHeader).close()
+    except tarfile.ReadError:
+        return False
+    return True
+
+
 def _untar(archive: Path, folder: Path, what: str) -> None:
     if not hasattr(tarfile, "data_filter"):
         raise Unavailable("this Python cannot unpack archives safely", hint="use 3.10.12, 3.11.4 or newer")
@@ -67,22 +88,20 @@ def _untar(archive: Path, folder: Path, what: str) -> None:
 
     def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         for member in tar:
-            allowance.take(member.size)
+            allowance.take(member.name, member.size + member.offset_data - member.offset)
             # Older filters can be led astray by chains of links, so nothing is written through one at all.
             parents = Path(member.name.lstrip("/")).parents
             if ".." in Path(member.name).parts or any((folder / parent).is_symlink() for parent in parents):
                 raise BadInput(f"cannot unpack {what}: {member.name!r} would be written outside its own place")
             yield member
 
-    with tarfile.open(archive) as tar:
+    with tarfile.open(archive, tarinfo=BoundedHeader) as tar:
         tar.extractall(folder, members(tar), filter="data")
 
 
 def _unzip(archive: Path, folder: Path, what: str) -> None:
-    allowance = Allowance(archive, what)
     with zipfile.ZipFile(archive) as zipped:
-        for member in zipped.infolist():
-            allowance.take(member.file_size)
+        Allowance(archive, what).take_zip(zipped)
         for member in zipped.infolist():
             path = Path(zipped.extract(member, folder))  # drops `..` and makes no links
             if member.external_attr >> 16 & 0o100:

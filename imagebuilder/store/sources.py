@@ -27,13 +27,16 @@ def write_source(upstream: Upstream, what: str, source: SourcePin, destination: 
     elif isinstance(source, ComponentPin) and source.sdist and source.sdist.sha256:
         unpack(store.path(source.sdist.sha256, what), str(source.sdist.filename), destination, what)
     if isinstance(source, ComponentPin):
-        apply_patches(store, what, source.patches, destination)
+        apply_patches(store, what, source.patches, destination, checked_out=bool(source.git))
     return commit
 
 
-def apply_patches(store: Store, what: str, patches: list[ProjectFile], folder: Path) -> None:
+def apply_patches(
+    store: Store, what: str, patches: list[ProjectFile], folder: Path, *, checked_out: bool = False
+) -> None:
     for patch in patches:
-        git.apply_patch(folder, store.read(patch.sha256, patch.path), f"{patch.path}, a patch of {what},")
+        content = store.read(patch.sha256, patch.path)
+        git.apply_patch(folder, content, f"{patch.path}, a patch of {what},", checked_out=checked_out)
 
 
 def open_commit(upstream: Upstream, what: str, commit: str, folder: Path, *, bare: bool = False) -> git.Repository:
@@ -50,6 +53,8 @@ def _check_out(upstream: Upstream, what: str, pin: GitPin, destination: Path) ->
     seen = open_commit(upstream, what, pin.commit, destination).check_out(pin.commit)
     for submodule in pin.submodules:
         folder = inside(destination, submodule.path, f"a submodule of {what}")
+        if ".git" in folder.relative_to(destination.resolve()).parts:
+            raise BadInput(f"{submodule.path}, a submodule of {what}, leads into git's own files")
         open_commit(upstream, what, submodule.commit, folder).check_out(submodule.commit)
     return seen
 

@@ -114,6 +114,8 @@ class Upstream:
         """Keep a commit in the store. The id may be an annotated tag's; the commit is returned."""
         if self.stored_pack(object_id):
             return object_id
+        from imagebuilder.store.archives import Allowance
+
         with self.asking(what), self.store.exclusive(object_id), self.store.scratch() as scratch:
             if self.stored_pack(object_id):
                 return object_id
@@ -122,6 +124,7 @@ class Upstream:
                 commit = repository.fetch_commit(self.git_url(address), object_id)
                 with (scratch / "pack").open("w+b") as pack:
                     repository.write_pack(commit, pack)
+                    repository.walk(commit, Allowance(scratch / "pack", what).take)
                     pack.seek(0)
                     self.store.remember("commits", commit, self.store.add(iter(lambda: pack.read(2**20), b"")))
             return commit

@@ -10,7 +10,6 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO
 
 from imagebuilder.model.errors import BadInput
@@ -60,6 +59,7 @@ class StoredWheel:
         path = self._store.path(self._sha256, self.what)
         try:
             with zipfile.ZipFile(path) as archive:
+                Allowance(path, self.what).take_zip(archive)
                 names = set(archive.namelist())
                 changed = patched_files(
                     self._store,
@@ -67,19 +67,17 @@ class StoredWheel:
                     self._patches,
                     lambda paths: {p: archive.read(p) for p in paths if p in names},
                 )
-                yield OpenWheel(archive, path, changed, self.what)
+                yield OpenWheel(archive, changed, self.what)
         except (*DAMAGED, NotImplementedError, configparser.Error, UnicodeDecodeError) as error:
             raise BadInput(f"{self.what} is not a valid wheel: {error}") from error
 
 
 class OpenWheel:
-    def __init__(self, archive: zipfile.ZipFile, path: Path, changed: dict[str, bytes | None], what: str) -> None:
+    def __init__(self, archive: zipfile.ZipFile, changed: dict[str, bytes | None], what: str) -> None:
         self._archive, self._what = archive, what
-        allowance = Allowance(path, what)
         members: dict[str, zipfile.ZipInfo | bytes] = {}
         self._executable = set()
         for member in archive.infolist():
-            allowance.take(member.file_size)
             if not member.is_dir():
                 members[member.filename] = member
                 if member.external_attr >> 16 & 0o111:

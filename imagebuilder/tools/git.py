@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+import subprocess
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -84,6 +85,20 @@ class Repository:
     def merge_base(self, one: str, other: str) -> str | None:
         return process.run(["git", "merge-base", one, other], cwd=self.folder, env=_ISOLATED).text or None
 
+    def walk(self, commit: str, visit: Callable[[str, int], None]) -> None:
+        """Each path and its size, as they come: a few small trees can name each other a billion times over."""
+        command = ["git", "ls-tree", "-r", "-t", "--long", commit]
+        with process.started(
+            command, cwd=self.folder, env=_ISOLATED, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as child:
+            assert child.stdout
+            for line in child.stdout:
+                head, _, path = line.partition(b"\t")
+                size = head.rpartition(b" ")[2]
+                visit(os.fsdecode(path.rstrip()), int(size) if size.isdigit() else 0)
+            if child.wait():
+                raise Unavailable(f"git cannot list the files of commit {commit}")
+
     def write_pack(self, commit: str, file: IO[bytes]) -> None:
         objects = self.git("rev-list", "--objects", "--no-object-names", "--max-count=1", commit)
         self.git("pack-objects", "--quiet", "--stdout", stdin=f"{objects}\n".encode(), stdout=file)
@@ -147,8 +162,9 @@ def _require_answer(url: str, done: process.Finished) -> None:
         raise Unavailable(f"cannot read the repository {redact(url)}: {reason.removeprefix('fatal: ')}")
 
 
-def apply_patch(folder: Path, patch: bytes, name: str) -> None:
-    env = {**_ISOLATED, "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+def apply_patch(folder: Path, patch: bytes, name: str, *, checked_out: bool) -> None:
+    """Only a .git of our own making is heeded. One that came in an archive could name programs to run."""
+    env = {**_ISOLATED, "GIT_DIR": ".git" if checked_out else os.devnull}
     done = process.run(["git", "apply", "--whitespace=nowarn", "-"], cwd=folder, env=env, stdin=patch)
     if done.status:
         raise Refused(f"{name} does not apply: {done.stderr}", hint="refresh the patch, or drop it if upstream has it")
