@@ -14,7 +14,7 @@ from imagebuilder.image.oci import require_known_layers
 from imagebuilder.image.source import Source
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import NotFound, Unavailable
-from imagebuilder.model.reference import Reference
+from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -124,6 +124,7 @@ def open_image(workspace: Workspace, ref: str, platform: str | None = None) -> I
         from imagebuilder.image.file_source import open_files
 
         return Image(workspace, ref, open_files(workspace, ref, platform))
+    ref = with_lower_case_digest(ref)
     reference = Reference.parse(ref)
     is_id = re.fullmatch(r"(sha256:)?([0-9a-f]{64})", ref)
     if is_id and (image := find_in_engine(workspace, f"sha256:{is_id[2]}")):

@@ -13,6 +13,7 @@ import msgspec.inspect
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_text
 
+MAX_DEPTH = 40
 T = TypeVar("T")
 KeyPath = Sequence[str | int]
 Locate = Callable[[KeyPath], str]
@@ -32,10 +33,29 @@ class TomlFile:
         try:
             self.data: dict[str, Any] = tomli.loads(self.text)
         except tomli.TOMLDecodeError as error:
-            line = re.search(r"at line (\d+)", str(error))
-            raise BadInput(f"{path}{f':{line[1]}' if line else ''}: not valid TOML: {error}") from error
-        except RecursionError as error:
-            raise BadInput(f"{path}: values are nested too deeply") from error
+            raise self._syntax_error(str(error)) from error
+        except RecursionError:
+            raise self._too_deep() from None
+        except ValueError as error:  # a number with more digits than Python reads
+            raise BadInput(f"{path}: not valid TOML: a number is too long") from error
+        level: list[Any] = [self.data]
+        for _ in range(MAX_DEPTH):
+            inner = (value.values() if isinstance(value, dict) else value for value in level)
+            level = [item for items in inner for item in items if isinstance(item, (dict, list))]
+        if level:
+            raise self._too_deep()
+
+    def _too_deep(self) -> BadInput:
+        return BadInput(f"{self.path}: values are nested deeper than the limit of {MAX_DEPTH}")
+
+    def _syntax_error(self, problem: str) -> BadInput:
+        found = re.search(r"at line (\d+)", problem)
+        number = int(found[1]) if found else self.text.count("\n") + 1
+        line = "".join(self.text.split("\n")[number - 1 : number]).strip()
+        if re.match(r"Cannot (overwrite a value|declare .* twice)|Duplicate", problem):
+            key = line.partition("=")[0].strip() if "{" not in line else "a key"
+            return BadInput(f"{self.path}:{number}: not valid TOML: {key} is given twice", hint="keep one of them")
+        return BadInput(f"{self.path}:{number}: not valid TOML: {problem}", hint=pasted_character_hint(line))
 
     def find(self, keys: KeyPath) -> tuple[int, int]:
         """How many of the keys appear, in order, and the line of the last one. TOML parsers keep no positions."""
@@ -54,6 +74,12 @@ class TomlFile:
         return f"{self.path}:{self.find(keys)[1]}"
 
 
+def pasted_character_hint(line: str) -> str | None:
+    """Web pages and word processors put in characters that only look like spaces and quotes."""
+    found = re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line)
+    return f"the line holds U+{ord(found[0]):04X}; type a plain space or quote in its place" if found else None
+
+
 def convert(data: object, kind: type[T], locate: Locate) -> T:
     """Check plain data against a struct type."""
     try:
@@ -66,6 +92,8 @@ def _explain(data: Any, info: msgspec.inspect.Type, kind: Any, keys: KeyPath, lo
     """Descend to the deepest value at fault, because msgspec's own path leaves out the keys of mappings."""
     while isinstance(info, msgspec.inspect.Metadata):
         info = info.type
+    if isinstance(info, msgspec.inspect.UnionType):
+        info = next((option for option in info.types if isinstance(option, msgspec.inspect.StructType)), info)
     if isinstance(info, msgspec.inspect.StructType) and isinstance(data, dict) and info.forbid_unknown_fields:
         known = [field.encode_name for field in info.fields]
         for key in (key for key in data if key not in known):
@@ -119,7 +147,12 @@ def merge(below: dict[str, Any], above: dict[str, Any], *, join_lists: bool = Fa
         if isinstance(inherited, dict) and isinstance(value, dict):
             merged[key] = merge(inherited, value)
         elif join_lists and isinstance(inherited, list) and isinstance(value, list):
-            merged[key] = inherited + [item for item in value if item not in inherited]
+            known = set(map(_comparable, inherited))
+            merged[key] = inherited + [item for item in value if _comparable(item) not in known]
         else:
             merged[key] = value
     return merged
+
+
+def _comparable(value: object) -> bytes:
+    return msgspec.json.encode(value, order="sorted")

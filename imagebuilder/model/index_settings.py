@@ -27,10 +27,14 @@ class IndexSettings(NamedTuple):
     def load(cls) -> IndexSettings:
         uv, pip = _uv_settings(), _pip_settings()
         chosen = uv or pip
-        indexes = [*chosen.get("extra-index-url", "").split(), chosen.get("index-url") or PYPI]
+        # pip ends an address at any space. uv's come from lists, so a folder's name may hold one.
+        extra, find_links = (
+            chosen.get(key, "").split("\n" if uv else None) for key in ("extra-index-url", "find-links")
+        )
+        indexes = [*filter(None, extra), chosen.get("index-url") or PYPI]
         no_index = chosen.get("no-index", "").lower() in _TRUE
         best_match = chosen.get("index-strategy") == "unsafe-best-match" or not uv
-        return cls([] if no_index else indexes, chosen.get("find-links", "").split(), best_match)
+        return cls([] if no_index else indexes, list(filter(None, find_links)), best_match)
 
 
 def _config_home() -> Path:
@@ -73,9 +77,9 @@ def _uv_settings() -> dict[str, str]:
         "index-strategy": ("UV_INDEX_STRATEGY",),
     }.items():
         for value in filter(None, map(os.environ.get, variables)):
-            words = value.split(",") if key == "find-links" else value.split()
+            words = [word.strip() for word in value.split(",")] if key == "find-links" else value.split()
             # An index may be given as name=URL.
             settings[key] = [word.partition("=")[2] if "=" in word.partition("://")[0] else word for word in words]
     keys = ("index-url", "extra-index-url", "find-links", "no-index", "index-strategy")
-    flat = {key: " ".join(v) if isinstance(v, list) else str(v) for key, v in settings.items() if key in keys}
+    flat = {key: "\n".join(v) if isinstance(v, list) else str(v) for key, v in settings.items() if key in keys}
     return flat if flat.keys() - {"index-strategy"} else {}

@@ -73,7 +73,8 @@ def requirements(lines: list[str]) -> list[Requirement]:
             parsed.append(Requirement(line))
         except InvalidRequirement:
             continue
-    return parsed
+    # An escape in a marker can spell a line end, after which the resolver would read an option.
+    return [requirement for requirement in parsed if not requirement.marker or str(requirement.marker).isprintable()]
 
 
 def satisfies(version: str | None, requirement: Requirement) -> bool:

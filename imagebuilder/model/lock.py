@@ -18,11 +18,13 @@ from imagebuilder.model.documents import Table, TomlFile, convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
 from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.model.target import Kind
 
 FORMAT = 1
 MAX_LOCK_BYTES = 32 * 2**20
 _HEADER = "# Written by `imagebuilder lock`. Commit it; to change it, edit the target or use `lock --update`.\n"
+_CASELESS_KEYS = {"commit", "declared-commit", "target", "hardware", "platform", "name", "distribution", "needs"}
 
 Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")]
 # These become parts of paths, so a lock from elsewhere must not be able to climb with them.
@@ -87,8 +89,8 @@ class PackagePin(Table, kw_only=True):
 
 
 class DebPin(Table):
-    name: str
-    version: str
+    name: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.+-]*\Z")]
+    version: Annotated[str, Meta(pattern=r"^\w[\w.+:~-]*\Z")]
     path: InnerPath
     """Below the root of one of the base's apt sources."""
     sha256: Digest
@@ -211,21 +213,39 @@ def parse_lock(text: str, path: Path) -> Lock:
             f"{path}: expected lock format {FORMAT}, found {found!r}",
             hint="upgrade imagebuilder" if newer else "is this a lock? `imagebuilder lock` writes one",
         )
-    lock = convert(_lower_case_hashes(file.data), Lock, file.locate)
+    lock = convert(_in_lower_case(file.data), Lock, file.locate)
     if lock.hardware not in HARDWARE:
         raise BadInput(f"{file.locate(['hardware'])}: unknown hardware {lock.hardware!r}", hint="upgrade imagebuilder")
-    if gap := next(_gaps(lock), None):
+    if gap := next(_words_that_are_not_text(lock), None) or next(_gaps(lock), None):
         raise BadInput(f"{path}: {gap}", hint="restore the lock from version control, or delete it and lock again")
     return lock
 
 
-def _lower_case_hashes(value: Any, key: str = "") -> Any:
+def _in_lower_case(value: Any, key: str = "") -> Any:
+    """Hashes and our own names. Two components that differ only in case stay as they are, and are refused."""
     if isinstance(value, dict):
-        return {k: v if k in ("env", "args") else _lower_case_hashes(v, k) for k, v in value.items()}
+        if key == "components" and len(set(map(str.lower, value))) == len(value):
+            value = {name.lower(): pin for name, pin in value.items()}
+        return {k: v if k in ("env", "args") else _in_lower_case(v, k) for k, v in value.items()}
     if isinstance(value, list):
-        return [_lower_case_hashes(item, key) for item in value]
-    is_hash = isinstance(value, str) and (key.endswith(("commit", "hardware")) or value.lower().startswith("sha256:"))
-    return value.lower() if is_hash else value
+        return [_in_lower_case(item, key) for item in value]
+    if not isinstance(value, str):
+        return value
+    lowered = value.lower()
+    is_hash = lowered.startswith("sha256:") or (key == "ref" and COMMIT.fullmatch(lowered))
+    return lowered if is_hash or key in _CASELESS_KEYS else value
+
+
+def _words_that_are_not_text(lock: Lock) -> Iterator[str]:
+    """A lock can be built as it is, with no target that has refused these."""
+    for name, pin in lock.components.items():
+        for argument in pin.build.args if pin.build else ():
+            if not VARIABLE.fullmatch(argument) or argument == FRONTEND_ARGUMENT:
+                yield f"{argument!r} cannot be a build argument of {name}"
+        for source in (pin, *(pin.build.inputs.values() if pin.build else ())):
+            for url in [source.git.url, *(other.url for other in source.git.submodules)] if source.git else ():
+                if NOT_AN_ADDRESS.search(url):
+                    yield f"{url!r}, a source of {name}, is not a URL or a path"
 
 
 def _gaps(lock: Lock) -> Iterator[str]:

@@ -7,6 +7,10 @@ import re
 NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 COMMIT = re.compile(r"[0-9a-f]{40}")
+NOT_AN_ADDRESS = re.compile(r"^-|^[\w+.-]+::|[\x00-\x1f]")
+"""git would read it as an option, or as the name of a program that fetches."""
+FRONTEND_ARGUMENT = "BUILDKIT_SYNTAX"
+"""BuildKit reads this build argument itself, and runs the image that it names."""
 
 
 def canonical(distribution: str) -> str:

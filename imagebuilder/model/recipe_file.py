@@ -10,10 +10,11 @@ from typing import Any
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.project import Project
 from imagebuilder.model.recipe import RecipeBody
-from imagebuilder.model.yaml_file import as_struct, fail, overlay, read_yaml
+from imagebuilder.model.yaml_file import Scalar, as_struct, count_values, fail, overlay, read_yaml, where_of
 
 MAX_EXTENDS = 16
 MAX_ARMS = 1000
+MAX_VALUES_IN_ARMS = 2_000_000
 SUFFIXES = (".yaml", ".yml")
 LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
 _NOT_IN_AN_ARM = ("name", "description", "extends", "arms")
@@ -67,6 +68,8 @@ def load_recipe(project: Project, typed: str) -> Recipe:
         fail(arms, "`arms` maps each arm's name to the keys that it changes")
     if len(arms) > MAX_ARMS:
         fail(arms, f"{len(arms)} arms are more than the limit of {MAX_ARMS}")
+    if len(arms) * count_values(data) > MAX_VALUES_IN_ARMS:
+        fail(arms, f"with the rest written out in each, the arms are past the limit of {MAX_VALUES_IN_ARMS} values")
     documents = {str(name): _with_arm(data, name, arm) for name, arm in arms.items()} or {"": data}
     bodies = {name: as_struct(document, RecipeBody, shown) for name, document in documents.items()}
     first = next(iter(bodies.values()))
@@ -83,8 +86,22 @@ def _with_arm(data: dict[str, Any], name: str, arm: Any) -> dict[str, Any]:
         for key in part:
             if key in _NOT_IN_AN_ARM:
                 fail(key, f"an arm cannot have `{key}`")
-        data = overlay(data, part)
+        data = overlay(data, _in_lower_case(part))
     return data
+
+
+def _in_lower_case(data: dict[str, Any]) -> dict[str, Any]:
+    """Roles and connectors are our own words, so `LMCache` is `lmcache`, also where one file changes another's."""
+    vllm = data.get("vllm")
+    for section in ("roles", "connectors"):
+        if isinstance(vllm, dict) and isinstance(vllm.get(section), dict):
+            lowered: dict[str, Any] = {}
+            for name, value in vllm[section].items():
+                if name.lower() in lowered:
+                    fail(name, f"{name!r} is given twice, in different spellings")
+                lowered[Scalar.at(name.lower(), where_of(name))] = value
+            vllm = vllm | {section: lowered}
+    return data if vllm is None else data | {key: vllm for key in data if key == "vllm"}
 
 
 class _Reader:
@@ -98,9 +115,9 @@ class _Reader:
 
     def merged(self, path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
         self.files.append(path)
-        own = read_yaml(path, self.shown(path))
+        own = _in_lower_case(read_yaml(path, self.shown(path)))
         name = own.pop("name", None)
-        if name is not None and name != path.stem:
+        if name is not None and str(name).lower() != path.stem.lower():
             hint = "a recipe's name is its file's: remove the line, or make the two agree"
             fail(name, f"`name` is {name!r}, and the file is named {path.stem!r}", hint)
         parents = own.pop("extends", None) or []

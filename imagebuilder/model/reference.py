@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from imagebuilder.model.errors import BadInput
+from imagebuilder.model.secrets import without_login
 
 DOCKER_HUB = "docker.io"
 DOCKER_HUB_API = "registry-1.docker.io"
@@ -17,6 +18,11 @@ _REFERENCE = re.compile(
 _HOST = re.compile(r"([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:]+\])(:\d+)?")
 
 
+def with_lower_case_digest(text: str) -> str:
+    """Also an image's ID, which is a digest alone."""
+    return re.sub(r"(?i)(@sha256:|^sha256:|^)[0-9a-f]{64}\Z", lambda found: found[0].lower(), text)
+
+
 class Reference(NamedTuple):
     registry: str
     repository: str
@@ -25,9 +31,12 @@ class Reference(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Reference:
-        first, slash, rest = text.partition("/")
+        first, slash, rest = with_lower_case_digest(text).partition("/")
+        if "/" in text.partition("@")[2]:
+            hint = "a login is given with `docker login`"
+            raise BadInput(f"{without_login(text)!r} is not an image reference", hint=hint)
         has_host = bool(slash) and ("." in first or ":" in first or first == "localhost")
-        registry, remainder = (first, rest) if has_host else (DOCKER_HUB, text)
+        registry, remainder = (first, rest) if has_host else (DOCKER_HUB, first + slash + rest)
         match = _REFERENCE.fullmatch(remainder) if len(text) <= 512 else None
         if not match or not _HOST.fullmatch(registry):
             raise BadInput(

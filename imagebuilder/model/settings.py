@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from imagebuilder.model.documents import Table, TomlFile, convert
@@ -32,7 +33,9 @@ class Settings(Table, kw_only=True):
             settings = convert(file.data, cls, file.locate)
             if settings.verify_key and "://" not in settings.verify_key:
                 settings.verify_key = str(path.parent / Path(settings.verify_key).expanduser())
-        for pair in os.environ.get("IMAGEBUILDER_MIRRORS", "").replace(",", " ").split():
+        # A space also ends a pair, unless what follows is the rest of a folder's name.
+        pairs = re.split(r",|\s+(?=\S*=|\S+://)", os.environ.get("IMAGEBUILDER_MIRRORS", ""))
+        for pair in filter(None, map(str.strip, pairs)):
             original, _, mirror = pair.partition("=")
             if not original or not mirror:
                 raise BadInput(f"IMAGEBUILDER_MIRRORS holds {pair!r}", hint="write FROM=TO, with commas between pairs")

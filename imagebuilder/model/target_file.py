@@ -12,8 +12,8 @@ import msgspec
 from imagebuilder.model.documents import KeyPath, TomlFile, convert, merge
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.names import COMMIT, NAME, VARIABLE, canonical
-from imagebuilder.model.reference import Reference
+from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
+from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.model.secrets import names_a_secret, without_credentials
 from imagebuilder.model.target import Component, Source, Target
 
@@ -77,6 +77,10 @@ class _Reader:
             if not parent_path.is_file():
                 raise BadInput(f"{file.locate(['extends'])}: there is no {parent_path} to extend")
             inherited = merge(inherited, self.merged(parent_path, (*chain, path.resolve())), join_lists=True)
+        if isinstance(own.get("platform"), str):
+            own["platform"] = own["platform"].lower()
+        if isinstance(own.get("dependencies"), dict):
+            own["dependencies"] = self._by_canonical_name(own["dependencies"], "dependencies")
         if isinstance(own.get("components"), dict):
             own["components"] = self._by_canonical_name(own["components"], "components")
             _forget_replaced_sources(inherited.get("components"), own["components"])
@@ -94,6 +98,7 @@ class _Reader:
         target.hardware = target.hardware.lower()
         if target.hardware not in HARDWARE:
             self.fail(["hardware"], f"unknown hardware {target.hardware!r}", suggest(target.hardware, HARDWARE))
+        target.base = with_lower_case_digest(target.base)
         try:
             Reference.parse(target.base.removeprefix("docker://"))
         except BadInput as error:
@@ -101,7 +106,6 @@ class _Reader:
         target.apt = self._apt(["apt"], target.apt)
         target.packages = [self._requirement(["packages"], text) for text in target.packages]
         target.remove = [canonical(name) for name in target.remove]
-        target.dependencies = self._by_canonical_name(target.dependencies, "dependencies")
         self._variables(["env"], target.env)
         for path in target.remove_paths:
             if not path.startswith("/") or ".." in PurePosixPath(path).parts or not path.strip("/."):
@@ -142,6 +146,9 @@ class _Reader:
         component.replaces = [canonical(other) for other in component.replaces]
         component.needs = [canonical(other) for other in component.needs]
         self._variables([*keys, "build-args"], component.build_args)
+        if FRONTEND_ARGUMENT in component.build_args:
+            message = f"{FRONTEND_ARGUMENT} pulls an image that the lock does not cover"
+            self.fail([*keys, "build-args", FRONTEND_ARGUMENT], message, "heredocs and RUN --mount work without it")
         if component.version is not None and not re.fullmatch(r"[\w.+!~-]+", component.version):
             self.fail([*keys, "version"], f"{component.version!r} is not a version")
         for module in (*component.imports, *component.gpu_imports):
@@ -159,7 +166,7 @@ class _Reader:
 
     def _source(self, keys: KeyPath, source: Source) -> None:
         for key, location in (("git", source.git), ("url", source.url)):
-            if location and re.search(r"^-|^\w+::|[\x00-\x1f]", location):
+            if location and NOT_AN_ADDRESS.search(location):
                 self.fail([*keys, key], f"{location!r} is not a URL or a path")
         if source.ref is not None and not _GIT_REF.fullmatch(source.ref):
             self.fail([*keys, "ref"], f"{source.ref!r} is not a branch, tag or commit")
@@ -181,6 +188,8 @@ class _Reader:
             requirement = Requirement(text)
         except InvalidRequirement as error:
             self.fail(keys, f"{text!r} is not a Python requirement: {str(error).splitlines()[0]}")
+        if not str(requirement).isprintable():
+            self.fail(keys, f"{text!r} is not a Python requirement: it holds a control character")
         if requirement.url:
             self.fail(keys, f"{requirement.name} is given by URL", "make it a component, with `find-links` or `git`")
         requirement.name = canonical(requirement.name)

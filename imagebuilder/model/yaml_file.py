@@ -13,13 +13,12 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec.inspect
 
-from imagebuilder.model.documents import KeyPath, convert
+from imagebuilder.model.documents import MAX_DEPTH, KeyPath, convert, pasted_character_hint
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_text
 
 T = TypeVar("T")
 
-MAX_DEPTH = 40
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 16 * 2**20
 BOOLEANS = {"true": True, "false": False}
@@ -83,7 +82,7 @@ def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
 def _syntax_error(name: str, text: str, error: Any) -> BadInput:
     number = error.problem_mark.line + 1 if error.problem_mark else 1
     line = "".join(text.split("\n")[number - 1 : number])
-    hint = None
+    hint = pasted_character_hint("".join(text.split("\n")[max(number - 2, 0) : number]))
     if re.match(r" *\t", line):
         hint = "indent with spaces, not tabs"
     elif "${{" in line:
@@ -190,6 +189,12 @@ def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
         else:
             merged[key] = value
     return merged
+
+
+def count_values(value: Any) -> int:
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(count_values, value.values()))
+    return 1 + sum(map(count_values, value)) if isinstance(value, list) else 1
 
 
 def as_struct(data: dict[str, Any], kind: type[T], name: str) -> T:

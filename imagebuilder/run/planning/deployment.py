@@ -25,8 +25,10 @@ _WHOLE_LABELS = ("concurrency", "isl", "osl")
 _TEXT_LABELS = ("model", "model-prefix", "precision", "framework", "spec-decoding")
 
 
-def deploy(point: Point, surroundings: Surroundings) -> Deployment:
-    return _Expansion(point, surroundings).deployment()
+def deploy(point: Point, surroundings: Surroundings) -> tuple[Deployment, int]:
+    """Also how many values that took."""
+    expansion = _Expansion(point, surroundings)
+    return expansion.deployment(), expansion.scope.values_made
 
 
 class _Expansion:

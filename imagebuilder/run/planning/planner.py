@@ -21,6 +21,7 @@ from imagebuilder.run.planning.scope import Scope
 from imagebuilder.run.planning.sweep import points
 
 MAX_PROCESSES = 100_000
+MAX_PLAN_VALUES = 20_000_000
 
 
 def make_plan(
@@ -43,7 +44,10 @@ def make_plan(
     deployments: list[Deployment] = []
     may_share = False
     for point in chosen:
-        deployment = deploy(point, surroundings)
+        deployment, values = deploy(point, surroundings)
+        if values * len(chosen) > MAX_PLAN_VALUES:
+            message = f"{recipe.path}: written out, the sweep is past the limit of {MAX_PLAN_VALUES} values"
+            raise BadInput(message, hint="split it, or choose some cells with --only")
         if (len(deployment.services) + 1) * len(chosen) > MAX_PROCESSES:
             raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
         if may_share and point.body.servers == "shared" and _same_servers(deployments[-1], deployment):

@@ -20,6 +20,7 @@ from imagebuilder.run.planning.values import (
     MAX_WORD,
     Bare,
     Invalid,
+    Joined,
     as_boolean,
     as_number,
     as_text,
@@ -30,6 +31,8 @@ from imagebuilder.run.planning.values import (
 
 BUILT_IN = ("arm", "files", "model", "models", "node", "nodes", "port", "results", "run", "scripts", "vllm")
 MAX_CHAIN = 20
+MAX_CELL_VALUES = 2_000_000
+_CHARACTERS_A_VALUE = 64
 _EXPRESSION = re.compile(r"\$\$\{\{|\$\{\{(.*?)(\}\}|\Z)", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|&|[012&]?>>?(&[12])?|<")
 
@@ -58,6 +61,8 @@ class Scope:
         self.variables = variables
         self.names = names
         self.parent = parent
+        self.values_made = 0
+        """By this scope and those below it. Aliases, nodes and expressions each multiply what a small file holds."""
         self._chain: list[str] = []
         self._evaluator = Evaluator(self._look_up)
 
@@ -84,8 +89,15 @@ class Scope:
         self.names[name] = value
         return value
 
+    def _count(self, made: Any, typed: Any) -> None:
+        root = self.parent or self
+        root.values_made += _size(made)
+        if root.values_made > MAX_CELL_VALUES:
+            fail(typed, f"written out, a cell is past the limit of {MAX_CELL_VALUES} values")
+
     def value(self, typed: Any) -> Any:
         """Text that is one expression and nothing else keeps that expression's kind."""
+        self._count(typed if isinstance(typed, str) else None, typed)
         if isinstance(typed, dict):
             return {str(key): self.value(item) for key, item in typed.items()}
         if isinstance(typed, list):
@@ -101,6 +113,7 @@ class Scope:
                 if found[1] is not None and not found[2]:
                     raise Invalid("a ${{ is never closed", "write $${{ for a literal ${{")
                 value = "${{" if found[1] is None else self._evaluator.evaluate(found[1])
+                self._count(value, typed)
                 if found.span() == (0, len(typed)):
                     return value
                 parts += [typed[position : found.start()], value]
@@ -109,6 +122,7 @@ class Scope:
 
     def text(self, typed: Any) -> Text:
         if isinstance(typed, str) and "${{" not in typed and len(typed) <= MAX_WORD:
+            self._count(typed, typed)
             return str(typed)
         with blamed_on(typed):
             return as_text(self.value(typed))
@@ -151,10 +165,19 @@ class Scope:
         return words
 
 
+def _size(value: Any) -> int:
+    if isinstance(value, str):
+        return 1 + len(value) // _CHARACTERS_A_VALUE
+    if isinstance(value, list | dict):
+        return 1 + sum(map(_size, value.values() if isinstance(value, dict) else value))
+    return 1 + _size(value.pieces) if isinstance(value, Joined) else 1
+
+
 def _split(line: Scalar) -> list[Scalar]:
     """As a shell would, but before expressions are filled in, so that no value is ever split or unquoted."""
     expressions = (found[0] for found in _EXPRESSION.finditer(line))
-    masked = _EXPRESSION.sub("\0", line).replace("\\\n", "")
+    # Spaces after a closing backslash cannot be seen, and would become an argument.
+    masked = re.sub(r"\\[ \t]*\n", "", _EXPRESSION.sub("\0", line))
     try:
         words = shlex.split(masked)
     except ValueError as error:
