@@ -8,11 +8,11 @@ from collections.abc import Mapping
 
 from imagebuilder.build.bytecode import build_bytecode
 from imagebuilder.build.compiler import Compiler
-from imagebuilder.build.depth import within_depth
 from imagebuilder.build.diagnosis import BuildFailed
 from imagebuilder.build.layers import layer_blob
 from imagebuilder.build.making import once
 from imagebuilder.build.parts import Piece, built_piece, contents_of, published_piece
+from imagebuilder.build.stacking import largest_first, within_depth
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.base_patches import patch_base_package
 from imagebuilder.image.composition import compose, part_bytes, part_names
@@ -49,7 +49,9 @@ def assemble(compiler: Compiler, artefacts: Mapping[str, Artefact]) -> bytes:
             return layer_blob(store, changes, contents, reuse=not compiler.options.no_cache)
 
     with workspace.progress.task("writing layers"):
-        return _config(lock, base, dict(zip(layers, each(write, layers.values(), workers=4), strict=True)))
+        diff_ids = dict(zip(layers, each(write, layers.values(), workers=4), strict=True))
+    sizes = {name: store.blob_path(diff_id).stat().st_size for name, diff_id in diff_ids.items()}
+    return _config(lock, base, {name: diff_ids[name] for name in largest_first(layers, sizes)})
 
 
 def _pieces(compiler: Compiler, artefacts: Mapping[str, Artefact]) -> dict[str, Piece]:

@@ -79,9 +79,9 @@ def _image(
     # Late, as these take longer to import than a build with nothing to do takes.
     from imagebuilder.build.assembly import assemble
     from imagebuilder.build.compiler import Compiler
+    from imagebuilder.build.loading import load_and_index
     from imagebuilder.build.making import make_missing, preflight, remember_inputs
     from imagebuilder.image.base import LockedBase
-    from imagebuilder.image.load import load_image
     from imagebuilder.store.upstream import Upstream
 
     base = LockedBase(workspace, lock.base, lock.platform)
@@ -91,7 +91,7 @@ def _image(
     inputs = preflight(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
-    image = load_image(workspace, base.in_engine(), config)
+    image = load_and_index(workspace, base.in_engine(), config)
     remember_inputs(compiler, inputs)
     workspace.store.remember("images", _image_key(lock, steps), image.id)
     return image

@@ -9,7 +9,7 @@ from pathlib import Path
 from imagebuilder.build import resources
 from imagebuilder.build.compiler import Compiler
 from imagebuilder.build.component import build_component
-from imagebuilder.build.depth import require_room_for_layers
+from imagebuilder.build.stacking import require_room_for_layers
 from imagebuilder.build.steps import Step, remember_step, reusable_artefact
 from imagebuilder.build.system_packages import build_system
 from imagebuilder.model.manifest import SYSTEM

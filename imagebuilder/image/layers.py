@@ -67,17 +67,7 @@ class Layers:
         return diff_id in self._loaded or is_indexed(self._store, diff_id)
 
     def _index_from_store(self, diff_id: str) -> bool:
-        """The indexer hashes what it reads, so the store's own check would only read it twice."""
-        if not self._store.has(diff_id):
-            return False
-        path = self._store.blob_path(diff_id)
-        with self._store.exclusive(f"index {diff_id}"), contextlib.suppress(Damaged):
-            if is_indexed(self._store, diff_id):
-                return True
-            title = f"indexing layer {self._diff_ids.index(diff_id) + 1} of {self._name}"
-            with self._workspace.progress.task(title, path.stat().st_size) as task, path.open("rb") as file:
-                return index_layer(self._store, counted(iter(lambda: file.read(CHUNK_BYTES), b""), task)) == diff_id
-        return False
+        return index_from_store(self._workspace, diff_id, f"layer {self._diff_ids.index(diff_id) + 1} of {self._name}")
 
     def _read(self, position: int) -> None:
         diff_id, key = self._diff_ids[position], self._source.blob_key(position)
@@ -99,6 +89,20 @@ class Layers:
                 yield counted(self._source.blob(position), task)
         except Damaged as error:
             raise Damaged(f"cannot read {what}: {error.message}", hint="get a fresh copy of the image") from None
+
+
+def index_from_store(workspace: Workspace, diff_id: str, what: str) -> bool:
+    """Whether it is indexed now. The indexer hashes what it reads, so the store's own check is left out."""
+    store = workspace.store
+    if not store.has(diff_id):
+        return False
+    path = store.blob_path(diff_id)
+    with store.exclusive(f"index {diff_id}"), contextlib.suppress(Damaged):
+        if is_indexed(store, diff_id):
+            return True
+        with workspace.progress.task(f"indexing {what}", path.stat().st_size) as task, path.open("rb") as file:
+            return index_layer(store, counted(iter(lambda: file.read(CHUNK_BYTES), b""), task)) == diff_id
+    return False
 
 
 def _diff_id_of(blob: Iterable[bytes]) -> str:

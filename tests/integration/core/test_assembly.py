@@ -66,6 +66,17 @@ def test_moving_one_wheel_changes_its_layer_and_the_manifests(tiny):
     assert [old == new for old, new in zip(*seen, strict=True)] == [True, True, False, True, False]
 
 
+def test_the_largest_component_lies_lowest_so_that_moving_another_leaves_it_unpacked(tiny):
+    tiny.wheel("z-large", "1.0", files={"large/data": bytes(2**16)})
+    seen = []
+    for version in ("1.0", "2.0"):
+        tiny.wheel("a-small", version)
+        tiny.target(f'[components.a-small]\nwheel = "a-small=={version}"\n[components.z-large]\nwheel = "z-large"')
+        tiny.build()
+        seen.append(layers(tiny.name))
+    assert [old == new for old, new in zip(*seen, strict=True)] == [True, True, False, False]
+
+
 def test_a_replaced_distribution_is_removed_whole_and_its_neighbours_stay(tiny, tiny_base, tmp_path):
     old = ("engine", "1.0", {"engine/old.py": "", "ns/engine.py": "", "single.py": "", "../../../bin/engine-old": ""})
     litter = ("engine/jit/kernel.so", "__pycache__/single.cpython-311.pyc", "ns/__pycache__/engine.cpython-311.pyc")
