@@ -16,7 +16,7 @@ from imagebuilder.image.layer_index import is_indexed, load_index
 from imagebuilder.image.streams import counted
 from imagebuilder.image.view import View
 from imagebuilder.model.errors import Unavailable
-from imagebuilder.model.reference import Reference
+from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.workspace import Workspace
 
 _EXPORTS = "export"
@@ -28,7 +28,7 @@ def first_sight(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View]
         return None
     Reference.parse(ref)
     store, engine = workspace.store, workspace.engine
-    details = engine.inspect(ref)
+    details = engine.inspect(with_lower_case_digest(ref))
     if details is None or engine.uses_containerd:
         return None
     image_id, rootfs = details["Id"], {"diff_ids": details["RootFS"].get("Layers")}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal
@@ -18,13 +19,14 @@ from imagebuilder.model import plan
 from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
-from imagebuilder.model.secrets import redact
+from imagebuilder.model.secrets import redact, values_of_secrets
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
 FORMAT = 1
 RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 256 * 2**20
+_TEXTS_OF_A_PROCESS = ("argv", "env", "files", "ready")
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
 Label = str | int | float | bool
@@ -243,15 +245,23 @@ def write_result(path: Path, result: Result) -> None:
     """Whole or not at all, and with no credential."""
     data = msgspec.to_builtins(result)
     data["tainted"] = result.tainted or any(cell.tainted for cell in result.cells)
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(_recordable(data)), indent=2) + b"\n")
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(recordable(data)), indent=2) + b"\n")
 
 
-def _recordable(value: Any) -> Any:
+def recordable(value: Any, secrets: Sequence[str] = ()) -> Any:
+    """Plain data with no credential. A shell may have put a process's secret into its words, whatever its name."""
     if isinstance(value, dict):
-        return {_recordable(key): _recordable(item) for key, item in value.items()}
+        own = (
+            values_of_secrets(value["secrets"])
+            if "argv" in value and isinstance(value.get("secrets"), list)
+            else secrets
+        )
+        return {recordable(k): recordable(v, own if k in _TEXTS_OF_A_PROCESS else secrets) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_recordable(item) for item in value]
+        return [recordable(item, secrets) for item in value]
     if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, "***")
         # A path or a log line can hold bytes that are not UTF-8.
         return redact(value).encode(errors="backslashreplace").decode()
     if isinstance(value, float) and not math.isfinite(value):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 
 _SECRET_NAME = re.compile(
     r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|SIGNATURE|SIG|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|SECRET_KEY)$",
@@ -20,6 +21,12 @@ _SHORTEST_SECRET = 8
 def names_a_secret(name: str) -> bool:
     """Whether a variable or query parameter of this name holds a credential."""
     return _SECRET_NAME.search(name) is not None
+
+
+def values_of_secrets(names: Iterable[str]) -> list[str]:
+    """Those of our environment that are long enough to be told from other text, the longest first."""
+    values = (os.environ.get(str(name), "") for name in names)
+    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def without_credentials(url: str) -> str:
