@@ -41,7 +41,7 @@ def run_as_job(job: Job, record: Record, progress: Progress, *, detach: bool) ->
         with signals.deferred():
             number = _submit(job, folder)
         progress.say(f"submitted job {number}; it writes to {record.folder}")
-        record.result.job_id = number
+        record.result.job_id = slurm.number_of(number)
         if detach:
             return None
         state = _follow(number, folder / _LOG_FILE, progress)
@@ -113,7 +113,7 @@ def _conclude(record: Record, folder: Path, number: str, state: str) -> Imagebui
         if time.monotonic() > deadline:
             raise Unavailable(f"job {number} is complete, and its result has not appeared in {record.folder}")
         time.sleep(1)
-    record.result.job_id = number
+    record.result.job_id = slurm.number_of(number)
     if record.result.status == "passed":
         return None
     if state in ("FAILED", "FORGOTTEN") and (folder / FAILURE_FILE).exists():
