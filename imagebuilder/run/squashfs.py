@@ -143,16 +143,19 @@ def _require_whole(path: Path, inodes: int) -> None:
 
 
 def _enroot_files(image: Image, view: View) -> dict[str, bytes]:
-    """enroot takes from these three files what Docker takes from the config."""
+    """enroot takes from these files what Docker takes from the config."""
     runtime = image.config.runtime
     entrypoint, default = (shlex.join(runtime.get(key) or ()) for key in ("Entrypoint", "Cmd"))
+    workdir = shlex.quote(runtime.get("WorkingDir") or "/")
     start = [
-        f"cd {shlex.quote(runtime.get('WorkingDir') or '/')} || exit 1",
+        f"mkdir -p {workdir} 2>/dev/null; cd {workdir} 2>/dev/null || cd /",
+        # pyxis skips the entrypoint by writing an `exec` into this file.
+        "if [ -s /etc/rc.local ]; then . /etc/rc.local; fi",
         f'[ "$#" -gt 0 ] || set -- {default if default or entrypoint else "/bin/sh"}',
         f'exec {entrypoint} "$@"',
     ]
     variables = [f"{name}={value}" for name, value in image.config.env.items() if "\n" not in value]
-    files = {"rc": start, "environment": variables, "fstab": []}
+    files = {"rc": start, "rc.local": [], "environment": variables, "fstab": []}
     etc = view.resolve("/etc")
     return {f"{etc}/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in files.items()}
 

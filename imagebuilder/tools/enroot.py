@@ -12,10 +12,13 @@ from imagebuilder.tools.containers import ContainerSpec
 # pyxis hands srun's whole environment to the container, so srun gets only what it and enroot need.
 _FOR_SRUN = re.compile(r"(SLURM|SRUN|ENROOT|XDG|MELLANOX)_.*|PATH|HOME|USER|LOGNAME|LD_LIBRARY_PATH")
 _SET_BY_SLURM = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "TMPDIR")
+# pyxis and enroot's PyTorch hook describe the step to images that set PYTORCH_VERSION: always as one rank of one.
+_SET_FOR_PYTORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 def require_mountable(path: str) -> None:
-    if found := re.search(r"[\s,:\\$#]", path):
+    """pyxis splits at commas and colons, and writes each path into a shell script, between double quotes."""
+    if found := re.search(r'[\s,:\\$#"`]', path):
         raise BadInput(
             f"pyxis cannot mount {path!r}: it has no way to write {found[0]!r} in a path",
             hint="rename the folder, or reach it through a path without that character",
@@ -35,7 +38,9 @@ def pyxis_command(spec: ContainerSpec) -> tuple[list[str], dict[str, str | None]
         for_hook["NVIDIA_DRIVER_CAPABILITIES"] = spec.env.get("NVIDIA_DRIVER_CAPABILITIES", "compute,utility")
     passed = [*for_hook, *spec.secrets]
     kept = {name for name in os.environ if _FOR_SRUN.fullmatch(name)}
-    hidden = {name for name in (*kept, *_SET_BY_SLURM) if not name.startswith("SLURM_")} - set(passed)
+    hidden = {name for name in (*kept, *_SET_BY_SLURM, *_SET_FOR_PYTORCH) if not name.startswith("SLURM_")} - set(
+        passed
+    )
     options = [
         f"--container-image={spec.image}",
         f"--container-mounts={','.join(mounts)}",

@@ -73,8 +73,23 @@ def test_it_holds_what_a_container_would_see(pack, tmp_path):
     assert os.readlink(root / "lib") == "usr/lib" and (root / "twin").stat().st_mode & 0o777 == 0o755
     assert (root / "source.py").stat().st_mtime == 1234567890 and (root / "source.py").samefile(root / "linked.py")
     assert (root / "etc/environment").read_text() == "A=b c\n"
-    assert run_program(["sh", root / "etc/rc", "echo", "a  b"]).stdout == "a  b\n"
+    assert start(root, "echo", "a  b") == "a  b\n"
     assert not list(outside.iterdir())
+
+
+def start(root, *command):
+    """As enroot does, through /etc/rc."""
+    script = (root / "etc/rc").read_text().replace("/etc/rc.local", f"{root}/etc/rc.local")
+    return run_program(["sh", "-c", script, "rc", *command]).stdout
+
+
+def test_pyxis_can_skip_the_entrypoint_and_a_missing_working_folder_is_made(pack, tmp_path):
+    runtime = {"Entrypoint": ["echo", "serving"], "WorkingDir": str(tmp_path / "made")}
+    root = tmp_path / "unpacked"
+    run_program(["unsquashfs", "-d", root, pack([{"/etc/rc.local": "exit 9"}], runtime=runtime).path])
+    assert start(root, "pwd") == "serving pwd\n"
+    (root / "etc/rc.local").write_text('exec "$@"\n')  # What --no-container-entrypoint does.
+    assert start(root, "pwd") == f"{tmp_path}/made\n"
 
 
 def test_racing_writers_pack_once_and_a_damaged_file_is_replaced(pack, wrap_sqfstar, tmp_path):
