@@ -71,6 +71,10 @@ class _Conductor:
         with node.named_in_errors():
             node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
+            needed = max((gpu + 1 for process in processes for gpu in process.gpus), default=0)
+            # Where Slurm hands out GPUs, two jobs on a node may know theirs by the same numbers.
+            if needed and not (site.slurm and (site.slurm.request_gpus or site.slurm.exclusive)):
+                node.facts.gpus = node.machine.claim_gpus(node.facts.gpus, needed)
             for image in images:
                 check_host_libraries([library.path for library in node.facts.libraries], image)
             node.facts.host.runtime, notes = node.runtime.prepare(images)

@@ -77,6 +77,8 @@ class DockerRuntime:
         return engine_id
 
     def start(self, launch: Launch) -> None:
+        if launch.probed:
+            self._containers.require_our_network(launch.spec.name)
         image, engine_id = self._images[launch.spec.image]
         spec = msgspec.structs.replace(launch.spec, image=engine_id)
         log = Log(launch.log, spec.secrets, launch.awaited, launch.echo)

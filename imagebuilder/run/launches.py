@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imagebuilder.model.digests import hex_of, short
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.plan import RESULTS_FOLDER, LogProbe, Mount, Process, Script
+from imagebuilder.model.plan import RESULTS_FOLDER, CountProbe, HttpProbe, LogProbe, Mount, Process, Script, TcpProbe
 from imagebuilder.model.plan_binding import Binding
 from imagebuilder.run.job import Job
 from imagebuilder.run.nodes import Node
@@ -61,7 +61,8 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
         privileged=site.privileged,
     )
     awaited = [probe.text for probe in process.ready if isinstance(probe, LogProbe)]
-    return Launch(spec=spec, log=str(folder / f"{process.name}.log"), awaited=awaited)
+    probed = any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready)
+    return Launch(spec=spec, log=str(folder / f"{process.name}.log"), awaited=awaited, probed=probed)
 
 
 def _on_host(path: str, mounts: list[Mount]) -> str | None:
@@ -77,8 +78,8 @@ def _visibility(job: Job, node: Node, process: Process) -> dict[str, str]:
     gpus = [node.facts.gpus[position] for position in process.gpus]
     if job.site.runtime == "enroot":
         numbers = [gpu.index for gpu in gpus]
-    elif gpus[0].vendor == "amd":
-        numbers = [gpu.host_id for gpu in gpus]
+    elif gpus[0].vendor == "amd" or job.site.privileged:  # Such a container sees every GPU of the node.
+        numbers = [gpu.host_index for gpu in gpus]
     else:
         numbers = [str(position) for position in process.gpus]
     return {"HIP_VISIBLE_DEVICES" if gpus[0].vendor == "amd" else "CUDA_VISIBLE_DEVICES": ",".join(numbers)}

@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import re
+import socket
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile
 from imagebuilder.model.settings import cache_folder
 from imagebuilder.tools import owners, ports
+from imagebuilder.tools.claims import claim_some
 from imagebuilder.tools.gpus import Gpu, find_gpus
 
 
@@ -37,6 +39,7 @@ class Machine:
     def __init__(self, run: str) -> None:
         self._run = run
         self._claims = ports.Claims()
+        self._gpu_claims: list[socket.socket] = []
         self._own_sockets: set[int] = set()
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
@@ -77,6 +80,21 @@ class Machine:
 
     def release(self, numbers: list[int]) -> None:
         self._claims.release(numbers)
+
+    def claim_gpus(self, offered: list[Gpu], count: int) -> list[Gpu]:
+        """The first that no other run has. They are ours until `close`."""
+        taken = claim_some("gpu", [gpu.host_id for gpu in offered], count)
+        if len(taken) < count:
+            raise Unavailable(
+                f"the run needs {count} of the node's {len(offered)} GPUs, and other runs have left fewer",
+                hint="wait for them to end, then run again with --resume",
+            )
+        self._gpu_claims += taken.values()
+        return list({gpu.host_id: gpu for gpu in offered if gpu.host_id in taken}.values())
+
+    def close(self) -> None:
+        while self._gpu_claims:
+            self._gpu_claims.pop().close()
 
     def unready(self, probe: HttpProbe | TcpProbe | CountProbe, port: int) -> str | None:
         """Why the probe does not hold yet."""

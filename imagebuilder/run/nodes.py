@@ -39,15 +39,17 @@ class Node:
 def this_machine(workspace: Workspace, job: Job) -> Iterator[list[Node]]:
     from imagebuilder.run.docker_runtime import DockerRuntime
 
-    runtime = DockerRuntime(workspace, job.path.name)
+    machine, runtime = Machine(job.path.name), DockerRuntime(workspace, job.path.name)
     try:
-        yield [Node(platform.node(), Machine(job.path.name), runtime)]
+        yield [Node(platform.node(), machine, runtime)]
     finally:
         # Containers stop without us, and an error here would hide the one that brought us here.
         try:
             runtime.close()
         except ImagebuilderError as error:
             workspace.progress.warn(f"{error.message}; the next run removes what is left")
+        finally:
+            machine.close()
 
 
 @contextlib.contextmanager

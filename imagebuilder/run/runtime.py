@@ -17,6 +17,8 @@ class Launch(msgspec.Struct, kw_only=True):
     log: str
     awaited: list[str] = []
     """Texts that `has_printed` will be asked about."""
+    probed: bool = False
+    """Whether the node will connect to one of its ports."""
     echo: bool = False
 
 

@@ -25,6 +25,7 @@ RUN_LABEL = "dev.imagebuilder.run"
 OWNER_LABEL = "dev.imagebuilder.owner"
 GRACE_SECONDS = 10
 STDOUT, STDERR = 1, 2
+_ROOTLESS_ON_THE_HOSTS_NETWORK = (29, 5)
 
 # Process 1 of each container. A container is no child of its launcher, and scancel can kill a launcher outright, so it
 # watches the launcher's connection instead: at a line or the end of its input it stops, and the engine removes it.
@@ -58,8 +59,8 @@ class ContainerSpec(msgspec.Struct, kw_only=True):
     privileged: bool = False
 
 
-def host_options(spec: ContainerSpec) -> dict[str, Any]:
-    """The engine's HostConfig."""
+def host_options(spec: ContainerSpec, *, rootless: bool = False) -> dict[str, Any]:
+    """The engine's HostConfig. A rootless engine has none of the host's groups, and cannot raise a limit."""
     devices = [*(["/dev/kfd", "/dev/dri"] if spec.gpu_vendor == "amd" else []), *spec.devices]
     options: dict[str, Any] = {
         "NetworkMode": "host",
@@ -73,9 +74,9 @@ def host_options(spec: ContainerSpec) -> dict[str, Any]:
             for mount in spec.mounts
         ],
         "Devices": [{"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in devices],
-        "GroupAdd": sorted(map(str, {*os.getgroups(), *_groups_of(devices)} - {0})),
+        "GroupAdd": [] if rootless else sorted(map(str, {*os.getgroups(), *_groups_of(devices)} - {0})),
     }
-    if spec.gpu_vendor or spec.devices:
+    if (spec.gpu_vendor or spec.devices) and not rootless:
         limits = {"memlock": -1, "stack": 64 * 2**20, "nofile": 524288}
         options["Ulimits"] = [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()]
     if spec.gpu_vendor == "amd":
@@ -98,10 +99,20 @@ class Containers:
         self.engine = engine
         self.labels = {RUN_LABEL: run, OWNER_LABEL: owners.this_process()}
         security = engine.info.get("SecurityOptions") or []
+        self.rootless = "name=rootless" in security
         # What a container writes must belong to the user. In a rootless engine, that is its root.
-        self.user = "0:0" if "name=rootless" in security else f"{os.getuid()}:{os.getgid()}"
+        self.user = "0:0" if self.rootless else f"{os.getuid()}:{os.getgid()}"
         self.remaps_users = "name=userns" in security
         self._unanswered = False
+
+    def require_our_network(self, name: str) -> None:
+        """Otherwise the wait for a service's port would last until its timeout."""
+        version = tuple(map(int, re.findall(r"\d+", self.engine.version)[:2]))
+        if self.rootless and version < _ROOTLESS_ON_THE_HOSTS_NETWORK:
+            raise Unavailable(
+                f"cannot probe the port of {name}: rootless Docker {self.engine.version} keeps ports off the host",
+                hint="upgrade to Docker 29.5 or newer, or let the service be ready by `log` or `command`",
+            )
 
     def create(self, spec: ContainerSpec, mark: str) -> str:
         env = {**spec.env, **{name: os.environ[name] for name in spec.secrets}}
@@ -116,7 +127,8 @@ class Containers:
             "OpenStdin": True,
             "StdinOnce": True,
             "Healthcheck": {"Test": ["NONE"]},
-            "HostConfig": host_options(spec) | ({"UsernsMode": "host"} if self.remaps_users else {}),
+            "HostConfig": host_options(spec, rootless=self.rootless)
+            | ({"UsernsMode": "host"} if self.remaps_users else {}),
         }
         self._unanswered = True
         name = re.sub(r"[^\w.-]", "_", f"imagebuilder-{spec.name}-{os.urandom(4).hex()}", flags=re.ASCII)

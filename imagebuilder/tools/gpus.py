@@ -22,13 +22,23 @@ class Gpu(msgspec.Struct, kw_only=True):
     name: str
     index: str
     """As this process and its children number it."""
-    host_id: str
-    """As a Docker container, which is outside Slurm's control group, must ask for it."""
+    host_index: str
+    """As a Docker container that sees all the node's GPUs numbers it. It is outside Slurm's control group."""
+    uuid: str | None = None
     driver: str | None = None
+
+    @property
+    def host_id(self) -> str:
+        return self.uuid or self.host_index
 
 
 def find_gpus() -> list[Gpu]:
-    return _amd() or _nvidia()
+    gpus = _amd() or _nvidia()
+    granted = os.environ.get("SLURM_STEP_GPUS", "").split(",")
+    if len(granted) == len(gpus) and all(granted):
+        for gpu, number in zip(gpus, granted, strict=True):
+            gpu.host_index = number
+    return gpus
 
 
 def _amd() -> list[Gpu]:
@@ -36,15 +46,13 @@ def _amd() -> list[Gpu]:
     version = Path("/sys/module/amdgpu/version")
     driver = version.read_text().strip() if version.exists() else None
     gpus = [
-        Gpu(vendor="amd", architecture=name, name=name, index=str(index), host_id=str(index), driver=driver)
+        Gpu(vendor="amd", architecture=name, name=name, index=str(index), host_index=str(index), driver=driver)
         for index, name in enumerate(architectures)
     ]
-    gpus = _allowed(gpus, "ROCR_VISIBLE_DEVICES" if "ROCR_VISIBLE_DEVICES" in os.environ else "HIP_VISIBLE_DEVICES")
-    granted = os.environ.get("SLURM_STEP_GPUS", "").split(",")
-    if len(granted) == len(gpus) and all(granted):
-        for gpu, number in zip(gpus, granted, strict=True):
-            gpu.host_id = number
-    return gpus
+    # HIP counts among those that ROCr has left. Launchers also copy the one variable into the other.
+    copied = os.environ.get("HIP_VISIBLE_DEVICES") == os.environ.get("ROCR_VISIBLE_DEVICES")
+    gpus = _allowed(gpus, "ROCR_VISIBLE_DEVICES")
+    return gpus if copied else _allowed(gpus, "HIP_VISIBLE_DEVICES")
 
 
 def _from_kfd() -> list[str]:
@@ -65,7 +73,15 @@ def _nvidia() -> list[Gpu]:
     listing = _ask(["nvidia-smi", "--query-gpu=uuid,compute_cap,driver_version,name", "--format=csv,noheader"])
     rows = re.findall(r"(?m)^(GPU-[\w-]+), (\d+)\.(\d+), (\S+), (.+)$", listing)
     gpus = [
-        Gpu(vendor="nvidia", architecture=f"sm_{major}{minor}", name=name, index=str(at), host_id=uuid, driver=driver)
+        Gpu(
+            vendor="nvidia",
+            architecture=f"sm_{major}{minor}",
+            name=name,
+            index=str(at),
+            host_index=str(at),
+            uuid=uuid,
+            driver=driver,
+        )
         for at, (uuid, major, minor, driver, name) in enumerate(rows)
     ]
     return _allowed(gpus, "CUDA_VISIBLE_DEVICES")
@@ -81,5 +97,5 @@ def _ask(argv: list[str]) -> str:
 def _allowed(gpus: list[Gpu], variable: str) -> list[Gpu]:
     if variable not in os.environ:
         return gpus
-    known = {key: gpu for gpu in gpus for key in (gpu.index, gpu.host_id)}
+    known = {key: gpu for position, gpu in enumerate(gpus) for key in (str(position), gpu.uuid)}
     return [known[key] for key in map(str.strip, os.environ[variable].split(",")) if key in known]

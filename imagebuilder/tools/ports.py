@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from imagebuilder.model.errors import Unavailable
+from imagebuilder.tools.claims import claim
 
 _PROBE_SECONDS = 3
 _MAX_BODY_BYTES = 4 * 2**20
@@ -20,10 +21,7 @@ _SIOCGIFADDR = 0x8915
 
 
 class Claims:
-    """A server may take many minutes to open its port, so a free port is not enough: runs also claim it.
-
-    A claim is an abstract Unix socket. Like a port it is one for all users, and it ends with its process.
-    """
+    """A server may take many minutes to open its port, so a free port is not enough: runs also claim it."""
 
     def __init__(self) -> None:
         self._held: dict[int, socket.socket] = {}
@@ -32,28 +30,18 @@ class Claims:
         """All of them, or none."""
         taken: dict[int, socket.socket] = {}
         for port in ports:
-            claim = _claim(port) if _is_free(port) else None
-            if claim is None:
+            held = claim(f"port-{port}") if _is_free(port) else None
+            if held is None:
                 for earlier in taken.values():
                     earlier.close()
                 return False
-            taken[port] = claim
+            taken[port] = held
         self._held.update(taken)
         return True
 
     def release(self, ports: list[int]) -> None:
         for port in self._held.keys() & ports:
             self._held.pop(port).close()
-
-
-def _claim(port: int) -> socket.socket | None:
-    claim = socket.socket(socket.AF_UNIX)
-    try:
-        claim.bind(f"\0imagebuilder-port-{port}")
-    except OSError:
-        claim.close()
-        return None
-    return claim
 
 
 def _is_free(port: int) -> bool:

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from imagebuilder.tools.claims import claim
 from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url
 from tests.support.slurm import free_port
 
@@ -21,6 +22,14 @@ def test_a_node_with_too_few_gpus_is_no_verdict_on_the_benchmark(bench):
     bench.stub("rocm_agent_enumerator", "echo gfx950")
     bench.recipe(target=bench.gpu_target, benchmark={"command": "true", "gpus": "2"})
     assert "needs 2 GPUs, and the node offers 1" in bench.run(expect=3).stderr
+
+
+def test_a_gpu_that_another_run_has_is_not_taken(bench):
+    bench.stub("rocm_agent_enumerator", "yes gfx950 | head -n 32")
+    bench.recipe(target=bench.gpu_target, benchmark={"command": "true", "gpus": "2"})
+    with claim("gpu-31"):
+        refused = bench.run(env={"ROCR_VISIBLE_DEVICES": "30,31"}, expect=3).stderr
+    assert "needs 2 of the node's 2 GPUs, and other runs have left fewer" in refused
 
 
 def test_no_home_is_mounted_and_the_user_site_is_off(bench, tmp_path):

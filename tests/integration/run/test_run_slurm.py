@@ -8,6 +8,7 @@ import pytest
 
 from imagebuilder.model.labels import lock_tag
 from imagebuilder.model.lock import read_lock
+from imagebuilder.tools.claims import claim
 from tests.support import pyxis
 from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url
 from tests.support.engine import docker, run_program
@@ -106,6 +107,14 @@ def test_a_detached_job_finishes_its_own_record_and_a_taint_on_the_far_node_fail
     assert (bench.result()["status"], bench.result()["tainted"]) == ("failed", True)
 
 
+def test_neither_a_profiles_defaults_nor_the_job_that_submits_reach_the_run(bench, cluster):
+    profile = {"SQUEUE_PARTITION": "other", "SRUN_OUTPUT": "/dev/null", "SBATCH_ARRAY_INX": "1-2"}
+    outer = {"SLURM_JOB_ID": "9999", "SLURM_MEM_PER_CPU": "1", "SLURM_MEM_PER_NODE": "1", "SLURM_CPUS_PER_TASK": "64"}
+    bench.recipe(benchmark={"command": "echo ran"})
+    bench.run(env=profile | outer)
+    assert bench.log() == "ran\n"
+
+
 def test_an_import_that_fails_on_the_node_stops_the_run_before_any_service(bench, cluster):
     bench.recipe(env={"BREAK_ALPHA": "1"}, services={"api": {"command": "touch ran"}}, benchmark={"command": "true"})
     refused = bench.run(expect=1).stderr
@@ -166,13 +175,14 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     without_pyxis = bench.run(name="values", env={"PATH": cluster.env["PATH"]}, expect=3)
     assert "pyxis could not start" in without_pyxis.stderr
 
-    bench.stub("rocm_agent_enumerator", "echo gfx950; echo gfx950; echo gfx950")
+    bench.stub("rocm_agent_enumerator", "yes gfx950 | head -n 4")
     show = ["sh", "-c", "echo on $HIP_VISIBLE_DEVICES; $0", "true"]
     worker = {"command": [*show[:-1], "sleep 600"], "gpus": "2", "ready": {"log": "on "}}
-    bench.site(slurm={"request-gpus": False}, runtime="enroot", squashfs="images")
+    bench.site(slurm={"request-gpus": False, "exclusive": False}, runtime="enroot", squashfs="images")
     bench.recipe("gpus", services={"worker": worker}, benchmark={"command": show, "gpus": "1"})
-    bench.run(name="gpus")
-    assert [bench.log(name, "gpus").splitlines()[0] for name in ("worker", "benchmark")] == ["on 0,1", "on 2"]
+    with claim("gpu-1"):  # Another job on the node, where Slurm does not hand out GPUs.
+        bench.run(name="gpus")
+    assert [bench.log(name, "gpus").splitlines()[0] for name in ("worker", "benchmark")] == ["on 0,2", "on 3"]
     assert "import alpha.device fails" in bench.run("-e", "BREAK_DEVICE=1", name="gpus", expect=1).stderr
 
     with squashfs.open("r+b") as file:

@@ -1,11 +1,16 @@
 """Finding a node's GPUs, and giving them to containers. The query programs and the driver's files are stand-ins."""
 
+import contextlib
+import types
+import uuid
+
 import pytest
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.model.errors import BadInput, Unavailable
 from imagebuilder.model.plan import Mount
+from imagebuilder.run.machine import Machine
 from imagebuilder.tools import gpus
-from imagebuilder.tools.containers import ContainerSpec, host_options
+from imagebuilder.tools.containers import Containers, ContainerSpec, host_options
 from imagebuilder.tools.enroot import pyxis_command
 
 
@@ -45,6 +50,27 @@ def test_nvidia_gpus_are_those_that_the_launcher_may_see(stub, monkeypatch):
     assert gpus.find_gpus() == []
 
 
+def test_hip_counts_among_the_gpus_that_rocr_has_left(stub, monkeypatch):
+    stub("rocm_agent_enumerator", *["gfx942"] * 8)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "4,5,6")
+    for hip, expected in {"1,2": ["5", "6"], "4,5,6": ["4", "5", "6"]}.items():
+        monkeypatch.setenv("HIP_VISIBLE_DEVICES", hip)
+        assert [gpu.host_id for gpu in gpus.find_gpus()] == expected
+
+
+def test_runs_on_one_machine_get_different_gpus_and_one_that_gets_too_few_keeps_none(stub):
+    stub("nvidia-smi", *(f"GPU-{uuid.uuid4()}, 9.0, 580.65.06, NVIDIA H100" for _ in range(4)))
+    offered = gpus.find_gpus()
+    with contextlib.ExitStack() as stack:
+        first, second, third = (stack.enter_context(contextlib.closing(Machine(run))) for run in "abc")
+        assert first.claim_gpus(offered, 2) == offered[:2]
+        with pytest.raises(Unavailable, match="needs 3 of the node's 4 GPUs"):
+            second.claim_gpus(offered, 3)
+        assert [gpu.host_index for gpu in third.claim_gpus(offered, 2)] == ["2", "3"]
+        first.close()
+        assert second.claim_gpus(offered, 1) == offered[:1]
+
+
 def spec(**fields):
     return ContainerSpec(name="worker", image="image", argv=["serve"], **fields)
 
@@ -58,10 +84,27 @@ def test_each_vendor_gets_its_own_devices():
     assert not host_options(spec())["Devices"] and "DeviceRequests" not in host_options(spec())
 
 
+def test_a_rootless_engine_is_asked_only_for_what_it_can_give(monkeypatch):
+    monkeypatch.setattr("os.getgroups", lambda: [1234567])
+    assert "1234567" in host_options(spec(gpu_vendor="nvidia"))["GroupAdd"]
+    options = host_options(spec(gpu_vendor="nvidia"), rootless=True)
+    assert not options["GroupAdd"] and "Ulimits" not in options
+
+    def probe(version, *security):
+        engine = types.SimpleNamespace(version=version, info={"SecurityOptions": security})
+        Containers(engine, "run").require_our_network("api")
+
+    probe("28.5.2")
+    probe("29.10.0", "name=rootless")
+    with pytest.raises(Unavailable, match="cannot probe the port of api"):
+        probe("29.4.1", "name=rootless")
+
+
 def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch):
     monkeypatch.setenv("PASS", "open-sesame")
     words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]))
     assert "--container-env=NVIDIA_VISIBLE_DEVICES,NVIDIA_DRIVER_CAPABILITIES,PASS" in words
     assert "open-sesame" not in " ".join(words) and "PASS" not in env
-    with pytest.raises(BadInput, match="cannot mount"):
-        pyxis_command(spec(mounts=[Mount("/data,/etc", "/data")]))
+    for path in ("/data,/etc", '/a"b', "/`id`"):
+        with pytest.raises(BadInput, match="cannot mount"):
+            pyxis_command(spec(mounts=[Mount(path, "/data")]))
