@@ -63,6 +63,16 @@ def matching(offers: list[tuple[Version, Link]], requirement: Requirement) -> li
     return [(version, link) for version, link in offers if version in allowed]
 
 
+def no_match(
+    place: str, requirement: Requirement, offers: list[tuple[Version, Link]], interpreter: Interpreter | None
+) -> tuple[str, str]:
+    """The message and its hint."""
+    kind = f"wheel for Python {interpreter.version} on {interpreter.uv_platform}" if interpreter else "sdist"
+    versions = list(dict.fromkeys(str(version) for version, _ in offers))[-_VERSIONS_SHOWN:]
+    hint = f"it offers {', '.join(versions)}" if versions else "check the name, and your index settings"
+    return f"{place} has no {kind} that matches {requirement}", hint
+
+
 def choose(upstream: Upstream, what: str, component: Component, interpreter: Interpreter | None) -> PackagePin:
     """The newest match, into the store. With `find-links` only that place counts: an index may have a namesake."""
     pin, requirement = known_pin(component), Requirement(component.wheel or component.sdist or "")
@@ -75,13 +85,8 @@ def choose(upstream: Upstream, what: str, component: Component, interpreter: Int
             if not pin.sha256 or link.sha256 in (None, pin.sha256)
         ]
         if not matches:
-            kind = f"wheel for Python {interpreter.version} on {interpreter.uv_platform}" if interpreter else "sdist"
-            versions = list(dict.fromkeys(str(version) for version, _ in offers))[-_VERSIONS_SHOWN:]
-            raise NotFound(
-                f"{pin.find_links or 'the index'} has no {kind} that matches {requirement}"
-                + (f" and {pin.sha256}" if pin.sha256 else ""),
-                hint=f"it offers {', '.join(versions)}" if versions else "check the name, and your index settings",
-            )
+            message, hint = no_match(pin.find_links or "the index", requirement, offers, interpreter)
+            raise NotFound(message + (f" and {pin.sha256}" if pin.sha256 else ""), hint=hint)
     version, link = matches[-1]
     pin.version, pin.filename = str(version), link.filename
     pin.sha256 = upstream.download(what, [upstream.workspace.settings.mirrored(link.url)], pin.sha256 or link.sha256)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from packaging.requirements import Requirement
 
 from imagebuilder.image.distributions import Distribution
 from imagebuilder.lock.moves import is_range
-from imagebuilder.lock.published import matching, usable
+from imagebuilder.lock.published import matching, no_match, usable
 from imagebuilder.lock.solver import Solver
 from imagebuilder.model.errors import Refused, Unavailable
 from imagebuilder.model.interpreter import Interpreter, requirements, same_version, satisfies, valid_version
@@ -88,11 +89,23 @@ class Resolver:
             try:
                 pins = solver.solve()
             except NoSolution as error:
-                raise _explained(error, staying) from error
+                raise self._not_published(error, asked) or _explained(error, staying) from error
         for name in pins.keys() & set(self.target.remove) - replaced:
             hint = f'add [dependencies.{name}] with omit = true and a reason, or take it out of "remove"'
             raise Refused(f"the target removes {name}, and a package that it adds requires it", hint=hint)
         return pins
+
+    def _not_published(self, error: NoSolution, asked: list[Requirement]) -> Refused | None:
+        """A slip in a name or a version is no conflict, though the resolver words it as one."""
+        for wanted in asked:
+            name = re.escape(wanted.name)
+            if re.match(rf"Because (there is no version of {name}[=<>~!\[]|{name} was not found in)", error.message):
+                with contextlib.suppress(Unavailable), self.upstream.asking(wanted.name):
+                    offers = usable(self.upstream.index.offers(wanted.name), wanted.name, self.interpreter)
+                    if not matching(offers, wanted):
+                        message, hint = no_match("the index", wanted, offers, self.interpreter)
+                        return Refused(message, hint=hint)
+        return None
 
     def _standing_requirements(self, name: str, gone: set[str]) -> Iterator[Requirement]:
         """Those that the base meets, so that they bind what replaces a part of it; and its extras, for who asks."""

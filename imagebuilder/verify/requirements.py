@@ -16,6 +16,13 @@ def check(subject: Subject) -> Iterator[Finding]:
         return
     built = {pin.distribution: name for name, pin in lock.installed().items() if pin.build and pin.distribution}
     unforeseen = {distribution for distribution, name in built.items() if lock.components[name].version is None}
+    # One build may make several wheels, and the lock names at most one of them.
+    makers = {
+        path: name for name, paths in subject.component_files.items() if lock.components[name].build for path in paths
+    }
+    further = {name: makers.get(f"{found.info_path}/METADATA") for name, found in python.distributions.items()}
+    further_built = {name: maker for name, maker in further.items() if maker and name not in built}
+    built |= further_built
     added = {package.name for package in lock.packages} | {pin.distribution for pin in lock.installed().values()}
     interpreter = Interpreter(python.layout, lock.platform)
     for asker, distribution in python.distributions.items():
@@ -28,10 +35,11 @@ def check(subject: Subject) -> Iterator[Finding]:
                 continue
             if asker in built or name in unforeseen:
                 requirement.marker = requirement.url = None
+                which = f"its wheel {asker} " if asker in further_built else ""
                 yield Finding(
                     check="requirements",
                     component=built.get(asker, asker),
-                    message=f"requires {requirement}, which the image does not meet",
+                    message=f"{which}requires {requirement}, which the image does not meet",
                     expected=str(requirement),
                     found=found or "not installed",
                     hint=f'add "{requirement}" to `packages`, or overrule it in [dependencies.{name}]',
