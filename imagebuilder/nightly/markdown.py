@@ -36,6 +36,7 @@ def markdown(night: Night) -> str:
             _time(target.seconds),
         )
         lines.append(f"| {' | '.join(cells)} |")
+    lines += [f"| {name} | not finished | - | - | - |" for name in night.unfinished]
     for target in night.targets:
         if details := list(_target(target)):
             lines += ["", f"## {target.target}", *details]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.model.errors import worst_status
+from imagebuilder.model.errors import Unavailable, worst_status
 from imagebuilder.model.files import write_atomically
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import now
@@ -22,12 +22,14 @@ def run_nightly(
     """The reports are written after each target, so that a run that is cut short still leaves what it found."""
     if options.key and options.registry:
         cosign.require_signing_key(options.key)
-    night = Night(started=now())
+    night = Night(started=now(), exit_code=Unavailable.exit_code, unfinished=list(names))
     _write_reports(night, options)  # last night's must not pass for tonight's
     for name in names:
         workspace.progress.say(f"nightly: {name}")
         night.targets.append(run_night(workspace, project, name, options, build))
-        night.exit_code = worst_status(target.exit_code for target in night.targets)
+        night.unfinished.remove(name)
+        so_far = [target.exit_code for target in night.targets]
+        night.exit_code = worst_status([*so_far, Unavailable.exit_code if night.unfinished else 0])
         _write_reports(night, options)
     return night
 

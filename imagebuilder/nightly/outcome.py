@@ -89,3 +89,5 @@ class Night(msgspec.Struct, kw_only=True):
     started: str
     exit_code: int = 0
     targets: list[TargetNight] = []
+    unfinished: list[str] = []
+    """The targets still to come. In a report that stays so, the run was cut short."""

@@ -20,7 +20,6 @@ from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.lock import Lock, lock_text, read_lock, write_lock
 from imagebuilder.model.lock_changes import pin_changes
 from imagebuilder.model.project import Project
-from imagebuilder.model.secrets import redact
 from imagebuilder.model.site_file import find_site
 from imagebuilder.nightly.availability import lost_pins
 from imagebuilder.nightly.bisection import bisect
@@ -59,9 +58,8 @@ def _stage(stage: Stage) -> Iterator[None]:
     except ImagebuilderError as error:
         status = error.exit_code
         component = error.component if status != Unavailable.exit_code else None
-        hint = error.hint and redact(error.hint)
         raise _Stopped(
-            Failure(stage=stage, message=redact(error.message), hint=hint, exit_code=status, component=component)
+            Failure(stage=stage, message=error.message, hint=error.hint, exit_code=status, component=component)
         ) from error
     except OSError as error:
         raise _Stopped(Failure(stage=stage, message=str(error), exit_code=Unavailable.exit_code)) from error
@@ -223,7 +221,7 @@ class _Pipeline:
                     )
                     self.night.culprit = found.summary
                 except ImagebuilderError as error:
-                    self.night.culprit = f"bisect stopped: {redact(error.message)}"
+                    self.night.culprit = f"bisect stopped: {error.message}"
 
     def _check_upstream(self, lock: Lock) -> None:
         with _stage("upstream"):
