@@ -30,6 +30,12 @@ _NETWORK_FAULT = re.compile(
     r"|network is unreachable|no route to host|connection (timed out|reset|refused)|failed to connect to"
     r"|error:? (429|50[234])\b"
 )
+# pip says all this after the failure's own words, which it would push out of sight.
+_PIP_CLOSING = re.compile(
+    r"\s*(error: subprocess-exited-with-error|[×│╰].*|note: This error originates from a subprocess.*"
+    r"|(full command|cwd): .*|Building wheel for .* finished with status 'error'"
+    r"|(ERROR: )?Failed (building wheel for|to build) .*)?\s*"
+)
 _CAUSES = (
     (
         r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",
@@ -64,8 +70,9 @@ def diagnose(component: str, lines: Sequence[str], log: Path, *, network: bool =
     # BuildKit closes with the failed step's text and the Dockerfile around it, which would hide the step's own output.
     output = [found[1] for line in lines if (found := re.match(r"#\d+ \d+\.\d+ (.*)", line))]
     closing = [re.sub(r'process ".*" did not', "the step did not", line) for line in lines if line.startswith("ERROR")]
-    shown = [*(output or lines[:-1])[-_LINES_SHOWN:], *closing[-1:]]
-    message = f"{component} failed to build. The end of {log}:" + "".join(f"\n  | {line[:400]}" for line in shown)
+    telling = [line for line in output if not _PIP_CLOSING.fullmatch(line)]
+    shown = [*(telling or output or lines[:-1])[-_LINES_SHOWN:], *closing[-1:]]
+    message = _quoted(component, log, shown)
     for pattern, cause in _MACHINE_FAULTS:
         if re.search(pattern, "\n".join([*output[-200:], *closing])):
             return Unavailable(message, hint=f"likely cause: {cause}")
@@ -77,5 +84,11 @@ def diagnose(component: str, lines: Sequence[str], log: Path, *, network: bool =
     for pattern, cause in _CAUSES:
         if matches := list(re.finditer(pattern, "\n".join(output))):
             culprit = next(filter(None, matches[-1].groups()), "")
+            line = output[matches[-1].string.count("\n", 0, matches[-1].start())]
+            message = message if line in shown else _quoted(component, log, [line, "…", *shown])
             return BuildFailed(component, message, hint=f"likely cause: {cause.format(culprit)}")
     return BuildFailed(component, message, hint="the log has the whole output")
+
+
+def _quoted(component: str, log: Path, lines: Sequence[str]) -> str:
+    return f"{component} failed to build. The end of {log}:" + "".join(f"\n  | {line[:400]}" for line in lines)

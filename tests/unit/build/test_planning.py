@@ -54,6 +54,19 @@ def test_a_failure_names_the_component_the_last_lines_and_the_likely_cause(line,
     assert isinstance(error, BuildFailed) == blames_the_source
 
 
+def test_the_line_at_fault_is_shown_however_much_follows_it():
+    output = ["c.c:1:16: error: 'y' undeclared", *(f"warning {n}" for n in range(40))]
+    output += [
+        "  error: subprocess-exited-with-error",
+        "  ",
+        "  │ exit code: 1",
+        "  cwd: /src",
+        "Failed to build greet",
+    ]
+    shown = diagnose("greet", [f"#7 1.2 {line}" for line in output], Path("log")).message.split("\n  | ")
+    assert shown[1:3] == [output[0], "…"] and shown[-1] == "warning 39"
+
+
 @pytest.mark.parametrize(
     ("files", "path", "site"),
     [
