@@ -80,9 +80,6 @@ class Value:
     def word(self) -> Word:
         return Word(self.text, self.place)
 
-    def place_of(self, key: str) -> Place:
-        return Value(self.path, self.pairs[key][0]).place
-
 
 def _pairs(node: yaml.Node | None, merged: set[int]) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     if not isinstance(node, yaml.MappingNode) or id(node) in merged:

@@ -19,7 +19,7 @@ from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile
 from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from imagebuilder.model.secrets import without_credentials
-from imagebuilder.model.target import Component, Source, Target, source_checksum
+from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, source_checksum
 from imagebuilder.store.sources import write_source
 from imagebuilder.store.upstream import Upstream
 
@@ -58,7 +58,7 @@ class SourcePinner:
             pin.version = pin.version or package.version
         if pin.git and name in self.moves.commits:
             pin.git.commit, pin.git.ref_kind, pin.git.described = self.moves.commits[name], "commit", None
-        if component.kind in ("git", "sdist", "archive"):
+        if component.kind in BUILT_KINDS:
             pin.build = self._draft_build(name, component, earlier.build if earlier else None)
         return pin
 
@@ -153,6 +153,8 @@ class SourcePinner:
             component.requires_files,
             component.cargo_lock,
             component.network,
+            component.distribution,
+            component.version,
         )
         key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked])
         facts = self.upstream.store.recall("source-facts", key, SourceFacts)

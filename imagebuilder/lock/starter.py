@@ -12,7 +12,7 @@ from imagebuilder.model.files import read_bytes, read_text, write_atomically
 from imagebuilder.model.lock import BasePin, lock_text
 from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.target import target_checksum
+from imagebuilder.model.target import BUILT_KINDS, target_checksum
 from imagebuilder.model.target_file import target_files
 
 
@@ -21,7 +21,7 @@ def target_contents(shipped: Project, name: str, base: str | None) -> Iterator[t
     target = shipped.target(name)
     paths = [*target_files(shipped.target_path(name)), shipped.lock_path(name)]
     for component_name, component in target.components.items():
-        built = component.kind in ("git", "sdist", "archive")
+        built = component.kind in BUILT_KINDS
         named = [*component.patches, *([shipped.dockerfile_of(component_name, component)] if built else [])]
         paths += [shipped.root / path for path in named]
     yield from ((path, read_bytes(path)) for path in paths if path.exists())

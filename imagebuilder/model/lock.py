@@ -19,7 +19,7 @@ from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
-from imagebuilder.model.target import Kind
+from imagebuilder.model.target import BUILT_KINDS, Kind
 
 FORMAT = 1
 MAX_LOCK_BYTES = 32 * 2**20
@@ -267,7 +267,7 @@ def _gaps(lock: Lock) -> Iterator[str]:
         sources = [pin, *(pin.build.inputs.values() if pin.build else ())]
         if (
             not origin
-            or bool(pin.build) != (pin.kind in ("git", "sdist", "archive"))
+            or bool(pin.build) != (pin.kind in BUILT_KINDS)
             or any((s.git and not s.git.commit) or (s.file and not s.file.sha256) for s in sources)
             or (pin.sdist and not (pin.sdist.sha256 and pin.sdist.filename))
         ):

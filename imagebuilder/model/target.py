@@ -12,6 +12,7 @@ from imagebuilder.model.documents import Table
 from imagebuilder.model.secrets import without_credentials
 
 Kind = Literal["git", "wheel", "sdist", "archive", "base"]
+BUILT_KINDS: tuple[Kind, ...] = ("git", "sdist", "archive")
 Text = Annotated[str, Meta(min_length=1)]
 
 

@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -74,15 +74,6 @@ def run(
         except subprocess.TimeoutExpired:
             raise Unavailable(f"{Path(argv[0]).name} did not finish within {timeout:.0f} s") from None
     return Finished(child.returncode, output or b"", redact(errors.decode(errors="replace")).strip())
-
-
-def run_streaming(argv: Argv, on_line: Callable[[str], None], *, env: Environment | None = None) -> int:
-    """Run to the end, handing over each line of stdout and stderr as it comes."""
-    with started(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
-        assert child.stdout
-        for line in child.stdout:
-            on_line(redact(line.decode(errors="replace")).rstrip("\r\n"))
-        return child.wait()
 
 
 def stop_all() -> None:
