@@ -7,10 +7,9 @@ from pathlib import Path
 
 from imagebuilder.build.building import build_image, tag_image
 from imagebuilder.lock import locking
-from imagebuilder.lock.moves import Moves
+from imagebuilder.lock.moves import asked_moves
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.names import canonical
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
@@ -20,11 +19,12 @@ from imagebuilder.verify.gate import gate, require_ok
 
 
 def lock_target(target: str, *, update: Iterable[str] = (), directory: str | Path = ".") -> Lock:
-    """Write the target's lock, moving only the pins named in `update`."""
+    """Write the target's lock, moving only the pins named in `update`. Raises BadInput for a name it lacks."""
     project = Project.find(Path(directory))
+    name = project.target_name(target)
+    moves = asked_moves(project, [name], [update] if isinstance(update, str) else update)[name]
     with Workspace.open() as workspace:
-        moves = Moves(frozenset(map(canonical, update)))
-        return locking.lock_target(workspace, project, project.target_name(target), moves).lock
+        return locking.lock_target(workspace, project, name, moves).lock
 
 
 def build_target(target: str, *, tag: str | None = None, locked: bool = False, directory: str | Path = ".") -> Verdict:

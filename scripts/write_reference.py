@@ -1,4 +1,4 @@
-"""Prints docs/reference.md, from the commands and the target's fields. Run it with the project's Python."""
+"""Prints docs/reference.md, from the commands and the files' fields. Run it with the project's Python."""
 
 import importlib
 import inspect
@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from imagebuilder.cli.main import COMMANDS
-from imagebuilder.model.target import Component, Dependency, Nightly, Target, Waiver
+from imagebuilder.model import recipe, site, target
 
 HEAD = """# Reference
 
@@ -19,17 +19,56 @@ build or benchmark); **2** bad usage or input; **3** could not find out (engine,
 targets, `--json` gives `{"ok": …, "targets": […]}`.
 Before the command, `-C DIR` names the project and `--debug` shows tracebacks.
 
-`NO_COLOR` turns colour off. For completion, put `eval "$(_IMAGEBUILDER_COMPLETE=bash_source imagebuilder)"` in your
-shell's start-up file; `zsh_source` and `fish_source` work too.
+`NO_COLOR` turns colour off. To have Tab complete commands, options, targets, recipes and pins, put the line for your
+shell in its start-up file:
+
+```sh
+eval "$(_IMAGEBUILDER_COMPLETE=bash_source imagebuilder)"   # bash 4.4 or newer
+eval "$(_IMAGEBUILDER_COMPLETE=zsh_source imagebuilder)"    # zsh
+_IMAGEBUILDER_COMPLETE=fish_source imagebuilder | source    # fish
+```
+
+After the [commands](#commands) come the keys of [targets](#target-keys), [recipes](#recipe-keys) and
+[site files](#site-keys).
 
 ## Commands"""
-TABLES = {
-    "Top level": Target,
-    "`[components.NAME]`; `inputs.NAME` takes the first six": Component,
-    "`[dependencies.NAME]`": Dependency,
-    "`[[waivers]]`": Waiver,
-    "`[nightly]`": Nightly,
+# Each table with the struct that it inherits from, if that has a table of its own.
+FILES = {
+    "Target keys": {
+        "Top level": (target.Target, None),
+        "`[components.NAME]`; `inputs.NAME` takes the first six": (target.Component, None),
+        "`[dependencies.NAME]`": (target.Dependency, None),
+        "`[[waivers]]`": (target.Waiver, None),
+        "`[nightly]`": (target.Nightly, None),
+    },
+    "Recipe keys": {
+        "A recipe's top level": (recipe.RecipeBody, None),
+        "Any process: a service, the benchmark, `vllm` and its parts": (recipe.Settings, None),
+        "Any process but the benchmark also takes": (recipe.Server, recipe.Settings),
+        "`services.NAME` also takes": (recipe.Service, recipe.Server),
+        "`benchmark` also takes": (recipe.Benchmark, recipe.Settings),
+        "`vllm` also takes": (recipe.Vllm, recipe.Server),
+        "`vllm.roles.NAME` also takes": (recipe.Role, recipe.Server),
+        "`vllm.connectors.NAME`": (recipe.Connector, None),
+        "`vllm.dynamo`": (recipe.Dynamo, None),
+        "`ready`": (recipe.Ready, None),
+        "`ready.count`": (recipe.Count, None),
+        "`ports.NAME`": (recipe.Port, None),
+        "`model`": (recipe.Model, None),
+        "An entry of `mounts`, here or in a site file": (site.HostMount, None),
+    },
+    "Site keys": {"A site file's top level": (site.Site, None), "`slurm`": (site.Slurm, None)},
 }
+
+
+def key_row(field):
+    """With the default, where that says more than "none"."""
+    text = typing.get_args(field.type)[-1].description
+    if field.required:
+        text += " Required."
+    elif field.default is True or (isinstance(field.default, str | float) and field.default):
+        text += f" Default: `{str(field.default).lower()}`."
+    return field.encode_name, text
 
 
 def table(heading, rows):
@@ -47,8 +86,9 @@ for name in COMMANDS:
     options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
     table("Option", filter(None, (option.get_help_record(context) for option in options)))
 
-print("\n## Target keys")
-for title, struct in TABLES.items():
-    print(f"\n### {title}")
-    fields = msgspec.structs.fields(struct)
-    table("Key", ((field.encode_name, typing.get_args(field.type)[-1].description) for field in fields))
+for heading, tables in FILES.items():
+    print(f"\n## {heading}")
+    for title, (struct, parent) in tables.items():
+        print(f"\n### {title}")
+        inherited = parent.__struct_fields__ if parent else ()
+        table("Key", (key_row(field) for field in msgspec.structs.fields(struct) if field.name not in inherited))

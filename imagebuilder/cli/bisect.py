@@ -5,7 +5,9 @@ from pathlib import Path
 import click
 
 from imagebuilder.build.options import BuildOptions
+from imagebuilder.cli.completion import complete_recipe
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import FILE, TakesACommand, builder_option, gpus_option, target_argument
 from imagebuilder.cli.output import json_option, print_json, printable
 from imagebuilder.model.digests import short
 from imagebuilder.model.errors import BadInput
@@ -13,19 +15,17 @@ from imagebuilder.model.lock import read_lock
 from imagebuilder.nightly.bisection import bisect
 from imagebuilder.nightly.judge import Question
 
-_LOCK = click.Path(dir_okay=False, path_type=Path)
 
-
-@click.command("bisect")
-@click.argument("target")
-@click.argument("argv", nargs=-1, metavar="[-- CMD...]")
-@click.option("--good", type=_LOCK, required=True, metavar="LOCK", help="A lock that works.")
-@click.option("--bad", type=_LOCK, required=True, metavar="LOCK", help="A lock that does not.")
-@click.option("--recipe", metavar="NAME", help="Judge each image by this recipe.")
+@click.command("bisect", cls=TakesACommand)
+@target_argument
+@click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--good", type=FILE, required=True, metavar="LOCK", help="A lock that works.")
+@click.option("--bad", type=FILE, required=True, metavar="LOCK", help="A lock that does not.")
+@click.option("--recipe", metavar="NAME", shell_complete=complete_recipe, help="Judge each image by this recipe.")
 @click.option("--smoke", is_flag=True, help="Judge each image by the target's smoke recipe.")
-@click.option("--gpus", type=click.IntRange(0), default=0, help="How many GPUs CMD gets.")
+@gpus_option
 @click.option("--restart", is_flag=True, help="Forget the answers of an earlier run, instead of resuming it.")
-@click.option("--builder", metavar="NAME", help="The buildx builder that compiles.")
+@builder_option
 @json_option
 @click.pass_obj
 def command(
@@ -43,8 +43,8 @@ def command(
 ) -> int:
     """Find the change between two locks, and then the commit, that broke a target.
 
-    Each step is judged by build and verify, and then by the recipe, or by CMD run in the image (0 is good, 125 is
-    "cannot tell"). Exits 1 if no single change explains the failure.
+    Each step is judged by build and verify, and then by the recipe, or by COMMAND run in the image (0 is good, 125
+    is "cannot tell"). Exits 1 if no single change explains the failure.
     """
     if sum(map(bool, (argv, recipe, smoke))) > 1:
         raise click.UsageError("give only one of --recipe, --smoke and a command")

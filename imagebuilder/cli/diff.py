@@ -1,20 +1,20 @@
 from __future__ import annotations
 
-import re
-
 import click
 
-from imagebuilder.cli.inspect import platform_option
+from imagebuilder.cli.completion import complete_file
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import platform_option
 from imagebuilder.cli.output import json_option, print_json, print_table
 from imagebuilder.image.differences import Diff, Difference, diff
+from imagebuilder.model.digests import shortened
 
 _FILES_SHOWN = 20
 
 
 @click.command("diff")
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", shell_complete=complete_file)
+@click.argument("b", shell_complete=complete_file)
 @platform_option
 @json_option
 @click.pass_obj
@@ -39,8 +39,7 @@ def command(invocation: Invocation, a: str, b: str, platform: str | None, as_jso
 
 def _row(difference: Difference) -> list[str]:
     values = ["-" if value is None else value or '""' for value in (difference.before, difference.after)]
-    shortened = [re.sub(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b", r"\1", value) for value in values]
-    return [difference.group, difference.name, *(values if shortened[0] == shortened[1] else shortened)]
+    return [difference.group, difference.name, *shortened(*values)]
 
 
 def _sameness(result: Diff) -> str:

@@ -4,7 +4,7 @@ import click
 
 from imagebuilder.build.doctor import examine_machine
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.output import json_option, print_json, print_table, printable
+from imagebuilder.cli.output import json_option, print_json, print_remarks, printable
 from imagebuilder.model.errors import Refused
 
 
@@ -18,7 +18,7 @@ def command(invocation: Invocation, as_json: bool) -> int:
     if as_json:
         print_json({"ok": ok, "checks": symptoms})
     else:
-        print_table(("CHECK", "STATE", ""), ((s.name, s.state, s.detail) for s in symptoms))
+        print_remarks(("CHECK", "STATE", ""), ((s.name, s.state, s.detail) for s in symptoms))
         for hint in dict.fromkeys(symptom.hint for symptom in symptoms if symptom.hint):
             click.echo(f"help: {printable(hint)}")
     return 0 if ok else Refused.exit_code

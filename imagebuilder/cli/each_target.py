@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from imagebuilder.cli.completion import complete_target
 from imagebuilder.cli.output import print_error, print_json
 from imagebuilder.model.errors import ImagebuilderError, worst_status
 
@@ -17,21 +18,9 @@ Outcome = tuple[bool, dict[str, Any]]
 """Whether the answer is yes, and what --json says of the target."""
 
 
-def _complete_target(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    from pathlib import Path
-
-    from imagebuilder.model.project import Project
-
-    try:
-        project = Project.find(context.find_root().params.get("directory") or Path.cwd())
-    except ImagebuilderError:
-        return []
-    return [name for name in project.target_names() if name.startswith(typed)]
-
-
 def targets_argument(*, required: bool = False) -> Callable[[Any], Any]:
     metavar = "TARGET..." if required else "[TARGET]..."
-    return click.argument("targets", nargs=-1, required=required, metavar=metavar, shell_complete=_complete_target)
+    return click.argument("targets", nargs=-1, required=required, metavar=metavar, shell_complete=complete_target)
 
 
 def for_each_target(

@@ -9,20 +9,18 @@ from typing import Any
 import click
 
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import TakesACommand, gpus_option, launch_options, target_argument
 from imagebuilder.cli.output import json_option, print_json
-from imagebuilder.cli.run import launch_options
 
 
-@click.command("exec")
-@click.argument("target")
+@click.command("exec", cls=TakesACommand)
+@target_argument
 @click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
 @launch_options
 @click.option(
     "--mount", "mounts", multiple=True, metavar="SRC:DST[:rw]", help="Mount a host path, read-only unless :rw."
 )
-@click.option(
-    "--gpus", type=click.IntRange(min=0), default=0, metavar="N", help="How many GPUs it gets; by default none."
-)
+@gpus_option
 @json_option
 @click.pass_obj
 def command(

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import image_option, lock_option, target_argument
 from imagebuilder.cli.output import json_option, print_json, printable
 from imagebuilder.model.files import write_atomically
 from imagebuilder.model.labels import default_tag
@@ -26,7 +27,7 @@ def _file(_context: click.Context, parameter: click.Parameter, path: Path | None
 
 
 @click.command("export")
-@click.argument("target")
+@target_argument
 @click.option(
     "--squashfs",
     metavar="FOLDER",
@@ -37,10 +38,8 @@ def _file(_context: click.Context, parameter: click.Parameter, path: Path | None
     "--archive", metavar="FILE", type=Path, callback=_file, help="A tar for `docker load`, which is an OCI layout too."
 )
 @click.option("--sbom", metavar="FILE", type=Path, callback=_file, help="CycloneDX JSON; - prints it.")
-@click.option("--image", metavar="REF", help="Instead of TARGET:latest.")
-@click.option(
-    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
-)
+@image_option
+@lock_option
 @json_option
 @click.pass_obj
 def command(

@@ -5,13 +5,14 @@ import click
 from imagebuilder.build.fetching import fetch_lock
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import locked_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.lock.locking import lock_for_building
 
 
 @click.command("fetch")
 @targets_argument()
-@click.option("--locked", is_flag=True, help="Refuse a lock that is stale or pending, instead of completing it.")
+@locked_option
 @json_option
 @click.pass_obj
 def command(invocation: Invocation, targets: tuple[str, ...], locked: bool, as_json: bool) -> int:

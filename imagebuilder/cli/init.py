@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from imagebuilder.cli.completion import complete_shipped_target
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json
 from imagebuilder.lock.starter import copy_into, target_contents
@@ -15,7 +16,7 @@ from imagebuilder.model.project import Project
 
 
 @click.command("init")
-@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_shipped_target)
 @click.option("--base", metavar="IMAGE", help="Build on this image instead. The other pins stay.")
 @click.option("--from-image", metavar="REF", help="Describe an existing image, so that verify and exec guard it.")
 @click.option("--hardware", type=click.Choice(list(HARDWARE), case_sensitive=False), help="With --from-image: its GPU.")
@@ -51,10 +52,7 @@ def command(
         written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
     else:
         shipped = Project.shipped()
-        try:
-            names = shipped.select(targets or ["demo-cpu"])
-        except BadInput as error:
-            raise BadInput(f"no shipped target among {', '.join(targets)}", hint=error.hint) from error
+        names = list(dict.fromkeys(_shipped_name(shipped, typed) for typed in targets or ["demo-cpu"]))
         written, kept = copy_into(project, shipped, _contents(shipped, names, base), names)
     if as_json:
         print_json({"targets": names, "written": written, "kept": kept})
@@ -63,6 +61,13 @@ def command(
         click.echo(line)
     as_it_is = f" --lock locks/{restored.target}.lock" if restored and not restored.fresh else ""
     click.echo(f"next: imagebuilder {'verify' if from_image and not restored else 'build'} {' '.join(names)}{as_it_is}")
+
+
+def _shipped_name(shipped: Project, typed: str) -> str:
+    try:
+        return shipped.target_name(typed)
+    except BadInput as error:
+        raise BadInput(f"no shipped target is called {typed!r}", hint=error.hint) from error
 
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:

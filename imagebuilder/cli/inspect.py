@@ -3,16 +3,10 @@ from __future__ import annotations
 import click
 
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import platform_option
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
 from imagebuilder.image.inventory import Inventory, inspect_image
-from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.manifest import VERSIONS
-
-platform_option = click.option(
-    "--platform",
-    type=click.Choice(list(MACHINES), case_sensitive=False),
-    help="Which image of a multi-platform index to read.",
-)
 
 
 @click.command("inspect")

@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.output import json_option, print_json, print_table
+from imagebuilder.cli.output import json_option, print_json, print_remarks
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.project import Project
 from imagebuilder.model.recipe_file import load_recipe, recipe_names
@@ -25,13 +25,13 @@ def command(invocation: Invocation, shipped: bool, as_json: bool) -> None:
         print_json({"targets": targets, "recipes": rows})
         return
     verified = {True: "yes", False: "NO", None: "-"}
-    print_table(
+    print_remarks(
         ("TARGET", "HARDWARE", "LOCK", "IMAGE", "VERIFIED", ""),
         ((t.name, t.hardware or "-", t.lock, t.image, verified[t.verified], t.description) for t in targets),
     )
     if recipes:
         click.echo()
-        print_table(("RECIPE", "TARGETS", ""), ((name, ", ".join(used) or "-", text) for name, used, text in recipes))
+        print_remarks(("RECIPE", "TARGETS", ""), ((name, ", ".join(used) or "-", text) for name, used, text in recipes))
 
 
 def _recipe(project: Project, name: str) -> tuple[str, list[str], str]:

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.completion import complete_target_or_pin
+from imagebuilder.cli.each_target import Outcome, for_each_target
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import offline_option
 from imagebuilder.cli.output import json_option, printable
-from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.freshness import freshness
-from imagebuilder.model.names import canonical
 
 if TYPE_CHECKING:
     from imagebuilder.lock.moves import Moves
@@ -31,7 +31,7 @@ class _LockCommand(click.Command):
 
 
 @click.command("lock", cls=_LockCommand)
-@targets_argument()
+@click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_target_or_pin)
 @click.option("--check", is_flag=True, help="Only say whether each lock is fresh, pending or stale. Works offline.")
 @click.option(
     "--update",
@@ -40,7 +40,7 @@ class _LockCommand(click.Command):
 )
 @click.option("--update-name", "names", multiple=True, hidden=True)
 @click.option("--allow-pending", is_flag=True, help="List what cannot be looked up as pending, instead of failing.")
-@click.option("--offline", is_flag=True, help="Use only the store and the local engine.")
+@offline_option
 @json_option
 @click.pass_obj
 def command(
@@ -59,8 +59,11 @@ def command(
     selected = invocation.project.select(targets)
     if check:
         return for_each_target(invocation, selected, lambda name: _check(invocation, name, as_json), as_json=as_json)
+
+    from imagebuilder.lock.moves import asked_moves
+
     invocation.workspace.offline = offline
-    moves = _moves(invocation, selected, update, frozenset(map(canonical, names)))
+    moves = asked_moves(invocation.project, selected, names, everything=update and not names)
     return for_each_target(
         invocation, selected, lambda name: _lock(invocation, name, moves[name], allow_pending, as_json), as_json=as_json
     )
@@ -76,19 +79,6 @@ def _check(invocation: Invocation, name: str, quiet: bool) -> Outcome:
         if state.stale:
             click.echo(f"  run `imagebuilder lock {name}`")
     return not state.stale, {"state": state.state, "stale": state.stale, "pending": state.pending}
-
-
-def _moves(invocation: Invocation, selected: list[str], update: bool, names: frozenset[str]) -> dict[str, Moves]:
-    from imagebuilder.lock.moves import Moves, movable_names
-
-    project = invocation.project
-    movable = {n: movable_names(project.target(n), project.lock(n)) if names else set() for n in selected}
-    known = set().union(*movable.values())
-    for name in sorted(names - known):
-        is_target = name in project.target_names()
-        hint = f"targets go first: `imagebuilder lock {name} --update`" if is_target else suggest(name, known)[:400]
-        raise BadInput(f"--update: nothing called {name!r} is pinned in {', '.join(selected)}", hint=hint)
-    return {name: Moves(names & movable[name], everything=update and not names) for name in selected}
 
 
 def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, quiet: bool) -> Outcome:

@@ -7,6 +7,7 @@ import click
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.cli.each_target import targets_argument
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import builder_option, registry_option, signing_key_option
 from imagebuilder.cli.output import json_option, print_json, printable
 from imagebuilder.nightly.markdown import headline
 from imagebuilder.nightly.night import run_nightly
@@ -15,19 +16,13 @@ from imagebuilder.nightly.pipeline import NightlyOptions
 
 @click.command("nightly")
 @targets_argument()
-@click.option(
-    "--registry",
-    metavar="PREFIX",
-    envvar="IMAGEBUILDER_REGISTRY",
-    show_envvar=True,
-    help="Push to PREFIX/TARGET, and keep the moving tag there too.",
-)
-@click.option("--key", metavar="FILE", envvar="IMAGEBUILDER_SIGNING_KEY", show_envvar=True, help="Sign with cosign.")
+@registry_option("Push to PREFIX/TARGET, and keep the moving tag there too.")
+@signing_key_option
 @click.option(
     "--rebuild", is_flag=True, help="Instead, rebuild the committed lock without caches and report what differs."
 )
 @click.option("--bisect", is_flag=True, help="When a candidate fails, go on to find the commit that broke it.")
-@click.option("--builder", metavar="NAME", help="The buildx builder that compiles.")
+@builder_option
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
 
+from imagebuilder.model.control_characters import spelled_out
 from imagebuilder.model.errors import ImagebuilderError
 from imagebuilder.model.secrets import redact
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
-_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_NARROWEST_REMARK = 30
 
 
 def printable(text: str) -> str:
     """Text from images and logs must not steer the terminal, or show a credential."""
-    return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], redact(text))
+    return spelled_out(redact(text))
 
 
 def paint(text: str, colour: str) -> str:
@@ -41,6 +42,27 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, err: bo
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), err=err)
+
+
+def print_remarks(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table whose last column is prose. A terminal gets that wrapped: beside the rest if there is room, or below."""
+    if not sys.stdout.isatty():
+        print_table(header, rows)
+        return
+    import shutil
+    import textwrap
+
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) + 2 for column in zip(*lines, strict=True)][:-1]
+    columns = shutil.get_terminal_size().columns
+    is_beside = columns - sum(widths) >= min(_NARROWEST_REMARK, max(len(line[-1]) for line in lines))
+    indent = sum(widths) if is_beside else 4
+    for *cells, remark in lines:
+        start = "".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        parts = textwrap.wrap(remark, max(columns - indent, 1), break_long_words=False, break_on_hyphens=False)
+        click.echo((start + (parts.pop(0) if parts and is_beside else "")).rstrip())
+        for part in parts:
+            click.echo(" " * indent + part)
 
 
 def print_error(error: ImagebuilderError) -> None:

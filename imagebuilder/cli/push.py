@@ -6,6 +6,7 @@ import click
 
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import image_option, lock_option, registry_option, signing_key_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.freshness import usable_lock
@@ -19,25 +20,11 @@ from imagebuilder.verify.gate import gate
 
 @click.command("push")
 @targets_argument(required=True)
-@click.option(
-    "--registry",
-    metavar="PREFIX",
-    envvar="IMAGEBUILDER_REGISTRY",
-    show_envvar=True,
-    help="The image goes to PREFIX/TARGET. By default the site file's registry.",
-)
+@registry_option("The image goes to PREFIX/TARGET. By default the site file's registry.")
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="Also move this tag to it, last of all.")
-@click.option(
-    "--key",
-    metavar="FILE",
-    envvar="IMAGEBUILDER_SIGNING_KEY",
-    show_envvar=True,
-    help="Sign with this private key of cosign's. Its password is read from COSIGN_PASSWORD.",
-)
-@click.option("--image", metavar="REF", help="Instead of TARGET:latest.")
-@click.option(
-    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
-)
+@signing_key_option
+@image_option
+@lock_option
 @click.option("--shared", is_flag=True, help="Instead of the image, put its inputs and artefacts in the shared store.")
 @click.option("--with-base", is_flag=True, help="With --shared: the base too.")
 @json_option

@@ -8,7 +8,9 @@ import click
 
 from imagebuilder.cli.output import paint, print_table, printable
 from imagebuilder.model.digests import short
+from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
 from imagebuilder.model.verdict import ComponentVerdict, Finding, Verdict
+from imagebuilder.verify.repeats import without_repeats
 
 _SHOWN_OF_A_KIND = 8
 _COLOURS = {"error": "red", "warning": "yellow", "waived": "cyan", "note": "blue"}
@@ -23,7 +25,8 @@ def print_verdict(verdict: Verdict, err: bool = False) -> None:
         print_table(header, map(_row, verdict.components), err=err)
     counts: collections.Counter[tuple[str, str, str | None]] = collections.Counter()
     hints = set()
-    for finding in sorted(verdict.findings, key=lambda finding: list(_COLOURS).index(_label(finding))):
+    distinct = without_repeats(verdict.findings)
+    for finding in sorted(distinct, key=lambda finding: list(_COLOURS).index(_label(finding))):
         label = _label(finding)
         counts[label, finding.check, finding.component] += 1
         if counts[label, finding.check, finding.component] <= _SHOWN_OF_A_KIND:
@@ -36,6 +39,8 @@ def print_verdict(verdict: Verdict, err: bool = False) -> None:
         if count > _SHOWN_OF_A_KIND:
             where = f" in {component}" if component else ""
             echo(printable(f"{label}: [{check}] {count - _SHOWN_OF_A_KIND} more{where}; --json lists them"))
+    if repeats := len(verdict.findings) - len(distinct):
+        echo(f"and {repeats} more of the same cause; --json lists them")
     for component_verdict in (c for c in verdict.components if c.network):
         echo(printable(f"network: {component_verdict.name} was built with one: {component_verdict.network}"))
     for reason in dict.fromkeys(item.reason for item in verdict.deferred):
@@ -47,7 +52,8 @@ def print_verdict(verdict: Verdict, err: bool = False) -> None:
         if verdict.ok
         else paint(f"REFUSED, {failures} mismatch{'es' * (failures != 1)}", "red")
     )
-    echo(f"{verdict.target}: {outcome}: image {verdict.image_id}, lock {short(verdict.lock_digest)}")
+    image = verdict.image_id if verdict.ok else short(verdict.image_id)
+    echo(f"{verdict.target}: {outcome}: image {image}, lock {short(verdict.lock_digest)}")
 
 
 def _label(finding: Finding) -> str:
@@ -55,7 +61,8 @@ def _label(finding: Finding) -> str:
 
 
 def _row(component: ComponentVerdict) -> list[str]:
-    source = f"{component.kind} {short(component.commit or component.sha256 or '')}".strip()
+    kind = "files" if component.kind in (DEPENDENCIES, SYSTEM) else component.kind
+    source = f"{kind} {short(component.commit or component.sha256 or '')}".strip()
     if component.commit_evidence in ("declared", "prefix seen"):
         source += f" ({component.commit_evidence})"
     versions = (component.locked_version, component.manifest_version, component.version)

@@ -7,6 +7,7 @@ import msgspec
 
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import lock_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.cli.verdict import print_verdict
 from imagebuilder.image.image import Image
@@ -35,9 +36,7 @@ class _VerifyCommand(click.Command):
     metavar="REF",
     help="A local name, docker://REF, oci:DIR or docker-archive:FILE; by default TARGET:latest.",
 )
-@click.option(
-    "--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Instead of the target's own lock."
-)
+@lock_option
 @click.option(
     "--print-ref",
     "spelling",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.lock import Lock, SourcePin
+from imagebuilder.model.names import canonical
+from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Source, Target
 
 BASE = "base"
@@ -53,3 +56,17 @@ def movable_names(target: Target, lock: Lock | None) -> set[str]:
         names |= {package.name for package in lock.packages}
         names |= {package.name for pin in lock.components.values() if pin.build for package in pin.build.packages}
     return names
+
+
+def asked_moves(
+    project: Project, targets: Sequence[str], typed: Iterable[str], *, everything: bool = False
+) -> dict[str, Moves]:
+    """For each target. A name that none of them pins is refused, or a slip would pass for "up to date"."""
+    names = frozenset(map(canonical, typed))
+    movable = {n: movable_names(project.target(n), project.lock(n)) if names else set() for n in targets}
+    known = set().union(*movable.values())
+    for name in sorted(names - known):
+        is_target = name in project.target_names()
+        hint = f"targets go first: `imagebuilder lock {name} --update`" if is_target else suggest(name, known)[:400]
+        raise BadInput(f"--update: nothing called {name!r} is pinned in {', '.join(targets)}", hint=hint)
+    return {name: Moves(names & movable[name], everything=everything) for name in targets}

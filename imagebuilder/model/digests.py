@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -34,3 +35,9 @@ def hex_of(digest: str) -> str:
 
 def short(digest_or_commit: str) -> str:
     return hex_of(digest_or_commit)[:12]
+
+
+def shortened(one: str, other: str) -> tuple[str, str]:
+    """Two values to compare by eye, with each hash and commit in them cut short unless that hides the difference."""
+    first, second = (re.sub(r"\b([0-9a-f]{12})(?:[0-9a-f]{28}|[0-9a-f]{52})\b", r"\1", text) for text in (one, other))
+    return (one, other) if first == second else (first, second)

@@ -14,6 +14,8 @@ from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_text
 
 MAX_DEPTH = 40
+# What other tools call these keys.
+_ELSEWHERE = {"ref": ("branch", "tag", "rev"), "git": ("repo", "repository"), "base": ("image", "from")}
 T = TypeVar("T")
 KeyPath = Sequence[str | int]
 Locate = Callable[[KeyPath], str]
@@ -55,7 +57,9 @@ class TomlFile:
         if re.match(r"Cannot (overwrite a value|declare .* twice)|Duplicate", problem):
             key = line.partition("=")[0].strip() if "{" not in line else "a key"
             return BadInput(f"{self.path}:{number}: not valid TOML: {key} is given twice", hint="keep one of them")
-        return BadInput(f"{self.path}:{number}: not valid TOML: {problem}", hint=pasted_character_hint(line))
+        bare = re.fullmatch(r"([\w.-]+) *= *[^\s\"'\[{].*", line)
+        hint = pasted_character_hint(line) or (f'text needs quotes, as in {bare[1]} = "…"' if bare else None)
+        return BadInput(f"{self.path}:{number}: not valid TOML: {problem}", hint=hint)
 
     def find(self, keys: KeyPath) -> tuple[int, int]:
         """How many of the keys appear, in order, and the line of the last one. TOML parsers keep no positions."""
@@ -98,7 +102,8 @@ def _explain(data: Any, info: msgspec.inspect.Type, kind: Any, keys: KeyPath, lo
         known = [field.encode_name for field in info.fields]
         for key in (key for key in data if key not in known):
             where = f" in {_dotted(keys)}" if keys else ""
-            return BadInput(f"{locate([*keys, key])}: unknown key {key!r}{where}", hint=suggest(str(key), known))
+            meant = next((ours for ours, theirs in _ELSEWHERE.items() if key in theirs and ours in known), str(key))
+            return BadInput(f"{locate([*keys, key])}: unknown key {key!r}{where}", hint=suggest(meant, known))
     for key, value, child_kind in _children(data, info, kind):
         if _problem(value, child_kind):
             return _explain(value, msgspec.inspect.type_info(child_kind), child_kind, [*keys, key], locate)

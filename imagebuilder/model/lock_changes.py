@@ -19,6 +19,8 @@ class PinChange(msgspec.Struct):
     after: str | None
 
     def __str__(self) -> str:
+        if self.before and self.after and self.after.startswith(f"{self.before} ("):
+            return f"{self.name} {self.after}"  # it was pending
         if self.before and self.after:
             return f"{self.name} {self.before} → {self.after}"
         return f"+ {self.name} {self.after}" if self.after else f"- {self.name} {self.before}"

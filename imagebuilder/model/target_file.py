@@ -187,7 +187,8 @@ class _Reader:
         try:
             requirement = Requirement(text)
         except InvalidRequirement as error:
-            self.fail(keys, f"{text!r} is not a Python requirement: {str(error).splitlines()[0]}")
+            problem = str(error).splitlines()[0]
+            self.fail(keys, f"{text!r} is not a Python requirement: {problem}", "write NAME==VERSION, or NAME>=VERSION")
         if not str(requirement).isprintable():
             self.fail(keys, f"{text!r} is not a Python requirement: it holds a control character")
         if requirement.url:

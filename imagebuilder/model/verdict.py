@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from imagebuilder.model.digests import shortened
 from imagebuilder.model.target import Waiver
 
 Severity = Literal["error", "warning", "note"]
@@ -13,6 +14,8 @@ Evidence = Literal["lock", "base", "built here", "signed", "self-reported", "non
 
 WORKING_TREE = "working-tree"
 """The check that an image made with `build --source` fails."""
+VERSIONS_DISAGREE = "the versions disagree"
+"""The start of a message that gives all three."""
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -35,11 +38,12 @@ class Finding(msgspec.Struct, kw_only=True):
         return self.severity == "error" and self.waived is None
 
     def __str__(self) -> str:
-        subject = " ".join(filter(None, (self.component and f"{self.component}:", self.path)))
-        values = [f"{word} {value}" for word, value in (("expected", self.expected), ("found", self.found)) if value]
-        return f"[{self.check}] {subject} {self.message}".replace("]  ", "] ") + (
-            f" ({', '.join(values)})" if values else ""
-        )
+        """For people. The fields, and so the JSON, keep the whole hashes."""
+        words = [f"[{self.check}]", self.component and f"{self.component}:", self.path, self.message]
+        pairs = zip(("expected", "found"), shortened(self.expected or "", self.found or ""), strict=True)
+        values = ", ".join(f"{word} {value}" for word, value in pairs if value)
+        is_said = self.message.startswith(VERSIONS_DISAGREE)
+        return " ".join(filter(None, [*words, f"({values})" if values and not is_said else None]))
 
 
 class ComponentVerdict(msgspec.Struct, kw_only=True):

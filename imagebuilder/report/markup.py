@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import html
-import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
-# With the marks that reorder text, by which a name could disguise the status beside it.
-_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+from imagebuilder.model.control_characters import spelled_out
+
 _VOID = ("meta",)
 
 
@@ -38,7 +37,7 @@ def _render(content: Content) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text))
+    return html.escape(spelled_out(text))
 
 
 def badges(marks: Iterable[str]) -> list[Markup]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from imagebuilder.model.control_characters import spelled_out
 from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def record(row: Row) -> dict[str, Any]:
@@ -96,5 +96,5 @@ def _inert(value: Any) -> Any:
         return str(value).lower()
     if value is None or isinstance(value, int | float):
         return value
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value)).replace("\n", "\\n")
+    text = spelled_out(str(value)).replace("\n", "\\n")
     return f"'{text}" if _FORMULA.match(text) else text

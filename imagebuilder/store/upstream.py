@@ -19,7 +19,10 @@ from imagebuilder.store.store import WrongHash
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import git
 
-MIRROR_HINT = "if it is out of reach from here, name a mirror: IMAGEBUILDER_MIRRORS=https://github.com/=https://mirror/"
+MIRROR_HINT = (
+    "check the address; if it is out of reach from here, name a mirror: "
+    "IMAGEBUILDER_MIRRORS=https://github.com/=https://mirror/"
+)
 GONE_HINT = (
     "name a mirror that still has it (IMAGEBUILDER_MIRRORS), or move the pin with `imagebuilder lock --update NAME`"
 )

@@ -15,6 +15,7 @@ from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify.repeats import without_repeats
 from imagebuilder.verify.signature import verify_trusted
 
 _FINDINGS_IN_A_MESSAGE = 10
@@ -33,8 +34,9 @@ class Gated:
 
 def require_ok(verdict: Verdict) -> None:
     if failures := [finding for finding in verdict.findings if finding.fails]:
-        lines = [str(finding) for finding in failures[:_FINDINGS_IN_A_MESSAGE]]
-        lines += [f"and {len(failures) - len(lines)} more"] if len(failures) > len(lines) else []
+        lines = [str(finding) for finding in without_repeats(failures)[:_FINDINGS_IN_A_MESSAGE]]
+        if more := len(failures) - len(lines):
+            lines.append(f"and {more} more; `verify --json` lists them")
         error = Refused(
             f"{verdict.image} does not match the lock of {verdict.target}:" + "".join(f"\n  {line}" for line in lines),
             hint=next(

@@ -21,6 +21,8 @@ def select_targets(
 ) -> list[str]:
     if (image or lock_file) and len(typed) > 1:
         raise BadInput("--image and --lock go with one target")
+    for name in (name for name in typed if ":" in name or "@" in name):
+        raise BadInput(f"{name!r} names an image, not a target", hint="an image goes after --image")
     if lock_file and not (typed and project):
         return [name.lower() for name in typed] or [read_lock(lock_file).target]
     assert project

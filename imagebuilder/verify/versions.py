@@ -9,7 +9,7 @@ from imagebuilder.model import manifest
 from imagebuilder.model.digests import hex_of
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import ComponentPin
-from imagebuilder.model.verdict import ComponentVerdict, Finding
+from imagebuilder.model.verdict import VERSIONS_DISAGREE, ComponentVerdict, Finding
 from imagebuilder.verify.claims import Claims
 from imagebuilder.verify.subject import Subject
 
@@ -84,7 +84,7 @@ def _three_versions(
         yield Finding(
             check="version",
             component=component.name,
-            message=f"the versions disagree: lock {pin.version or 'any'}, "
+            message=f"{VERSIONS_DISAGREE}: lock {pin.version or 'any'}, "
             f"versions.txt {component.manifest_version or 'none'}, installed {component.version or 'none'}",
             expected=locked or component.manifest_version,
             found=component.version or "not installed",

@@ -5,6 +5,9 @@ import pty
 import subprocess
 import sys
 
+import pytest
+
+from imagebuilder.cli.output import print_remarks
 from tests.support.cli import imagebuilder
 from tests.support.packages import write_files
 
@@ -43,8 +46,35 @@ def test_ci_gets_plain_lines_and_no_color_no_colour():
     assert on_a_terminal({"CI": "true", "NO_COLOR": "1"}, wait_for=b"").strip() == "warning: slow"
 
 
-def test_the_shell_completes_commands_and_targets(tmp_path):
-    write_files(tmp_path, {"locks/kimik3.toml": "", "locks/other.toml": ""})
-    for words, expected in (("imagebuilder ver", "verify"), ("imagebuilder build ki", "kimik3")):
-        env = {"_IMAGEBUILDER_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": words.count(" ")}
-        assert imagebuilder(cwd=tmp_path, env=env).stdout.split() == [f"plain,{expected}"]
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("ver", "verify"),
+        ("build ki", "kimik3"),
+        ("exec ki", "kimik3"),
+        ("bisect kimik3 --recipe sm", "smoke"),
+        ("init demo", "demo-cpu"),
+        ("lock ki", "kimik3"),
+        ("lock kimik3 --update base mo", "mori"),
+        ("lock broken --update mo", None),
+    ],
+)
+def test_the_shell_completes_names(tmp_path, words, expected):
+    target = 'hardware = "cpu"\nbase = "b"\n[components.mori]\nwheel = "mori"'
+    write_files(tmp_path, {"locks/kimik3.toml": target, "locks/broken.toml": "[", "recipes/smoke.yaml": ""})
+    env = {"COMP_WORDS": f"imagebuilder {words}", "COMP_CWORD": words.count(" ") + 1}
+    offered = imagebuilder(cwd=tmp_path, env={"_IMAGEBUILDER_COMPLETE": "bash_complete", **env})
+    assert offered.text.split() == ([f"plain,{expected}"] if expected else [])
+
+
+@pytest.mark.parametrize(("columns", "indent"), [(50, 8), (30, 4)])
+def test_a_terminal_gets_a_tables_prose_wrapped_between_words(capsys, monkeypatch, columns, indent):
+    remark = "the builder default runs linux/amd64 and linux/arm64 through emulation"
+    print_remarks(("CHECK", ""), [("buildx", remark)])
+    assert capsys.readouterr().out == f"CHECK\nbuildx  {remark}\n"
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_remarks(("CHECK", ""), [("buildx", remark)])
+    lines = capsys.readouterr().out.splitlines()
+    assert " ".join(lines).split() == ["CHECK", "buildx", *remark.split()] and max(map(len, lines)) <= columns
+    assert len(lines[-1]) - len(lines[-1].lstrip()) == indent

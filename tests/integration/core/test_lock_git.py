@@ -144,7 +144,8 @@ def test_what_is_out_of_reach_is_pending_only_on_request_and_is_completed_later(
     other = tiny.repo("other", {"data": "one"})
     away = repo.path.rename(repo.path.with_name("away"))
     follow(tiny, repo, "main", f'[components.other]\ngit = "{other.path}"\ndockerfile = "lib"')
-    assert "IMAGEBUILDER_MIRRORS" in tiny("lock", expect=3).stderr
+    said = tiny("lock", expect=3).stderr
+    assert "check the address" in said and "IMAGEBUILDER_MIRRORS" in said
     assert not tiny.lock_path().exists()
     tiny("lock", "--allow-pending")
     assert "commit" not in pinned(tiny)

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import re
 import shutil
 import tarfile
 
@@ -231,9 +232,14 @@ def test_an_image_from_an_older_lock(tiny, tmp_path):
     outcome = tiny("verify", expect=1).stdout
     assert (
         "built from another lock" in outcome
-        and f"lib: another commit was checked out (expected {new}, found {old})" in outcome
+        and f"lib: another commit was checked out (expected {new[:12]}, found {old[:12]})" in outcome
     )
-    assert "pkg: the versions disagree: lock 2.0, versions.txt 1.0, installed 1.0" in outcome
+    assert "pkg: the versions disagree: lock 2.0, versions.txt 1.0, installed 1.0\n" in outcome
+    assert (
+        outcome.count("error:") == 3 and "more of the same cause" in outcome and not re.search("[0-9a-f]{40}", outcome)
+    )
+    assert {(new, old)} == {(f["expected"], f["found"]) for f in errors(tiny.verify(expect=1), "commit")}
+    assert tiny("exec", tiny.name, "--", "true", expect=1).stderr.count("\n  [") == 3
     assert tiny("list", "--json").json["targets"][0]["image"] == "outdated"
     tiny("verify", "--lock", old_lock)
 
