@@ -27,15 +27,15 @@ class Builder:
     @classmethod
     def find(cls, engine: Engine, name: str | None = None) -> Builder:
         """With no name, the engine's own: only that one sees an image that no registry has."""
-        name = name or engine.cli_env.get("DOCKER_CONTEXT") or "default"
+        name = name or _own_name(engine)
         done = process.run(["docker", "buildx", "inspect", "--bootstrap", f"--builder={name}"], env=engine.cli_env)
         if "no builder" in done.stderr:
             raise BadInput(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")
-        if done.status or re.search(r"(?m)^Error:", done.text):
+        # buildx reports a node that is down among its details, and exits 0.
+        if (down := re.search(r"(?m)^Error:\s*(.*)", done.text)) or done.status:
             missing = re.search(r"unknown (command|flag)|not a docker command", done.stderr)
-            problem = (
-                "docker buildx is not installed" if missing else f"the builder {name} does not answer: {done.stderr}"
-            )
+            cause = redact(down[1]) if down else done.stderr
+            problem = "docker buildx is not installed" if missing else f"the builder {name} does not answer: {cause}"
             raise Unavailable(problem, hint=_INSTALL_HINT if missing else None)
         driver = re.search(r"(?m)^Driver:\s*(\S+)", done.text)
         nodes = [re.findall(r"linux/\w+", line) for line in re.findall(r"(?m)^Platforms:.*", done.text)]
@@ -44,7 +44,7 @@ class Builder:
 
     @property
     def is_the_engines_own(self) -> bool:
-        return self.driver == "docker"
+        return self.driver == "docker" and self.name == _own_name(self.engine)
 
     def build(
         self,
@@ -69,6 +69,9 @@ class Builder:
             *("--output=type=tar,dest=-", str(folder)),
         ]
         env = {**self.engine.cli_env, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0", "NO_COLOR": "1"}
+        if self.driver == "docker" and not self.is_the_engines_own:
+            # Another context's engine, which buildx uses only from within that context.
+            env |= {"DOCKER_HOST": None, "DOCKER_CONTEXT": self.name}
         # Either would reach into the build from outside the lock.
         env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
         with output.open("wb") as tar, process.started(command, env=env, stdout=tar, stderr=subprocess.PIPE) as child:
@@ -76,3 +79,7 @@ class Builder:
             for line in child.stderr:
                 on_line(redact(line.decode(errors="replace")).rstrip("\r\n"))
             return child.wait() == 0
+
+
+def _own_name(engine: Engine) -> str:
+    return engine.cli_env.get("DOCKER_CONTEXT") or "default"
