@@ -9,7 +9,7 @@ from pathlib import Path
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_bytes, read_text
 from imagebuilder.model.lock import Lock, read_lock
-from imagebuilder.model.names import NAME
+from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.target_file import load_target
 
@@ -76,12 +76,20 @@ class Project:
         """As a path from the project's root."""
         named = component.dockerfile
         if named is None:
-            # `mori` is found as mori.Dockerfile, and `deep-ep` as deep_ep.Dockerfile too.
-            own = (f"dockerfiles/{spelling}.Dockerfile" for spelling in (name, name.replace("-", "_")))
-            return next((path for path in own if (self.root / path).is_file()), GENERIC_DOCKERFILE)
+            return self._dockerfile_named(name) or GENERIC_DOCKERFILE
         if "/" in named or (self.root / named).is_file():
             return named
-        return f"dockerfiles/{named.removesuffix('.Dockerfile')}.Dockerfile"
+        stem = named.removesuffix(".Dockerfile")
+        return self._dockerfile_named(stem) or f"dockerfiles/{stem}.Dockerfile"
+
+    def _dockerfile_named(self, name: str) -> str | None:
+        """`deep-ep` is found as Deep_EP.dockerfile too; else the generic one would build it with no word said."""
+        for spelling in (name, name.replace("-", "_")):
+            if (self.root / (path := f"dockerfiles/{spelling}.Dockerfile")).is_file():
+                return path
+        wanted = canonical(f"{name}.Dockerfile")
+        files = sorted(path for path in self.root.glob("dockerfiles/*") if canonical(path.name) == wanted)
+        return next((f"dockerfiles/{path.name}" for path in files if path.is_file()), None)
 
     def read_dockerfile(self, path: str) -> bytes:
         """With the line ends and encoding that an editor or git may have changed made uniform."""
