@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +16,7 @@ from typing import BinaryIO
 from imagebuilder.model.errors import BadInput
 
 MAX_TEXT_BYTES = 4 * 2**20
+_SURELY_LOCKED_SECONDS = 60
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 
 
@@ -46,20 +50,64 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once the block has ended well."""
+def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once the block has ended well.
+
+    Where the file system allows, it has no name until it is whole, so that a kill leaves nothing behind.
+    `tidy` removes what killed writers of this path did leave, which takes a listing of its folder.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.partial")
+    prefix = f".{path.name[:100]}."
+    partial = path.with_name(f"{prefix}{os.urandom(6).hex()}.partial")
+    if tidy:
+        _remove_abandoned(path.parent, prefix)
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with full_disk_named(path):
+            nameless = _nameless_file(path.parent)
+            with nameless or partial.open("xb") as file:
+                with contextlib.suppress(OSError):  # A cluster's file system may have no locks.
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if nameless:
+                    # Only with a descriptor does Python call linkat, which follows the link.
+                    os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
+                partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes | str) -> None:
-    with atomic_file(path) as file:
+def write_atomically(path: Path, data: bytes | str, *, tidy: bool = True) -> None:
+    with atomic_file(path, tidy=tidy) as file:
         file.write(data.encode() if isinstance(data, str) else data)
+
+
+@contextlib.contextmanager
+def full_disk_named(place: Path) -> Iterator[None]:
+    """The error of a failed write names no file, and a command writes to several disks."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename is None:
+            error.filename = str(place)
+        raise
+
+
+def _nameless_file(folder: Path) -> BinaryIO | None:
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """A writer locks its file before the first byte, and the kernel frees the lock however the writer ends."""
+    ours = re.compile(rf"{re.escape(prefix)}[0-9a-f]{{12}}\.partial")
+    with contextlib.suppress(OSError):
+        for name in filter(ours.fullmatch, os.listdir(folder)):
+            with contextlib.suppress(OSError), (folder / name).open("r+b") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size or status.st_mtime < time.time() - _SURELY_LOCKED_SECONDS:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    (folder / name).unlink()

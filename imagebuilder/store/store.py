@@ -23,7 +23,7 @@ import msgspec
 
 from imagebuilder.model.digests import digest_of, digest_of_file, hex_of
 from imagebuilder.model.errors import Refused
-from imagebuilder.model.files import write_atomically
+from imagebuilder.model.files import full_disk_named, write_atomically
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class Store:
         partial = self._work_folder() / os.urandom(8).hex()
         blob = BlobWriter(partial)
         try:
-            with blob.file:
+            with full_disk_named(self.root), blob.file:
                 yield blob
             if expected and blob.digest != expected:
                 raise WrongHash(expected, blob.digest)
@@ -145,12 +145,16 @@ class Store:
         body = msgspec.json.encode(value)
         path = self.record_path(kind, key)
         self.lease(path)
-        write_atomically(path, digest_of(key.encode(errors="surrogateescape") + body).encode() + b"\n" + body)
+        checksum = digest_of(key.encode(errors="surrogateescape") + body).encode()
+        write_atomically(path, checksum + b"\n" + body, tidy=False)  # There are thousands; `prune` tidies.
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """An empty folder on the store's disk."""
-        with tempfile.TemporaryDirectory(dir=self._work_folder(), ignore_cleanup_errors=True) as folder:
+        with (
+            full_disk_named(self.root),
+            tempfile.TemporaryDirectory(dir=self._work_folder(), ignore_cleanup_errors=True) as folder,
+        ):
             yield Path(folder)
 
     @contextlib.contextmanager
@@ -163,7 +167,7 @@ class Store:
         """Keep `prune` away from a path in the store while this command runs; whether it exists."""
         if path not in self._leased:
             self._work_folder()
-            with self.pruning_paused():
+            with self.pruning_paused(), full_disk_named(self.root):
                 os.write(self._lease, os.fsencode(path.relative_to(self.root)) + b"\n")
                 with contextlib.suppress(OSError):
                     os.utime(path)  # `prune` goes by the time of last use
