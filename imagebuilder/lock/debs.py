@@ -15,6 +15,10 @@ from imagebuilder.store.upstream import Upstream
 _TIMEOUT_SECONDS = 900
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _SCRIPT = r"""
+# Our input ends when the command that started us does.
+exec 3<&0 < /dev/null
+trap 'exit 143' TERM
+{ read -r _ <&3; kill -TERM 1; kill -KILL -1; } > /dev/null 2>&1 &
 mkdir -p /tmp/sources /tmp/lists/partial
 printf '%s\n' "$ONE_LINE_SOURCES" > /tmp/sources/all.list
 printf '%s\n' "$DEB822_SOURCES" > /tmp/sources/all.sources

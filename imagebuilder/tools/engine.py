@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import os
 import re
+import socket
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Una
 from imagebuilder.model.progress import Task
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.secrets import redact
+from imagebuilder.tools import owners
 from imagebuilder.tools.docker_config import config_folder, find_endpoint, find_login, login_hint
 from imagebuilder.tools.engine_socket import Answer, ask_socket
 from imagebuilder.tools.http import Denied, RateLimited, reason, timeout_seconds
@@ -30,6 +32,8 @@ _DEFAULT_TIMEOUT_SECONDS = 120
 # The engine says nothing while it copies or unpacks a whole image.
 _BULK_TIMEOUT_FACTOR = 30
 _CHUNK_BYTES = 2**20
+_MAKER_LABEL = "dev.imagebuilder.maker"
+_STOPPED_FROM_OUTSIDE = (137, 143)
 
 
 class CannotRun(Unavailable):
@@ -163,6 +167,8 @@ class Engine:
     def pull(self, reference: Reference, platform: str, task: Task) -> None:
         import docker
 
+        from imagebuilder.tools.pull_watch import watched
+
         try:
             login, no_login = find_login(reference.registry), None
         except ImagebuilderError as error:
@@ -174,8 +180,9 @@ class Engine:
         version = reference.digest or reference.tag or "latest"
         done: dict[str, int] = {}
         with self.call(f"pull {reference}"):
+            pull = partial(self.api.pull, reference.name, version, True, auth, True, platform)
             try:
-                for record in self.api.pull(reference.name, version, True, auth, True, platform):
+                for record in watched(pull, self.timeout, self.bulk_timeout):
                     if "error" in record or "errorDetail" in record:
                         raise _pull_error(reference, _message(json.dumps(record).encode()), no_login)
                     if record.get("status") == "Downloading":
@@ -184,6 +191,13 @@ class Engine:
                         done[record.get("id")] = current
             except docker.errors.APIError as error:
                 raise _pull_error(reference, str(error.explanation), no_login) from error
+            except TimeoutError:
+                message = (
+                    f"cannot pull {reference}: the download stalled (IMAGEBUILDER_TIMEOUT sets the limit in seconds)"
+                )
+                raise Unavailable(
+                    redact(message), hint="check the network between the engine and the registry"
+                ) from None
         if self.inspect(str(reference.at(reference.digest) if reference.digest else reference)) is None:
             raise self._error(f"pull {reference}", "the pull ended, and the image is not there")
 
@@ -192,14 +206,15 @@ class Engine:
         """The name of a container that is created, not started, and removed afterwards."""
         # Named by us, so that it can be removed even if the answer to `create` never comes.
         name, api = f"imagebuilder-{os.urandom(8).hex()}", self.api
+        self._remove_abandoned()
         try:
             with self.call("create a container"):
+                options["labels"] = {_MAKER_LABEL: owners.this_process()}
                 options |= {"entrypoint": [""], "use_config_proxy": False, "healthcheck": {"Test": ["NONE"]}}
                 api.create_container(engine_id, list(argv), name=name, platform=platform, **options)
             yield name
         finally:
-            with contextlib.suppress(Unavailable):
-                self._ask("remove a container", "DELETE", f"/containers/{name}?force=1&v=1")
+            self._remove(name)
 
     def run_captured(
         self,
@@ -212,32 +227,77 @@ class Engine:
         user: str | None = None,
         timeout: float,
     ) -> Finished:
-        """Run one program in an image, to its end. One that cannot be started gives status 127."""
+        """Run one program in an image, to its end. One that cannot be started gives status 127.
+
+        Its input ends when this process does, however that happens. A program that may take long should stop then.
+        """
         import docker
 
         from imagebuilder.tools.process import Finished
 
-        # The engine's default log driver may be one that cannot be read back.
-        host = {"NetworkMode": network, "LogConfig": {"Type": "json-file"}}
-        options = {"host_config": host, "environment": dict(env or {}), "user": user}
+        host = {"NetworkMode": network, "LogConfig": {"Type": "none"}, "AutoRemove": True}
+        options = {"host_config": host, "environment": dict(env or {}), "user": user, "stdin_open": True}
         operation = f"run {argv[0]} in {engine_id[:19]}"
         with self.container(engine_id, argv, platform=platform, **options) as name, self.call(operation):
             try:
-                self.api.start(name)
+                status, output, errors = self._run_attached(name, timeout)
             except docker.errors.APIError as error:
                 if "exec" not in str(error.explanation):
                     raise
                 finished = Finished(127, b"", str(error.explanation))
             else:
-                status = self.api.wait(name, timeout=math.ceil(timeout))["StatusCode"]
-                errors = self.api.logs(name, stdout=False).decode(errors="replace")
-                finished = Finished(status, self.api.logs(name, stderr=False), redact(errors).strip())
+                finished = Finished(status, output, redact(errors.decode(errors="replace")).strip())
+        if finished.status in _STOPPED_FROM_OUTSIDE:
+            cause = f"its container was stopped, with status {finished.status}"
+            raise self._error(operation, cause, "did the engine restart, or run out of memory? Run the command again")
         if finished.status and not finished.stdout and "exec format error" in finished.stderr:
             raise CannotRun(
                 f"the engine at {self.address} is {self.platform}, and cannot run {argv[0]} of a {platform} image",
                 hint="use an engine of that platform, or install an emulator (qemu-user-static)",
             )
         return finished
+
+    def _run_attached(self, container: str, timeout: float) -> tuple[int, bytes, bytes]:
+        """The status, stdout and stderr."""
+        from docker.utils.socket import STDERR, STDOUT, frames_iter
+
+        stream: Any = self.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+        connection = getattr(stream, "_sock", stream)
+        output, whole = {STDOUT: bytearray(), STDERR: bytearray()}, threading.Event()
+
+        def read() -> None:
+            with contextlib.suppress(OSError, ValueError):
+                for number, data in frames_iter(stream, False):  # type: ignore[no-untyped-call]
+                    output[number] += data
+                whole.set()
+
+        reader = threading.Thread(target=read, daemon=True)
+        try:
+            # Asked before the start, as a quick program's container would be gone before the question came.
+            with self._open("POST", f"/containers/{container}/wait?condition=removed", timeout) as ended:
+                self.api.start(container)
+                reader.start()
+                answer = ended.read(_CHUNK_BYTES)
+            reader.join(self.timeout)
+            status = json.loads(answer).get("StatusCode")
+            if status is None or not whole.is_set():
+                raise ConnectionError("the connection to its container broke off")
+            return status, bytes(output[STDOUT]), bytes(output[STDERR])
+        finally:
+            with contextlib.suppress(OSError, AttributeError):  # An ssh connection has no `shutdown`.
+                connection.shutdown(socket.SHUT_RDWR)
+            connection.close()
+
+    def _remove_abandoned(self) -> None:
+        """A container that was never started cannot notice that the command which made it was killed."""
+        with contextlib.suppress(Unavailable), self.call("list containers"):
+            for found in self.api.containers(all=True, filters={"label": _MAKER_LABEL}):
+                if owners.has_ended(found["Labels"][_MAKER_LABEL]):
+                    self._remove(found["Id"])
+
+    def _remove(self, container: str) -> None:
+        with contextlib.suppress(Unavailable):
+            self._ask("remove a container", "DELETE", f"/containers/{container}?force=1&v=1")
 
     @cached_property
     def _version(self) -> dict[str, Any]:

@@ -27,6 +27,13 @@ _ISOLATED: process.Environment = {
 _REFUSES_ID = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|dumb http transport|bad object")
 _ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _PULL_REQUESTS = "+refs/pull/*/head:refs/pull/*/head"
+# A git that is stopped leaves git-remote-http or ssh waiting for a silent server. A process group of their own would
+# keep ssh from asking for a passphrase on the terminal.
+_END_HELPERS_TOO = """
+end() { for child in $(cat /proc/"$1"/task/*/children); do end "$child"; done; kill "$1"; }
+trap 'trap - TERM; end $!; end $$' HUP INT TERM
+"$@" & wait $!
+"""
 
 
 class Repository:
@@ -35,6 +42,8 @@ class Repository:
     def __init__(self, folder: Path, *, bare: bool = True) -> None:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
+        for stale in folder.glob("**/*.lock") if bare else ():  # We are its only user, so these are a killed git's.
+            stale.unlink()
         self.git("init", "--quiet", "--template=", *(["--bare"] if bare else []))
 
     def git(self, *arguments: str, stdin: bytes | IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
@@ -66,8 +75,6 @@ class Repository:
 
     def fetch_history(self, url: str, commits: Sequence[str] = (), *, pull_requests: bool = False) -> None:
         """The commits and tags, without their files where the server allows."""
-        for stale in self.folder.glob("**/*.lock"):  # callers hold a mutex, so these are a killed fetch's
-            stale.unlink()
         fetch = ("fetch", "--quiet", "--force", "--filter=tree:0", "--no-auto-gc", "origin")
         refs = (*_ALL_REFS, *([_PULL_REQUESTS] if pull_requests else []))
         _require_answer(url, self._remote(url, *fetch, "--prune", *refs))
@@ -153,7 +160,7 @@ def _talk(url: str, arguments: Sequence[str], folder: Path) -> process.Finished:
     env = {**_COMMON, "GIT_CONFIG_COUNT": str(first + len(settings))}
     for index, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return process.run(["git", *arguments], cwd=folder, env=env)
+    return process.run(["/bin/sh", "-c", _END_HELPERS_TOO, "sh", "git", *arguments], cwd=folder, env=env)
 
 
 def _require_answer(url: str, done: process.Finished) -> None:

@@ -36,6 +36,18 @@ for name in sys.argv[1:]:
     if status:
         report(name, "the import ended Python with " + ("signal %d" % (status & 127) if status & 127 else "an exit"))
 """
+# For a container of our own, whose input ends when we do. Process 1 gets only the signals that it handles.
+_END_WITH_INPUT = """
+import os, sys
+sys.path[:] = filter(None, sys.path)
+import signal
+signal.signal(signal.SIGUSR1, lambda *_: os._exit(143))
+if not os.fork():
+    os.read(0, 1)
+    os.kill(os.getppid(), signal.SIGUSR1)
+    os._exit(0)
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+"""
 
 
 class Probed(NamedTuple):
@@ -44,8 +56,8 @@ class Probed(NamedTuple):
     ran: bool = True
 
 
-def probe_argv(python_executable: str, modules: Sequence[str]) -> list[str]:
-    return [python_executable, "-B", "-s", "-c", _SCRIPT, *modules]
+def probe_argv(python_executable: str, modules: Sequence[str], prelude: str = "") -> list[str]:
+    return [python_executable, "-B", "-s", "-c", prelude + _SCRIPT, *modules]
 
 
 def parse_probe(stdout: str) -> dict[str, str | None]:
@@ -92,7 +104,7 @@ def _run(workspace: Workspace, image: Image, lock: Lock, modules: list[str]) -> 
     untried = [module for module in modules if module not in errors]
     if untried:
         with workspace.progress.task(f"importing {', '.join(untried)}"):
-            argv = probe_argv(lock.base.python.executable if lock.base.python else "python3", untried)
+            argv = probe_argv(lock.base.python.executable if lock.base.python else "python3", untried, _END_WITH_INPUT)
             timeout = _SECONDS_A_MODULE * len(untried)
             done = workspace.engine.run_captured(str(image.engine_id), argv, platform=lock.platform, timeout=timeout)
         reported = parse_probe(done.text)
