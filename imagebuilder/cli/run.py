@@ -61,7 +61,7 @@ def command(
     """Verify, then run a recipe in that exact image. On a mismatch nothing starts."""
     from imagebuilder.model.recipe_file import load_recipe
     from imagebuilder.model.site_file import find_site
-    from imagebuilder.run.planning import make_plan, render_plan, secret_values
+    from imagebuilder.run.planning import cell_names, make_plan, render_plan, secret_values
 
     project = invocation.project
     site = find_site(project, site_file)
@@ -77,7 +77,8 @@ def command(
     from imagebuilder.run.runner import run_plan
 
     os.environ.update(secret_values(env))
-    outcome = run_plan(invocation.workspace, project, plan, site, lock_file=lock_file, **options)
+    cells = cell_names(loaded, variables) if options["resume"] else None
+    outcome = run_plan(invocation.workspace, project, plan, site, lock_file=lock_file, recipe_cells=cells, **options)
     if as_json:
         print_json(outcome.stored())
     else:

@@ -8,7 +8,7 @@ import importlib.metadata
 import itertools
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,15 @@ class Record:
             except OSError:  # A cluster's file system may have no locks.
                 pass
             yield
+
+    def drop_unpassed(self, *, keep: Collection[str]) -> list[str]:
+        """A cell that has left the recipe can never pass, and would fail every resumed run. Returns their names."""
+        dropped = [cell.name for cell in self.result.cells if cell.status != "passed" and cell.name not in keep]
+        gone = set(dropped)
+        self.result.cells = [cell for cell in self.result.cells if cell.name not in gone]
+        for deployment in self.result.expanded_recipe.get("deployments", ()):
+            deployment["cells"] = [cell for cell in deployment["cells"] if cell["name"] not in gone]
+        return dropped
 
     def adopt(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
         """Set the plan's cells out. Of an earlier attempt, those stay that passed and whose plan is the same."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,10 +79,11 @@ def run_plan(
     lock_file: Path | None = None,
     unverified: bool = False,
     resume: bool = False,
+    recipe_cells: Collection[str] | None = None,
     detach: bool = False,
     echo: bool = False,
 ) -> Outcome:
-    """`image` and `lock_file` are those of the plan's own target."""
+    """`image` and `lock_file` are those of the plan's own target. `recipe_cells` has also those that it leaves out."""
     results, progress = project.root / "results", workspace.progress
     _require_possible(plan, site, results, detach)
     finder = ImageFinder(workspace, project, site, unverified)
@@ -95,9 +96,12 @@ def run_plan(
     with record.owned():
         if earlier:
             require_not_queued(record)
+        dropped = record.drop_unpassed(keep=recipe_cells) if recipe_cells is not None else []
         executor = f"slurm+{site.runtime}" if site.slurm else site.runtime
         record.adopt(plan, {target: found.record for target, found in images.items()}, executor)
         missing = [cell.name for _, cell in plan.cells() if record.cell(cell.name).status != "passed"]
+        if dropped:
+            progress.warn(f"the recipe no longer has {', '.join(dropped)}, which had not passed; the logs stay")
         if resume:
             progress.say(f"{record.folder}: {len(missing)} of {len(record.result.cells)} cells to run")
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo and not site.slurm)

@@ -4,5 +4,15 @@ from imagebuilder.run.planning.contents import Contents, recipe_contents
 from imagebuilder.run.planning.environment import secret_values
 from imagebuilder.run.planning.planner import exec_plan, make_plan, require_runnable
 from imagebuilder.run.planning.render import render_plan
+from imagebuilder.run.planning.sweep import cell_names
 
-__all__ = ["Contents", "exec_plan", "make_plan", "recipe_contents", "render_plan", "require_runnable", "secret_values"]
+__all__ = [
+    "Contents",
+    "cell_names",
+    "exec_plan",
+    "make_plan",
+    "recipe_contents",
+    "render_plan",
+    "require_runnable",
+    "secret_values",
+]

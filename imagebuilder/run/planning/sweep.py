@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import re
@@ -44,6 +45,14 @@ def points(recipe: Recipe, only: Sequence[str], settings: Sequence[str]) -> list
             name = _cell_name(arm, swept, taken=found)
             found[name.lower()] = Point(name, arm, body, swept, fixed | chosen)
     return _chosen(list(found.values()), only)
+
+
+def cell_names(recipe: Recipe, settings: Sequence[str]) -> set[str]:
+    """All that the recipe has, as it is written and with these settings."""
+    names = {point.name for point in points(recipe, (), settings)}
+    with contextlib.suppress(BadInput):  # A recipe may be usable only with a setting.
+        names |= {point.name for point in points(recipe, (), ())}
+    return names
 
 
 def _parse_settings(recipe: Recipe, settings: Sequence[str]) -> dict[str, str]:
