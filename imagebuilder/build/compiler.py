@@ -16,10 +16,10 @@ from imagebuilder.build.diagnosis import diagnose
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.image.base import LockedBase, registry_reference
 from imagebuilder.model.component_dockerfile import check_dockerfile
-from imagebuilder.model.digests import hex_of
 from imagebuilder.model.dockerfile import parse_dockerfile
 from imagebuilder.model.errors import BadInput, Unavailable
 from imagebuilder.model.lock import Lock
+from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.buildx import Builder
 
@@ -69,10 +69,7 @@ class Compiler:
     def _base_name(self, builder: Builder) -> str:
         pin = self.lock.base
         if builder.is_the_engines_own:
-            # By its ID, as the user's own tag may move; under localhost, so that a miss asks no public registry.
-            name = f"localhost/imagebuilder/base:{hex_of(self.base.id)}"
-            self.workspace.engine.tag(str(self.base.in_engine().engine_id), name)
-            return name
+            return tag_base(self.workspace, self.base.id, str(self.base.in_engine().engine_id))
         if pin.digest is None:
             hint = "push the base to a registry, and lock that"
             raise BadInput(

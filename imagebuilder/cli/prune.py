@@ -80,6 +80,8 @@ def command(
     freed = sum(item.bytes for item in done.removed)
     for path in dict.fromkeys(done.unreadable):
         invocation.progress.warn(f"cannot read {path}, so every lock that was ever used keeps its inputs")
+    for warning in done.warnings:
+        invocation.progress.warn(warning)
     if max_size is not None and done.kept_bytes > max_size:
         invocation.progress.warn(f"the store stays above {_size(max_size)}: the rest is locked, in use or evidence")
     if as_json:
@@ -92,6 +94,8 @@ def command(
     if sizes:
         rows = [(kind, str(len(each)), _size(sum(each))) for kind, each in sorted(sizes.items())]
         print_table(("KIND", "COUNT", "SIZE"), rows)
+    for name in done.untagged:
+        click.echo(f"{'would remove' if dry_run else 'removed'} the tag {name}")
     click.echo(printable(f"{'would free' if dry_run else 'freed'} {_size(freed)} in {cache_folder()}"))
     click.echo(
         f"{_size(done.kept_bytes)} stay: {_size(done.locked_bytes)} for {done.locks} lock{'s' * (done.locks != 1)}, "

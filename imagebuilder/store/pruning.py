@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from imagebuilder.model.keys import component_keys, system_key
 from imagebuilder.store.artefacts import stored_artefact
+from imagebuilder.store.base_tags import untag_bases
 from imagebuilder.store.inputs import Commit, lock_inputs
 from imagebuilder.store.roots import Roots, find_roots
 from imagebuilder.store.store import Store, file_lock
@@ -50,6 +51,9 @@ class Pruned:
     in_use_bytes: int = 0
     locks: int = 0
     unreadable: list[Path] = field(default_factory=list)
+    untagged: list[str] = field(default_factory=list)
+    """The engine's tags of bases that no lock in use has."""
+    warnings: list[str] = field(default_factory=list)
 
 
 class _Onlooker(Store):
@@ -102,6 +106,10 @@ def prune(
                 _remove(path)
             for path in filter(Path.exists, roots.in_files):
                 os.utime(path)  # So that its time of grace starts no sooner than its file was last seen to hold it.
+        # Last, as the engine may share a full disk with the store.
+        bases = {*roots.mentioned, *(lock.base.id for lock in roots.locks.values())}
+        untagged = untag_bases(root, bases, leased, dry_run=dry_run)
+        done.untagged, done.warnings = untagged.names, untagged.problems
         return done
 
 
@@ -147,7 +155,7 @@ def _cached(root: Path) -> Iterator[Item]:
 
 def _abandoned(root: Path, now: float) -> Iterator[Path]:
     """Writing one of these takes a moment, so an old one's writer was killed."""
-    partial = (path for where in ("records/*", "roots", "places") for path in root.glob(f"{where}/.*.partial"))
+    partial = (path for where in ("records/*", "roots", "places", "bases") for path in root.glob(f"{where}/.*.partial"))
     return (path for path in partial if 0 < _item("work", path).used < now - DAY)
 
 
