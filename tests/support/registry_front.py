@@ -40,7 +40,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             headers, content = {**headers, "Content-Length": "0"}, b""
         else:
             connection = http.client.HTTPConnection(front.behind)
-            connection.request(self.command, self.path, body, dict(self.headers))
+            # The engine sends several Accept headers.
+            asked = {name: ", ".join(self.headers.get_all(name)) for name in self.headers}
+            connection.request(self.command, self.path, body, asked)
             response = connection.getresponse()
             status, headers, content = response.status, dict(response.getheaders()), response.read()
             headers.pop("Transfer-Encoding", None)
