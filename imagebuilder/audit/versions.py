@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from imagebuilder.audit.checks.refs import COMMIT, SHORT_HASH
-from imagebuilder.audit.checks.requirements import canonical
 from imagebuilder.audit.findings import Finding, finding
 from imagebuilder.audit.scripts import Installed
 from imagebuilder.audit.words import Word
+from imagebuilder.model.names import canonical
 
 # Where the distribution or the repository is not named like the component.
 _ALSO_CALLED = {

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from imagebuilder.model.control_characters import spelled_out
+from imagebuilder.model.control_characters import escape_controls
 from imagebuilder.model.errors import ImagebuilderError
 from imagebuilder.model.secrets import redact
 
@@ -19,7 +19,7 @@ _NARROWEST_REMARK = 30
 
 def printable(text: str) -> str:
     """Text from images and logs must not steer the terminal, or show a credential."""
-    return spelled_out(redact(text))
+    return escape_controls(redact(text))
 
 
 def paint(text: str, colour: str) -> str:

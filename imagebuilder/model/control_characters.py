@@ -8,6 +8,6 @@ import re
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
-def spelled_out(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Each becomes its escape sequence. Tabs and line feeds stay."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from imagebuilder.model.control_characters import spelled_out
+from imagebuilder.model.control_characters import escape_controls
 
 _VOID = ("meta",)
 
@@ -37,7 +37,7 @@ def _render(content: Content) -> str:
 
 
 def _escape(text: str) -> str:
-    return html.escape(spelled_out(text))
+    return html.escape(escape_controls(text))
 
 
 def badges(marks: Iterable[str]) -> list[Markup]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.control_characters import spelled_out
+from imagebuilder.model.control_characters import escape_controls
 from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
@@ -96,5 +96,5 @@ def _inert(value: Any) -> Any:
         return str(value).lower()
     if value is None or isinstance(value, int | float):
         return value
-    text = spelled_out(str(value)).replace("\n", "\\n")
+    text = escape_controls(str(value)).replace("\n", "\\n")
     return f"'{text}" if _FORMULA.match(text) else text

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.calls import Call, names, split_options, values_of
 from imagebuilder.audit.words import OPEN, Word, known_tail
+from imagebuilder.model.names import canonical
 
 INDEXES = ("-i", "--index-url", "--extra-index-url", "--index", "--default-index")
 LINKS = ("-f", "--find-links")
@@ -53,11 +54,6 @@ class RequirementFile:
     constrained: set[str] = field(default_factory=set)
     missing: list[Word] = field(default_factory=list)
     """The files that it includes and we do not have."""
-
-
-@lru_cache(maxsize=8192)
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def requirement_of(word: Word) -> Requirement | None:
