@@ -3,40 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from imagebuilder.cli.completion import complete_recipe
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.options import launch_options
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from imagebuilder.run.runner import Outcome
 
-F = TypeVar("F", bound=Callable[..., Any])
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def launch_options(function: F) -> F:
-    """Those that `run` and `exec` share."""
-    options = [
-        click.option("--image", metavar="REF", help="The image to verify and run, in place of the target's own."),
-        click.option("--lock", "lock_file", type=_FILE, help="Verify against this lock, in place of the target's."),
-        click.option("--site", "site_file", type=_FILE, help="The site file: Slurm, model paths, devices."),
-        click.option(
-            "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; a bare name is secret."
-        ),
-        click.option("--unverified", is_flag=True, help="Skip the gate, for debugging. The result says so."),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
-
 
 @click.command("run")
-@click.argument("recipe")
+@click.argument("recipe", shell_complete=complete_recipe)
 @launch_options
 @click.option("--only", multiple=True, metavar="PATTERN", help="Only the arms or cells of this name.")
 @click.option("--set", "variables", multiple=True, metavar="NAME=VALUE", help="Set one of the recipe's variables.")

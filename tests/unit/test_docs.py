@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from imagebuilder.audit.rules import RULES
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -19,3 +21,16 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
     assert [page.name for page in pages if f"docs/{page.name}" not in (ROOT / "README.md").read_text()] == []
+
+
+def test_links_to_a_heading_find_it():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / link if link else page).read_text())
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, f"{page.name} links to {link}#{anchor}"
+
+
+def test_the_audits_page_lists_every_rule_with_its_severity():
+    listed = re.findall(r"(?m)^\| `([\w-]+)` \| (\w+) \|", (ROOT / "docs/audit.md").read_text())
+    assert dict(listed) == {name: rule.severity for name, rule in RULES.items()}
