@@ -51,7 +51,11 @@ def command(
     plan = make_plan(project, loaded, site, env=env, lock_file=lock_file, only=only, variables=variables)
     if dry_run:
         if as_json:
-            print_json(plan)
+            import msgspec
+
+            from imagebuilder.model.result import recordable
+
+            print_json(recordable(msgspec.to_builtins(plan, enc_hook=str)))
         else:
             click.echo(printable(render_plan(plan)))
         return 0

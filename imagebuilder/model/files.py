@@ -17,7 +17,7 @@ from imagebuilder.model.errors import BadInput
 
 MAX_TEXT_BYTES = 4 * 2**20
 _SURELY_LOCKED_SECONDS = 60
-_CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
+CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
@@ -43,10 +43,14 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}:{line}: the text is not UTF-8 or UTF-16", hint="save the file as UTF-8") from error
-    if marker := _CONFLICT_MARKER.search(text):
+    refuse_conflict_markers(path, text)
+    return text
+
+
+def refuse_conflict_markers(path: Path, text: str) -> None:
+    if marker := CONFLICT_MARKER.search(text):
         line = text.count("\n", 0, marker.start()) + 1
         raise BadInput(f"{path}:{line}: a merge-conflict marker", hint="finish the merge, then try again")
-    return text
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imagebuilder.model.errors import BadInput, suggest
-from imagebuilder.model.files import read_bytes, read_text
+from imagebuilder.model.files import read_bytes, read_text, refuse_conflict_markers
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.target import Component, Target
@@ -103,4 +103,6 @@ class Project:
         data = read_bytes(self.root / path).removeprefix(b"\xef\xbb\xbf")
         if data.startswith((b"\xff\xfe", b"\xfe\xff")):
             return read_text(self.root / path).encode()
-        return data.replace(b"\r\n", b"\n") if re.search(rb"(?m)^\+\+\+ .*\r$", data) else data
+        # git would pass over a marker between two files' changes, and apply both sides.
+        refuse_conflict_markers(self.root / path, data.decode(errors="replace"))
+        return data.replace(b"\r\n", b"\n") if re.search(rb"(?m)^(\+\+\+|diff --git) .*\r$", data) else data

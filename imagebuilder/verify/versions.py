@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from imagebuilder.image.system import system_packages
 from imagebuilder.model import manifest
 from imagebuilder.model.digests import hex_of
+from imagebuilder.model.files import CONFLICT_MARKER
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import ComponentPin
 from imagebuilder.model.verdict import VERSIONS_DISAGREE, ComponentVerdict, Finding
@@ -109,10 +110,17 @@ def _other_lines(subject: Subject, claims: Claims, lines: list[tuple[str, str]])
         judged_elsewhere |= values.keys() if _from_working_tree(claims, name) else set()
         judged_elsewhere |= {manifest.variable(name, "VERSION")} if pin.distribution else set()
     said = dict(lines)
+    accounted_for = expected.keys() | judged_elsewhere
     for key, value in lines:
-        if key not in expected.keys() | judged_elsewhere or said[key] != value:
+        if not key and CONFLICT_MARKER.match(value):
+            message = f"has a merge-conflict marker: {value}"
+        elif key not in accounted_for:
             message = f"has a line that the lock does not account for: {f'{key}=' if key else ''}{value}"
-            yield Finding(check="manifest", path=manifest.VERSIONS, message=message)
+        elif said[key] != value:
+            message = f"gives {key} twice, as {value} and as {said[key]}"
+        else:
+            continue
+        yield Finding(check="manifest", path=manifest.VERSIONS, message=message)
     for key, (name_, value_) in expected.items():
         if key not in judged_elsewhere and (value_ or "").lower() != said.get(key, "").lower():
             yield Finding(

@@ -35,7 +35,8 @@ def points(recipe: Recipe, only: Sequence[str], settings: Sequence[str]) -> list
     axes = {arm: _axes(body, changes) for arm, body in recipe.arms.items()}
     total = sum(math.prod(map(len, values.values())) for values in axes.values())
     if total > MAX_CELLS:
-        raise BadInput(f"{recipe.path}: the sweep has {total} cells, and the limit is {MAX_CELLS}", hint="split it")
+        count = total if total <= 10**18 else f"over {10**18}"
+        raise BadInput(f"{recipe.path}: the sweep has {count} cells, and the limit is {MAX_CELLS}", hint="split it")
     found: dict[str, Point] = {}
     for arm, body in recipe.arms.items():
         fixed = body.vars | {name: Bare(value) for name, value in changes.items() if name in body.vars}
@@ -95,7 +96,7 @@ def _cell_name(arm: str, swept: dict[str, str], taken: dict[str, Point]) -> str:
 
 def _chosen(found: list[Point], only: Sequence[str]) -> list[Point]:
     def matches(point: Point, pattern: str) -> bool:
-        return pattern == point.arm or fnmatchcase(point.name, pattern)
+        return pattern.lower() == point.arm.lower() or fnmatchcase(point.name.lower(), pattern.lower())
 
     for pattern in only:
         if not any(matches(point, pattern) for point in found):
