@@ -1,8 +1,9 @@
 # AMD's DeepEP, linked with the component rocshmem. NIC names the cluster's network cards.
 FROM base
 ARG GPU_ARCH JOBS NIC
-# Device code is linked in a step of its own, which sees the GPU only through CXXFLAGS.
-ENV PYTORCH_ROCM_ARCH=$GPU_ARCH CXXFLAGS=--offload-arch=$GPU_ARCH ROCSHMEM_DIR=/usr/local/rocshmem MAX_JOBS=$JOBS
+# Device code is generated while linking, which sees the GPU and the optimisation level only through CXXFLAGS.
+ENV PYTORCH_ROCM_ARCH=$GPU_ARCH CXXFLAGS="-O3 -fPIC --offload-arch=$GPU_ARCH" \
+    ROCSHMEM_DIR=/usr/local/rocshmem MAX_JOBS=$JOBS
 COPY --from=src . /src
 WORKDIR /src
 # pip cannot pass these options, and without them setup.py builds for CUDA.

@@ -1,16 +1,19 @@
 # Mooncake for ROCm as a wheel, with its store. After a plain `make install`, vLLM's workers cannot import it.
 FROM base
 ARG JOBS
-ENV PATH=$PATH:/opt/rocm/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
+ENV PATH=/usr/lib/ccache:$PATH:/opt/rocm/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS \
+    CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
 COPY --from=src . /src
 WORKDIR /src
 RUN --mount=type=cache,id=imagebuilder-ccache,target=/ccache <<'END'
 set -eu
 cmake -S extern/yalantinglibs -B /yalantinglibs -DBUILD_EXAMPLES=OFF -DBUILD_BENCHMARK=OFF -DBUILD_UNIT_TESTS=OFF
 cmake --build /yalantinglibs --target install
-# etcd would take Go and its modules. The wheel's script packs one of the examples.
-cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DUSE_HIP=ON -DUSE_CUDA=OFF -DWITH_EP=OFF -DWITH_STORE=ON \
-    -DWITH_STORE_RUST=OFF -DUSE_HTTP=ON -DUSE_ETCD=OFF -DBUILD_EXAMPLES=ON -DBUILD_UNIT_TESTS=OFF
+# Without ENABLE_MULTI_PROTOCOL, HIP's transport within a node shuts out those between nodes.
+# etcd would take Go and its modules. The wheel's script packs one of the examples. The bases have two Pythons.
+cmake -S . -B build -DCMAKE_BUILD_TYPE=Release -DENABLE_DEBUG_SYMBOLS=OFF -DPython3_EXECUTABLE="$(command -v python3)" \
+    -DUSE_HIP=ON -DENABLE_MULTI_PROTOCOL=ON -DUSE_CUDA=OFF -DWITH_EP=OFF -DWITH_STORE=ON -DWITH_STORE_RUST=OFF \
+    -DUSE_HTTP=ON -DUSE_ETCD=OFF -DBUILD_EXAMPLES=ON -DBUILD_UNIT_TESTS=OFF
 cmake --build build
 END
 RUN <<'END'

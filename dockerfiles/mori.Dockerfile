@@ -3,7 +3,9 @@ FROM base
 ARG GPU_ARCH JOBS VERSION
 # Every network card's backend stays on: without one of them, expert parallelism across nodes deadlocks.
 ENV MORI_GPU_ARCHS=$GPU_ARCH MORI_SKIP_PRECOMPILE=1 BUILD_UMBP=OFF BUILD_UMBP_SPDK=OFF \
-    MAX_JOBS=$JOBS CMAKE_BUILD_PARALLEL_LEVEL=$JOBS SETUPTOOLS_SCM_PRETEND_VERSION=$VERSION
+    SETUPTOOLS_SCM_PRETEND_VERSION=$VERSION
 COPY --from=src . /src
 WORKDIR /src
+# setup.py would start a job for every core, whatever the memory.
+RUN sed -i "s/os\.cpu_count()/$JOBS/" setup.py
 RUN python3 -m pip wheel --verbose --no-index --no-deps --no-build-isolation --no-cache-dir --wheel-dir /wheels .

@@ -1,8 +1,13 @@
 # rocSHMEM as a static library in /usr/local/rocshmem, apart from the copy that a base may have in /opt.
 FROM base
-ARG GPU_ARCH
+ARG GPU_ARCH JOBS
 ENV INSTALL_PREFIX=/usr/local/rocshmem DESTDIR=/rootfs
 COPY --from=src . /src
 WORKDIR /build
-# Later options win over the script's own. Its unit tests would download googletest.
-RUN /src/scripts/build_configs/all_backends -DGPU_TARGETS="$GPU_ARCH" -DUSE_EXTERNAL_MPI=OFF -DBUILD_UNIT_TESTS=OFF
+RUN <<'END'
+set -eu
+script=/src/scripts/build_configs/all_backends
+sed -i "s/--parallel [0-9]*/--parallel $JOBS/" $script
+# Later options win over the script's own. Its unit tests would download googletest, and the others only take time.
+$script -DGPU_TARGETS="$GPU_ARCH" -DUSE_EXTERNAL_MPI=OFF -DBUILD_UNIT_TESTS=OFF -DBUILD_FUNCTIONAL_TESTS=OFF
+END

@@ -6,7 +6,8 @@ WORKDIR /src
 RUN <<'END'
 set -eu
 ./autogen.sh
-./configure --prefix=/usr/local/ucx --with-rocm=/opt/rocm --enable-mt --disable-assertions --without-go --without-java
+./configure --prefix=/usr/local/ucx --with-rocm=/opt/rocm --with-verbs --enable-mt --disable-assertions \
+    --without-go --without-java
 make -j "$JOBS"
 make install DESTDIR=/rootfs
 # configure only warns when it cannot use ROCm.

@@ -29,7 +29,10 @@ def describe(upstream: Upstream, what: str, pin: GitPin, *, local_part: bool) ->
     with upstream.history(what, pin.url, [pin.commit]) as history:
         # Tags such as v0.5.5-rocm or nightly-20260901 are no releases.
         tags = history.git("tag", "--merged", pin.commit).split()
-        usable = [f"--match={tag}" for tag in tags if version_of_tag(tag) and re.search(r"\d\.\d|^[vV]\d", tag)]
+        releases = [tag for tag in tags if version_of_tag(tag) and re.search(r"\d\.\d|^[vV]\d", tag)]
+        # Beside plain ones, a tag such as operator-v0.4.8 is the release of something else in the repository.
+        plain = [tag for tag in releases if re.match(r"[vV]?\d", tag)]
+        usable = [f"--match={tag}" for tag in plain or releases]
         if usable:
             tag, distance, _ = history.git("describe", "--tags", "--long", *usable, pin.commit).rsplit("-", 2)
         else:

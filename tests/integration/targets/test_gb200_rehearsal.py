@@ -66,6 +66,7 @@ def test_kimik25_gb200(engine, derive_image, upstreams, unique_name, shared_fold
     mooncake = {f"mooncake/{name}.so": module(tmp_path, name, links=links) for name in ("engine", "store")}
     publish(project, "mooncake", {"mooncake/__init__.py": "", **mooncake}, tag=ARM)
 
+    assert "under emulation" in project("build", "--tag", image).stderr
     project.passes(image)
 
     assert project.lock()["remove"] == ["mooncake-transfer-engine", "nixl", "nixl-cu12", "nixl-cu13"]

@@ -26,6 +26,10 @@ BASE_ENV = "MAX_JOBS= PYTORCH_ROCM_ARCH=gfx90a;gfx942;gfx950 MORI_GPU_ARCHS=gfx9
 IN_THE_BASE = {"numpy": "2.3.0", "pybind11": "3.0.1", "psutil": "7.0", "flydsl": "0.2.2", "lmcache": "0.5.3"}
 IN_THE_BASE |= {"amd-aiter": "0.1.19", "amd-mori-nightly": "1.1.0", "deep-ep": "1.0.0", "prometheus-client": "0.25.0"}
 IN_THE_BASE |= {"opentelemetry-api": "1.45.1", "opentelemetry-sdk": "1.45.1"}
+# What vLLM 0.23 was tested with, and 0.27 no longer accepts.
+OLDER_THAN_THE_FORK = {"amd-quark": "0.11.2", "mistral-common": "1.11.3", "starlette": "0.52.1", "xgrammar": "0.2.0"}
+OLDER_THAN_THE_FORK |= {"prometheus-fastapi-instrumentator": "7.1.0"}
+IN_THE_BASE |= OLDER_THAN_THE_FORK
 IN_THE_INDEX = {
     "setuptools-rust": "1.12",
     "fastsafetensors": "0.3.3",
@@ -141,6 +145,7 @@ def test_kimik3_mi300x(rehearse, upstreams, unique_name, tmp_path):
 
     versions = {name: pin.get("version") for name, pin in project.lock()["components"].items()}
     assert versions["mori"] == "1.2.2"
+    assert not OLDER_THAN_THE_FORK.keys() & {package["name"] for package in project.lock()["packages"]}
     assert versions["aiter"].startswith(f"0.1.17.dev1+g{parts['aiter']['ref'][:7]}")
     for pattern in ("vllm/_C.*", "mori/libmori_pybinds.*", "deep_ep_cpp.*"):
         assert gpus_of(image, pattern, tmp_path) == {"gfx942"}
@@ -158,7 +163,7 @@ def test_kimik3_mi300x(rehearse, upstreams, unique_name, tmp_path):
 def test_kimik27_mi355x(rehearse, upstreams, unique_name, tmp_path):
     project, image = rehearse("kimik27-mi355x"), unique_name("kimik27")
     parts = project.components
-    project.serve(parts["lmcache"], "lmcache", release="v0.5.1")
+    project.serve(parts["lmcache"], "lmcache", release="v0.5.1").tag("operator-v0.4.8")
     extern = {
         "extern/pybind11": upstreams.submodule("pybind/pybind11"),
         "extern/yalantinglibs": upstreams.submodule("alibaba/yalantinglibs", "yalantinglibs"),
@@ -170,6 +175,7 @@ def test_kimik27_mi355x(rehearse, upstreams, unique_name, tmp_path):
 
     project.passes(image)
 
+    assert project.lock()["components"]["lmcache"]["version"] == "0.5.2.dev1"
     assert gpus_of(image, "lmcache/c_ops.*", tmp_path) == {"gfx950"}
     assert output_of(image, "mooncake_master; python3 -c 'import numpy; print(numpy.VERSION)'") == "2.3.0"
     assert not {"torch", "cufile-python"} & {package["name"] for package in project.lock()["packages"]}

@@ -12,6 +12,7 @@ parser.add_argument("--nic", choices=["cx7", "thor2", "io"], required=True)
 sys.argv[1:] = parser.parse_known_args()[1]
 
 assert os.environ["PYTORCH_ROCM_ARCH"] in ("gfx942", "gfx950")
+assert {"-O3", f"--offload-arch={os.environ['PYTORCH_ROCM_ARCH']}"} <= set(os.environ["CXXFLAGS"].split())
 rocshmem = os.environ.get("ROCSHMEM_DIR", os.path.expanduser("~/rocshmem"))
 link = [f"-L{rocshmem}/lib", "-Wl,--whole-archive,-l:librocshmem.a,--no-whole-archive", "-libverbs"]
 revision = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], text=True).strip()

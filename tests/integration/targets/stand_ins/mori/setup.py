@@ -13,7 +13,9 @@ class CMakeBuild(build_ext):
             "OUTPUT": Path(self.get_ext_fullpath(extension.name)).resolve(),
         }
         self.spawn(["cmake", "-S", ".", "-B", self.build_temp, *(f"-D{k}={v}" for k, v in options.items())])
-        self.spawn(["cmake", "--build", self.build_temp])
+        jobs = f"{os.cpu_count()}"
+        assert jobs == os.environ["JOBS"], "it would take every core"
+        self.spawn(["cmake", "--build", self.build_temp, "-j", jobs])
 
 
 setup(packages=["mori"], ext_modules=[Extension("mori.libmori_pybinds", [])], cmdclass={"build_ext": CMakeBuild})

@@ -2,6 +2,7 @@ AC_INIT([ucx], [1.20])
 AM_INIT_AUTOMAKE([foreign no-dependencies])
 AC_PROG_CC
 AC_ARG_WITH([rocm], [], [], [with_rocm=no])
+AC_ARG_WITH([verbs], [], [], [AC_MSG_ERROR([it would leave out RDMA in silence])])
 AC_ARG_WITH([go], [], [], [with_go=guess])
 AC_ARG_WITH([java], [], [], [with_java=guess])
 AC_ARG_ENABLE([mt], [], [], [enable_mt=no])

@@ -16,10 +16,11 @@ class CMakeBuild(build_ext):
 
 assert torch.version.hip, "torch is not the base's ROCm build"
 assert os.environ["VLLM_TARGET_DEVICE"] == "rocm"
+listed = [line for file in Path("requirements").iterdir() for line in file.read_text().splitlines()]
 setup(
     version=os.environ.get("VLLM_VERSION_OVERRIDE") or "0.1.dev1+rocm723",
     packages=["vllm"],
-    install_requires=["fastsafetensors>=0.3.3", "setuptools>=77.0.3,<80"],
+    install_requires=[line for line in listed if not line.startswith("-")],
     ext_modules=[Extension("vllm._C", [])],
     cmdclass={"build_ext": CMakeBuild},
 )

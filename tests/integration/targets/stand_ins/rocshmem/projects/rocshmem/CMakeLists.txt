@@ -5,6 +5,9 @@ option(USE_EXTERNAL_MPI "" ON)
 if(BUILD_UNIT_TESTS OR USE_EXTERNAL_MPI OR NOT GPU_TARGETS)
   message(FATAL_ERROR "it would download googletest, link MPI or look for a GPU")
 endif()
+if(NOT EXISTS /usr/include/libnuma-dev.h)
+  message(FATAL_ERROR "it would have no backend for any network card")
+endif()
 
 add_custom_target(rocshmem ALL
   COMMAND /opt/rocm/bin/hipcc --offload-arch=${GPU_TARGETS} -c ${CMAKE_SOURCE_DIR}/rocshmem.hip -o rocshmem.o

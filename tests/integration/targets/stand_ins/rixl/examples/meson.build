@@ -1,0 +1,1 @@
+executable('nixl_example', '../user.c', link_with: library, install: true)

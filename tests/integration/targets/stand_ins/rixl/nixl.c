@@ -1,0 +1,1 @@
+int nixl(void) { return 0; }

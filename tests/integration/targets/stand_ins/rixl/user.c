@@ -1,0 +1,2 @@
+int nixl(void);
+int main(void) { return nixl(); }
