@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ _QUERY_PARAMETER = re.compile(r"(?<=[?&])([\w-]+)=[^&#\s'\"]+")
 _SHORTEST_SECRET = 8
 
 
+@functools.lru_cache(maxsize=1024)  # `redact` asks about the whole environment for each line.
 def names_a_secret(name: str) -> bool:
     """Whether a variable or query parameter of this name holds a credential."""
     return _SECRET_NAME.search(name) is not None

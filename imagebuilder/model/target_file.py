@@ -22,6 +22,8 @@ RESERVED_NAMES = ("base", "system", "dependencies", "removals", "manifest")
 _GIT_REF = re.compile(r"(?!-)(?!.*\.\.)[^\x00-\x20~^:?*\[\\\x7f]+")
 _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9.+-]+(=[\w.+:~-]+)?")
 _MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*")
+# Most requirements are this simple, and importing the real parser takes a tenth of a command that has nothing to do.
+_PLAIN_REQUIREMENT = re.compile(rf"(?P<name>{NAME.pattern})((==|>=|<)\d+(\.\d+)*(rc\d+)?(\.post\d+)?)?", re.ASCII)
 _SOURCE_KEYS = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
 _BUILD_KEYS = (
     *("subdir", "dockerfile", "build-args", "build-requires", "build-apt", "needs", "inputs", "cargo-lock"),
@@ -182,6 +184,8 @@ class _Reader:
                 self.fail([*keys, "sha256"], f"{source.sha256!r} is not a sha256 of 64 hex digits")
 
     def _requirement(self, keys: KeyPath, text: str) -> str:
+        if plain := _PLAIN_REQUIREMENT.fullmatch(text):
+            return canonical(plain["name"]) + text[plain.end("name") :]
         from packaging.requirements import InvalidRequirement, Requirement
 
         try:

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.target import target_checksum
@@ -131,3 +132,15 @@ def test_commands_find_the_project_from_below_it_or_by_option(tmp_path):
         "did you mean 't'" in imagebuilder("-C", "mon projet é", "lock", "--check", "tt", cwd=tmp_path, expect=2).stderr
     )
     assert "imagebuilder init" in imagebuilder("lock", "--check", cwd=tmp_path, expect=2).stderr
+
+
+@given(
+    st.from_regex(r"[a-z0-9]{1,3}([._-][a-z0-9]{1,2})?", fullmatch=True),
+    st.from_regex(r"((==|>=|<)[0-9]{1,2}(\.[0-9]{1,2}){0,3}(rc[0-9]{1,2})?(\.post[0-9]{1,2})?)?", fullmatch=True),
+)
+def test_a_plain_requirement_reads_as_the_full_parser_has_it(tmp_path_factory, name, versions):
+    """The lock's checksum covers this text, so a difference would make every stored lock stale."""
+    path = tmp_path_factory.mktemp("plain") / "t.toml"
+    path.write_text(f'{HEAD}packages = ["{name}{versions}", "{name} {versions} "]')
+    parsed = Requirement(name + versions)
+    assert set(load_target(path).packages) == {f"{name.replace('_', '-').replace('.', '-')}{parsed.specifier}"}
