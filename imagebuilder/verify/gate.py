@@ -15,10 +15,11 @@ from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.repeats import without_repeats
+from imagebuilder.verify.repeats import few_of_each_kind, without_repeats
 from imagebuilder.verify.signature import verify_trusted
 
 _FINDINGS_IN_A_MESSAGE = 10
+_OF_ONE_KIND = 3
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Gated:
 
 def require_ok(verdict: Verdict) -> None:
     if failures := [finding for finding in verdict.findings if finding.fails]:
-        lines = [str(finding) for finding in without_repeats(failures)[:_FINDINGS_IN_A_MESSAGE]]
+        lines = [*map(str, few_of_each_kind(without_repeats(failures), _OF_ONE_KIND))][:_FINDINGS_IN_A_MESSAGE]
         if more := len(failures) - len(lines):
             lines.append(f"and {more} more; `verify --json` lists them")
         error = Refused(

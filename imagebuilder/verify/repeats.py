@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from imagebuilder.model.verdict import Finding
 
@@ -18,6 +19,15 @@ def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
     first = {finding.component: finding for finding in reversed(of_pins)}
     repeats = {id(finding) for finding in of_pins if finding is not first[finding.component]}
     return [finding for finding in findings if id(finding) not in repeats]
+
+
+def few_of_each_kind(findings: Iterable[Finding], most: int) -> Iterator[Finding]:
+    """So that one component's many files do not crowd out what else is wrong."""
+    counts: Counter[tuple[str, str | None]] = Counter()
+    for finding in findings:
+        counts[finding.check, finding.component] += 1
+        if counts[finding.check, finding.component] <= most:
+            yield finding
 
 
 def _rank(finding: Finding) -> tuple[int, bool]:

@@ -4,7 +4,8 @@ import pytest
 
 import imagebuilder as api
 from imagebuilder.model.lock_changes import PinChange
-from imagebuilder.model.verdict import Finding
+from imagebuilder.model.verdict import Finding, Verdict
+from imagebuilder.verify.gate import require_ok
 from tests.support.cli import imagebuilder
 from tests.support.packages import write_files
 
@@ -40,6 +41,14 @@ def test_hashes_are_cut_short_unless_that_hides_the_difference():
 
     assert shown("a" * 64, "b" * 64) == f"[files] was changed (expected {'a' * 12}, found {'b' * 12})"
     assert shown("a" * 40, "a" * 39 + "b").endswith(f"found {'a' * 39}b)")
+
+
+def test_one_components_files_do_not_crowd_another_out_of_a_refusal():
+    findings = [Finding(check="files", component="vllm", path=f"/{n}.py", message="was changed") for n in range(30)]
+    findings.append(Finding(check="files", component="mori", path="/mori.so", message="is missing"))
+    about = dict.fromkeys(("target", "hardware", "platform", "lock_digest", "image", "image_id"), "x")
+    with pytest.raises(api.Refused, match=r"mori: /mori\.so is missing\n  and 27 more"):
+        require_ok(Verdict(ok=False, findings=findings, **about))
 
 
 def test_a_pin_that_was_pending_is_not_shown_as_a_move():

@@ -52,6 +52,7 @@ def test_ci_gets_plain_lines_and_no_color_no_colour():
         ("ver", "verify"),
         ("build ki", "kimik3"),
         ("exec ki", "kimik3"),
+        ("run sm", "smoke"),
         ("bisect kimik3 --recipe sm", "smoke"),
         ("init demo", "demo-cpu"),
         ("lock ki", "kimik3"),
