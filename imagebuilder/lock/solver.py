@@ -18,7 +18,7 @@ from imagebuilder.model.interpreter import Interpreter, requirements, same_versi
 from imagebuilder.model.lock import PackagePin
 from imagebuilder.model.names import canonical
 from imagebuilder.store.inputs import package_input
-from imagebuilder.store.package_index import Link, as_url, with_login_of
+from imagebuilder.store.package_index import Link, as_url, local_path, with_login_of
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools import uv
 from imagebuilder.tools.parallel import each
@@ -60,7 +60,7 @@ class Solver:
     def solve(self) -> dict[str, PackagePin]:
         """The wheels to add, each in the store with its contents digest."""
         self.problem.preferred = self._preferred
-        self.problem.find_links = [str(self._scratch / "offered"), *map(self._upstream.url, self._pages)]
+        self.problem.find_links = [(self._scratch / "offered").as_uri(), *map(self._upstream.url, self._pages)]
         settings = self._upstream.index.settings
         if self._upstream.workspace.offline:
             settings = settings._replace(indexes=[], find_links=[])
@@ -98,7 +98,7 @@ class Solver:
         elif earlier and self._interpreter.rank(str(earlier.filename)) is not None:
             # It must have been forced to move, and not merely have vanished.
             package_input(self._upstream, earlier).fetch(self._upstream)
-        links = [link for link in map(self._link, package.get("wheels", [])) if self._scratch.as_uri() not in link.url]
+        links = [link for link in map(self._link, package.get("wheels", [])) if not self._is_stub(link)]
         offers = usable(links, name, self._interpreter)
         if not offers:
             raise Refused(f"{name} {package.get('version', '')} has no wheel that the base's Python can install")
@@ -111,6 +111,10 @@ class Solver:
         return with_contents(
             self._upstream, PackagePin(name=name, filename=link.filename, sha256=sha256, find_links=page)
         )
+
+    def _is_stub(self, link: Link) -> bool:
+        path = local_path(link.url)
+        return path is not None and path.resolve().is_relative_to(self._scratch.resolve())
 
     def _link(self, wheel: dict[str, Any]) -> Link:
         url = wheel.get("url") or as_url(wheel["path"], self._scratch)

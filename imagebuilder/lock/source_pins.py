@@ -14,7 +14,6 @@ from imagebuilder.lock.source_facts import SourceFacts, read_facts
 from imagebuilder.model.component_dockerfile import check_dockerfile
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import BadInput
-from imagebuilder.model.interpreter import valid_version
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
 from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
@@ -123,12 +122,10 @@ class SourcePinner:
         if pin.git and pin.version is None and facts.version_from_tags:
             pin.git.described = pin.git.described or describe(self.upstream, name, pin.git, local_part=facts.local_part)
             pin.version = pin.git.described
-        # The source chose these, and they become a file's name and lines that the resolver reads.
+        # The source chose it, and it becomes a file's name and a line that the resolver reads.
         if pin.distribution and not NAME.fullmatch(pin.distribution):
             message = f"{name}: {facts.name or pin.distribution!r} is not the name of a Python distribution"
             raise BadInput(message, hint="give its name as `distribution`")
-        if pin.distribution and pin.version and not valid_version(pin.version):
-            raise BadInput(f"{name}: {pin.version!r} is not a Python version", hint="give one as `version`")
 
     def _look_up_source(self, name: str, what: str, source: Source, pin: SourcePin, earlier: SourcePin | None) -> None:
         if pin.git:

@@ -19,11 +19,9 @@ from imagebuilder.model.yaml_file import fail
 _LONGEST_PLACEHOLDER = 7
 # Narrower than for variables: in an option of a model's server, `token` is mostly not a credential.
 _CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|password)$")
-# `--option value` or `NAME=value` in a script. `$NAME`, `args.key` and `read(…)` only say where the value comes from.
-_GIVEN_IN_A_SCRIPT = re.compile(
-    r"""(?<![\w.${-])(?:(--[\w-]{1,64})(?:=|[\s\\]+)|([A-Z][A-Z0-9_]{0,127})=)\\?["']?"""
-    r"""(?![A-Za-z_]+(?:\.[A-Za-z_]+)+\b)(\w[\w+/=.:@!#%^*~-]*)(?![^\s"'\\;&|)])"""
-)
+_NAME_IN_A_SCRIPT = re.compile(r"""(?<![\w.${-])(?:(--[\w-]{1,64})(?:=|[\s\\]+)|([A-Z][A-Z0-9_]{0,127})=)\\?["']?""")
+# `$NAME`, `args.key`, `keys[0]` and `read(…)` only say where a value comes from.
+_WRITTEN_OUT = re.compile(r"(?![A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|\w{1,64}[(\[])\w[\w+/=.:@!#%^*~-]{7,64}")
 # These choose which code runs, so their values must be checked and recorded.
 _SEARCH_PATH = re.compile(r"PATH|LD_(PRELOAD|AUDIT|LIBRARY_PATH)|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)")
 
@@ -73,10 +71,11 @@ def check_texts(texts: Iterable[str], typed: object) -> None:
 @functools.lru_cache(maxsize=4096)
 def _credential_in(text: str) -> str | None:
     """What it is, never its value."""
-    for option, variable, value in _GIVEN_IN_A_SCRIPT.findall(text):
-        is_long = len(value) > _LONGEST_PLACEHOLDER
-        if _is_credential(option, value) or (is_long and credential_shapes.is_secret(variable, value)):
-            return f"the value of {option or variable}"
+    for name in _NAME_IN_A_SCRIPT.finditer(text):
+        if value := _WRITTEN_OUT.match(text, name.end()):
+            option, variable = name.groups("")
+            if _is_credential(option, value[0]) or credential_shapes.is_secret(variable, value[0]):
+                return f"the value of {option or variable}"
     shapes = credential_shapes.UNMISTAKABLE_SHAPES.items()
     return next((f"what has the shape of {what}" for what, shape in shapes if re.search(shape, text)), None)
 

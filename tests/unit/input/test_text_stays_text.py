@@ -62,6 +62,7 @@ def test_a_lock_from_elsewhere_cannot_either(change, message):
         f"vllm serve --api-key {SECRET} --port 1",
         f"vllm serve --hf-token='{SECRET}'",
         f"vllm serve --api-key \\\n  {SECRET}",
+        f"launch --env HF_TOKEN={SECRET}",
         f"export HF_TOKEN={SECRET}; serve",
         f'cd /; DB_PASSWORD="{SECRET}" serve',
         f"curl -H 'Authorization: Bearer {SECRET}' localhost",
