@@ -12,6 +12,8 @@ from imagebuilder.build.component import build_component
 from imagebuilder.build.stacking import require_room_for_layers
 from imagebuilder.build.steps import Step, remember_step, reusable_artefact
 from imagebuilder.build.system_packages import build_system
+from imagebuilder.model.errors import Unavailable
+from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.artefacts import Artefact, keep_artefact
@@ -30,6 +32,8 @@ def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> list
     base, store, engine = compiler.base, upstream.store, compiler.workspace.engine
     missing = {step.name for step in steps if step.artefact is None}
     require_room_for_layers(compiler.lock)
+    if compiler.workspace.offline:
+        _refuse_downloading_builds(compiler.lock, missing)
     base.image()
     inputs = list(_needed_inputs(compiler, upstream, missing))
     fetch_missing(upstream, inputs)
@@ -42,6 +46,13 @@ def preflight(compiler: Compiler, upstream: Upstream, steps: list[Step]) -> list
     size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
     resources.require_disk([(store.root, size), (Path(engine.root_folder), size)])
     return sorted(blobs)
+
+
+def _refuse_downloading_builds(lock: Lock, missing: set[str]) -> None:
+    for name, pin in lock.components.items():
+        if name in missing and pin.build and pin.build.network:
+            hint = "build once with a network, which keeps it in the store, or list its downloads under `inputs`"
+            raise Unavailable(f"{name} cannot be built offline: {pin.build.network}", hint=hint)
 
 
 def remember_inputs(compiler: Compiler, blobs: list[str]) -> None:

@@ -140,7 +140,11 @@ def test_a_build_has_no_network_unless_the_target_gives_a_reason(real):
     real("build", real.name, expect=1)
     assert not real.index.requests
     real.target(table + 'network = "upstream leaves no other way"')
+    real("fetch", real.name)
+    assert "net cannot be built offline" in real("build", real.name, "--offline", expect=3).stderr
+    assert not real.index.requests
     assert "net was built with one: upstream leaves no other way" in real("build", real.name).stdout
+    real("build", real.name, "--offline")
 
 
 def test_arguments_inputs_and_crates_reach_the_build_as_they_are(real):
