@@ -15,10 +15,9 @@ from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.model.secrets import redact
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools import process
+from imagebuilder.tools import git
 from imagebuilder.tools.buildx import Builder
 
-_OLDEST_GIT = (2, 31)
 _ROOM_FOR_A_GPU_IMAGE = 100 * GIB
 
 
@@ -34,7 +33,7 @@ def examine_machine(workspace: Workspace) -> list[Symptom]:
     required: dict[str, Callable[[], str]] = {
         "engine": lambda: _engine(workspace),
         "buildx": lambda: _buildx(workspace),
-        "git": _git,
+        "git": git.require_modern,
         "store": lambda: _store(workspace),
         "indexes": lambda: ", ".join(IndexSettings.load().indexes) or "none",
     }
@@ -71,13 +70,6 @@ def _engine(workspace: Workspace) -> str:
 def _buildx(workspace: Workspace) -> str:
     builder = Builder.find(workspace.engine)
     return f"the builder {builder.name} runs {', '.join(dict.fromkeys(builder.platforms))}"
-
-
-def _git() -> str:
-    version = process.run(["git", "--version"]).text.split()[2]
-    if tuple(map(int, version.split(".")[:2])) < _OLDEST_GIT:
-        raise Unavailable(f"git {version} is too old", hint="install 2.31 or newer")
-    return version
 
 
 def _store(workspace: Workspace) -> str:

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.model.secrets import redact
 from imagebuilder.tools import process
 
 # A git hook that calls us has these set to the user's own repository.
-_INHERITED = dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"))
+_INHERITED = dict.fromkeys(
+    (
+        *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"),
+        *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+    )
+)
 _COMMON: process.Environment = {**_INHERITED, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
 # The user's line-end conversion, filters and hooks would make the same commit give other bytes.
 _ISOLATED: process.Environment = {
     **_COMMON,
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_COUNT": None,
+    **dict.fromkeys(("GIT_CONFIG", "GIT_CONFIG_PARAMETERS", "GIT_ATTR_SOURCE")),
+    **dict.fromkeys(("GIT_DEFAULT_HASH", "GIT_DEFAULT_REF_FORMAT")),
+    # The user's and the system's attributes are read even where their config is not.
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "core.attributesFile",
+    "GIT_CONFIG_VALUE_0": os.devnull,
     "GIT_NO_LAZY_FETCH": "1",
 }
+_OLDEST = (2, 32)  # The first that heeds GIT_CONFIG_GLOBAL.
 _REFUSES_ID = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|dumb http transport|bad object")
 _ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _PULL_REQUESTS = "+refs/pull/*/head:refs/pull/*/head"
@@ -36,18 +50,35 @@ trap 'trap - TERM; end $!; end $$' HUP INT TERM
 """
 
 
+def require_modern() -> str:
+    """git's version."""
+    version = _version(shutil.which("git") or "git")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise Unavailable(f"git {version} is too old", hint=f"install {_OLDEST[0]}.{_OLDEST[1]} or newer")
+    return version
+
+
+@functools.cache
+def _version(program: str) -> str:
+    return process.run([program, "--version"]).text.removeprefix("git version ")
+
+
 class Repository:
     """A repository of our own making."""
 
     def __init__(self, folder: Path, *, bare: bool = True) -> None:
+        require_modern()
         self.folder = folder
+        # Named outright, so that git does not ask who owns it: a shared file system may give our files to another user.
+        self._git_dir = "." if bare else ".git"
+        self._env = {**_ISOLATED, "GIT_DIR": self._git_dir}
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("**/*.lock") if bare else ():  # We are its only user, so these are a killed git's.
             stale.unlink()
         self.git("init", "--quiet", "--template=", *(["--bare"] if bare else []))
 
     def git(self, *arguments: str, stdin: bytes | IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
-        done = process.run(["git", *arguments], cwd=self.folder, env=_ISOLATED, stdin=stdin, stdout=stdout)
+        done = process.run(["git", *arguments], cwd=self.folder, env=self._env, stdin=stdin, stdout=stdout)
         if done.status:
             raise Unavailable(f"git {arguments[0]} failed: {done.stderr}")
         return done.text
@@ -55,7 +86,7 @@ class Repository:
     def peel(self, name: str) -> str | None:
         """The commit that an id, a short id or an annotated tag's id stands for."""
         command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
-        return process.run(command, cwd=self.folder, env=_ISOLATED).text or None
+        return process.run(command, cwd=self.folder, env=self._env).text or None
 
     def fetch_commit(self, url: str, object_id: str, *, files: bool = True) -> str:
         """One commit, and never another in its place."""
@@ -90,13 +121,13 @@ class Repository:
         return [(line[:40], line[41:]) for line in text.split("\n") if line]
 
     def merge_base(self, one: str, other: str) -> str | None:
-        return process.run(["git", "merge-base", one, other], cwd=self.folder, env=_ISOLATED).text or None
+        return process.run(["git", "merge-base", one, other], cwd=self.folder, env=self._env).text or None
 
     def walk(self, commit: str, visit: Callable[[str, int], None]) -> None:
         """Each path and its size, as they come: a few small trees can name each other a billion times over."""
         command = ["git", "ls-tree", "-r", "-t", "--long", commit]
         with process.started(
-            command, cwd=self.folder, env=_ISOLATED, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            command, cwd=self.folder, env=self._env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as child:
             assert child.stdout
             for line in child.stdout:
@@ -134,18 +165,23 @@ class Repository:
         return {path: (url, pinned) for path, pinned in links.items() if (url := urls.get(path))}
 
     def _remote(self, url: str, *arguments: str) -> process.Finished:
-        return _talk(url, arguments, self.folder)
+        return _talk(url, arguments, self.folder, self._git_dir)
 
 
 def remote_refs(url: str, scratch: Path) -> dict[str, str]:
     """HEAD, branches, tags and pull requests, each with its commit. Annotated tags are peeled."""
-    done = _talk(url, ("ls-remote", "origin"), Repository(scratch).folder)
+    done = _talk(url, ("ls-remote", "origin"), Repository(scratch).folder, ".")
     _require_answer(url, done)
     refs = {name: object_id for object_id, _, name in (line.partition("\t") for line in done.text.splitlines())}
+    if any(len(object_id) == 64 for object_id in refs.values()):
+        raise BadInput(
+            f"the repository {redact(url)} names its commits by SHA-256, and a lock can hold only SHA-1 commits",
+            hint="name an archive of the source with `url`",
+        )
     return {name: refs.get(f"{name}^{{}}", object_id) for name, object_id in refs.items() if not name.endswith("^{}")}
 
 
-def _talk(url: str, arguments: Sequence[str], folder: Path) -> process.Finished:
+def _talk(url: str, arguments: Sequence[str], folder: Path, git_dir: str) -> process.Finished:
     """With the user's own config, for its credentials. The address goes by environment, so no token is saved."""
     stall_seconds = str(max(1, int(float(os.environ.get("IMAGEBUILDER_TIMEOUT") or 60))))
     settings = {
@@ -154,10 +190,9 @@ def _talk(url: str, arguments: Sequence[str], folder: Path) -> process.Finished:
         "http.lowSpeedTime": stall_seconds,
         "protocol.ext.allow": "never",
         "core.hooksPath": os.devnull,
-        "safe.bareRepository": "all",
     }
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    env = {**_COMMON, "GIT_CONFIG_COUNT": str(first + len(settings))}
+    env = {**_COMMON, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}
     for index, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     return process.run(["/bin/sh", "-c", _END_HELPERS_TOO, "sh", "git", *arguments], cwd=folder, env=env)
