@@ -102,8 +102,11 @@ class Judge:
             return Trial("verify", str(failures[0]), sorted({(f.check, f.component or "") for f in failures}))
         workspace, project, image = self._workspace, self._project, built.image.engine_id
         lock_file = self.folder / f"{short(lock.digest)}.lock"
+        ours = not lock.prebuilt  # An adopted image is someone else's build.
         if self._question.recipe:
-            outcome = run_recipe(workspace, project, self._question.recipe, image=image, lock_file=lock_file)
+            outcome = run_recipe(
+                workspace, project, self._question.recipe, image=image, lock_file=lock_file, just_built=ours
+            )
             require_ran(outcome, self._question.recipe, lock.target)
         elif self._question.command:
             outcome = run_command(
@@ -114,6 +117,7 @@ class Judge:
                 image=image,
                 lock_file=lock_file,
                 gpus=self._question.gpus,
+                just_built=ours,
             )
         else:
             return Trial("passed")

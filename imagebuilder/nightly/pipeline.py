@@ -171,7 +171,8 @@ class _Pipeline:
                 # Other nodes can only get the image from the registry, and a required signature is only there.
                 remote = pushed and (find_site(self.project).slurm or self.workspace.settings.verify_key)
                 image = f"docker://{pushed}" if remote else built.image.engine_id
-                outcome = run_recipe(self.workspace, self.project, recipe, image=image, lock_file=kept)
+                ours = not pushed and not lock.prebuilt
+                outcome = run_recipe(self.workspace, self.project, recipe, image=image, lock_file=kept, just_built=ours)
                 attempt.smoke_results = str(outcome.folder.relative_to(self.project.root))
                 require_ran(outcome, recipe, self.name)
                 if failure := outcome.failure:

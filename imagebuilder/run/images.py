@@ -30,7 +30,7 @@ class ImageFinder:
     site: Site
     unverified: bool
 
-    def find(self, name: str, ref: str | None, lock_file: Path | None) -> tuple[JobImage, View]:
+    def find(self, name: str, ref: str | None, lock_file: Path | None, signature: bool = True) -> tuple[JobImage, View]:
         if exported := self._exported(name, ref, lock_file):
             return self._from_receipt(name, *exported)
         ref = ref or self._pushed(name, lock_file)
@@ -40,7 +40,15 @@ class ImageFinder:
         else:
             # Under Slurm this host may have no engine, or one of another platform: the nodes try the imports.
             here = self.site.slurm is None
-            gated = gate(self.workspace, self.project, name, image=ref, lock_file=lock_file, probe_imports=here)
+            gated = gate(
+                self.workspace,
+                self.project,
+                name,
+                image=ref,
+                lock_file=lock_file,
+                probe_imports=here,
+                signature=signature,
+            )
             gated.require_ok()
             image, verdict = gated.image, gated.verdict
         found = self._describe(name, verdict, _facts(name, image))

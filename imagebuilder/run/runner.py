@@ -47,11 +47,17 @@ class Outcome:
 
 
 def run_recipe(
-    workspace: Workspace, project: Project, recipe: str, *, image: str | None = None, lock_file: Path | None = None
+    workspace: Workspace,
+    project: Project,
+    recipe: str,
+    *,
+    image: str | None = None,
+    lock_file: Path | None = None,
+    just_built: bool = False,
 ) -> Outcome:
     site = find_site(project)
     plan = make_plan(project, load_recipe(project, recipe), site, lock_file=lock_file)
-    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file)
+    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file, just_built=just_built)
 
 
 def run_command(
@@ -63,10 +69,11 @@ def run_command(
     image: str | None = None,
     lock_file: Path | None = None,
     gpus: int = 0,
+    just_built: bool = False,
 ) -> Outcome:
     site = find_site(project)
     plan = exec_plan(project, target, argv, site, gpus=gpus, lock_file=lock_file)
-    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file)
+    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file, just_built=just_built)
 
 
 def run_plan(
@@ -77,18 +84,24 @@ def run_plan(
     *,
     image: str | None = None,
     lock_file: Path | None = None,
+    just_built: bool = False,
     unverified: bool = False,
     resume: bool = False,
     recipe_cells: Collection[str] | None = None,
     detach: bool = False,
     echo: bool = False,
 ) -> Outcome:
-    """`image` and `lock_file` are those of the plan's own target. `recipe_cells` has also those that it leaves out."""
+    """`image` and `lock_file` are those of the plan's own target. `recipe_cells` has also those that it leaves out.
+
+    An `image` that the caller has `just_built` cannot have a signature yet. Those of other targets still need theirs.
+    """
     results, progress = project.root / "results", workspace.progress
     _require_possible(plan, site, results, detach)
     finder = ImageFinder(workspace, project, site, unverified)
     images = {
-        target: _find(finder, plan, target, *((image, lock_file) if target == plan.target else (None, None)))
+        target: _find(finder, plan, target, image, lock_file, signature=not just_built)
+        if target == plan.target
+        else _find(finder, plan, target)
         for target in plan.images
     }
     earlier = Record.latest(results, plan.recipe) if resume else None
@@ -114,8 +127,15 @@ def run_plan(
     return Outcome(record.folder, record.result, failure)
 
 
-def _find(finder: ImageFinder, plan: Plan, target: str, ref: str | None, lock_file: Path | None) -> JobImage:
-    found, view = finder.find(target, ref, lock_file)
+def _find(
+    finder: ImageFinder,
+    plan: Plan,
+    target: str,
+    ref: str | None = None,
+    lock_file: Path | None = None,
+    signature: bool = True,
+) -> JobImage:
+    found, view = finder.find(target, ref, lock_file, signature)
     processes = (process for deployment in plan.deployments for process in deployment.processes())
     check_mounts([process for process in processes if process.target == target], found, view)
     if finder.unverified:

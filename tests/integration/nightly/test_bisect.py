@@ -58,6 +58,16 @@ def test_commits_that_do_not_build_are_skipped_unless_building_is_the_question(r
     assert "skip" in [step["answer"] for step in outcome["steps"]]
 
 
+def test_a_required_signature_is_not_asked_of_the_images_that_bisect_builds(real):
+    bad = track(real, ["vllm"])["vllm"].commit({"value": "bad"})
+    real.env |= {"IMAGEBUILDER_VERIFY_KEY": "env://TEAM_KEY", "TEAM_KEY": "never read: no image is in a registry"}
+    assert bisect(real, "--", "grep", "good", "/opt/vllm").json["commits"][0]["id"] == bad
+    real.write({"recipes/smoke.yaml": f"target: {real.name}\nbenchmark:\n  command: ['true']\n"})
+    real.target('[nightly]\nsmoke = "smoke"')
+    assert real("nightly", "--json").json["targets"][0]["status"] == "promoted"
+    assert "[signature]" in real("run", "smoke", expect=1).stderr
+
+
 def test_two_changes_that_fail_only_together_are_not_blamed_on_one(real):
     for repo in track(real, ["one", "two"]).values():
         repo.commit({"value": "new"})
