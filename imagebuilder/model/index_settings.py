@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from imagebuilder.model.documents import TomlFile
 from imagebuilder.model.errors import BadInput
@@ -65,11 +67,12 @@ def _uv_settings() -> dict[str, str]:
         data = TomlFile(path).data
         settings |= data | data.get("pip", {})
         for index in data.get("index", []):
+            url = _with_login(index.get("name", ""), index["url"])
             if index.get("default"):
-                settings["index-url"] = index["url"]
+                settings["index-url"] = url
             elif not index.get("explicit"):
                 key = "find-links" if index.get("format") == "flat" else "extra-index-url"
-                settings[key] = [*settings.get(key, []), index["url"]]
+                settings[key] = [*settings.get(key, []), url]
     for key, variables in {
         "index-url": ("UV_INDEX_URL", "UV_DEFAULT_INDEX"),
         "extra-index-url": ("UV_EXTRA_INDEX_URL", "UV_INDEX"),
@@ -79,7 +82,14 @@ def _uv_settings() -> dict[str, str]:
         for value in filter(None, map(os.environ.get, variables)):
             words = [word.strip() for word in value.split(",")] if key == "find-links" else value.split()
             # An index may be given as name=URL.
-            settings[key] = [word.partition("=")[2] if "=" in word.partition("://")[0] else word for word in words]
+            settings[key] = [_with_login(*w.split("=", 1)) if "=" in w.partition("://")[0] else w for w in words]
     keys = ("index-url", "extra-index-url", "find-links", "no-index", "index-strategy")
     flat = {key: "\n".join(v) if isinstance(v, list) else str(v) for key, v in settings.items() if key in keys}
     return flat if flat.keys() - {"index-strategy"} else {}
+
+
+def _with_login(name: str, url: str) -> str:
+    """uv finds a named index's login in two variables. The name is lost on the way to it, so the address carries it."""
+    stem = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', name.upper())}"
+    login = [quote(os.environ.get(f"{stem}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")]
+    return re.sub(r"^(https?://)(?![^/]*@)", rf"\g<1>{':'.join(login)}@", url) if any(login) else url

@@ -216,6 +216,22 @@ def test_a_token_gets_the_files_and_is_kept_nowhere(tiny):
     assert token not in said and not [path for path in kept if token.encode() in path.read_bytes()]
 
 
+def test_a_named_index_gets_its_login_from_uvs_variables(tiny):
+    expected = "Basic " + base64.b64encode(b"me:p@ss/word").decode()
+
+    def demand_login(request):
+        if request.headers.get("Authorization") != expected:
+            request.send_error(401)
+            return True
+
+    tiny.index.intercept = demand_login
+    tiny.wheel("pkg", "1.0")
+    tiny.target('[components.pkg]\nwheel = "pkg"')
+    login = {"UV_INDEX_OUR_TEAM_USERNAME": "me", "UV_INDEX_OUR_TEAM_PASSWORD": "p@ss/word"}
+    tiny("lock", env={"UV_DEFAULT_INDEX": f"our-team={tiny.index.url}/simple", **login})
+    assert tiny.versions() == {"pkg": "1.0"}
+
+
 def test_from_base_pins_what_the_base_has_and_refuses_what_it_lacks(tiny, tiny_base):
     base = tiny_base(("vllm", "0.24.0+rocm723"))
     tiny.target("[components.vllm]\nfrom-base = true", base=base)
