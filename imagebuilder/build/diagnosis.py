@@ -16,7 +16,8 @@ _MACHINE_FAULTS = (
     (r"exec /\S+: exec format error", "the builder cannot run this platform: install qemu's binfmt, or use --builder"),
     (
         r"(?m)^ERROR: .*(Cannot connect to the Docker daemon|code = (Unavailable|Canceled)|error reading from server"
-        r"|connection (reset|refused)|context canceled|: EOF$|failed to resolve source metadata)",
+        r"|failed to connect to the docker API|connection (reset|refused)|context canceled|: EOF$"
+        r"|failed to resolve source metadata)",
         "the builder stopped answering or could not get the base: see `imagebuilder doctor`, then run the same command",
     ),
 )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import posixpath
 
 from imagebuilder.image import tar
+from imagebuilder.image.engine_source import PARTIAL_HINT, intact_blob
 from imagebuilder.image.indexer import index_layer
 from imagebuilder.image.layer_index import is_indexed
-from imagebuilder.image.layout import Listed, list_images
-from imagebuilder.image.oci import MAX_DOCUMENT_BYTES
+from imagebuilder.image.layout import Listed, blob_file, list_images
+from imagebuilder.image.oci import MAX_DOCUMENT_BYTES, parse_document
 from imagebuilder.image.source import DIFF_ID_OF_BLOB
 from imagebuilder.image.streams import ChunkReader, Damaged, counted, drain
+from imagebuilder.model.errors import Unavailable
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 
@@ -33,10 +35,26 @@ def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None)
             elif member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
                 _index_member(store, member.name, content)
         drain(source.rest())
+    if workspace.engine.uses_containerd:
+        _restore_config(store, documents, engine_id, name)
     images = list_images(documents.get, name)
     for image in images:
         store.add(documents[image.config_file])
     return images
+
+
+def _restore_config(store: Store, documents: dict[str, bytes], engine_id: str, name: str) -> None:
+    """The containerd store does not pull a layer that it has unpacked from another blob, such as one that we loaded.
+
+    Such an image runs, and is saved as its manifest alone. That names the config by its hash, so our copy will do.
+    """
+    manifest = documents.get(blob_file(engine_id))
+    config = parse_document(manifest, f"the manifest of {name}").config if manifest else None
+    if config and blob_file(config.digest) not in documents:
+        kept = intact_blob(store, config.digest)
+        if kept is None:
+            raise Unavailable(f"the engine saves only a part of {name}", hint=PARTIAL_HINT)
+        documents[blob_file(config.digest)] = kept
 
 
 def _index_member(store: Store, name: str, content: ChunkReader) -> None:

@@ -21,6 +21,9 @@ from imagebuilder.store.store import Corrupt, Store
 from imagebuilder.store.workspace import Workspace
 
 _CONTENTS, _ENGINE_IDS = "engine-image", "engine-ids"
+PARTIAL_HINT = (
+    "Docker's containerd store does not keep all of an image whose layers it already had: read it as docker://NAME"
+)
 
 
 class EngineSource(Source):
@@ -52,7 +55,10 @@ class EngineSource(Source):
             if missing():
                 self._save()
         if lacking := missing():
-            raise Unavailable(f"the engine's copy of {self._name} has no layer that hashes to {lacking[0]}")
+            raise Unavailable(
+                f"the engine's copy of {self._name} has no layer that hashes to {lacking[0]}",
+                hint=PARTIAL_HINT if self._workspace.engine.uses_containerd else None,
+            )
         return True
 
     def copy_out(self, path: str) -> bytes | None:
@@ -114,7 +120,7 @@ class EngineSource(Source):
                 candidates.append(Reference.parse(text))
         asked = Reference.parse(self._name)
         if self.engine_id != self._listed.id:
-            # The containerd store lists a digest for every name, pushed or not. Only Docker 29 records a pull.
+            # The containerd store lists a digest for every name, pushed or not. Docker 29.2 records a pull.
             pulls = (self._details.get("Identity") or {}).get("Pull") or ()
             real = {pull.get("Repository") for pull in pulls} | ({asked.name} if asked.digest else set())
             digest = self._listed.manifest_digest or self.engine_id

@@ -5,6 +5,7 @@ Neither store documents that it takes an archive with layers left out, so a refu
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
@@ -98,7 +99,14 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
         yield bytes(2 * BLOCK)
 
     with workspace.progress.task(f"loading {short(image_id)}", sum(layer.size for layer in sent)) as task:
-        workspace.engine.load(counted(filter(None, archive()), task))
+        try:
+            workspace.engine.load(counted(filter(None, archive()), task))
+        except LoadRefused:
+            if workspace.engine.uses_containerd:
+                # That store lists an image that it could not unpack, and the next build would take it.
+                with contextlib.suppress(Unavailable):
+                    workspace.engine.untag(engine_id)
+            raise
     image = find_in_engine(workspace, image_id)
     if image is None:
         raise Unavailable(f"the engine at {workspace.engine.address} took the image {image_id}, and does not list it")

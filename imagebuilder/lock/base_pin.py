@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from imagebuilder.image.base import LockedBase, base_hint, registry_reference
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.lock import BasePin
+from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 
 
@@ -28,8 +31,9 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
     if not reference.startswith("docker://") and workspace.engine.reachable() and workspace.engine.inspect(reference):
         local = open_image(workspace, reference, platform)
         if not (local.registry_reference and local.registry_reference.name == wanted.name):
-            local.registry_reference = None
-            return local
+            local.registry_reference = _unrecorded_origin(workspace, reference, local)
+            if local.registry_reference is None:
+                return local
     # The engine's copy of a tag may be months old, so the registry has the word.
     try:
         if workspace.offline:
@@ -41,3 +45,15 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
             raise kind(f"the base {reference}: {error.message}", hint=base_hint(error)) from error
         workspace.progress.warn(f"the registry did not give {reference}, so the engine's copy of it is pinned")
         return local
+
+
+def _unrecorded_origin(workspace: Workspace, reference: str, local: Image) -> Reference | None:
+    """The containerd store records no push, and before Docker 29.2 no pull, but a registry may know the ID.
+
+    A name with no slash is taken for the user's own, and Docker Hub is not told of it.
+    """
+    if workspace.engine.uses_containerd and "/" in reference and local.engine_id:
+        with contextlib.suppress(Unavailable, Refused):
+            pinned = registry_reference(reference).at(local.engine_id)
+            return open_image(workspace, f"docker://{pinned}", local.config.platform).registry_reference
+    return None

@@ -160,7 +160,8 @@ class Engine:
     def load(self, archive: Iterable[bytes]) -> None:
         with self.call("load an image"), self._open("POST", "/images/load?quiet=1", self.bulk_timeout, archive) as got:
             body = got.read(_CHUNK_BYTES)
-        failures = [line for line in body.splitlines() if got.status != 200 or b'"error' in line]
+        # The containerd store reports an image that it could not unpack as mere progress.
+        failures = [line for line in body.splitlines() if got.status != 200 or re.search(rb'"error|"Error unp', line)]
         if failures or got.status != 200:
             raise LoadRefused(self._error("load an image", _message(b"".join(failures[:1]))).message)
 
@@ -340,7 +341,9 @@ def _quoted(name: str) -> str:
 def _message(body: bytes) -> str:
     try:
         record = json.loads(body)
-        return str(record.get("message") or record.get("error") or record["errorDetail"]["message"])
+        return str(
+            record.get("message") or record.get("error") or record.get("stream") or record["errorDetail"]["message"]
+        ).strip()
     except (ValueError, KeyError, TypeError, AttributeError):
         return body.decode(errors="replace").strip()[:500] or "it gave no reason"
 

@@ -54,6 +54,11 @@ def test_a_failure_names_the_component_the_last_lines_and_the_likely_cause(line,
     assert isinstance(error, BuildFailed) == blames_the_source
 
 
+@pytest.mark.parametrize("words", ["Cannot connect to the Docker daemon", "failed to connect to the docker API"])
+def test_an_engine_that_is_gone_blames_no_source_in_the_words_of_docker_28_or_29(words):
+    assert diagnose("mori", [f"ERROR: {words} at unix:///run/docker.sock"], Path("log")).exit_code == 3
+
+
 def test_the_line_at_fault_is_shown_however_much_follows_it():
     output = ["c.c:1:16: error: 'y' undeclared", *(f"warning {n}" for n in range(40))]
     output += [

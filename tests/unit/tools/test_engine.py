@@ -153,6 +153,9 @@ def test_an_error_record_fails_a_load(daemon):
     daemon.answers["/images/load"] = [{"stream": "Loading"}, {"errorDetail": {"message": "layer not found"}}]
     with pytest.raises(LoadRefused, match="layer not found"):
         Engine().load([b"archive"])
+    daemon.answers["/images/load"] = [{"stream": "Loaded image: a\n"}, {"stream": "Error unpacking image a: no blob\n"}]
+    with pytest.raises(LoadRefused, match=r"a: no blob$"):
+        Engine().load([b"archive"])
 
 
 def test_a_container_whose_creation_timed_out_is_removed(daemon, monkeypatch):
