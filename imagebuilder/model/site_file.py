@@ -47,6 +47,7 @@ def load_site(path: Path) -> Site:
             fail(text, "the path is empty")
         return os.path.abspath(path.parent / os.path.expanduser(text))
 
+    site.registry = site.registry and site.registry.strip().removeprefix("docker://").rstrip("/")
     site.squashfs = site.squashfs and absolute(site.squashfs)
     site.jit_cache = site.jit_cache and absolute(site.jit_cache)
     site.models = {name: absolute(folder) for name, folder in site.models.items()}

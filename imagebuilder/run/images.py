@@ -17,7 +17,7 @@ from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.receipt import Receipt, damage, find_for_lock, is_for_lock, read_receipt, under_waivers
+from imagebuilder.run.receipt import Receipt, as_of_today, damage, find_for_lock, is_for_lock, read_receipt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image, gate, require_ok
 from imagebuilder.verify.signature import require_trusted
@@ -114,7 +114,7 @@ class ImageFinder:
         verdict = None
         if receipt.verdict and not self.unverified:
             require_trusted(self.workspace.settings, receipt.verdict, str(path))
-            verdict = under_waivers(receipt.verdict, self.project.target(name).waivers)
+            verdict = as_of_today(receipt.verdict, self.project.target(name))
             require_ok(verdict)
         facts = JobImage(
             target=name,

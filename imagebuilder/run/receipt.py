@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from imagebuilder.model.digests import Digest, digest_of_file, hex_of
-from imagebuilder.model.target import Waiver
+from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.verify.waivers import apply_waivers
 
@@ -76,9 +76,11 @@ def is_for_lock(receipt: Receipt, lock_digest: str) -> bool:
     return bool(verdict and verdict.ok and (verdict.lock_digest, verdict.image_id) == (lock_digest, receipt.image_id))
 
 
-def under_waivers(verdict: Verdict, waivers: list[Waiver]) -> Verdict:
-    """No lock covers waivers, so a receipt's may have been withdrawn since it was written."""
-    findings = [msgspec.structs.replace(finding, waived=None) for finding in verdict.findings]
-    apply_waivers(findings, waivers, [finding.check for finding in verdict.findings if finding.waived], [])
+def as_of_today(verdict: Verdict, target: Target) -> Verdict:
+    """No lock covers waivers or `gpu-code`, so they may have changed since a receipt was written."""
+    from imagebuilder.verify import gpu_code
+
+    findings = [gpu_code.under_demand(msgspec.structs.replace(f, waived=None), target) for f in verdict.findings]
+    apply_waivers(findings, target.waivers, [gpu_code.NAME, *(f.check for f in verdict.findings if f.waived)], [])
     ok = verdict.ok and not any(finding.fails for finding in findings)
-    return msgspec.structs.replace(verdict, ok=ok, findings=findings, waivers=waivers)
+    return msgspec.structs.replace(verdict, ok=ok, findings=findings, waivers=target.waivers)

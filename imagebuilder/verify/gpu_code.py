@@ -7,8 +7,12 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+import msgspec
+
 from imagebuilder.image.binary.facts import BinaryFacts, sort_targets
 from imagebuilder.image.entry import Trait
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.content.faults import Fault, findings, some
 from imagebuilder.verify.content.gpu_rules import Fit, best_fit, cuda_for_ptx, is_specialised
@@ -17,6 +21,7 @@ from imagebuilder.verify.content.owners import Owner
 from imagebuilder.verify.subject import Subject
 
 NAME = "gpu-code"
+_FITS = "has GPU code for"
 _NAMED_FOR_A_GPU = re.compile(r"(?<![a-z])(sm_?\d{2,3}|gfx\d[0-9a-f]{2,3}|ampere|hopper|blackwell)")
 
 # The vendors' own libraries keep kernels in formats of their own or compile them, so their sections prove little.
@@ -31,6 +36,29 @@ def check(subject: Subject) -> Iterator[Finding]:
         judge = _Judge(subject)
         yield from findings(NAME, judge.faults())
         yield from (judge.summary(owner) for owner in judge.native.owners if owner.role == "component")
+
+
+def under_demand(finding: Finding, target: Target) -> Finding:
+    """One of an earlier verdict, as it would be now. No lock covers `gpu-code = true`, so it may have come since."""
+    component = target.components.get(finding.component or "")
+    is_summary = finding.check == NAME and finding.path is None
+    lacking = is_summary and finding.severity != "error" and not finding.message.startswith(_FITS)
+    return (
+        _demanded(finding, HARDWARE[target.hardware].gpu_arch)
+        if lacking and component and component.gpu_code
+        else finding
+    )
+
+
+def _demanded(summary: Finding, gpu: str) -> Finding:
+    return msgspec.structs.replace(
+        summary,
+        message=f"{summary.message}, and the target says `gpu-code = true`",
+        severity="error",
+        expected=gpu,
+        found=summary.found or "none",
+        hint=f"build it for {gpu}, and check that its build did not skip the kernels",
+    )
 
 
 def _is_plugin(path: str) -> bool:
@@ -65,17 +93,13 @@ class _Judge:
         targets = some(sort_targets({target for facts in files.values() for target in facts.gpu_architectures()}), 12)
         finding = Finding(check=NAME, component=owner.name, severity="note", message="no embedded GPU code")
         if fitting:
-            finding.message = f"has GPU code for {self.gpu} in {len(fitting)} of {len(files)} files with GPU code"
+            finding.message = f"{_FITS} {self.gpu} in {len(fitting)} of {len(files)} files with GPU code"
             return finding
         if files:
             unknown = "its GPU code is unknown, as it cannot be read"
             finding.message = f"none of its GPU code is for {self.gpu}" if targets else unknown
             finding.severity, finding.expected, finding.found = "warning", self.gpu, targets or "unknown"
-        if owner.name in self._demanding:
-            finding.message += ", and the target says `gpu-code = true`"
-            finding.severity, finding.expected, finding.found = "error", self.gpu, finding.found or "none"
-            finding.hint = f"build it for {self.gpu}, and check that its build did not skip the kernels"
-        return finding
+        return _demanded(finding, self.gpu) if owner.name in self._demanding else finding
 
     @cached_property
     def _demanding(self) -> set[str]:

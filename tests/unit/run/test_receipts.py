@@ -6,9 +6,10 @@ import pytest
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.site import Site
+from imagebuilder.model.site_file import load_site
 from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.run.images import ImageFinder
-from imagebuilder.run.receipt import Receipt, files_path
+from imagebuilder.run.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
 from tests.unit.recipes.planning import Recipes
 
@@ -29,3 +30,26 @@ def test_a_waiver_that_was_withdrawn_after_export_no_longer_counts(tmp_path):
         assert finder._from_receipt("waived", path, receipt)[0].record.verified
         with pytest.raises(Refused, match=r"libx\.so is missing"):
             finder._from_receipt("cpu", path, receipt)
+
+
+@pytest.mark.parametrize(
+    ("said", "more", "ok"),
+    [
+        ("no embedded GPU code", "", True),
+        ("no embedded GPU code", "gpu-code = true", False),
+        ("no embedded GPU code", 'gpu-code = true\n[[waivers]]\ncheck = "gpu-code"\nreason = "unused"', True),
+        ("has GPU code for gfx942 in 1 of 1 files with GPU code", "gpu-code = true", True),
+    ],
+)
+def test_gpu_code_that_was_demanded_after_export_is_required(tmp_path, said, more, ok):
+    recipes, digest = Recipes(tmp_path), digest_of(b"")
+    recipes.write("locks/gpu.toml", f'hardware = "mi300x"\nbase = "b"\n[components.kv]\nwheel = "kv"\n{more}')
+    findings = [Finding(check="gpu-code", component="kv", severity="note", message=said)]
+    about = {"target": "gpu", "hardware": "mi300x", "platform": "linux/amd64", "image": "i"}
+    verdict = Verdict(ok=True, lock_digest=digest, image_id=digest, findings=findings, **about)
+    assert as_of_today(verdict, recipes.project.target("gpu")).ok == ok
+
+
+def test_a_sites_registry_is_read_as_push_reads_it(tmp_path):
+    (tmp_path / "site.yaml").write_text("registry: docker://registry.example/team/\n")
+    assert load_site(tmp_path / "site.yaml").registry == "registry.example/team"
