@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from imagebuilder.model.digests import digest_of
@@ -17,6 +18,7 @@ from imagebuilder.tools.registry import Fetched, Registry
 # A registry answers the last request of an upload only once it has moved gigabytes into its storage.
 _UPLOAD_TIMEOUT_SECONDS = 600
 _UPLOAD_ATTEMPTS = 2
+_SETTLING_SECONDS = (0.05, 0.2, 0.8)
 
 
 class RegistryWriter(Registry):
@@ -69,7 +71,7 @@ class RegistryWriter(Registry):
             except Unavailable as error:
                 if not attempt or isinstance(error, http.Denied | http.RateLimited):
                     raise
-        if not self.has_blob(digest):
+        if not any(self.has_blob(digest) for _ in _while_it_settles()):
             raise Unavailable(f"{self.reference.registry} accepted {what}, and does not have it")
 
     def put_blob(self, content: bytes) -> str:
@@ -82,9 +84,14 @@ class RegistryWriter(Registry):
         """Under the tag, or else under its digest alone. Whether the registry itself lists it under its `subject`."""
         digest = digest_of(body)
         what = f"{self.reference.name}{f':{tag}' if tag else f'@{digest}'}"
-        response = self.request("PUT", f"manifests/{tag or digest}", headers={"Content-Type": media_type}, data=body)
+        for _ in _while_it_settles():
+            response = self.request(
+                "PUT", f"manifests/{tag or digest}", headers={"Content-Type": media_type}, data=body
+            )
+            if response.status_code != 400:  # As for a blob that it does not know.
+                break
         self.checked(response, what).close()
-        found = self.find_manifest(tag or digest)
+        found = next(filter(None, (self.find_manifest(tag or digest) for _ in _while_it_settles())), None)
         if found is None or found.digest != digest:
             raise Unavailable(
                 f"the registry accepted {what}, and does not serve it: "
@@ -92,6 +99,14 @@ class RegistryWriter(Registry):
                 hint="try again; another push may have come between",
             )
         return "OCI-Subject" in response.headers
+
+
+def _while_it_settles() -> Iterator[None]:
+    """A few tries. While another client writes the same blob or tag, a registry may for a moment deny having it."""
+    yield
+    for seconds in _SETTLING_SECONDS:
+        time.sleep(seconds)
+        yield
 
 
 class _Counted:
