@@ -8,7 +8,6 @@ import json
 import os
 import platform
 import re
-import socket
 from pathlib import Path
 
 import msgspec
@@ -39,7 +38,7 @@ class Machine:
     def __init__(self, run: str) -> None:
         self._run = run
         self._claims = ports.Claims()
-        self._gpu_claims: list[socket.socket] = []
+        self._gpu_claims = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
@@ -89,12 +88,12 @@ class Machine:
                 f"the run needs {count} of the node's {len(offered)} GPUs, and other runs have left fewer",
                 hint="wait for them to end, then run again with --resume",
             )
-        self._gpu_claims += taken.values()
+        for held in taken.values():
+            self._gpu_claims.enter_context(held)
         return list({gpu.host_id: gpu for gpu in offered if gpu.host_id in taken}.values())
 
     def close(self) -> None:
-        while self._gpu_claims:
-            self._gpu_claims.pop().close()
+        self._gpu_claims.close()
 
     def unready(self, probe: HttpProbe | TcpProbe | CountProbe, port: int) -> str | None:
         """Why the probe does not hold yet."""
