@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.output import print_error
+from imagebuilder.cli.output import print_error, printable
 from imagebuilder.model.errors import ImagebuilderError, Unavailable
 from imagebuilder.tools.signals import unwind_on_termination
 
@@ -105,7 +105,7 @@ def main() -> None:
         if invocation.debug:
             import traceback
 
-            traceback.print_exc()
+            click.echo(printable(traceback.format_exc()), err=True, nl=False)
         expected = _as_expected(error)
         print_error(expected)
         status = expected.exit_code

@@ -117,6 +117,7 @@ def test_what_only_looks_like_a_login_stays():
         (["run", "r", "--dry-run", "--json"], {}),
         (["lock", "cpu", "--json", "--offline"], {"IMAGEBUILDER_MIRRORS": f"https://me:{SECRET}/x@127.0.0.1:1/"}),
         (["lock", "--check", "t", "--json"], {}),
+        (["--debug", "lock", "--check", "t"], {}),
     ],
 )
 def test_a_login_where_none_belongs_is_not_repeated(recipes, arguments, env):
