@@ -19,7 +19,7 @@ from imagebuilder.model.reference import Reference
 from imagebuilder.model.secrets import redact
 from imagebuilder.tools import owners
 from imagebuilder.tools.docker_config import config_folder, find_endpoint, find_login, login_hint
-from imagebuilder.tools.engine_socket import Answer, ask_socket
+from imagebuilder.tools.engine_socket import Answer, ask_briefly, ask_socket
 from imagebuilder.tools.http import Denied, RateLimited, reason, timeout_seconds
 
 if TYPE_CHECKING:
@@ -306,14 +306,21 @@ class Engine:
 
     def _ask(self, operation: str, method: str, path: str) -> dict[str, Any] | None:
         """None for 404."""
-        with self.call(operation), self._open(method, path, self.timeout) as answer:
-            body = b"".join(iter(lambda: answer.read(_CHUNK_BYTES), b""))
-            if answer.status == 404:
+        with self.call(operation):
+            status, body = self._whole_answer(method, path)
+            if status == 404:
                 return None
-            if answer.status >= 300:
+            if status >= 300:
                 raise self._error(operation, _message(body))
-            value = json.loads(body or b"{}")
+            # An answer that was cut short is no JSON, and so an error.
+            value = json.loads(body if body or method == "GET" else b"{}")
         return value if isinstance(value, dict) else {}
+
+    def _whole_answer(self, method: str, path: str) -> tuple[int, bytes]:
+        if self.address.startswith("unix://"):
+            return ask_briefly(self.address.removeprefix("unix://"), method, path, self.timeout)
+        with self._open(method, path, self.timeout) as answer:
+            return answer.status, b"".join(iter(lambda: answer.read(_CHUNK_BYTES), b""))
 
     @contextlib.contextmanager
     def _open(self, method: str, path: str, timeout: float, body: Iterable[bytes] | None = None) -> Iterator[Answer]:

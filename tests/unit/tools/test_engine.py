@@ -29,11 +29,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.rfile.read()  # Silent until the client gives up.
             return
         self.send_response(200 if records else 404)
-        self.send_header("Transfer-Encoding", "chunked")
+        chunked = self.request_version == "HTTP/1.1"
+        if chunked:
+            self.send_header("Transfer-Encoding", "chunked")
         self.send_header("Connection", "close")
         self.end_headers()
         for line in (*(json.dumps(record).encode() + b"\n" for record in records), b""):
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line) if chunked else line)
 
     do_GET = do_POST = do_DELETE = answer
 
