@@ -1,9 +1,11 @@
-"""Every outside program is started here, from an argument list and never through a shell."""
+"""Every outside program is started here, from an argument list that no shell interprets."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -64,7 +66,7 @@ def run(
     stdout: IO[bytes] | None = None,
     timeout: float | None = None,
 ) -> Finished:
-    """Run to the end and keep the output. The caller judges the status."""
+    """Run to the end and keep the output. The caller judges the status, unless the disk under `cwd` was full."""
     source = subprocess.PIPE if isinstance(stdin, bytes) else stdin or subprocess.DEVNULL
     with started(
         argv, env=env, cwd=cwd, stdin=source, stdout=stdout or subprocess.PIPE, stderr=subprocess.PIPE
@@ -73,7 +75,17 @@ def run(
             output, errors = child.communicate(stdin if isinstance(stdin, bytes) else None, timeout)
         except subprocess.TimeoutExpired:
             raise Unavailable(f"{Path(argv[0]).name} did not finish within {timeout:.0f} s") from None
-    return Finished(child.returncode, output or b"", redact(errors.decode(errors="replace")).strip())
+    done = Finished(child.returncode, output or b"", redact(errors.decode(errors="replace")).strip())
+    if done.status and cwd and _ran_out_of_disk(done.stderr, cwd):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(cwd))
+    return done
+
+
+def _ran_out_of_disk(stderr: str, folder: Path) -> bool:
+    """The caller would blame a server or a patch. git gives no reason when it cannot check a file out."""
+    if re.search(r"(?m)^(?!remote:).*(No space left on device|Out of diskspace|Disk quota exceeded)", stderr):
+        return True
+    return "unable to write" in stderr and shutil.disk_usage(folder).free == 0
 
 
 def stop_all() -> None:
