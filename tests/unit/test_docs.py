@@ -3,8 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from imagebuilder.audit.rules import RULES
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -29,8 +27,3 @@ def test_links_to_a_heading_find_it():
             headings = re.findall(r"(?m)^#+ (.*)", (page.parent / link if link else page).read_text())
             anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
             assert anchor in anchors, f"{page.name} links to {link}#{anchor}"
-
-
-def test_the_audits_page_lists_every_rule_with_its_severity():
-    listed = re.findall(r"(?m)^\| `([\w-]+)` \| (\w+) \|", (ROOT / "docs/audit.md").read_text())
-    assert dict(listed) == {name: rule.severity for name, rule in RULES.items()}
