@@ -91,7 +91,7 @@ def _image(
     inputs = preflight(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
-    image = load_and_index(workspace, base.in_engine(), config)
+    image = load_and_index(workspace, base.in_engine(), config, target)
     remember_inputs(compiler, inputs)
     workspace.store.remember("images", _image_key(lock, steps), image.id)
     return image

@@ -21,7 +21,7 @@ class Distribution:
     """Its .dist-info or .egg-info."""
     metadata: Metadata
 
-    @property
+    @cached_property
     def name(self) -> str:
         return canonical(self.metadata.name)
 
@@ -29,7 +29,7 @@ class Distribution:
     def version(self) -> str:
         return self.metadata.version
 
-    @property
+    @cached_property
     def site(self) -> str:
         return posixpath.dirname(self.info_path)
 
@@ -65,6 +65,8 @@ class Distribution:
         return self.view.read_text(f"{self.info_path}/{name}")
 
     def _real(self, folder: str, relative: str) -> str:
+        if (plain := f"{folder}/{relative}") in self.view.entries:
+            return plain
         path = posixpath.normpath(posixpath.join(folder, relative))
         return path if path in self.view.entries else self.view.resolve(path, follow_last=False)
 

@@ -12,6 +12,8 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from isal import isal_zlib
+
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.lock import ProjectFile
 from imagebuilder.model.metadata import Metadata, parse_metadata
@@ -68,7 +70,7 @@ class StoredWheel:
                     lambda paths: {p: archive.read(p) for p in paths if p in names},
                 )
                 yield OpenWheel(archive, changed, self.what)
-        except (*DAMAGED, NotImplementedError, configparser.Error, UnicodeDecodeError) as error:
+        except (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError) as error:
             raise BadInput(f"{self.what} is not a valid wheel: {error}") from error
 
 
@@ -101,7 +103,8 @@ class OpenWheel:
             hasher, size = hashlib.sha256(), 0
             with self._open(scheme, path) as stream:
                 is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
-                stream.seek(0)
+                if scheme == "scripts":
+                    stream.seek(0)
                 if is_script:
                     stream.readline()
                 while chunk := stream.read(2**20):
@@ -128,7 +131,13 @@ class OpenWheel:
 
     def _open(self, scheme: Scheme, path: str) -> IO[bytes]:
         member = self._members[scheme, path][1]
-        return io.BytesIO(member) if isinstance(member, bytes) else self._archive.open(member)
+        if isinstance(member, bytes):
+            return io.BytesIO(member)
+        stream = self._archive.open(member)
+        if member.compress_type == zipfile.ZIP_DEFLATED:
+            # Twice as fast. zipfile has no public way to take it, and ignores this if it ever names its own otherwise.
+            stream._decompressor = isal_zlib.decompressobj(-15)  # type: ignore[attr-defined]
+        return stream
 
     def _text(self, name: str) -> str:
         path = f"{self._dist_info}/{name}"

@@ -1,0 +1,33 @@
+import contextlib
+import hashlib
+import random
+
+import pytest
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.store.store import Store
+from imagebuilder.store.wheels import StoredWheel
+from tests.support.packages import make_wheel
+
+
+@pytest.fixture
+def read(tmp_path):
+    with contextlib.closing(Store(tmp_path / "store")) as store:
+        yield lambda data: StoredWheel(store, store.add(data), "the wheel").contents()
+
+
+def test_files_of_any_size_and_density_are_read_whole(tmp_path, read):
+    noise = random.Random(0).randbytes(2**20 + 1)
+    sizes = (0, 1, 2**15, 2**20 - 1, 2**20, 2**20 + 1, 3 * 2**20 + 300)
+    files = {f"zeros{size}": bytes(size) for size in sizes} | {f"noise{size}": noise[:size] for size in sizes}
+    files["mixed"] = noise + bytes(2**21) + noise[:999] * 2000
+    found = {file.path: file.sha256 for file in read(make_wheel(tmp_path, "a", "1", files).read_bytes()).files}
+    assert {path: found[path] for path in files} == {p: hashlib.sha256(data).hexdigest() for p, data in files.items()}
+
+
+@pytest.mark.parametrize("offset", [34, 40, 200])
+def test_a_damaged_stream_is_named(tmp_path, read, offset):
+    data = bytearray(make_wheel(tmp_path, "a", "1", {"file": " ".join(map(str, range(999)))}).read_bytes())
+    data[offset] ^= 0xFF
+    with pytest.raises(BadInput, match="the wheel is not a valid wheel"):
+        read(bytes(data))
