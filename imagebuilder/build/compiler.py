@@ -118,6 +118,8 @@ class Compiler:
                 on_line=on_line,
             )
         if not succeeded:
+            if builder.is_the_engines_own:
+                self.workspace.engine.inspect(base_name)  # Raises if the engine has gone, whatever words the log has.
             raise diagnose(name, list(lines), log, network=network)
         self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
 

@@ -17,7 +17,7 @@ _MACHINE_FAULTS = (
     (
         r"(?m)^ERROR: .*(Cannot connect to the Docker daemon|code = (Unavailable|Canceled)|error reading from server"
         r"|failed to connect to the docker API|connection (reset|refused)|context canceled|: EOF$"
-        r"|failed to resolve source metadata)",
+        r"|failed to dial gRPC|error during connect|broken pipe|no active session|failed to resolve source metadata)",
         "the builder stopped answering or could not get the base: see `imagebuilder doctor`, then run the same command",
     ),
 )

@@ -54,7 +54,9 @@ def test_a_failure_names_the_component_the_last_lines_and_the_likely_cause(line,
     assert isinstance(error, BuildFailed) == blames_the_source
 
 
-@pytest.mark.parametrize("words", ["Cannot connect to the Docker daemon", "failed to connect to the docker API"])
+@pytest.mark.parametrize(
+    "words", ["Cannot connect to the Docker daemon", "failed to connect to the docker API", "failed to dial gRPC"]
+)
 def test_an_engine_that_is_gone_blames_no_source_in_the_words_of_docker_28_or_29(words):
     assert diagnose("mori", [f"ERROR: {words} at unix:///run/docker.sock"], Path("log")).exit_code == 3
 
