@@ -42,7 +42,7 @@ def test_a_download_that_breaks_is_never_taken_for_the_whole(request, make_world
             return fault
 
     getattr(world, relay).fault = spoil
-    outcome = finish(start(world, *arguments, env={"IMAGEBUILDER_TIMEOUT": "3"} if fault == "stall" else {}))
+    outcome = finish(start(world, *arguments, env={"IMAGEBUILDER_TIMEOUT": "2"} if fault == "stall" else {}))
     getattr(world, relay).heal()
     assert spoiled
     assert_could_not_find_out(outcome, cause)

@@ -124,8 +124,8 @@ class World(Scratch):
         good_id = self.build()["image_id"]
         derive_image(self.name, "COPY data /opt/data", f"{self.name}:bad", {"data": "tampered"}, self.env)
         for tag in ("latest", "bad"):
-            docker("tag", f"{self.name}:{tag}", f"{self.hub.address}/{self.name}:{tag}", env=self.env)
-            docker("push", f"{self.hub.address}/{self.name}:{tag}", env=self.env)
+            docker("tag", f"{self.name}:{tag}", f"{self.registry}/{self.name}:{tag}", env=self.env)
+            docker("push", f"{self.registry}/{self.name}:{tag}", env=self.env)
         docker("save", "--output", self.folder / "images.tar", f"{self.name}:latest", f"{self.name}:bad", env=self.env)
         self._image_ids.append(good_id)
         return good_id

@@ -1,0 +1,78 @@
+"""What earlier commands leave behind: partial files, the tags of old bases, and cells that never passed."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from imagebuilder.model.files import atomic_file, write_atomically
+from tests.integration.faults.aftermath import results_of
+from tests.support.engine import docker, has_image
+
+KILLED_WRITER = """
+import os, pathlib, sys
+from imagebuilder.model.files import atomic_file
+{setting}
+with atomic_file(pathlib.Path(sys.argv[1])) as file:
+    file.write(b"half")
+    file.flush()
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.parametrize("nameless_files", [True, False], ids=["local disk", "as on NFS"])
+def test_a_killed_writer_leaves_nothing_that_lasts(tmp_path, nameless_files):
+    lock = tmp_path / "app.lock"
+    lock.write_text("old")
+    script = KILLED_WRITER.format(setting="" if nameless_files else "del os.O_TMPFILE")
+    assert subprocess.run([sys.executable, "-c", script, lock]).returncode == -9
+    assert (lock.read_text(), len(os.listdir(tmp_path))) == ("old", 1 if nameless_files else 2)
+    write_atomically(lock, "new")
+    assert (lock.read_text(), os.listdir(tmp_path)) == ("new", ["app.lock"])
+
+
+def test_a_living_writers_partial_file_stays(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "O_TMPFILE")
+    with atomic_file(tmp_path / "app.lock") as slow:
+        write_atomically(tmp_path / "app.lock", "before its first byte")
+        slow.write(b"slow")
+        slow.flush()
+        write_atomically(tmp_path / "app.lock", "after it")
+    assert (tmp_path / "app.lock").read_text() == "slow"
+
+
+def test_prune_removes_the_tag_of_a_base_that_no_lock_in_use_has(tiny, tiny_base):
+    tiny.write({"dockerfiles/lib.Dockerfile": "FROM scratch\nCOPY --from=src data /rootfs/opt/\n"})
+    component = f'[components.lib]\ngit = "{tiny.repo("lib", {"data": "x"}).path}"'
+    tags = []
+    for base in (tiny.base, tiny_base()):
+        tiny.target(component, base=base)
+        tiny.build()
+        tags.append(f"localhost/imagebuilder/base:{tiny.lock()['base']['id'][7:]}")
+    at_once = ("prune", "--json", "--keep-replaced", "0")
+    assert tiny("prune", "--json").json["untagged"] == [], "the replaced lock is still in use"
+    assert tiny(*at_once, "--dry-run").json["untagged"] == tags[:1]
+    # A container that uses a base keeps its last name from going, and the next prune tries again.
+    container = docker("create", tags[0], "-")
+    docker("rmi", tiny.base)
+    assert "stays for now" in tiny(*at_once).stderr and has_image(tags[0])
+    docker("rm", container)
+    assert tiny(*at_once).json["untagged"] == tags[:1]
+    assert [has_image(tag) for tag in tags] == [False, True]
+    docker("rmi", tags[1])
+
+
+def test_resuming_after_a_failed_cell_has_left_the_recipe(world):
+    run = [*world.prepare("run"), "--resume"]
+    world.set_steps(benchmark="cat /opt/data; test ${{ n }} = 1")
+    world(*run, expect=1)
+    for narrowed in (["--only", "n-1"], ["--set", "n=1"]):
+        assert "have still not passed: n-2" in world(*run, *narrowed, expect=1).stderr
+    recipe = world.root / "recipes/bench.yaml"
+    recipe.write_text(recipe.read_text().replace("[1, 2]", "[1]"))
+    assert "no longer has n-2" in world(*run).stderr
+    (result,) = results_of(world)
+    assert (result.status, [cell.name for cell in result.cells]) == ("passed", ["n-1"])
+    assert [cell["name"] for part in result.expanded_recipe["deployments"] for cell in part["cells"]] == ["n-1"]
+    assert (world.root / "results/bench" / result.run_id / "cells/n-2/benchmark.log").exists()
