@@ -14,7 +14,7 @@ import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import print_error, printable
-from imagebuilder.model.errors import ImagebuilderError, Unavailable
+from imagebuilder.model.errors import ImagebuilderError, Unavailable, suggest
 from imagebuilder.tools.signals import unwind_on_termination
 
 # Each is the `command` of the module of that name. The summaries stand here so that --help imports none of them.
@@ -49,6 +49,13 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = importlib.import_module(f"imagebuilder.cli.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            raise click.UsageError(f"No such command {args[0]!r}; {suggest(args[0], COMMANDS)}", ctx)
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -97,6 +104,7 @@ def main() -> None:
         error.show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
         status = 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

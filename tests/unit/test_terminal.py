@@ -79,3 +79,7 @@ def test_a_terminal_gets_a_tables_prose_wrapped_between_words(capsys, monkeypatc
     lines = capsys.readouterr().out.splitlines()
     assert " ".join(lines).split() == ["CHECK", "buildx", *remark.split()] and max(map(len, lines)) <= columns
     assert len(lines[-1]) - len(lines[-1].lstrip()) == indent
+
+
+def test_a_mistyped_command_gets_the_nearest_one():
+    assert "did you mean 'build'?" in imagebuilder("biuld", expect=2).stderr
