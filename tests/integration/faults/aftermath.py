@@ -23,13 +23,13 @@ def wait_until(holds, what, seconds=120):
 
 
 def processes_of(project):
-    """A command's children inherit the variable that names its store. Those in containers carry the target's name."""
-    variable, found = f"IMAGEBUILDER_CACHE={project.store}\0".encode(), []
+    """By ID. A command's children inherit the variable that names its store. Those in containers carry the target's name."""
+    variable, found = f"IMAGEBUILDER_CACHE={project.store}\0".encode(), {}
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             words = (folder / "cmdline").read_bytes()
             if project.name.encode() in words or variable in (folder / "environ").read_bytes():
-                found.append(words)
+                found[int(folder.name)] = words
     return found
 
 

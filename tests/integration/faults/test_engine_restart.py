@@ -1,6 +1,8 @@
 """An engine of the test's own that goes away: as each kind of request is made, and while it works for the command."""
 
+import os
 import re
+import signal
 import tempfile
 import threading
 from pathlib import Path
@@ -79,9 +81,13 @@ def test_while_a_step_or_a_benchmark_runs(spare_engine, make_world, command):
     arguments = world.prepare(command)
     world.set_steps(**{"build" if command == "build" else "benchmark": "sleep 600; exit 1"})
     victim = start(world, *arguments)
-    once_it_gets_to(victim, lambda: any(b"sleep 600" in words for words in processes_of(world)))
+    once_it_gets_to(victim, lambda: any(b"sleep 600" in words for words in processes_of(world).values()))
     spare_engine.restart()
     assert_could_not_find_out(finish(victim), CAUSE)
+    # A Docker that shuts down abandons BuildKit's running step, which is then beyond any client's reach.
+    for pid, words in processes_of(world).items():
+        if command == "build" and words.startswith(b"/bin/sh\0-c\0mkdir"):
+            os.kill(pid, signal.SIGKILL)
     world.set_steps()
     world.lock_path().write_text(world.first_lock)
     world.assert_recovers(arguments)

@@ -60,7 +60,7 @@ def test_while_a_component_compiles(world, ending):
     arguments = world.prepare("build")
     world.set_steps(build="sleep 600")
     build = start(world, *arguments)
-    once_it_gets_to(build, lambda: any(b"sleep 600" in words for words in processes_of(world)))
+    once_it_gets_to(build, lambda: any(b"sleep 600" in words for words in processes_of(world).values()))
     build.send_signal(ending)
     outcome = finish(build)
     assert outcome.status == (143 if ending == signal.SIGTERM else -9) and "Traceback" not in outcome.text

@@ -6,7 +6,7 @@ from tests.integration.faults.aftermath import assert_could_not_find_out
 from tests.integration.faults.world import COMMANDS, cases
 from tests.support.registry_front import tags_of
 
-CAUSES = {401: r"401|no basic auth|unauthorized", 429: r"429|toomanyrequests", 500: r"500"}
+CAUSES = {401: r"\b401\b|no basic auth|unauthorized", 429: r"\b429\b|toomanyrequests", 500: r"\b500\b"}
 REFUSED = {
     "everything": lambda method, path, headers: True,
     "blobs": lambda method, path, headers: "/blobs/" in path,
