@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import os
 import posixpath
@@ -12,7 +13,6 @@ from typing import IO
 
 from imagebuilder.image.entry import Entry, Kind
 from imagebuilder.image.planned_tree import Change
-from imagebuilder.model.digests import digest_of
 from imagebuilder.store.store import BlobWriter, Store
 from imagebuilder.store.wheels import OpenWheel, StoredWheel
 
@@ -58,7 +58,10 @@ class Contents(contextlib.ExitStack):
 
 def layer_blob(store: Store, changes: Mapping[str, Change], contents: Contents, *, reuse: bool = True) -> str:
     """The diff ID of the layer, which is in the store afterwards."""
-    key = digest_of(repr([(path, changes[path].entry) for path in sorted(changes)]).encode(errors="surrogateescape"))
+    plan = hashlib.sha256()
+    for path in sorted(changes):
+        plan.update(ascii((path, changes[path].entry)).encode())
+    key = plan.hexdigest()
     known = store.recall("layers", key, str) if reuse else None
     if known and store.has(known):
         return known
@@ -69,7 +72,7 @@ def layer_blob(store: Store, changes: Mapping[str, Change], contents: Contents, 
 
 
 def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], contents: Contents) -> None:
-    for path in sorted(changes, key=lambda path: os.fsencode(path).split(b"/")):
+    for path in sorted(changes, key=lambda path: os.fsencode(path).replace(b"/", b"\0")):
         entry = changes[path].entry
         if entry is None:
             folder, name = posixpath.split(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Callable
@@ -25,7 +26,16 @@ def load_and_index(workspace: Workspace, base: Image, config: bytes, target: Tar
     jobs.append(functools.partial(_import_what_verify_needs, target))
     image = each(lambda job: job(), jobs, _WORKERS)[0]
     assert isinstance(image, Image)
+    _give_back_memory()
     return image
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what each ended thread has freed, and verify's memory would come on top of that."""
+    with contextlib.suppress(ImportError, AttributeError):  # Some Pythons and C libraries lack these.
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _import_what_verify_needs(target: Target | None) -> None:

@@ -1,0 +1,58 @@
+"""Runs the cases side by side, prints ratios with their spread, and exits 1 if a goal is missed.
+
+It empties BuildKit's cache between rounds, so it works in a private engine of its own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import imagebuilder
+from benchmarks.speed import builds, scaling, start_up, work
+from benchmarks.speed.timing import Goal
+from tests.support.engine import PrivateEngine
+from tests.support.programs import DEV_HOME
+
+PARTS = ["builds", "start-up", "scaling"]
+
+
+def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
+    if "builds" in parts:
+        race = builds.Race(folder)
+        for number in range(rounds):
+            race.round(push=number == rounds - 1)
+        yield from race.goals()
+    if "start-up" in parts:
+        yield from start_up.goals(folder)
+    if "scaling" in parts:
+        yield from scaling.goals(folder)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="by default all")
+    parser.add_argument("--rounds", type=int, default=2, help="of the builds; one takes a quarter of an hour")
+    options = parser.parse_args()
+    for name, value in PrivateEngine("speed").env.items():
+        if value is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = value
+    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
+    print(f"base {work.prepare() / 1e9:.2f} GB, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
+    with tempfile.TemporaryDirectory(dir=DEV_HOME) as folder:
+        os.environ |= {"IMAGEBUILDER_CACHE": f"{folder}/store", "IMAGEBUILDER_CONFIG": f"{folder}/no-settings"}
+        missed = 0
+        for goal in goals(Path(folder), options.only or PARTS, options.rounds):
+            print(goal, flush=True)
+            missed += goal.met is False
+    return int(missed > 0)
+
+
+sys.exit(main())
