@@ -179,7 +179,7 @@ class Engine:
             auth = {"username": login.username, "password": login.secret}
             auth = {"identitytoken": login.secret} if login.is_identity_token else auth
         version = reference.digest or reference.tag or "latest"
-        done: dict[str, int] = {}
+        done: dict[str | None, int] = {}
         with self.call(f"pull {reference}"):
             pull = partial(self.api.pull, reference.name, version, True, auth, True, platform)
             try:
