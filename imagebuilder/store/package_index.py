@@ -86,7 +86,7 @@ def _remote_page(url: str) -> list[Link]:
             links = [
                 Link(
                     urljoin(page.url, file["url"]),
-                    f"sha256:{file['hashes']['sha256']}" if "sha256" in file.get("hashes", {}) else None,
+                    f"sha256:{file['hashes']['sha256']}".lower() if "sha256" in file.get("hashes", {}) else None,
                     bool(file.get("yanked")),
                     file.get("requires-python"),
                 )
@@ -94,6 +94,8 @@ def _remote_page(url: str) -> list[Link]:
             ]
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"{url} did not answer as a package index") from error
+    # A server has no say over this machine's files, and a file's name becomes part of a path.
+    links = [link for link in links if not link.url.lower().startswith("file:") and "/" not in link.filename]
     return [link._replace(url=with_login_of(url, link.url)) for link in links]
 
 
@@ -113,8 +115,7 @@ def _html_links(text: str, page_url: str) -> list[Link]:
             if tag == "a" and (href := values.get("href")):
                 url, fragment = urldefrag(urljoin(page_url, href))
                 digest = fragment.replace("=", ":").lower() if fragment.startswith("sha256=") else None
-                if page_url.startswith("file:") or not url.startswith("file:"):
-                    links.append(Link(url, digest, "data-yanked" in values, values.get("data-requires-python")))
+                links.append(Link(url, digest, "data-yanked" in values, values.get("data-requires-python")))
 
     Anchors().feed(text)
     return links

@@ -78,6 +78,8 @@ class Store:
 
     def blob_path(self, digest: str) -> Path:
         """Where the blob is or would be, unchecked."""
+        if "/" in digest:  # An index chooses the hashes that it lists, and `path` removes a file that has another.
+            raise Refused(f"expected a sha256, found {digest!r}", hint="check the index or page that lists it")
         return self.root / "blobs" / hex_of(digest)
 
     def has(self, digest: str) -> bool:
