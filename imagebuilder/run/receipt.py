@@ -25,6 +25,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     python_folders: list[str]
     verdict: Verdict | None
     """None for an image that was packed for `run --unverified`."""
+    starts_without_entrypoint: bool = False
+    """Whether pyxis is known to get past the image's entrypoint. In files of earlier releases it cannot."""
 
 
 def squashfs_path(folder: Path, image_id: str) -> Path:

@@ -49,12 +49,14 @@ def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None,
     with _alone(path, workspace.progress):
         receipt = read_receipt(path)
         fault = damage(path, receipt, read_all=True) if receipt else "it has no receipt"
+        if receipt and not receipt.starts_without_entrypoint and image.config.runtime.get("Entrypoint"):
+            fault = fault or "an earlier release wrote it, and pyxis cannot skip its entrypoint"
         if receipt is None or fault or receipt.image_id != image.id:
             if path.exists():
                 workspace.progress.warn(f"replacing {path}: {fault or 'its receipt is of another image'}")
             return Squashfs(path, _write(workspace.progress, image, verdict, path), reused=False)
-        if verdict and verdict != receipt.verdict:
-            receipt.verdict = verdict
+        if (verdict and verdict != receipt.verdict) or not receipt.starts_without_entrypoint:
+            receipt.verdict, receipt.starts_without_entrypoint = verdict or receipt.verdict, True
             _write_receipt(path, receipt)
         return Squashfs(path, receipt, reused=True)
 
@@ -109,6 +111,7 @@ def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path
             python=python.layout.executable if python else None,
             python_folders=[python.stdlib, *python.site_folders] if python else [],
             verdict=verdict,
+            starts_without_entrypoint=True,
         )
         write_atomically(files_path(path), files)
         partial.replace(path)
