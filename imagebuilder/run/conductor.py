@@ -172,7 +172,10 @@ class _Conductor:
         if error:
             self.failures[cell.name] = error
         self.record.end(cell.name, error.message if error else None)
-        self.progress.say(f"{cell.name} {entry.status}" + (f": {error.message.splitlines()[0]}" if error else ""))
+        if not error:
+            self.progress.say(f"{cell.name} {entry.status}")
+        elif len(self.record.result.cells) > 1 or self.job.site.slurm:  # Else the run's own error follows at once.
+            self.progress.say(f"{cell.name} {entry.status}: {error.message.splitlines()[0]}")
 
     def _summary(self) -> ImagebuilderError | None:
         """A cell that really failed is an answer, whatever kept others from running."""
