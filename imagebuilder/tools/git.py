@@ -14,6 +14,7 @@ from typing import IO
 from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.model.secrets import redact
 from imagebuilder.tools import process
+from imagebuilder.tools.http import timeout_seconds
 
 # A git hook that calls us has these set to the user's own repository.
 _INHERITED = dict.fromkeys(
@@ -183,7 +184,7 @@ def remote_refs(url: str, scratch: Path) -> dict[str, str]:
 
 def _talk(url: str, arguments: Sequence[str], folder: Path, git_dir: str) -> process.Finished:
     """With the user's own config, for its credentials. The address goes by environment, so no token is saved."""
-    stall_seconds = str(max(1, int(float(os.environ.get("IMAGEBUILDER_TIMEOUT") or 60))))
+    stall_seconds = str(max(1, int(timeout_seconds())))
     settings = {
         "remote.origin.url": url,
         "http.lowSpeedLimit": "1",

@@ -13,6 +13,7 @@ from typing import Any
 from imagebuilder.model.errors import Refused, Unavailable
 from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.tools import process
+from imagebuilder.tools.http import timeout_seconds
 
 # Settings such as UV_OVERRIDE or UV_RESOLUTION would make the lock depend on who ran it; these only say how to connect.
 _KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CONCURRENT_\w+)")
@@ -73,6 +74,6 @@ def _environment() -> process.Environment:
     env: dict[str, str | None] = {n: None for n in os.environ if n.startswith("UV_") and not _KEPT_VARIABLES.match(n)}
     certificates = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"))
     env["SSL_CERT_FILE"] = next(filter(None, certificates), None)
-    if seconds := os.environ.get("IMAGEBUILDER_TIMEOUT"):
-        env["UV_HTTP_TIMEOUT"] = str(max(1, int(float(seconds))))
+    if seconds := timeout_seconds(default=0):
+        env["UV_HTTP_TIMEOUT"] = str(max(1, int(seconds)))
     return env | {"UV_NO_WRAP": "1"}

@@ -65,3 +65,9 @@ def test_a_git_that_cannot_ignore_the_users_config_is_refused(tmp_path, monkeypa
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(Unavailable, match=r"git 2\.31\.8 is too old"):
         git.Repository(tmp_path / "repository")
+
+
+def test_a_timeout_that_is_no_number_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMAGEBUILDER_TIMEOUT", "2m")
+    with pytest.raises(BadInput, match="IMAGEBUILDER_TIMEOUT is '2m'"):
+        git.remote_refs(str(tmp_path / "upstream"), tmp_path / "refs")
