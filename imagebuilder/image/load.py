@@ -23,8 +23,6 @@ from imagebuilder.model.errors import Unavailable
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.engine import LoadRefused
 
-__all__ = ["find_in_engine", "load_image"]
-
 _LOADS, _LOADS_KEPT = "engine-loads", 32
 
 

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from imagebuilder.image.image import open_image
-from imagebuilder.image.load import find_in_engine, load_image
+from imagebuilder.image.image import find_in_engine, open_image
+from imagebuilder.image.load import load_image
 from imagebuilder.model.errors import NotFound, Unavailable
 from imagebuilder.model.progress import Task
 from imagebuilder.model.reference import Reference
