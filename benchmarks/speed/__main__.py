@@ -38,12 +38,14 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="by default all")
     parser.add_argument("--rounds", type=int, default=2, help="of the builds; one takes a quarter of an hour")
+    parser.add_argument("--store", choices=["overlay2", "containerd"], default="overlay2", help="the engine's")
     options = parser.parse_args()
-    for name, value in PrivateEngine("speed").env.items():
+    for name, value in PrivateEngine("speed", options.store).env.items():
         if value is None:
             del os.environ[name]
         else:
             os.environ[name] = value
+    os.environ |= {"BUILDX_GIT_INFO": "0", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}  # As imagebuilder sets for itself.
     compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
     print(f"base {work.prepare() / 1e9:.2f} GB, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
     with tempfile.TemporaryDirectory(dir=DEV_HOME) as folder:

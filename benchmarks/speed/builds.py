@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 import os
 import shutil
@@ -15,14 +16,16 @@ from benchmarks.speed.timing import IMAGEBUILDER, Goal, faster, measure
 from benchmarks.speed.work import Pins
 from tests.support.engine import docker, inspect_image
 from tests.support.packages import write_files
+from tests.support.projects import SITE
 from tests.support.registry_server import Registry
 
 CONTENDERS = {"ours": contenders.ours, "bake": contenders.bake, "linear": contenders.linear}
 COLD, UNCHANGED = "cold build", "nothing changed"
 FIRST_MOVES, WHEEL_MOVES, FILE_CHANGES = "the first package moves", "a wheel's pin moves", "one source file changes"
+SHORTEST = "a Dockerfile of one step"
 # How many times as fast as each peer.
 GOALS = {
-    UNCHANGED: {"linear": 2, "bake": 2},
+    UNCHANGED: {"linear": 2, "bake": 2, SHORTEST: 2},
     FIRST_MOVES: {"linear": 3, "bake": 1},
     FILE_CHANGES: {"linear": 5, "bake": 1},
     WHEEL_MOVES: {"linear": None, "bake": 1},
@@ -45,12 +48,10 @@ class Race:
         self._each_builds(COLD)
         for _ in range(REPEATS):
             self._each_builds(UNCHANGED)
-        before = inspect_image("ours")["RootFS"]["Layers"]
-        registry = self._registry_with_the_image() if push else None
-        self.pins.sources[work.FIRST] = work.FIRST_MOVED
-        self._each_builds(FIRST_MOVES)
-        if registry:
-            self.pushed = self._push_again(registry, before)
+            self.seconds[UNCHANGED, SHORTEST].append(measure(*contenders.shortest(self.folder / "shortest")).seconds)
+        with self._pushed_before_and_after() if push else contextlib.nullcontext():
+            self.pins.sources[work.FIRST] = work.FIRST_MOVED
+            self._each_builds(FIRST_MOVES)
         for version in work.WHEEL_VERSIONS[1:]:
             self.pins.wheel = version
             self._each_builds(WHEEL_MOVES)
@@ -71,7 +72,7 @@ class Race:
 
     def _start_afresh(self) -> None:
         """Nothing is cached but the base: in the engine, known to BuildKit, and in our index."""
-        docker("rmi", "--force", *CONTENDERS, check=False)
+        docker("rmi", "--force", "shortest", *CONTENDERS, check=False)
         docker("image", "prune", "--force")
         docker("builder", "prune", "--all", "--force")
         shutil.rmtree(self.folder / "ours", ignore_errors=True)
@@ -82,7 +83,7 @@ class Race:
             measure(IMAGEBUILDER, "lock", cwd=self.folder / "bare")
         shutil.rmtree(store, ignore_errors=True)
         os.environ["IMAGEBUILDER_CACHE"] = str(shutil.copytree(indexed, store))
-        docker("buildx", "build", "-", input=f"FROM {work.BASE}\nRUN true")
+        measure(*contenders.shortest(self.folder / "shortest"))
 
     def _each_builds(self, case: str) -> None:
         for name in self.order:
@@ -99,32 +100,26 @@ class Race:
             found = docker("run", "--rm", name, "python3", "-c", script).split()
             if found != list(wanted.values()):
                 sys.exit(f"the image of {name} has {found}, not {wanted}")
+            docker("run", "--rm", name, "grep", "--recursive", "--quiet", work.EDIT_MARK, f"{SITE}/{work.LARGEST}")
 
-    def _registry_with_the_image(self) -> Registry:
+    @contextlib.contextmanager
+    def _pushed_before_and_after(self) -> Iterator[None]:
         (self.folder / "registry").mkdir()
         registry = Registry(self.folder / "registry")
-        try:
-            self._push(registry)
-        except BaseException:
-            registry.stop()
-            raise
-        return registry
+        push = [IMAGEBUILDER, "-C", self.folder / "ours", "push", "ours", "--registry", registry.address, "--json"]
 
-    def _push(self, registry: Registry) -> dict[str, int]:
-        command = ["-C", self.folder / "ours", "push", "ours", "--registry", registry.address, "--json"]
-        return json.loads(measure(IMAGEBUILDER, *command).output)["targets"][0]
-
-    def _push_again(self, registry: Registry, before: list[str]) -> Goal:
         def stored() -> int:
             return sum(path.stat().st_size for path in registry.storage.rglob("data"))
 
         try:
-            held, sent = stored(), self._push(registry)
+            measure(*push)
+            held, layers = stored(), set(inspect_image("ours")["RootFS"]["Layers"])
+            yield
+            sent = json.loads(measure(*push).output)["targets"][0]
         finally:
             registry.stop()
-        changed = len(set(inspect_image("ours")["RootFS"]["Layers"]) - set(before))
-        return Goal(
-            sent["layers_sent"] == changed == 2,
+        self.pushed = Goal(
+            sent["layers_sent"] == len(set(inspect_image("ours")["RootFS"]["Layers"]) - layers) == 2,
             f"push after the first package moves: {sent['layers_sent']} of {sent['layers']} layers, "
             f"{sent['bytes_sent']:,} bytes; with the config, lock and SBOM the registry grew by {stored() - held:,} "
             f"from {held:,}; goal 2 layers",

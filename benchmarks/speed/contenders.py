@@ -11,7 +11,8 @@ from benchmarks.speed.timing import IMAGEBUILDER
 from benchmarks.speed.work import Pins
 from tests.support.projects import SITE
 
-_PIP = "python3 -m pip install --break-system-packages --no-index --no-deps --no-build-isolation --no-cache-dir"
+_OPTIONS = "--no-index --no-deps --no-build-isolation --no-compile --no-cache-dir"
+_PIP = f"python3 -m pip install --break-system-packages {_OPTIONS}"
 _JOBS = "ENV MAKEFLAGS=-j{0} CMAKE_BUILD_PARALLEL_LEVEL={0}".format(os.cpu_count())
 
 
@@ -31,7 +32,7 @@ def ours(folder: Path, checkout: Path, pins: Pins) -> list[object]:
 
 
 def linear(folder: Path, checkout: Path, pins: Pins) -> list[object]:
-    """A step a package, as teams write it, but with no download and no build environment to make."""
+    """A step a package, as teams write it, but with no download, no build environment and no bytecode."""
     lines = [f"FROM {work.BASE}", _JOBS]
     for name, version in pins.sources.items():
         mount, path = _mounted(name, version)
@@ -55,9 +56,17 @@ def bake(folder: Path, checkout: Path, pins: Pins) -> list[object]:
     # The largest layer goes lowest, as in ours.
     lines += [f"COPY --link --from={name} /out {SITE}" for name in (work.WHEEL, *pins.sources)]
     _write(folder / "Dockerfile", lines)
-    target = {"context": str(folder), "contexts": _contexts(checkout), "tags": ["bake"]}
+    # The containerd store would else compress each layer, which the classic store and imagebuilder do not.
+    output = ["type=docker,compression=uncompressed"]
+    target = {"context": str(folder), "contexts": _contexts(checkout), "tags": ["bake"], "output": output}
     _write(folder / "docker-bake.json", [json.dumps({"target": {"default": target}})])
     return ["docker", "buildx", "bake", "--progress=quiet", "--file", folder / "docker-bake.json"]
+
+
+def shortest(folder: Path) -> list[object]:
+    """The least that a cached build can cost: one step, and no files to look at."""
+    _write(folder / "Dockerfile", [f"FROM {work.BASE}", "RUN true"])
+    return ["docker", "buildx", "build", "--quiet", "--tag", "shortest", folder]
 
 
 def _contexts(checkout: Path) -> dict[str, str]:

@@ -22,7 +22,7 @@ def goals(folder: Path) -> Iterator[Goal]:
         ("components", 10, lambda count: project.build(components=count)),
         ("files", 10_000, lambda count: project.build(components=10, files=count // 10)),
         ("targets", 3, lambda count: project.build(targets=count)),
-        ("sweep cells", 20, project.plan),
+        ("sweep cells", 100, project.plan),
     ]
     for name, count, run in cases:
         pairs = [(run(count), run(10 * count)) for _ in range(REPEATS)]

@@ -49,7 +49,7 @@ def spread(values: Sequence[float]) -> str:
 
 
 def faster(case: str, ours: Sequence[float], peer: str, theirs: Sequence[float], goal: float | None) -> Goal:
-    """Each ratio is of two runs next to each other, so that a busy moment slows both."""
+    """Each ratio is of two runs from one turn, so that a busy spell slows both."""
     ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
     times = f"{statistics.median(ours):.2f} s against {statistics.median(theirs):.2f} s of {peer}"
     text = f"{case}: {times}; {spread(ratios)} times as fast"

@@ -27,6 +27,7 @@ SOURCES = {
 }
 FIRST, FIRST_MOVED = "msgspec", "0.19.0"
 LARGEST, EDITED_FILE = "sentencepiece", "sentencepiece/src/normalizer.cc"
+EDIT_MARK = "BENCHMARK_EDIT"
 WHEEL, WHEEL_VERSIONS = "pyarrow", ["24.0.0", "25.0.1", "26.0.1", "27.0.0"]
 # As in a vendor's base, the build tools are there already.
 _BASE_WHEELS = ["torch==2.14.0", "nvidia-cublas==13.1.*", "scipy==1.17.1", "numpy==2.3.*"]
@@ -48,7 +49,7 @@ class Pins:
 
 
 def prepare() -> int:
-    """Downloads what is missing, so that nobody is timed on the network. Returns the base's size."""
+    """Downloads what is missing, so that no download is timed. Returns the base's size."""
     FILES.mkdir(parents=True, exist_ok=True)
     for name, version in [*SOURCES.items(), (FIRST, FIRST_MOVED)]:
         if name != LARGEST and not sdist(name, version).exists():
@@ -79,14 +80,14 @@ def check_out_the_largest(folder: Path) -> Repo:
     shutil.rmtree(folder, ignore_errors=True)
     repo = Repo(folder)
     unpack_sdist(LARGEST, SOURCES[LARGEST], folder)
-    repo.commit()
+    repo.commit({".dockerignore": ".git\n"})
     return repo
 
 
 def edit_one_file(repo: Repo) -> None:
-    """New code, since ccache sees through a comment."""
-    with (repo.path / EDITED_FILE).open("a") as file:
-        file.write('\nextern "C" int benchmark_edit() { return 1; }\n')
+    """Code that the compiler must keep, so that EDIT_MARK shows in what was built."""
+    path = repo.path / EDITED_FILE
+    path.write_text(f'{path.read_text()}\n#include <cstdlib>\nstatic int edited = setenv("{EDIT_MARK}", "1", 1);\n')
 
 
 def _download_wheels(folder: Path, *requirements: str) -> None:
