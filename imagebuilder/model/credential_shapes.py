@@ -8,6 +8,9 @@ from collections.abc import Iterator
 from imagebuilder.model.secrets import names_a_secret, redact
 
 _SHORTEST = 6
+# Clients insist on a key that a local server never looks at, and people make one up of words such as these.
+_PLACEHOLDER = r"([a-z]+[_-])*(dummy|fake|placeholder|unused|not?[_-](needed|required|used|key))([_-][a-z]+)*(?![\w-])"
+_NOT_SECRET = re.compile(rf"(?i){_PLACEHOLDER}|\d+\.\d+")
 UNMISTAKABLE_SHAPES = {
     "a Hugging Face token": r"\bhf_[A-Za-z0-9]{30,}",
     "a GitHub token": r"\b(gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,})",
@@ -16,7 +19,7 @@ UNMISTAKABLE_SHAPES = {
     "a PyPI token": r"\bpypi-AgE[\w-]{30,}",
     "an AWS access key": r"\b(AKIA|ASIA)[A-Z0-9]{16}\b",
     "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----",
-    "an Authorization header": r"(?i)\bauthorization: *(bearer|basic|token) +[\w.+/=-]{8}",
+    "an Authorization header": rf"(?i)\bauthorization: *(bearer|basic|token) +(?!{_PLACEHOLDER})[\w.+/=-]{{8}}",
 }
 _SHAPES = {
     **UNMISTAKABLE_SHAPES,
@@ -27,10 +30,14 @@ _ASSIGNMENT = re.compile(r"""(?<![\w.-])([A-Za-z_][\w-]{0,127})=["']?([^\s"';&]*
 _NOT_A_VALUE = re.compile(r"(?i)[$/<`~*]|\./|(false|true|none|null|empty|dummy|unused|disabled|enabled)\Z")
 
 
+def is_placeholder(value: str) -> bool:
+    return _NOT_SECRET.fullmatch(value) is not None
+
+
 def is_secret(name: str, value: str) -> bool:
     # A signature is secret in a download's URL, but public where a build checks a download against it.
     is_secret_name = names_a_secret(name) and not name.upper().endswith(("SIG", "SIGNATURE"))
-    return is_secret_name and len(value) >= _SHORTEST and not _NOT_A_VALUE.match(value)
+    return is_secret_name and len(value) >= _SHORTEST and not (_NOT_A_VALUE.match(value) or is_placeholder(value))
 
 
 def credentials_in(text: str) -> Iterator[str]:

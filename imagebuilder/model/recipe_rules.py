@@ -20,8 +20,11 @@ _LONGEST_PLACEHOLDER = 7
 # Narrower than for variables: in an option of a model's server, `token` is mostly not a credential.
 _CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|password)$")
 _NAME_IN_A_SCRIPT = re.compile(r"""(?<![\w.${-])(?:(--[\w-]{1,64})(?:=|[\s\\]+)|([A-Z][A-Z0-9_]{0,127})=)\\?["']?""")
-# `$NAME`, `args.key`, `keys[0]` and `read(…)` only say where a value comes from.
-_WRITTEN_OUT = re.compile(r"(?![A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|\w{1,64}[(\[])\w[\w+/=.:@!#%^*~-]{7,64}")
+# `$NAME`, `args.key`, `keys[0]`, `read(…)` and `hf_token` only say where a value comes from.
+_WRITTEN_OUT = re.compile(
+    r"(?![A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|\w{1,64}[(\[]|[a-z_]{0,64}(token|key|password)\b)"
+    r"\w[\w+/=.:@!#%^*~-]{7,64}"
+)
 # These choose which code runs, so their values must be checked and recorded.
 _SEARCH_PATH = re.compile(r"PATH|LD_(PRELOAD|AUDIT|LIBRARY_PATH)|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)")
 
@@ -35,7 +38,7 @@ def check_variable(name: str, value: str = "") -> None:
     if not VARIABLE.fullmatch(name):
         shown = name.partition("=")[0] + "=…" * ("=" in name)
         fail(name, f"{shown!r} cannot name a variable", "use letters, digits and underscores")
-    if len(value) > _LONGEST_PLACEHOLDER and is_secret(name, value):
+    if _may_be_real(value) and is_secret(name, value):
         message = f"{name} looks like a credential, and values under `env` are recorded in results"
         fail(name, message, f"export it, and write `secrets: [{name}]`")
 
@@ -81,7 +84,11 @@ def _credential_in(text: str) -> str | None:
 
 
 def _is_credential(option: str, value: str) -> bool:
-    return len(value) > _LONGEST_PLACEHOLDER and _CREDENTIAL_OPTION.search(option) is not None
+    return _may_be_real(value) and _CREDENTIAL_OPTION.search(option) is not None
+
+
+def _may_be_real(value: str) -> bool:
+    return len(value) > _LONGEST_PLACEHOLDER and not credential_shapes.is_placeholder(value)
 
 
 def _refuse_option(option: str, typed: object) -> NoReturn:

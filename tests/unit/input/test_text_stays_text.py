@@ -92,6 +92,8 @@ def test_a_credential_inside_a_script_is_refused_and_not_repeated(recipes, scrip
         "HF_TOKEN=os.environ['T']; API_KEY=args.api_key; PASSWORD=read_it_now(); token=tokenizer_of_mine",
         "DB_PASSWORD=/run/secrets/db EOS_TOKEN='<|endoftext|>' serve --api-key --verbose-logging",
         'curl -H "Authorization: Bearer $TOKEN" localhost',
+        "OPENAI_API_KEY=not-needed COST_PER_TOKEN=0.000002 serve --api-key sk-no-key-required",
+        "curl -H 'Authorization: Bearer dummy-key' localhost; python3 -c 'dict(HF_TOKEN=hf_token)'",
     ],
 )
 def test_a_script_that_only_says_where_a_credential_comes_from_runs(recipes, script):
