@@ -213,6 +213,8 @@ class Result(msgspec.Struct, kw_only=True):
     host_libraries: list[HostFile] = []
     scripts: list[HostFile] = []
     cells: list[Cell] = []
+    dropped_cells: list[Cell] = []
+    """Those that had not passed when they left the recipe, and so do not count in `status`."""
     expanded_recipe: dict[str, Any] = {}
 
     def images_of(self, cell: Cell) -> dict[str, ImageRecord]:

@@ -70,6 +70,7 @@ class Record:
         """A cell that has left the recipe can never pass, and would fail every resumed run. Returns their names."""
         dropped = [cell.name for cell in self.result.cells if cell.status != "passed" and cell.name not in keep]
         gone = set(dropped)
+        self.result.dropped_cells += [cell for cell in self.result.cells if cell.name in gone]
         self.result.cells = [cell for cell in self.result.cells if cell.name not in gone]
         for deployment in self.result.expanded_recipe.get("deployments", ()):
             deployment["cells"] = [cell for cell in deployment["cells"] if cell["name"] not in gone]

@@ -14,3 +14,13 @@ def test_each_cell_of_a_resumed_run_keeps_the_plan_that_it_ran_by(tmp_path):
     cells = [cell for deployment in deployments for cell in deployment["cells"]]
     ran_with = [(cell["name"], cell["benchmark"]["env"]["A"]["value"]) for cell in cells]
     assert ran_with == [("n-1", "first"), ("n-2", "second")]
+
+
+def test_a_failed_cell_that_left_the_recipe_stays_on_record(tmp_path):
+    record = Record.new(tmp_path / "results", "r")
+    record.adopt(Recipes(tmp_path).plan(RECIPE), {}, "docker")
+    record.end("n-1", None)
+    record.end("n-2", "out of memory")
+    assert record.drop_unpassed(keep=["n-1"]) == ["n-2"]
+    assert [cell.name for cell in record.result.cells] == ["n-1"]
+    assert [(cell.name, cell.error) for cell in record.result.dropped_cells] == [("n-2", "out of memory")]
