@@ -77,12 +77,15 @@ class SharedStore:
         return False
 
     def take_commit(self, what: str, commit: str) -> bool:
+        from imagebuilder.store.archives import Allowance
+
         with self._taking(what, commit_tag(commit)), self._store.scratch() as folder:
             if layers := self._layers(commit_tag(commit)):
                 pack, repository = self._download(what, layers[0]), git.Repository(folder)
                 try:
                     repository.read_pack(commit, self._store.path(pack))
                     repository.git("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}")
+                    repository.walk(commit, Allowance(self._store.path(pack), what).take)
                 except Unavailable:
                     raise _Unusable(f"it does not hold the whole of commit {commit}") from None
                 self._store.remember("commits", commit, pack)
