@@ -6,7 +6,7 @@ import socket
 import socketserver
 import threading
 
-_REQUEST = re.compile(rb"(?s)([A-Z]+ /\S*) HTTP/1\.1\r\n.*?\r\n\r\n")
+_REQUEST = re.compile(rb"(?s)([A-Z]+ /\S*) HTTP/1\.[01](?=\r\n).*?\r\n\r\n")
 
 
 class Relay:

@@ -49,6 +49,7 @@ def test_at_each_kind_of_request(spare_engine, relay, make_world, command):
     arguments = prepare()
     relay.fault = lambda head: kinds.update({kind_of(head): None})
     world(*arguments, expect=world.normal_status, env=through_relay)
+    assert "GET images json" in kinds, "the relay no longer recognises our requests"
     for kind in kinds:
         arguments, reached, stopped = prepare(), threading.Event(), threading.Event()
 

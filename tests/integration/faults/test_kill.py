@@ -84,27 +84,18 @@ def test_while_git_waits_for_its_server(world):
 
 
 @pytest.mark.heavy
-def test_the_lock_files_of_a_killed_git_stop_nothing(world):
-    arguments = world.prepare("lock")
-    try:
-        source = {
-            "pyproject.toml": '[build-system]\nrequires = []\n[project]\nname = "v"\ndynamic = ["version"]\n[tool.setuptools_scm]\n'
-        }
-        world.wheel("wheel", "1.0")
-        repository = world.repo("v", source)
-        repository.tag("v1.0")
-        repository.commit()
-        world.target(f'[components.v]\ngit = "{repository.path}"', name="versioned")
-        world(*arguments)
-        (history,) = world.store.glob("history/*")
+def test_the_lock_files_of_a_killed_git_stop_nothing(tiny):
+    """A short commit is looked up in the repository's history, which the store keeps between commands."""
+    tiny.write({"dockerfiles/lib.Dockerfile": "FROM scratch\nCOPY --from=src data /rootfs/opt/\n"})
+    source = tiny.repo("lib")
+    for data in ("first", "second"):
+        commit = source.commit({"data": data})
+        tiny.target(f'[components.lib]\ngit = "{source.path}"\nref = "{commit[:10]}"')
+        tiny("lock")
+        assert tiny.lock()["components"]["lib"]["git"]["commit"] == commit
+        (history,) = tiny.store.glob("history/*")
         for name in ("config", "HEAD", "packed-refs", "refs/heads/main"):
             (history / f"{name}.lock").touch()
-        head = repository.commit()
-        world(*arguments)
-        assert world.lock("versioned")["components"]["v"]["git"]["commit"] == head
-    finally:
-        for path in world.root.glob("locks/versioned.*"):
-            path.unlink()
 
 
 def test_while_an_import_is_tried(real):
