@@ -40,7 +40,9 @@ def test_from_lock_to_report_below_an_awkward_folder(awkward):
         {
             "dockerfiles/Tool.Dockerfile": WAYS["CRLF"](COPY.format("tool")),
             "dockerfiles/notes.Dockerfile": COPY.format("notes"),
-            "mon patch é.patch": WAYS["CRLF"]("--- a/data/greeting\n+++ b/data/greeting\n@@ -1 +1 @@\n-hello\n+patched\n"),
+            "mon patch é.patch": WAYS["CRLF"](
+                "--- a/data/greeting\n+++ b/data/greeting\n@@ -1 +1 @@\n-hello\n+patched\n"
+            ),
             f"{AWKWARD}/mounted": "from the mount\n",
             "recipes/mon essai é.yaml": json.dumps(
                 {

@@ -24,7 +24,9 @@ def listed(count, pattern):
     return ", ".join(pattern.replace("#", str(number)) for number in range(count))
 
 
-LONG_LISTS = f'vars: {{all: "${{{{ range(0, 16000) }}}}"}}\nx-a: &a "${{{{ all }}}}"\nx-b: &b [{listed(50_000, "*a")}]\n'
+LONG_LISTS = (
+    f'vars: {{all: "${{{{ range(0, 16000) }}}}"}}\nx-a: &a "${{{{ all }}}}"\nx-b: &b [{listed(50_000, "*a")}]\n'
+)
 CHAIN = {f"recipes/_{n}.yaml": f"extends: [_{n + 1}, _{n + 1}]" for n in range(40)}
 CASES = {
     "aliases in a site file": ({"site.yaml": BOMB}, "site.yaml:.* limit of 200000 values"),
@@ -38,7 +40,10 @@ CASES = {
         {"locks/cpu.toml": 'extends = "_a"', "locks/_a.toml": 'extends = "cpu"'},
         "circle: cpu.toml → _a.toml → cpu.toml",
     ),
-    "recipes that extend twice over": ({**CHAIN, "recipes/_40.yaml": "", "recipes/r.yaml": "extends: _0"}, "limit of 16"),
+    "recipes that extend twice over": (
+        {**CHAIN, "recipes/_40.yaml": "", "recipes/r.yaml": "extends: _0"},
+        "limit of 16",
+    ),
     "a sweep too large to count": (
         {"recipes/r.yaml": f"{RECIPE}sweep: {{{listed(15_000, 'v#: [1, 2]')}}}"},
         "cells, and the limit is 10000",
