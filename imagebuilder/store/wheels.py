@@ -31,6 +31,7 @@ _SCHEMES: dict[str, Scheme] = {
     "headers": "headers",
 }
 _INSTALLERS_OWN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER")
+_NOT_A_WHEEL = (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError)
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 
 
@@ -70,7 +71,7 @@ class StoredWheel:
                     lambda paths: {p: archive.read(p) for p in paths if p in names},
                 )
                 yield OpenWheel(archive, changed, self.what)
-        except (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError) as error:
+        except _NOT_A_WHEEL as error:  # type: ignore[misc]
             raise BadInput(f"{self.what} is not a valid wheel: {error}") from error
 
 
