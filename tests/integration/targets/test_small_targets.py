@@ -3,7 +3,7 @@
 import pytest
 
 from tests.integration.targets.rehearsal import Rehearsal, output_of
-from tests.integration.targets.sdists import unpack_sdist
+from tests.integration.targets.sdists import source_from_wheel
 from tests.integration.targets.upstreams import link_library, sha256
 from tests.support.engine import docker, run_program
 from tests.support.git import Repo
@@ -36,9 +36,9 @@ def test_dynamo_infra_builds_from_release_archives_with_no_emulation(tmp_path, u
 
 @pytest.mark.heavy
 @pytest.mark.timeout(3600)
-def test_aiperf_client_builds_from_the_source_that_its_fork_started_from(tmp_path, slim_base, unique_name):
+def test_aiperf_client_builds_from_the_code_of_the_project_that_it_is_a_fork_of(tmp_path, slim_base, unique_name):
     source = Repo(tmp_path / "aiperf")
-    unpack_sdist("aiperf", "0.12.0.dev20260810", source.path)
+    source_from_wheel("aiperf", "0.12.0", source.path)
     project, image = ShippedCopy(tmp_path, "aiperf-client"), unique_name("aiperf")
     project.table["base"] = slim_base
     project.components["aiperf"] |= {"git": str(source.path), "ref": source.commit()}
