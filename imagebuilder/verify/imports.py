@@ -15,6 +15,7 @@ from imagebuilder.tools.engine import CannotRun
 
 _MARK = "imagebuilder-import "
 _SECONDS_A_MODULE = 600
+_CRASH = "the import ended Python with signal"
 # A process a module: one import must not help or crash the next. Success is reported only after the import returned.
 _SCRIPT = f"""
 import importlib, json, os, sys
@@ -34,7 +35,7 @@ for name in sys.argv[1:]:
         os._exit(0)
     status = os.waitpid(child, 0)[1]
     if status:
-        report(name, "the import ended Python with " + ("signal %d" % (status & 127) if status & 127 else "an exit"))
+        report(name, "{_CRASH} %d" % (status & 127) if status & 127 else "the import ended Python with an exit")
 """
 # For a container of our own, whose input ends when we do. Process 1 gets only the signals that it handles.
 _END_WITH_INPUT = """
@@ -83,6 +84,10 @@ def probe(workspace: Workspace, image: Image, lock: Lock, target: Target | None,
             reason = f"this machine cannot run {lock.platform}"
     if reason:
         return Probed([], [*(DeferredImport(name, module, reason) for name, module in wanted), *deferred], ran=False)
+    # Emulators crash on sound code: qemu lacks a file in /sys that torch reads as it loads. `run` tries these again.
+    emulated = workspace.engine.platform != lock.platform
+    crashed = [(name, module) for name, module in wanted if emulated and (errors[module] or "").startswith(_CRASH)]
+    deferred += [DeferredImport(name, module, "it crashes under emulation") for name, module in crashed]
     hint = "if it needs a GPU or its driver, move it to `gpu-imports`"
     findings = [
         Finding(
@@ -92,9 +97,9 @@ def probe(workspace: Workspace, image: Image, lock: Lock, target: Target | None,
             hint=hint if lock.gpu_arch else None,
         )
         for name, module in wanted
-        if errors[module]
+        if errors[module] and (name, module) not in crashed
     ]
-    return Probed(findings, deferred)
+    return Probed(findings, deferred, ran=not crashed)
 
 
 def _run(workspace: Workspace, image: Image, lock: Lock, modules: list[str]) -> dict[str, str | None]:

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from tests.support.engine import docker, new_name
+from tests.support.engine import bootstrap_base, docker, new_name
 from tests.support.images import TinyImage, file, folder, symlink
 from tests.support.packages import record_hash, source_files, wheel_files
 from tests.support.projects import SITE, Scratch, errors
@@ -291,6 +291,19 @@ def test_imports_fail_by_name_wait_for_the_gpu_and_can_be_waived(real):
     report = real("verify").stdout
     assert "waived: [imports] pkg: import pkg.bad" in report and "reason: optional" in report
     assert "matches no finding (outdated)" in report and "these can be waived" in report
+
+
+def test_under_emulation_a_crash_waits_for_the_node_and_an_error_still_fails(tmp_path, unique_name):
+    app = Scratch(tmp_path, unique_name("arm"), bootstrap_base(platform="linux/arm64"))
+    app.wheel("pkg", "1.0", files={"pkg/crash.py": "import os; os.abort()", "pkg/bad.py": "import absent"})
+    table = '[components.pkg]\nwheel = "pkg"\nimports = '
+    app.target(table + '["pkg.crash"]', hardware="gb200")
+    (deferred,) = app.build()["verdict"]["deferred"]
+    assert (deferred["module"], deferred["reason"]) == ("pkg.crash", "it crashes under emulation")
+    app.target(table + '["pkg.crash", "pkg.bad"]', hardware="gb200")
+    (failure,) = errors(app.verify(expect=1))
+    assert "No module named 'absent'" in failure["message"]
+    app.close()
 
 
 def test_a_waiver_cannot_accept_other_bytes(app, tampered, tmp_path):
