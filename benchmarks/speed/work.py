@@ -20,7 +20,7 @@ BASE = "speed-base:latest"
 SOURCES = {
     "msgspec": "0.18.6",
     "regex": "2024.11.6",
-    "uvloop": "0.21.0",
+    "msgpack": "1.1.0",
     "sentencepiece": "0.2.1",
     "brotli": "1.1.0",
     "httptools": "0.6.4",
