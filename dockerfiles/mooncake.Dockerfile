@@ -7,6 +7,8 @@ COPY --from=src . /src
 WORKDIR /src
 RUN --mount=type=cache,id=imagebuilder-ccache,target=/ccache <<'END'
 set -eu
+# CMake calls cc and c++, which /usr/lib/ccache may lack.
+if command -v ccache > /dev/null; then export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
 cmake -S extern/yalantinglibs -B /yalantinglibs -DBUILD_EXAMPLES=OFF -DBUILD_BENCHMARK=OFF -DBUILD_UNIT_TESTS=OFF
 cmake --build /yalantinglibs --target install
 # Without ENABLE_MULTI_PROTOCOL, HIP's transport within a node shuts out those between nodes.

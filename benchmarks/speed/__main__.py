@@ -37,7 +37,7 @@ def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="by default all")
-    parser.add_argument("--rounds", type=int, default=2, help="of the builds; on two cores one takes 20 minutes")
+    parser.add_argument("--rounds", type=int, default=2, help="of the builds; on two cores one takes 15 minutes")
     parser.add_argument("--store", choices=["overlay2", "containerd"], default="overlay2", help="the engine's")
     options = parser.parse_args()
     for name, value in PrivateEngine("speed", options.store).env.items():

@@ -47,6 +47,7 @@ def bake(folder: Path, checkout: Path, pins: Pins) -> list[object]:
     """Stages side by side, ccache at fixed paths, uv to install, no bytecode, and linked copies into the last stage."""
     install = "uv pip install --no-index --no-deps --no-build-isolation --no-cache --target /out"
     lines = [f"FROM {work.BASE} AS tools", _JOBS, "ENV CCACHE_DIR=/ccache PATH=/usr/lib/ccache:$PATH", "WORKDIR /src"]
+    lines.append("ENV CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache")
     for name, version in pins.sources.items():
         mount, path = _mounted(name, version)
         unpack = "" if name == work.LARGEST else f"tar -xf {path} --strip-components=1 && "
