@@ -22,7 +22,7 @@ _CREDENTIAL_OPTION = re.compile(r"(api[-_]?key|(hf|auth|access)[-_]token|passwor
 _NAME_IN_A_SCRIPT = re.compile(r"""(?<![\w.${-])(?:(--[\w-]{1,64})(?:=|[\s\\]+)|([A-Z][A-Z0-9_]{0,127})=)\\?["']?""")
 # `$NAME`, `args.key`, `keys[0]`, `read(…)` and `hf_token` only say where a value comes from.
 _WRITTEN_OUT = re.compile(
-    r"(?![A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|\w{1,64}[(\[]|[a-z_]{0,64}(token|key|password)\b)"
+    r"(?![A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|\w{1,64}[(\[]|[a-z_]{1,64}_(token|key|password)(?![\w-]))"
     r"\w[\w+/=.:@!#%^*~-]{7,64}"
 )
 # These choose which code runs, so their values must be checked and recorded.

@@ -63,6 +63,7 @@ def test_a_lock_from_elsewhere_cannot_either(change, message):
         f"vllm serve --hf-token='{SECRET}'",
         f"vllm serve --api-key \\\n  {SECRET}",
         f"launch --env HF_TOKEN={SECRET}",
+        f"export API_KEY=key-{SECRET}; serve",
         f"export HF_TOKEN={SECRET}; serve",
         f'cd /; DB_PASSWORD="{SECRET}" serve',
         f"curl -H 'Authorization: Bearer {SECRET}' localhost",
