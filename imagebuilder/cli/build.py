@@ -9,7 +9,7 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.steps import preview
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import builder_option, locked_option, offline_option
+from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option
 from imagebuilder.cli.output import json_option, print_table, printable
 from imagebuilder.cli.verdict import print_verdict
 from imagebuilder.lock.locking import lock_for_building
@@ -33,7 +33,7 @@ def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[
 @targets_argument(required=True)
 @click.option("--tag", metavar="REF", help="Instead of TARGET:latest.")
 @locked_option
-@click.option("--lock", "lock_file", type=click.Path(dir_okay=False, path_type=Path), help="Build this lock as it is.")
+@click.option("--lock", "lock_file", type=FILE, help="Build this lock as it is.")
 @offline_option
 @click.option("--no-cache", is_flag=True, help="Compile everything again.")
 @click.option("--dry-run", is_flag=True, help="Show what is cached, what would be built and why. Changes nothing.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 NAME = re.compile(r"[a-z0-9]+([._-][a-z0-9]+)*")
@@ -13,6 +14,7 @@ FRONTEND_ARGUMENT = "BUILDKIT_SYNTAX"
 """BuildKit reads this build argument itself, and runs the image that it names."""
 
 
+@functools.lru_cache(maxsize=8192)  # The audit asks about the same few names very often.
 def canonical(distribution: str) -> str:
     """A Python distribution's name as indexes compare it (PEP 503)."""
     return re.sub(r"[-_.]+", "-", distribution).lower()

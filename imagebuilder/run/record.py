@@ -68,13 +68,12 @@ class Record:
 
     def drop_unpassed(self, *, keep: Collection[str]) -> list[str]:
         """A cell that has left the recipe can never pass, and would fail every resumed run. Returns their names."""
-        dropped = [cell.name for cell in self.result.cells if cell.status != "passed" and cell.name not in keep]
-        gone = set(dropped)
-        self.result.dropped_cells += [cell for cell in self.result.cells if cell.name in gone]
+        gone = {cell.name: cell for cell in self.result.cells if cell.status != "passed" and cell.name not in keep}
+        self.result.dropped_cells += gone.values()
         self.result.cells = [cell for cell in self.result.cells if cell.name not in gone]
         for deployment in self.result.expanded_recipe.get("deployments", ()):
             deployment["cells"] = [cell for cell in deployment["cells"] if cell["name"] not in gone]
-        return dropped
+        return list(gone)
 
     def adopt(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
         """Set the plan's cells out. Of an earlier attempt, those stay that passed and whose plan is the same."""

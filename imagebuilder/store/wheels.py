@@ -104,8 +104,7 @@ class OpenWheel:
             hasher, size = hashlib.sha256(), 0
             with self._open(scheme, path) as stream:
                 is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
-                if scheme == "scripts":
-                    stream.seek(0)
+                stream.seek(0)
                 if is_script:
                     stream.readline()
                 while chunk := stream.read(2**20):

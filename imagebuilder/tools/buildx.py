@@ -34,7 +34,7 @@ class Builder:
         # buildx reports a node that is down among its details, and exits 0.
         if (down := re.search(r"(?m)^Error:\s*(.*)", done.text)) or done.status:
             missing = re.search(r"unknown (command|flag)|not a docker command", done.stderr)
-            cause = redact(down[1]) if down else done.stderr
+            cause = down[1] if down else done.stderr
             problem = "docker buildx is not installed" if missing else f"the builder {name} does not answer: {cause}"
             raise Unavailable(problem, hint=_INSTALL_HINT if missing else None)
         driver = re.search(r"(?m)^Driver:\s*(\S+)", done.text)

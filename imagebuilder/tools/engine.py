@@ -193,11 +193,9 @@ class Engine:
             except docker.errors.APIError as error:
                 raise _pull_error(reference, str(error.explanation), no_login) from error
             except TimeoutError:
-                message = (
-                    f"cannot pull {reference}: the download stalled (IMAGEBUILDER_TIMEOUT sets the limit in seconds)"
-                )
                 raise Unavailable(
-                    redact(message), hint="check the network between the engine and the registry"
+                    f"cannot pull {reference}: the download stalled (IMAGEBUILDER_TIMEOUT sets the limit in seconds)",
+                    hint="check the network between the engine and the registry",
                 ) from None
         if self.inspect(str(reference.at(reference.digest) if reference.digest else reference)) is None:
             raise self._error(f"pull {reference}", "the pull ended, and the image is not there")
