@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
 
 COMMAND = [sys.executable, "-m", "imagebuilder"]
+# A traceback that we quote, from a build or a server, is indented or has a prefix. Our own starts its line.
+OUR_TRACEBACK = re.compile(r"(?m)^(Traceback \(most recent call last\)|  \+ Exception Group Traceback)")
 
 
 @dataclass
@@ -29,7 +32,7 @@ def imagebuilder(*arguments, cwd=None, env=None, expect=0):
     merged = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
     done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, env=merged, capture_output=True, text=True)
     outcome = Outcome(done.returncode, done.stdout, done.stderr)
-    assert "Traceback" not in outcome.stderr or outcome.status == 1 or "--debug" in arguments, outcome.text
+    assert "--debug" in arguments or not OUR_TRACEBACK.search(outcome.stderr), outcome.text
     assert "internal error" not in outcome.stderr, outcome.text
     assert expect is None or outcome.status == expect, f"exit {outcome.status}, expected {expect}\n{outcome.text}"
     return outcome
