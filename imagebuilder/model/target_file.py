@@ -9,12 +9,12 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from imagebuilder.model.credentials import credential_in
 from imagebuilder.model.documents import KeyPath, TomlFile, convert, merge
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
 from imagebuilder.model.reference import Reference, with_lower_case_digest
-from imagebuilder.model.secrets import names_a_secret, without_credentials
 from imagebuilder.model.target import Component, Source, Target
 
 MAX_EXTENDS = 16
@@ -211,8 +211,7 @@ class _Reader:
         for name, value in variables.items():
             if not VARIABLE.fullmatch(name) or "\0" in value:
                 self.fail([*keys, name], f"{name!r} cannot be a variable")
-            holds_password = any("://" in word and without_credentials(word) != word for word in value.split())
-            if holds_password or (names_a_secret(name) and len(value) >= 8):
+            if credential_in(name, value):
                 hint = "pass it when the container starts, by name: `imagebuilder run -e NAME`"
                 self.fail([*keys, name], f"{name} holds a credential, which would end up in the lock", hint)
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from imagebuilder.image.entry import Kind
-from imagebuilder.model.credential_shapes import credentials_in, is_secret
+from imagebuilder.model.credentials import credential_in, credentials_in
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.content.faults import some
 from imagebuilder.verify.subject import Subject
@@ -28,11 +28,11 @@ def check(subject: Subject) -> Iterator[Finding]:
     config = subject.image.config
     for place, pairs in (("variable", config.env), ("label", config.labels)):
         for name, value in pairs.items():
-            if what := "a credential" if is_secret(name, value) else next(credentials_in(value), None):
+            if what := credential_in(name, value):
                 yield Finding(check=NAME, message=f"the {place} {name} holds {what}", hint=_HINT)
     steps = defaultdict(list)
     for number, command in enumerate(config.history, 1):
-        for what in credentials_in(command):
+        for what in dict.fromkeys(found.what for found in credentials_in(command)):
             steps[what].append(str(number))
     for what, numbers in steps.items():
         yield Finding(check=NAME, message=f"the image's history holds {what}, in step {some(numbers)}", hint=_HINT)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from imagebuilder.model.credentials import is_hidden
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import Origin, Variable
 from imagebuilder.model.plan_binding import shown
-from imagebuilder.model.recipe_rules import check_secret, check_variable, is_secret
+from imagebuilder.model.recipe_rules import check_secret, check_variable
 from imagebuilder.model.site import Site
 from imagebuilder.model.yaml_file import Scalar, where_of
 from imagebuilder.run.planning.scope import Scope
@@ -37,7 +38,7 @@ def _parsed(options: Sequence[str]) -> dict[str, str | None]:
 
 def secret_values(options: Sequence[str]) -> dict[str, str]:
     """The credentials among -e NAME=VALUE options. A plan has only their names, so the launcher must carry them."""
-    return {name: value for name, value in _parsed(options).items() if value is not None and is_secret(name, value)}
+    return {name: value for name, value in _parsed(options).items() if value is not None and is_hidden(name, value)}
 
 
 def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
@@ -48,7 +49,7 @@ def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
     if site.interface:
         derived |= dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), site.interface)
     given = _parsed(options)
-    values = {name: value for name, value in given.items() if value is not None and not is_secret(name, value)}
+    values = {name: value for name, value in given.items() if value is not None and not is_hidden(name, value)}
     return [
         Layer("site", derived | site.env, site.secrets),
         Layer("-e", values, [name for name in given if name not in values]),

@@ -1,0 +1,158 @@
+"""What a credential is. Everything that refuses, reports or hides one asks here.
+
+It is one of three things: text in the shape of a well-known token, the login in a URL, or the value given to a name
+such as HF_TOKEN or --api-key, unless that value is made up or only says where the real one is.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+SHORTEST = 6
+"""A shorter value cannot be told from a setting such as `0` or `auto`, or from the text around it."""
+
+# Names in a URL's query. What they match is left out of locks, so a change here would move checksums.
+_PARAMETER_NAME = re.compile(
+    r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|SIGNATURE|SIG|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|SECRET_KEY)$",
+    re.IGNORECASE,
+)
+_LOGIN_NAME = re.compile(
+    r"(?i)(^|[_.-])(secret|password|passwd|credentials?|authorization|(api|access|private|secret)[_-]?key"
+    r"|(hf|hub|auth|access|api|bearer|refresh|session|secret|git|github|gitlab|gh|ngc)[_-]?token)$"
+)
+_TOKEN_NAME = re.compile(r"(?i)(^|[_.-])token$")
+_MODEL_TOKEN_NAME = re.compile(
+    r"(?i)(^|[_.-])(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|image|video|audio|special"
+    r"|first|last|next|new|per|max|min|num)[_-]token$"
+)
+
+# Clients insist on a key that a local server never looks at, and people make one up of words such as these.
+_MADE_UP = r"([a-z]+[_-]){0,8}(dummy|fake|placeholder|unused|example|your|not?[_-](needed|required|used|key))[a-z_-]*"
+_NO_CREDENTIAL = re.compile(
+    rf"(?i:{_MADE_UP}|true|false|none|null|empty|disabled|enabled|(\w+[_-])?(x{{3,}}|\.{{3}}|…))"
+    r"|token-abc123|sk-1234"  # The examples of vLLM's and LiteLLM's manuals.
+    r"|[01]|\d+\.\d+|\*+|<.*>|\[[A-Za-z]+\]"
+    r"|(\$[{(A-Z_]|`|~/|\.\.?/).*"
+    r"|/(?!(?=.*[A-Z])[A-Za-z0-9/+]{39}\Z).*",  # A path, but for the AWS keys that happen to start like one.
+    re.DOTALL,
+)
+# In a script, `$name`, `args.key`, `keys[0]`, `read(…)` and `hf_token` only say where a value comes from.
+_CODE = re.compile(r"[$<{(\[%\\*-]|[A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|[\w.]{1,64}[(\[]|[a-z]+(_[a-z]+)+\W*\Z")
+
+_SHAPES = {
+    "a Hugging Face token": r"hf_[A-Za-z0-9]{30,}",
+    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
+    "a GitLab token": r"glpat-[\w-]{20,}",
+    "an NGC key": r"nvapi-[\w-]{30,}",
+    "a PyPI token": r"pypi-AgE[\w-]{30,}",
+    "a Docker Hub token": r"dckr_pat_[\w-]{20,}",
+    "an API key": r"sk-(?:(?:proj|ant|svcacct)-[\w-]{30,}|[A-Za-z0-9]{32,})",
+    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+}
+_SHAPE = re.compile(r"\b(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w+/=\s]|\\n)*")
+_HEADER = re.compile(r"""(?i)\bauthorization["']?: *["']?(?:bearer|basic|token) +([\w.+/=-]+)""")
+_URL_LOGIN = re.compile(r"(?i)://[^/\s:@]{0,256}:([^/\s]{1,512})@(?!sha256:)|\bhttps?://([\w-]{20,512})@")
+_PARAMETER = re.compile(r"""[?&]([\w-]{1,128})=([^&#\s'"]+)""")
+# Each looks ahead for its value, since that may hold the next one: `--env HF_TOKEN=…`.
+_VALUE = r"""(?=\\?["']?([^\s"';&]{1,4096}))"""
+_ASSIGNMENT = re.compile(rf"(?<![\w.${{?&-])(?:-D)?([A-Za-z_][\w.-]{{0,127}})={_VALUE}")
+_OPTION = re.compile(rf"""(?<![\w-])(--[\w-]{{1,64}})(?:=|["'], *(?=["'])|[\s\\]+){_VALUE}""")
+_MEMBER = re.compile(rf"""["']([\w-]{{1,64}})["']: *\[?(?=["']){_VALUE}""")
+# Most text has none of these, and a log has many lines.
+_ANY_NAME = re.compile(r"token(?!s|iz)|secret|passw|credential|key")
+
+
+class Credential(NamedTuple):
+    what: str
+    """For a message. It never holds the value."""
+    start: int
+    end: int
+    in_url: bool = False
+
+
+@functools.lru_cache(maxsize=4096)  # `redact` asks about the whole environment for each line.
+def names_a_secret(name: str) -> bool:
+    """Whether a variable, a label, a key or an `--option` of this name is meant for a credential."""
+    if _LOGIN_NAME.search(name):
+        return True
+    if name.startswith("--"):  # In the options of a model's server, a token is mostly a piece of text.
+        return name == "--token"
+    return bool(_TOKEN_NAME.search(name)) and not _MODEL_TOKEN_NAME.search(name)
+
+
+def names_a_secret_parameter(name: str) -> bool:
+    """The same for a URL's query, where a signature is one too."""
+    return _PARAMETER_NAME.search(name) is not None
+
+
+def is_given_to_a_secret_name(name: str, value: str) -> bool:
+    """Whether the value is a credential by its name alone."""
+    return len(value) >= SHORTEST and names_a_secret(name) and _may_be_real(value)
+
+
+def credential_in(name: str, value: str) -> str | None:
+    """What credential a variable, label or option holds, if any."""
+    if is_given_to_a_secret_name(name, value):
+        return "a credential"
+    return next((found.what for found in credentials_in(value)), None)
+
+
+def is_hidden(name: str, value: str) -> bool:
+    """Whether a value is never shown or recorded: a credential, or what may be one that is too short to be sure of."""
+    return (names_a_secret(name) and _may_be_real(value)) or credential_in(name, value) is not None
+
+
+def credentials_in(text: str) -> list[Credential]:
+    """Those in any text, such as a script or a line of a log, in order. No two overlap."""
+    kept: list[Credential] = []
+    candidates = [*_in_urls(text), *_by_name(text), *_by_shape(text)]
+    for found in sorted(candidates, key=lambda found: (found.start, -found.end)):
+        if not kept or found.start >= kept[-1].end:
+            kept.append(found)
+        elif found.end > kept[-1].end:
+            kept[-1] = kept[-1]._replace(end=found.end)
+    return kept
+
+
+def _may_be_real(value: str) -> bool:
+    return bool(value) and not _NO_CREDENTIAL.fullmatch(value)
+
+
+def _in_urls(text: str) -> Iterator[Credential]:
+    if "@" in text:
+        for login in _URL_LOGIN.finditer(text):
+            group = 1 if login[1] else 2
+            if _may_be_real(login[group]) and not login[group].startswith(("$", "{")):
+                yield Credential("a password in a URL", *login.span(group), in_url=True)
+    for parameter in _PARAMETER.finditer(text):
+        name, value = parameter.groups()
+        if names_a_secret_parameter(name) and _may_be_real(value) and not value.startswith(("$", "{")):
+            yield Credential(f"the value of {name}", *parameter.span(2), in_url=True)
+
+
+def _by_name(text: str) -> Iterator[Credential]:
+    if not _ANY_NAME.search(text.lower()):
+        return
+    for form in (_ASSIGNMENT, _OPTION, _MEMBER):
+        for found in form.finditer(text):
+            name, value = found[1], found[2].rstrip(",)]}\\")
+            if form is _MEMBER and name == "token":  # as in every answer with logprobs
+                continue
+            is_usage_line = value.isupper() and names_a_secret(value)  # --api-key API_KEY
+            if is_given_to_a_secret_name(name, value) and not (_CODE.match(value) or is_usage_line):
+                yield Credential(f"the value of {name}", found.start(2), found.start(2) + len(value))
+
+
+def _by_shape(text: str) -> Iterator[Credential]:
+    for token in _SHAPE.finditer(text):
+        if _may_be_real(token[0]):
+            yield Credential(list(_SHAPES)[(token.lastindex or 1) - 1], *token.span())
+    for key in _PRIVATE_KEY.finditer(text):
+        yield Credential("a private key", key.start(), key.start() + len(key[0].rstrip()))
+    for header in _HEADER.finditer(text):
+        if is_given_to_a_secret_name("authorization", header[1]):
+            yield Credential("an Authorization header", *header.span(1))
