@@ -68,7 +68,7 @@ def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[BinaryIO]:
     try:
         with full_disk_named(path):
             nameless = _nameless_file(path.parent)
-            with nameless or partial.open("xb") as file:
+            with nameless or partial.open("x+b") as file:
                 with contextlib.suppress(OSError):  # A cluster's file system may have no locks.
                     fcntl.flock(file, fcntl.LOCK_EX)
                 yield file
@@ -80,6 +80,14 @@ def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[BinaryIO]:
                 partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush_to_disk(file: BinaryIO) -> None:
+    """Writes the file out and drops it from memory, so that reading it back reads the disk."""
+    file.flush()
+    os.fsync(file.fileno())
+    if hasattr(os, "posix_fadvise"):  # macOS has none.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write_atomically(path: Path, data: bytes | str, *, tidy: bool = True) -> None:
@@ -101,7 +109,7 @@ def full_disk_named(place: Path) -> Iterator[None]:
 def _nameless_file(folder: Path) -> BinaryIO | None:
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
     return None
 
 

@@ -9,18 +9,22 @@ from typing import BinaryIO
 
 import msgspec
 
-from imagebuilder.image import oci
+from imagebuilder.image import oci, tar
 from imagebuilder.image.image import Image
 from imagebuilder.image.layout import blob_file
-from imagebuilder.image.streams import CHUNK_BYTES, counted
+from imagebuilder.image.streams import CHUNK_BYTES, ChunkReader, Damaged, Hashed, counted, drain
 from imagebuilder.model.digests import digest_of
-from imagebuilder.model.files import atomic_file
+from imagebuilder.model.errors import Unavailable
+from imagebuilder.model.files import atomic_file, flush_to_disk
 from imagebuilder.model.progress import Progress
 from imagebuilder.model.reference import Reference
 
 
 def write_archive(progress: Progress, image: Image, name: str, path: Path) -> None:
-    """The same image and name give the same bytes. Each layer is checked against its diff ID on the way."""
+    """The same image and name give the same bytes. Each layer is checked against its diff ID on the way.
+
+    The file gets its name only once it has been read back.
+    """
     encode, diff_ids, reference = msgspec.json.encode, image.config.diff_ids, Reference.parse(name)
     with atomic_file(path) as file, progress.task(f"writing {path.name}") as task:
         sizes = {}
@@ -44,6 +48,27 @@ def write_archive(progress: Progress, image: Image, name: str, path: Path) -> No
         for member, content in documents.items():
             _add(file, member, [content])
         file.write(bytes(2 * tarfile.BLOCKSIZE))
+        expected = {blob_file(diff_id): diff_id for diff_id in diff_ids}
+        expected |= {member: digest_of(content) for member, content in documents.items()}
+        task.status("reading it back")
+        _read_back(file, expected, path)
+
+
+def _read_back(file: BinaryIO, expected: dict[str, str], path: Path) -> None:
+    """`expected` has each member's digest."""
+    flush_to_disk(file)
+    file.seek(0)
+    failure, hint = f"{path} did not come back as it was written", "check that disk"
+    found = {}
+    try:
+        for member in tar.members(ChunkReader(iter(lambda: file.read(CHUNK_BYTES), b""))):
+            content = Hashed(member.content)
+            drain(content)
+            found[member.name] = content.digest
+    except Damaged as error:
+        raise Unavailable(f"{failure}: {error.message}", hint=hint) from None
+    if differing := sorted(name for name, _ in expected.items() ^ found.items()):
+        raise Unavailable(f"{failure}: {differing[0]} differs", hint=hint)
 
 
 def _add(file: BinaryIO, name: str, chunks: Iterable[bytes]) -> int:

@@ -15,6 +15,7 @@ from typing import IO
 
 from imagebuilder.image.entry import Entry, Kind
 from imagebuilder.image.image import Image
+from imagebuilder.image.view import View
 from imagebuilder.model.errors import Unavailable
 from imagebuilder.model.progress import Task
 
@@ -22,20 +23,24 @@ _IN_MEMORY_BYTES = 128 * 2**20
 _BLOCK_BYTES = 2**20
 
 
-def write_flat_tar(image: Image, output: IO[bytes], extra: Mapping[str, bytes], scratch: Path, task: Task) -> int:
-    """Names and modes come from the view, and contents are found by hash, so whiteouts need no second reading.
-
-    `extra` files take the place of the image's. Devices are left out, as enroot does. Returns the number of inodes.
-    """
-    entries = {path: entry for path, entry in sorted(image.view().entries.items()) if path not in ("/", *extra)}
-    for path in extra:
+def flat_entries(view: View, extra: Mapping[str, bytes]) -> dict[str, Entry]:
+    """What the flat tar holds. `extra` files take the place of the image's. Devices are left out, as enroot does."""
+    entries = {path: entry for path, entry in view.entries.items() if path != "/" and entry.kind is not Kind.DEVICE}
+    for path, content in extra.items():
         entries.setdefault(posixpath.dirname(path), Entry(Kind.FOLDER, 0o755))
+        entries[path] = Entry(Kind.FILE, 0o755, len(content), hashlib.sha256(content).digest())
+    return dict(sorted(entries.items()))
+
+
+def write_flat_tar(image: Image, output: IO[bytes], extra: Mapping[str, bytes], scratch: Path, task: Task) -> None:
+    """Names and modes come from the view, and contents are found by hash, so whiteouts need no second reading."""
+    entries = flat_entries(image.view(), extra)
     with tarfile.open(fileobj=output, mode="w|", format=tarfile.GNU_FORMAT, bufsize=_BLOCK_BYTES) as archive:
         for path, entry in entries.items():
             if entry.kind in (Kind.FOLDER, Kind.SYMLINK):
                 archive.addfile(_header(path, entry))
         for path, content in extra.items():
-            archive.addfile(_header(path, Entry(Kind.FILE, 0o755, len(content))), io.BytesIO(content))
+            archive.addfile(_header(path, entries.pop(path)), io.BytesIO(content))
         files = _Files(archive, {path: e for path, e in entries.items() if e.kind is Kind.FILE}, scratch, task)
         # The second round is for the rare file whose name in its layer is not its name in the image.
         for copy in (files.copy_by_name, files.copy_by_hash):
@@ -45,11 +50,9 @@ def write_flat_tar(image: Image, output: IO[bytes], extra: Mapping[str, bytes], 
                         copy(source)
         if files.pending:
             raise Unavailable(f"no layer of {image.name} holds the indexed bytes of {next(iter(files.pending))}")
-        inodes = 1 + sum(not member.islnk() for member in archive.getmembers())
         # The reader may leave at the tar's end mark, before the padding.
         with contextlib.suppress(BrokenPipeError):
             archive.close()
-    return inodes
 
 
 class _Files:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.python import find_python
@@ -23,6 +24,14 @@ from imagebuilder.verify.gate import built_image, gate, require_ok
 from imagebuilder.verify.signature import require_trusted
 
 
+class _Exported(NamedTuple):
+    path: Path
+    receipt: Receipt
+    read_back: bool
+    """Whether its files are known to be the image's."""
+    fault: str | None = None
+
+
 @dataclass
 class ImageFinder:
     workspace: Workspace
@@ -32,7 +41,9 @@ class ImageFinder:
 
     def find(self, name: str, ref: str | None, lock_file: Path | None, signature: bool = True) -> tuple[JobImage, View]:
         if exported := self._exported(name, ref, lock_file):
-            return self._from_receipt(name, *exported)
+            found, view = self._from_receipt(name, exported.path, exported.receipt)
+            found.record.verified &= exported.read_back
+            return found, view
         ref = ref or self._pushed(name, lock_file)
         verdict = None
         if self.unverified:
@@ -68,27 +79,48 @@ class ImageFinder:
         lock = self.project.lock(name) if self.unverified and not lock_file else None
         return lock or usable_lock(self.project, name, self.project.target(name), lock_file)
 
-    def _exported(self, name: str, ref: str | None, lock_file: Path | None) -> tuple[Path, Receipt] | None:
+    def _exported(self, name: str, ref: str | None, lock_file: Path | None) -> _Exported | None:
         if ref and ref.endswith(".sqsh"):
             return self._named_squashfs(name, Path(ref).absolute(), lock_file)
         if ref or self.site.runtime != "enroot":
             return None
         found = find_for_lock(self._squashfs_folder(), self._lock(name, lock_file).digest)
-        if found and (fault := damage(*found, read_all=False)):
-            self.workspace.progress.warn(f"{found[0]} is damaged ({fault}); looking for its image")
+        if found is None:
             return None
-        return found
+        exported = self._examined(name, *found)
+        if exported.fault:
+            self.workspace.progress.warn(f"{exported.path} is damaged ({exported.fault}); looking for its image")
+            return None
+        return exported
 
-    def _named_squashfs(self, name: str, path: Path, lock_file: Path | None) -> tuple[Path, Receipt]:
+    def _named_squashfs(self, name: str, path: Path, lock_file: Path | None) -> _Exported:
         if self.site.runtime != "enroot":
             raise BadInput(f"{path} is a squashfs, and only enroot runs those", hint="set `runtime` in the site file")
-        receipt = read_receipt(path)
-        fault = damage(path, receipt, read_all=False) if receipt else "it has no receipt"
-        if receipt and not self.unverified and not is_for_lock(receipt, self._lock(name, lock_file).digest):
-            fault = f"its image was not verified against this lock of {name}"
-        if fault or receipt is None:
-            raise Refused(f"cannot run {path}: {fault}", hint=f"write it with `imagebuilder export {name}`")
-        return path, receipt
+        receipt, hint = read_receipt(path), f"write it with `imagebuilder export {name}`"
+        if receipt is None:
+            raise Refused(f"cannot run {path}: it has no receipt", hint=hint)
+        if not self.unverified and not is_for_lock(receipt, self._lock(name, lock_file).digest):
+            raise Refused(f"cannot run {path}: its image was not verified against this lock of {name}", hint=hint)
+        exported = self._examined(name, path, receipt)
+        if exported.fault:
+            raise Refused(f"cannot run {path}: {exported.fault}", hint=hint)
+        return exported
+
+    def _examined(self, name: str, path: Path, receipt: Receipt) -> _Exported:
+        """Looks for damage. A file that was never read back is read now."""
+        from imagebuilder.run.unread_squashfs import read_now
+
+        fault = damage(path, receipt, read_all=False)
+        if fault or receipt.read_back or self.unverified or not receipt.verdict:
+            return _Exported(path, receipt, receipt.read_back, fault)
+        pushed = self.site.registry and f"{self.site.registry}/{name}:{lock_tag(receipt.verdict.lock_digest)}"
+        reading = read_now(self.workspace, path, receipt, pushed)
+        if not reading.complete and not reading.fault:
+            self.workspace.progress.warn(
+                f"{path} was never read back, and its image is not at hand to compare it with. "
+                f"Run `imagebuilder export {name}` again where the image is"
+            )
+        return _Exported(path, receipt, reading.complete, reading.fault)
 
     def _pushed(self, name: str, lock_file: Path | None) -> str | None:
         """A cluster's nodes share its registry, so that comes first. One machine prefers what it has built."""

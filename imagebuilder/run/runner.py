@@ -138,7 +138,7 @@ def _find(
     found, view = finder.find(target, ref, lock_file, signature)
     processes = (process for deployment in plan.deployments for process in deployment.processes())
     check_mounts([process for process in processes if process.target == target], found, view)
-    if finder.unverified:
+    if not found.record.verified:
         finder.workspace.progress.warn(f"{target} is NOT verified: running {found.record.image_id} as it is")
     else:
         finder.workspace.progress.say(f"verified {target}: {found.record.image_id}")

@@ -15,17 +15,19 @@ from typing import NamedTuple
 
 import msgspec
 
+from imagebuilder.image.config import ImageConfig
 from imagebuilder.image.entry import Entry, Kind
 from imagebuilder.image.image import Image
 from imagebuilder.image.python import find_python
 from imagebuilder.image.view import View
 from imagebuilder.model.digests import digest_of, digest_of_file, short
 from imagebuilder.model.errors import Refused, Unavailable
-from imagebuilder.model.files import write_atomically
+from imagebuilder.model.files import flush_to_disk, write_atomically
 from imagebuilder.model.progress import Progress
 from imagebuilder.model.verdict import Verdict
-from imagebuilder.run.flatten import write_flat_tar
+from imagebuilder.run.flatten import flat_entries, write_flat_tar
 from imagebuilder.run.receipt import Receipt, damage, files_path, read_receipt, receipt_path, squashfs_path
+from imagebuilder.run.squashfs_contents import first_fault
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.squashfs import packing
 
@@ -51,14 +53,25 @@ def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None,
         fault = damage(path, receipt, read_all=True) if receipt else "it has no receipt"
         if receipt and not receipt.starts_without_entrypoint and image.config.runtime.get("Entrypoint"):
             fault = fault or "an earlier release wrote it, and pyxis cannot skip its entrypoint"
+        if receipt and not receipt.read_back:
+            fault = fault or read_back(workspace.progress, path, image.config, image.view())
         if receipt is None or fault or receipt.image_id != image.id:
             if path.exists():
                 workspace.progress.warn(f"replacing {path}: {fault or 'its receipt is of another image'}")
             return Squashfs(path, _write(workspace.progress, image, verdict, path), reused=False)
-        if (verdict and verdict != receipt.verdict) or not receipt.starts_without_entrypoint:
-            receipt.verdict, receipt.starts_without_entrypoint = verdict or receipt.verdict, True
-            _write_receipt(path, receipt)
-        return Squashfs(path, receipt, reused=True)
+        renewed = msgspec.structs.replace(
+            receipt, verdict=verdict or receipt.verdict, starts_without_entrypoint=True, read_back=True
+        )
+        if renewed != receipt:
+            _write_receipt(path, renewed)
+        return Squashfs(path, renewed, reused=True)
+
+
+def read_back(progress: Progress, path: Path, config: ImageConfig, view: View) -> str | None:
+    """How the squashfs differs from the image, if it does."""
+    expected = flat_entries(view, _enroot_files(config, view))
+    with progress.task("reading the squashfs back", sum(entry.size for entry in expected.values())) as task:
+        return first_fault(path, expected, task)
 
 
 @contextlib.contextmanager
@@ -94,11 +107,16 @@ def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path
     sizes = [entry.size for entry in view.entries.values() if entry.kind is Kind.FILE]
     _require_space(path.parent, sum(sizes))
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
-    inodes = 0
     try:
         with progress.task(f"writing the squashfs of {short(image.id)}", sum(sizes)) as task, packing(partial) as tar:
-            inodes = write_flat_tar(image, tar, _enroot_files(image, view), path.parent, task)
-        _require_whole(partial, inodes)
+            write_flat_tar(image, tar, _enroot_files(image.config, view), path.parent, task)
+        with partial.open("rb+") as file:
+            flush_to_disk(file)
+        if fault := read_back(progress, partial, image.config, view):
+            raise Unavailable(
+                f"sqfstar left no whole squashfs in {path.parent}: {fault}",
+                hint="try another version of squashfs-tools, and check that disk",
+            )
         files = zlib.compress(msgspec.msgpack.encode(_outline(view)), 1)
         python = find_python(view, image.config.env)
         receipt = Receipt(
@@ -112,6 +130,7 @@ def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path
             python_folders=[python.stdlib, *python.site_folders] if python else [],
             verdict=verdict,
             starts_without_entrypoint=True,
+            read_back=True,
         )
         write_atomically(files_path(path), files)
         partial.replace(path)
@@ -135,19 +154,9 @@ def _require_space(folder: Path, unpacked: int) -> None:
         )
 
 
-def _require_whole(path: Path, inodes: int) -> None:
-    """The superblock is written last, and says how long the file is and how many files it holds."""
-    with path.open("rb+") as file:
-        superblock = file.read(48)
-        os.fsync(file.fileno())
-    length = int.from_bytes(superblock[40:], "little")
-    if superblock[:8] != b"hsqs" + inodes.to_bytes(4, "little") or not 96 <= length <= path.stat().st_size:
-        raise Unavailable(f"sqfstar left no whole squashfs in {path.parent}")
-
-
-def _enroot_files(image: Image, view: View) -> dict[str, bytes]:
+def _enroot_files(config: ImageConfig, view: View) -> dict[str, bytes]:
     """enroot takes from these files what Docker takes from the config."""
-    runtime = image.config.runtime
+    runtime = config.runtime
     entrypoint, default = (shlex.join(runtime.get(key) or ()) for key in ("Entrypoint", "Cmd"))
     workdir = shlex.quote(runtime.get("WorkingDir") or "/")
     start = [
@@ -157,7 +166,7 @@ def _enroot_files(image: Image, view: View) -> dict[str, bytes]:
         f'[ "$#" -gt 0 ] || set -- {default if default or entrypoint else "/bin/sh"}',
         f'exec {entrypoint} "$@"',
     ]
-    variables = [f"{name}={value}" for name, value in image.config.env.items() if "\n" not in value]
+    variables = [f"{name}={value}" for name, value in config.env.items() if "\n" not in value]
     files = {"rc": start, "rc.local": [], "environment": variables, "fstab": []}
     etc = view.resolve("/etc")
     return {f"{etc}/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in files.items()}

@@ -21,6 +21,7 @@ def test_it_is_replaced_only_if_its_image_has_an_entrypoint(tmp_path, monkeypatc
     about = {"image_id": source.id, "platform": "linux/amd64", "env": {}, "python": None, "python_folders": []}
     receipt_path(path).write_text(json.dumps(dict(about, sha256=empty, size=0, files_sha256=empty, verdict=None)))
     monkeypatch.setattr(squashfs, "_write", lambda *_: None)  # Packing takes sqfstar.
+    monkeypatch.setattr(squashfs, "read_back", lambda *_: None)
     with Workspace.open() as workspace:
         image = open_image(workspace, source.write_oci(tmp_path / "oci"))
         assert squashfs.ensure_squashfs(workspace, image, None, tmp_path).reused == reused
