@@ -39,6 +39,7 @@ jobs:
         run: |
           cat nightly/report.md >> "$GITHUB_STEP_SUMMARY"
           cp "locks/$TARGET.lock" nightly/promoted.lock
+          if [ -f "locks/$TARGET.built" ]; then cp "locks/$TARGET.built" nightly/promoted.built; fi
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from imagebuilder.build.options import BuildOptions
+from imagebuilder.build.recording import builds_to_record, record_builds
 from imagebuilder.build.steps import Step, plan_steps, take_shared
 from imagebuilder.image.image import Image, find_in_engine
+from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.freshness import require_complete
@@ -15,8 +19,10 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
+from imagebuilder.store.artefacts import installed_digest
 from imagebuilder.store.roots import register_root
-from imagebuilder.store.store import Corrupt
+from imagebuilder.store.store import Corrupt, Store
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.verifying import verify_image
 
@@ -30,6 +36,8 @@ class Built:
     rebuilt: list[str]
     """What went through BuildKit."""
     seconds: float
+    builds: set[RecordedBuild]
+    """The lines for locks/T.built."""
 
     @property
     def taggable(self) -> bool:
@@ -38,10 +46,22 @@ class Built:
 
 
 def build_image(
-    workspace: Workspace, project: Project, lock: Lock, target: Target | None, options: BuildOptions | None = None
+    workspace: Workspace,
+    project: Project,
+    lock: Lock,
+    target: Target | None,
+    options: BuildOptions | None = None,
+    *,
+    lock_file: Path | None = None,
+    record: bool = True,
 ) -> Built:
-    """Raises BuildFailed, naming the component, if one does not build. An image that fails verify is returned."""
-    started, options = time.monotonic(), options or BuildOptions()
+    """Raises BuildFailed, naming the component, if one does not build. An image that fails verify is returned.
+
+    `lock_file` is where a lock other than the project's came from. `record` writes what was compiled beside the lock.
+    """
+    started = time.monotonic()
+    vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target), lock_file)
+    options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
     require_complete(lock)
     workspace.engine.require_modern()
     register_root(workspace.store, lock, project.lock_path(lock.target))
@@ -53,14 +73,29 @@ def build_image(
             take_shared(workspace, steps, options)
             rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
             image = _image(workspace, project, lock, target, options, steps)
-            verdict = verify_image(workspace, image, lock, target)
-            return Built(image, verdict, list(rebuilt), time.monotonic() - started)
+            verdict = verify_image(workspace, image, lock, target, vouchers)
+            builds = builds_to_record(workspace.store, vouchers, steps, verdict)
+            if record and verdict.ok and not options.sources:
+                _record(workspace, lock_file or project.lock_path(lock.target), lock, builds)
+            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds)
         except Corrupt as error:
             # The damaged file is gone from the store, so the next round fetches or makes it again.
             repairs += 1
             if repairs > _MOST_REPAIRS:
                 raise
             workspace.progress.warn(f"{error.message}; getting it again")
+
+
+def _record(workspace: Workspace, lock_path: Path, lock: Lock, builds: set[RecordedBuild]) -> None:
+    if not lock_path.is_file():  # As in `--lock <(git show …)`.
+        return
+    path = built_path(lock_path.absolute())
+    try:
+        if record_builds(workspace.store, lock_path, lock, builds):
+            workspace.progress.say(f"wrote {path.parent.name}/{path.name}; commit it with the lock")
+    except OSError as error:
+        # A checkout may be read-only, and the image is still good on this machine.
+        workspace.progress.warn(f"cannot write {path}, so other machines will refuse this image: {error.strerror}")
 
 
 def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
@@ -72,7 +107,9 @@ def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
 def _image(
     workspace: Workspace, project: Project, lock: Lock, target: Target | None, options: BuildOptions, steps: list[Step]
 ) -> Image:
-    known = None if options.no_cache else workspace.store.recall("images", _image_key(lock, steps), str)
+    known = (
+        None if options.no_cache else workspace.store.recall("images", _image_key(workspace.store, lock, steps), str)
+    )
     if image := known and find_in_engine(workspace, known):
         return image
 
@@ -93,9 +130,10 @@ def _image(
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
     image = load_and_index(workspace, base.in_engine(), config, target)
     remember_inputs(compiler, inputs)
-    workspace.store.remember("images", _image_key(lock, steps), image.id)
+    workspace.store.remember("images", _image_key(workspace.store, lock, steps), image.id)
     return image
 
 
-def _image_key(lock: Lock, steps: list[Step]) -> str:
-    return digest_of_value([lock.digest, [step.artefact and step.artefact.digest for step in steps]])
+def _image_key(store: Store, lock: Lock, steps: list[Step]) -> str:
+    installed = [step.artefact and [step.key, installed_digest(store, step.artefact)] for step in steps]
+    return digest_of_value([lock.digest, installed])

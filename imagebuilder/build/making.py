@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from imagebuilder.build import resources
@@ -18,7 +18,6 @@ from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.artefacts import Artefact, keep_artefact
 from imagebuilder.store.inputs import Input, component_inputs, deb_inputs, fetch_missing, package_input
-from imagebuilder.store.shared import artefact_tag
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools.parallel import each
 
@@ -95,9 +94,11 @@ def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, 
     def make(step: Step) -> None:
         try:
             # Steps start in build order, so whatever this one waits for is under way.
-            awaited = [other for other in (lock.all_needs(step.name) if step.name != SYSTEM else ()) if other in ended]
+            needs = lock.all_needs(step.name) if step.name != SYSTEM else []
+            awaited = [other for other in needs if other in ended]
             if all(ended[other].wait() and by_name[other].artefact for other in awaited):
-                step.artefact = once(compiler, step.name, step.key, lambda: build(step))
+                inputs = [by_name[other].artefact for other in needs if other in by_name]
+                step.artefact = once(compiler, step.name, step.key, lambda: build(step), inputs)
                 remember_step(upstream.store, lock, step)
         finally:
             ended[step.name].set()
@@ -105,17 +106,21 @@ def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, 
     each(make, todo, at_once)
 
 
-def once(compiler: Compiler, name: str, key: str, build: Callable[[], Artefact]) -> Artefact:
-    """Of several commands that want one key, one builds and the others wait for it."""
-    store, shared = compiler.workspace.store, compiler.workspace.shared
+def once(
+    compiler: Compiler, name: str, key: str, build: Callable[[], Artefact], inputs: Iterable[Artefact | None] = ()
+) -> Artefact:
+    """Of several commands that want one key, one builds and the others wait. `inputs` are the builds that it reads."""
+    store, shared, vouchers = compiler.workspace.store, compiler.workspace.shared, compiler.options.vouchers
     with store.exclusive(key):
         artefact = reusable_artefact(store, key, compiler.options)
         if artefact is None and shared and not compiler.options.no_cache:
-            artefact = shared.take_artefact(name, key)
+            artefact = shared.take_artefact(name, key, vouchers)
         if artefact is None:
             artefact = build()
-            keep_artefact(store, artefact)
+            # What was compiled against a self-reported part is no better than that part.
+            sound = all(vouchers.vouch_for(store, other) for other in inputs if other)
+            keep_artefact(store, artefact, "built here" if sound else "shared")
             compiler.options.rebuilt.add(key)
-        if shared and not compiler.options.sources:
-            shared.offer(f"the build of {name}", artefact_tag(key), shared.artefact_blobs(artefact))
+        if shared and not compiler.options.sources and vouchers.vouch_for(store, artefact):
+            shared.offer_artefact(name, artefact)
         return artefact

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagebuilder.store.vouchers import Vouchers
+
 
 @dataclass
 class BuildOptions:
@@ -14,5 +16,7 @@ class BuildOptions:
     jobs: int | None = None
     sources: Mapping[str, Path] = field(default_factory=dict)
     """Working trees to build in place of the locked sources."""
+    vouchers: Vouchers = field(default_factory=Vouchers)
+    """Which builds of other machines may be used. `build_image` sets it for each lock."""
     rebuilt: set[str] = field(default_factory=set)
     """The keys built under these options, so that several targets share their work even with `no_cache`."""

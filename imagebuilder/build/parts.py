@@ -9,7 +9,7 @@ from imagebuilder.build.layers import Contents
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.lock import PackagePin, ProjectFile
 from imagebuilder.model.manifest import Listing, Part
-from imagebuilder.store.artefacts import Artefact, keep_listing
+from imagebuilder.store.artefacts import Artefact, build_name, listing_of, stored_wheels
 from imagebuilder.store.store import Store
 from imagebuilder.store.wheels import StoredWheel
 
@@ -35,15 +35,10 @@ def published_piece(store: Store, owner: str, pins: Iterable[PackagePin], patche
 
 
 def built_piece(store: Store, owner: str, artefact: Artefact) -> Piece:
-    stored = [
-        StoredWheel(store, blob, f"{filename}, built for {owner},")
-        for filename, blob in sorted(artefact.wheels.items())
-    ]
-    listing = Listing(wheels=[wheel.contents() for wheel in stored], files=artefact.files, removed=artefact.removed)
-    keep_listing(store, artefact, listing.digest)
+    stored, listing = stored_wheels(store, artefact, owner), listing_of(store, artefact, owner)
     part = Part(
         key=artefact.key,
-        artefact=artefact.digest,
+        artefact=build_name(artefact.key, listing.digest),
         commit=artefact.commit,
         working_tree=artefact.working_tree,
         listing=listing,

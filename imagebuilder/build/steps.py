@@ -57,8 +57,9 @@ def take_shared(workspace: Workspace, steps: list[Step], options: BuildOptions) 
     shared = workspace.shared
     if shared and not options.no_cache:
         missing = [step for step in steps if step.artefact is None]
-        for step, found in zip(missing, each(lambda s: shared.take_artefact(s.name, s.key), missing), strict=True):
-            step.artefact = found
+        taken = each(lambda step: shared.take_artefact(step.name, step.key, options.vouchers), missing)
+        for step, artefact in zip(missing, taken, strict=True):
+            step.artefact = artefact
 
 
 class Intent(NamedTuple):
@@ -90,7 +91,11 @@ def preview(
 
 
 def reusable_artefact(store: Store, key: str, options: BuildOptions) -> Artefact | None:
-    return None if options.no_cache and key not in options.rebuilt else stored_artefact(store, key)
+    """The store's build of the key, if something vouches for it. It may have come from a shared store."""
+    if options.no_cache and key not in options.rebuilt:
+        return None
+    artefact = stored_artefact(store, key)
+    return artefact if artefact and options.vouchers.accept(store, artefact) else None
 
 
 def remember_step(store: Store, lock: Lock, step: Step) -> None:
@@ -98,6 +103,8 @@ def remember_step(store: Store, lock: Lock, step: Step) -> None:
 
 
 def _why(store: Store, lock: Lock, step: Step) -> str:
+    if stored_artefact(store, step.key):
+        return f"the store's copy is someone else's build, which {lock.target}.built does not list"
     last = store.recall("last-built", f"{lock.target} {step.name}", dict[str, str])
     if last is None:
         return "not built before"

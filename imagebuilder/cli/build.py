@@ -9,7 +9,7 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.steps import preview
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option
+from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option, self_reported_option
 from imagebuilder.cli.output import json_option, print_table, printable
 from imagebuilder.cli.verdict import print_verdict
 from imagebuilder.lock.locking import lock_for_building
@@ -38,6 +38,7 @@ def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[
 @click.option("--no-cache", is_flag=True, help="Compile everything again.")
 @click.option("--dry-run", is_flag=True, help="Show what is cached, what would be built and why. Changes nothing.")
 @builder_option
+@self_reported_option
 @click.option("--jobs", "-j", type=click.IntRange(1), help="Compile jobs a component; by default as memory allows.")
 @click.option(
     "--source",
@@ -92,7 +93,7 @@ def command(
             register_root(workspace.store, lock, lock_file)
         else:
             lock = lock_for_building(workspace, project, name, target, locked=locked)
-        built = build_image(workspace, project, lock, target, options)
+        built = build_image(workspace, project, lock, target, options, lock_file=lock_file)
         given = (tag or (f"{name}:working-tree" if sources else default_tag(name))) if built.taggable else None
         if given:
             tag_image(workspace, built, given)

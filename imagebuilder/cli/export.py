@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import image_option, lock_option, target_argument
+from imagebuilder.cli.options import image_option, lock_option, self_reported_option, target_argument
 from imagebuilder.cli.output import json_option, print_json, printable
 from imagebuilder.model.files import write_atomically
 from imagebuilder.model.labels import default_tag
@@ -40,6 +40,7 @@ def _file(_context: click.Context, parameter: click.Parameter, path: Path | None
 @click.option("--sbom", metavar="FILE", type=Path, callback=_file, help="CycloneDX JSON; - prints it.")
 @image_option
 @lock_option
+@self_reported_option
 @json_option
 @click.pass_obj
 def command(

@@ -41,6 +41,21 @@ signing_key_option = click.option(
 )
 
 
+def _set_self_reported(context: click.Context, _parameter: click.Parameter, allow: bool | None) -> None:
+    if allow is not None and not context.resilient_parsing:
+        context.obj.workspace.settings.refuse_self_reported = not allow
+
+
+self_reported_option = click.option(
+    "--allow-self-reported/--refuse-self-reported",
+    default=None,
+    expose_value=False,
+    callback=_set_self_reported,
+    help="Whether to take a compiled part that is not built here, in locks/TARGET.built or signed. "
+    "It is refused by default; if allowed, every result says so.",
+)
+
+
 def registry_option(text: str) -> Decorator:
     return click.option("--registry", metavar="PREFIX", envvar="IMAGEBUILDER_REGISTRY", show_envvar=True, help=text)
 
@@ -55,6 +70,7 @@ def launch_options(function: Any) -> Any:
             "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; a bare name is secret."
         ),
         click.option("--unverified", is_flag=True, help="Skip the gate, for debugging. The result says so."),
+        self_reported_option,
     ]
     for option in reversed(options):
         function = option(function)

@@ -80,5 +80,9 @@ def _print_cells(outcome: Outcome) -> None:
         for cell in outcome.result.cells
     ]
     print_table(["CELL", "STATUS", ""], rows)
-    mark = "" if outcome.result.verified else " (unverified)"
+    mark = ""
+    if not outcome.result.verified:
+        mark = " (unverified)"
+    elif outcome.result.self_reported:
+        mark = " (self-reported)"
     click.echo(printable(f"results{mark}: {outcome.folder}"))

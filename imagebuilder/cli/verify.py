@@ -7,7 +7,7 @@ import msgspec
 
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import lock_option
+from imagebuilder.cli.options import lock_option, self_reported_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.cli.verdict import print_verdict
 from imagebuilder.image.image import Image
@@ -44,7 +44,7 @@ class _VerifyCommand(click.Command):
     help="Print only the image's digest-pinned reference, and only if it passes. The spelling is docker's by default.",
 )
 @click.option("--key", metavar="FILE", help="Require a signature by this public key of cosign's.")
-@click.option("--refuse-self-reported", is_flag=True, help="Require each source build to be built here or signed.")
+@self_reported_option
 @json_option
 @click.pass_obj
 def command(
@@ -54,7 +54,6 @@ def command(
     lock_file: Path | None,
     spelling: str | None,
     key: str | None,
-    refuse_self_reported: bool,
     as_json: bool,
 ) -> int:
     """Check images against their locks: the lock, versions.txt and the real files must agree.
@@ -73,7 +72,6 @@ def command(
     if key == "":
         raise click.BadParameter("it is empty", param_hint="--key")
     workspace.settings.verify_key = key or workspace.settings.verify_key
-    workspace.settings.refuse_self_reported |= refuse_self_reported
     names = select_targets(workspace, project, targets, image, lock_file)
     if not names:
         raise NotFound(

@@ -156,6 +156,11 @@ class ImageRecord(msgspec.Struct, kw_only=True):
     components: list[ComponentVerdict] = []
     waivers: list[Waiver] = []
 
+    @property
+    def self_reported(self) -> bool:
+        """Whether it has a compiled part that only the image itself vouched for."""
+        return any(component.evidence == "self-reported" for component in self.components)
+
     @classmethod
     def of(cls, verdict: Verdict) -> ImageRecord:
         return cls(
@@ -205,6 +210,8 @@ class Result(msgspec.Struct, kw_only=True):
     job_id: str | None = None
     verified: bool = False
     """False under `--unverified`."""
+    self_reported: bool = False
+    """Some image is, as `--allow-self-reported` lets it be."""
     tainted: bool = False
     """Some cell is; `write_result` sees to that."""
     images: dict[str, ImageRecord] = {}

@@ -20,8 +20,8 @@ class Settings(Table, kw_only=True):
     """Take from the shared store, and put nothing in it."""
     verify_key: str | None = None
     """A public key of cosign's. Only images that it signed pass the gate."""
-    refuse_self_reported: bool = False
-    """A source build passes the gate only if it was built here or is signed."""
+    refuse_self_reported: bool = True
+    """A compiled part passes only if it was built here, is listed in locks/T.built, or is signed."""
 
     @classmethod
     def load(cls) -> Settings:

@@ -10,7 +10,7 @@ from imagebuilder.model.digests import shortened
 from imagebuilder.model.target import Waiver
 
 Severity = Literal["error", "warning", "note"]
-Evidence = Literal["lock", "base", "built here", "signed", "self-reported", "none"]
+Evidence = Literal["lock", "base", "built here", "recorded", "signed", "self-reported", "none"]
 
 WORKING_TREE = "working-tree"
 """The check that an image made with `build --source` fails."""
@@ -58,6 +58,9 @@ class ComponentVerdict(msgspec.Struct, kw_only=True):
     commit_evidence: Literal["observed", "prefix seen", "declared"] | None = None
     sha256: str | None = None
     evidence: Evidence = "none"
+    artefact_key: str | None = None
+    installed: str | None = None
+    """For a compiled part, the digest of its list of files, as locks/T.built has it."""
     network: str | None = None
     """Why its build had a network."""
     ok: bool = True

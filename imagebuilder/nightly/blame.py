@@ -18,7 +18,7 @@ _KILLED_IMPORT = "the import ended Python with signal 9"
 def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: Target, options: BuildOptions) -> Built:
     """As `build_image`, but every fault of the machine is Unavailable."""
     try:
-        built = build_image(workspace, project, lock, target, options)
+        built = build_image(workspace, project, lock, target, options, record=False)
     except OutOfMemory as error:
         raise Unavailable(error.message, hint=error.hint) from error
     failures = [finding for finding in built.verdict.findings if finding.fails]

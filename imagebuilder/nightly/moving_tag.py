@@ -8,6 +8,7 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import Target
 from imagebuilder.publish.tags import move_tag, read_tag, repository_of, require_movable
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.verifying import verify_image
 
@@ -29,13 +30,13 @@ class MovingTag:
             names.append(f"docker://{pushed}")
         return [open_image(self._workspace, name, lock.platform) for name in names]
 
-    def names_an_image_of(self, lock: Lock) -> bool:
+    def names_an_image_of(self, lock: Lock, vouchers: Vouchers) -> bool:
         """The registry's image was verified before it was pushed, so a quiet night does not download it again."""
         images = self.images(lock)
-        return bool(images) and all(
-            is_of(image, lock) and (not image.engine_id or verify_image(self._workspace, image, lock, self._target).ok)
-            for image in images
-        )
+        if not images or not all(is_of(image, lock) for image in images):
+            return False
+        local = [image for image in images if image.engine_id]
+        return all(verify_image(self._workspace, image, lock, self._target, vouchers).ok for image in local)
 
     def move(self, image: Image, lock: Lock, pushed: Reference | None) -> None:
         """The registry first, as it is the one that may refuse. Clusters follow the lock tag."""

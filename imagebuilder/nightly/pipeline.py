@@ -11,6 +11,7 @@ from pathlib import Path
 
 from imagebuilder.build.building import Built
 from imagebuilder.build.options import BuildOptions
+from imagebuilder.build.recording import lacks_a_record, record_builds
 from imagebuilder.image.differences import differences
 from imagebuilder.lock.moves import BASE
 from imagebuilder.lock.resolution import resolve
@@ -32,6 +33,7 @@ from imagebuilder.publish.pushing import push_image
 from imagebuilder.run.runner import run_recipe
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.upstream import Upstream
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import require_ok
 
@@ -88,7 +90,7 @@ class _Pipeline:
         self, workspace: Workspace, project: Project, night: TargetNight, options: NightlyOptions, build: BuildOptions
     ) -> None:
         self.workspace, self.project, self.night, self.options, self.build = workspace, project, night, options, build
-        self.name = night.target
+        self.name, self.lock_path = night.target, project.lock_path(night.target)
         self.target, self.committed = project.target(self.name), project.lock(self.name)
         self.fresh = freshness(project, self.name, self.target, self.committed).state == "fresh"
         self.upstream = Upstream(workspace, project.root, self.target)
@@ -143,7 +145,8 @@ class _Pipeline:
         """After a kill in the middle of a promotion, a lock that was committed by hand, or on the first night."""
         with self._attempt(Attempt(purpose="repair")) as attempt:
             with _stage("promote"):
-                if self.tag.names_an_image_of(lock):
+                vouchers = Vouchers.beside(self.workspace.settings, self.lock_path)
+                if not lacks_a_record(vouchers, lock) and self.tag.names_an_image_of(lock, vouchers):
                     self.night.attempts.pop()
                     return
             self._prove_and_promote(attempt, lock)
@@ -180,9 +183,12 @@ class _Pipeline:
         with _stage("promote"):
             if self.project.lock(self.name) != self.committed:
                 raise Unavailable(f"locks/{self.name}.lock was changed during the run, and is left as it is")
+            # In this order, a kill at any point leaves the file vouching for the image that the tag names.
+            record_builds(self.workspace.store, self.lock_path, lock, built.builds, shed=False)
             self.tag.move(built.image, lock, pushed)
-            register_root(self.workspace.store, lock, self.project.lock_path(self.name))
-            write_lock(self.project.lock_path(self.name), lock)
+            register_root(self.workspace.store, lock, self.lock_path)
+            write_lock(self.lock_path, lock)
+            record_builds(self.workspace.store, self.lock_path, lock, built.builds)
         kept.unlink()
         attempt.kept_as = None
 

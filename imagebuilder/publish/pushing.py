@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from imagebuilder.image import oci
 from imagebuilder.image.image import PUSHED, Image
 from imagebuilder.image.sending import Sender
+from imagebuilder.model.built_file import built_text
 from imagebuilder.model.errors import Refused, Unavailable
 from imagebuilder.model.labels import immutable_tag
 from imagebuilder.model.lock import Lock
@@ -19,6 +20,7 @@ from imagebuilder.publish.tags import repository_of
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import cosign
 from imagebuilder.tools.oci_artifact import Blob
+from imagebuilder.verify.evidence import vouched_builds
 from imagebuilder.verify.gate import require_ok
 
 
@@ -56,6 +58,8 @@ def push_image(
         for name in (component.name for component in verdict.components if component.evidence == "self-reported"):
             workspace.progress.warn(f"the signature will vouch for {name}, which this machine did not build")
     files, bill = project_files(workspace, project, lock), sbom_of(image, lock)
+    if builds := vouched_builds(verdict):
+        files[f"locks/{lock.target}.built"] = built_text(builds).encode()
     sender = Sender(workspace, image, lock.base, repository)
 
     def tagged() -> bytes | None:

@@ -40,6 +40,7 @@ def restore_project(workspace: Workspace, project: Project, ref: str, name: str 
     """None if the image has no project, or is wanted under another name. Overwrites nothing.
 
     The attachment is believed only as far as the image's own label vouches for the lock, and the lock for the rest.
+    Its list of builds comes with the lock, on the same trust.
     """
     if not ref.startswith(REGISTRY_PREFIX):
         return None
@@ -73,6 +74,11 @@ def restore_project(workspace: Workspace, project: Project, ref: str, name: str 
                 paths.append(staged.root / path)
         if project.lock(target) not in (None, lock):
             raise BadInput(f"{project.lock_path(target)} exists already, and differs", hint="use an empty folder")
+        # A project that has the lock already does not learn from a registry which builds to accept.
+        built = f"locks/{target}.built"
+        if built in blobs and project.lock(target) is None:
+            write_atomically(staged.root / built, workspace.store.read(blobs[built]))
+            paths.append(staged.root / built)
         written, kept = copy_into(project, staged, [(path, path.read_bytes()) for path in paths], [target])
     return Restored(target, written, kept, freshness(project, target, project.target(target), lock).state == "fresh")
 

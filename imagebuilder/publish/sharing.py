@@ -14,8 +14,9 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.store.inputs import fetch_missing, lock_inputs, shared_entries
-from imagebuilder.store.shared import artefact_tag, base_tag
+from imagebuilder.store.shared import base_tag
 from imagebuilder.store.upstream import Upstream
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
@@ -40,8 +41,10 @@ def share_lock(workspace: Workspace, project: Project, lock: Lock, target: Targe
     upstream, base = Upstream(workspace, project.root, target), LockedBase(workspace, lock.base, lock.platform)
     needed = list(lock_inputs(upstream, lock, base.apt_roots))
     fetch_missing(upstream, needed, share=False)
-    inputs, steps = shared_entries(upstream, needed), plan_steps(workspace.store, lock, BuildOptions())
-    artefacts = [(s.name, artefact_tag(s.key), shared.artefact_blobs(s.artefact)) for s in steps if s.artefact]
+    inputs = shared_entries(upstream, needed)
+    vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target))
+    steps = plan_steps(workspace.store, lock, BuildOptions(vouchers=vouchers))
+    artefacts = [(step.name, *shared.artefact_entry(step.artefact)) for step in steps if step.artefact]
     new, name = sum(each(lambda entry: shared.put(*entry), [*inputs, *artefacts])), None
     if with_base:
         sender, tag = Sender(workspace, base.image(), lock.base, shared.repository), base_tag(base.id)

@@ -20,12 +20,13 @@ _MEANINGS = {
     "failed": "The benchmark or a service failed.",
     "tainted": "A verified file changed, or a package appeared, while it ran.",
     "unverified": "The image was not shown to match its lock.",
+    "self-reported": "Only the image itself vouches for a part that was compiled.",
     "cancelled": "It was stopped.",
     "unfinished": "It is still running, or never ended.",
 }
 _PLOT_KEY = (
-    "A point is a cell, and its number the concurrency. A hollow point is unverified or tainted, and a cross failed. "
-    "Point at a line or its name to pick it out."
+    "A point is a cell, and its number the concurrency. A hollow point is unverified, self-reported or tainted, and a "
+    "cross failed. Point at a line or its name to pick it out."
 )
 _NEEDLE_KEY = "Passcodes found, of the requests answered. ✓ all found, ✗ a miss, ! a request failed, which is no miss."
 _TABLE_KEY = "Latencies are medians unless marked p99. Rates per GPU are tokens/s over all of the cell's GPUs."

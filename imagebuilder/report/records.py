@@ -43,6 +43,7 @@ def record(row: Row) -> dict[str, Any]:
         "needles": {outcome: row.needles[outcome] for outcome in ("found", "missed", "error") if row.needles},
         "values": row.metrics.values,
         "images": {target: image.image_id for target, image in row.images.items()},
+        "self_reported": row.self_reported,
         "components": {
             target: {component.name: describe(component) for component in components_of(image)}
             for target, image in row.images.items()

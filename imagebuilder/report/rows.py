@@ -44,6 +44,10 @@ class Row:
         return _verified(self.run.result, self.images)
 
     @property
+    def self_reported(self) -> bool:
+        return any(image.self_reported for image in self.images.values())
+
+    @property
     def tainted(self) -> bool:
         result = self.run.result
         return bool(self.cell.tainted) or (result.tainted and not any(cell.tainted for cell in result.cells))
@@ -51,7 +55,7 @@ class Row:
     @cached_property
     def marks(self) -> list[str]:
         """Each reason not to trust its numbers."""
-        return _marks(self.status, self.verified, self.tainted)
+        return _marks(self.status, self.verified, self.self_reported, self.tainted)
 
     @property
     def error(self) -> str | None:
@@ -108,15 +112,16 @@ def run_marks(run: Run) -> list[str]:
     result, rows = run.result, rows_of([run])
     status = "unfinished" if result.status in ("pending", "running") else result.status
     worst = next((found for found in (status, *(row.status for row in rows)) if found != "passed"), "passed")
-    return _marks(worst, _verified(result, result.images), any(row.tainted for row in rows))
+    self_reported = any(image.self_reported for image in result.images.values())
+    return _marks(worst, _verified(result, result.images), self_reported, any(row.tainted for row in rows))
 
 
 def _verified(result: Result, images: dict[str, ImageRecord]) -> bool:
     return result.verified and bool(images) and all(image.verified for image in images.values())
 
 
-def _marks(status: str, verified: bool, tainted: bool) -> list[str]:
-    flags = {status: status != "passed", "unverified": not verified, "tainted": tainted}
+def _marks(status: str, verified: bool, self_reported: bool, tainted: bool) -> list[str]:
+    flags = {status: status != "passed", "unverified": not verified, "self-reported": self_reported, "tainted": tainted}
     return [mark for mark, raised in flags.items() if raised]
 
 

@@ -92,6 +92,7 @@ class Record:
         result.cells = list(cells.values())
         result.images |= images
         result.verified = all(image.verified for image in result.images.values())
+        result.self_reported = any(image.self_reported for image in result.images.values())
         result.status, result.error, result.finished, result.tainted = "pending", None, None, False
         result.executor, result.job_id = executor, None
         result.tool_version = importlib.metadata.version("imagebuilder")

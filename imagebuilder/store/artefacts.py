@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.manifest import PlainFile
+from imagebuilder.model.manifest import Listing, PlainFile
 from imagebuilder.store.store import Store
+
+if TYPE_CHECKING:
+    from imagebuilder.store.wheels import StoredWheel
 
 Origin = Literal["built here", "shared"]
 
@@ -27,6 +30,7 @@ class Artefact(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     @property
     def digest(self) -> str:
+        """Of this record, and so of its wheels as zip files. An image names a build by `build_name` instead."""
         return digest_of_value(self)
 
     def blobs(self) -> list[str]:
@@ -48,10 +52,41 @@ def built_here(store: Store, artefact_digest: str) -> bool:
     return store.recall("built-here", artefact_digest, bool) is True
 
 
-def keep_listing(store: Store, artefact: Artefact, listing_digest: str) -> None:
-    """This outlives the artefact's place under its key, so an earlier build's image can still be held to it."""
-    if known_listing(store, artefact.key, artefact.digest) != listing_digest:
-        store.remember("listings", f"{artefact.key} {artefact.digest}", listing_digest)
+def build_name(key: str, listing_digest: str) -> str:
+    """Follows what a build installs, so two whose wheels differ only in their zip times give one image."""
+    return digest_of_value({"key": key, "installed": listing_digest})
+
+
+def stored_wheels(store: Store, artefact: Artefact, owner: str) -> list[StoredWheel]:
+    """In the order of their file names."""
+    from imagebuilder.store.wheels import StoredWheel
+
+    return [
+        StoredWheel(store, blob, f"{filename}, built for {owner},")
+        for filename, blob in sorted(artefact.wheels.items())
+    ]
+
+
+def listing_of(store: Store, artefact: Artefact, owner: str) -> Listing:
+    """What the artefact installs.
+
+    The store keeps its digest, also after the artefact has gone, so that an earlier build's image still verifies.
+    """
+    wheels = [wheel.contents() for wheel in stored_wheels(store, artefact, owner)]
+    listing = Listing(wheels=wheels, files=artefact.files, removed=artefact.removed)
+    installed, record = listing.digest, artefact.digest
+    name = build_name(artefact.key, installed)
+    if built_here(store, record) and not built_here(store, name):
+        store.remember("built-here", name, True)
+    for known_as in (name, record):
+        if known_listing(store, artefact.key, known_as) != installed:
+            store.remember("listings", f"{artefact.key} {known_as}", installed)
+    return listing
+
+
+def installed_digest(store: Store, artefact: Artefact) -> str:
+    """The digest of `listing_of`, without reading the wheels again."""
+    return known_listing(store, artefact.key, artefact.digest) or listing_of(store, artefact, "a component").digest
 
 
 def known_listing(store: Store, key: str, artefact_digest: str) -> str | None:

@@ -2,7 +2,8 @@
 
 file-<sha256>     an input, checked by its hash
 commit-<id>       a git pack, checked by its commit
-artefact-<key>    what a build made, taken on trust
+artefact-<key>    what the first build of a key made, checked against locks/T.built
+  …-<digest>      a further build of that key, by the start of the digest of what it installs
 base-<image ID>   a base image, checked by its ID; see image/base.py
 
 It only ever saves work. Its failures are warnings, and after the first it is left alone until the command ends.
@@ -11,8 +12,10 @@ It only ever saves work. Its failures are warnings, and after the first it is le
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import posixpath
 import re
+import tarfile
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -24,8 +27,9 @@ from imagebuilder.model.digests import Digest, hex_of
 from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.secrets import without_login
-from imagebuilder.store.artefacts import Artefact, keep_artefact
-from imagebuilder.store.store import Corrupt, WrongHash
+from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
+from imagebuilder.store.store import Corrupt, Store, WrongHash
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import git
 
@@ -50,8 +54,10 @@ def commit_tag(commit: str) -> str:
     return f"commit-{commit}"
 
 
-def artefact_tag(key: str) -> str:
-    return f"artefact-{hex_of(key)}"
+def artefact_tag(key: str, installed: str | None = None) -> str:
+    tag = f"artefact-{hex_of(key)}"
+    # A tag takes 128 characters at most.
+    return f"{tag}-{hex_of(installed)[:32]}" if installed else tag
 
 
 def base_tag(image_id: str) -> str:
@@ -67,6 +73,7 @@ class SharedStore:
         self._writable = not workspace.settings.shared_read_only
         self._reachable: bool | None = None
         self._damaged: set[str] = set()
+        self._passed_over: set[str] = set()
         self._guard = threading.RLock()
 
     def take_file(self, what: str, digest: str) -> bool:
@@ -92,22 +99,51 @@ class SharedStore:
                 return True
         return False
 
-    def take_artefact(self, name: str, key: str) -> Artefact | None:
-        what = f"the build of {name}"
-        with self._taking(what, artefact_tag(key)):
-            if layers := self._layers(artefact_tag(key)):
+    def take_artefact(self, name: str, key: str, vouchers: Vouchers) -> Artefact | None:
+        """A build of the key that the vouchers accept. Whoever can write to the registry could have put any there."""
+        what, recorded = f"the build of {name}", vouchers.recorded_for(key)
+        for tag in (*(artefact_tag(key, installed) for installed in recorded), artefact_tag(key)):
+            with self._taking(what, tag):
+                layers = [] if tag in self._passed_over else self._layers(tag)
+                if not layers:
+                    continue
                 artefact = _parse_artefact(self._store.read(self._download(what, layers[0])), key)
-                if not {layer.digest for layer in layers} >= set(artefact.blobs()):
-                    raise _Unusable("it lacks some of its files")
-                for layer in layers[1:]:
-                    self._download(what, layer)
-                keep_artefact(self._store, artefact, "shared")
-                self._progress.say(f"took {name} from the shared store")
-                return artefact
+                # With nothing that could vouch for them, its files are not worth the download.
+                if recorded or vouchers.allow_self_reported or built_here(self._store, artefact.digest):
+                    self._download_artefact(what, artefact, layers[1:])
+                    if vouchers.accept(self._store, artefact):
+                        keep_artefact(self._store, artefact, "shared")
+                        self._progress.say(f"took {name} from the shared store")
+                        return artefact
+                self._passed_over.add(tag)
+                self._progress.warn(f"the shared store's build of {name} is not used: no .built file here lists it")
         return None
 
-    def artefact_blobs(self, artefact: Artefact) -> list[str]:
-        return [self._store.add(msgspec.json.encode(artefact)), *artefact.blobs()]
+    def _download_artefact(self, what: str, artefact: Artefact, layers: list[Blob]) -> None:
+        if not {layer.digest for layer in layers} >= set(artefact.blobs()):
+            raise _Unusable("it lacks some of its files")
+        for layer in layers:
+            self._download(what, layer)
+        _require_whole(self._store, artefact, what)
+
+    def artefact_entry(self, artefact: Artefact) -> tuple[str, list[str]]:
+        """The tag and blobs under which to share it. Another build of its key may be someone's only copy, and stays."""
+        blobs = [self._store.add(msgspec.json.encode(artefact)), *artefact.blobs()]
+        first = artefact_tag(artefact.key)
+        further = artefact_tag(artefact.key, installed_digest(self._store, artefact))
+        with self._taking("a build", first):
+            layers = self._layers(first)
+            if layers and layers[0].digest != blobs[0]:
+                return further, blobs
+        return first, blobs
+
+    def offer_artefact(self, name: str, artefact: Artefact) -> None:
+        """As `offer`."""
+        known = f"{self.repository} {artefact.digest}"
+        if self._writable and not self._store.recall("shared", known, bool):
+            self.offer(f"the build of {name}", *self.artefact_entry(artefact))
+            if self._writable and self._reachable:
+                self._store.remember("shared", known, True)
 
     def offer(self, what: str, tag: str, blobs: Sequence[str]) -> None:
         """Like `put`, but it never fails, and does not ask again about what it once saw there."""
@@ -125,7 +161,7 @@ class SharedStore:
                 self._writable = False
 
     def put(self, what: str, tag: str, blobs: Sequence[str]) -> bool:
-        """Whether it was new. The first entry under a tag stands, so that the whole team builds the same image."""
+        """Whether it was new. The first entry under a tag stands."""
         from imagebuilder.tools.oci_artifact import Blob, put_artifact
 
         new = tag in self._damaged or not self._is_whole(tag)
@@ -233,8 +269,35 @@ def _repository(setting: str) -> Reference:
     )
 
 
+def _require_whole(store: Store, artefact: Artefact, what: str) -> None:
+    """Only the artefact's list of files is vouched for, so its bytes must be the listed ones."""
+    missing = {file.content for file in artefact.files if file.kind == "file"}
+    try:
+        installed_digest(store, artefact)
+        if artefact.rootfs:
+            with tarfile.TarFile(store.path(artefact.rootfs, what)) as bundle:
+                for member in bundle:
+                    if _hash_of_member(bundle, member) != member.name:
+                        raise _Unusable("one of its files is not the one that it lists")
+                    missing.discard(member.name)
+    except (BadInput, tarfile.TarError) as error:
+        raise _Unusable(str(error)) from None
+    if missing:
+        raise _Unusable("it lacks some of its files")
+
+
+def _hash_of_member(bundle: tarfile.TarFile, member: tarfile.TarInfo) -> str | None:
+    stream = bundle.extractfile(member) if member.isfile() else None
+    if stream is None:
+        return None
+    hasher = hashlib.sha256()
+    while chunk := stream.read(2**20):
+        hasher.update(chunk)
+    return hasher.hexdigest()
+
+
 def _parse_artefact(data: bytes, key: str) -> Artefact:
-    """Its contents are trusted. Its names become paths on this machine, so they are not."""
+    """Its names become paths on this machine, so they are checked first."""
     try:
         artefact = msgspec.json.decode(data, type=Artefact)
         msgspec.convert(artefact.blobs(), list[Digest])

@@ -2,31 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from imagebuilder.model.built_file import RecordedBuild
 from imagebuilder.model.manifest import DEPENDENCIES
-from imagebuilder.model.verdict import Finding
-from imagebuilder.store.artefacts import built_here, known_listing
+from imagebuilder.model.verdict import ComponentVerdict, Finding, Verdict
+from imagebuilder.store.artefacts import known_listing
 from imagebuilder.store.store import Store
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.verify.examination import Examination
 
+NAME = "evidence"
 
-def weigh(store: Store, examination: Examination) -> Iterator[Finding]:
-    """Sets each component's evidence. The lock cannot prove a compiler's output, but the store that made it can."""
+
+def weigh(store: Store, examination: Examination, vouchers: Vouchers, *, signed: bool) -> Iterator[Finding]:
+    """Set each component's evidence. The lock cannot prove a compiler's output, so something else has to."""
     built = {part.name: part for part in examination.built}
     for component in examination.components:
-        part = built.get(component.name)
-        if component.kind in ("base", "wheel", DEPENDENCIES):
-            component.evidence = "base" if component.kind == "base" else "lock"
-        elif part:
+        if component.kind == "base":
+            component.evidence = "base"
+        elif component.kind in ("wheel", DEPENDENCIES):
+            component.evidence = "lock"
+        elif part := built.get(component.name):
+            component.artefact_key, component.installed = part.key, part.listing
+            component.evidence = vouchers.evidence(store, part.key, part.listing, part.artefact)
+            if signed and component.evidence == "self-reported":
+                component.evidence = "signed"
             known = known_listing(store, part.key, part.artefact)
-            is_ours = known == part.listing and built_here(store, part.artefact)
-            component.evidence = "built here" if is_ours else "self-reported"
             if known and known != part.listing:
                 message = "the files that the image lists for it are not those of the build that it names"
                 yield Finding(
                     check="artefact", component=part.name, message=message, expected=known, found=part.listing
                 )
-            elif not known and store.recall("artefacts", part.key, dict) is not None:
-                message = "is not the build that this machine has of the same sources; only the image vouches for it"
-                yield Finding(check="artefact", severity="warning", component=part.name, message=message)
+
+
+def self_reported(components: Iterable[ComponentVerdict], vouchers: Vouchers, target: str) -> Iterator[Finding]:
+    """A finding for each part that only the image vouches for. No waiver applies to it."""
+    for component in components:
+        if component.evidence != "self-reported":
+            continue
+        finding = Finding(check=NAME, component=component.name, message="only the image vouches for this build")
+        if vouchers.allow_self_reported:
+            finding.severity = "warning"
+        elif listed := vouchers.recorded_for(component.artefact_key or ""):
+            finding.message += f": its files are those of no build in {target}.built"
+            finding.expected, finding.found = listed[0], component.installed
+            finding.hint = f"unless locks/{target}.built is behind, the image was changed; use another, or build it"
+        else:
+            finding.hint = (
+                f"run `imagebuilder build {target}` where the image was built, and commit locks/{target}.built; "
+                "or verify its signature with --key, or take its word with --allow-self-reported"
+            )
+        yield finding
+
+
+def vouched_builds(verdict: Verdict) -> set[RecordedBuild]:
+    """The image's compiled parts, but for those that only the image vouches for."""
+    return {
+        RecordedBuild(component.name, component.artefact_key, component.installed)
+        for component in verdict.components
+        if component.artefact_key and component.installed and component.evidence not in ("self-reported", "none")
+    }

@@ -14,6 +14,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.roots import register_root
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.repeats import few_of_each_kind, without_repeats
 from imagebuilder.verify.signature import verify_trusted
@@ -72,7 +73,10 @@ def gate(
     if opened is None:
         message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
         raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
-    verdict = verify_trusted(workspace, opened, lock, target, probe_imports=probe_imports, signature=signature)
+    vouchers = Vouchers.beside(workspace.settings, project.lock_path(name), lock_file)
+    verdict = verify_trusted(
+        workspace, opened, lock, target, vouchers, probe_imports=probe_imports, signature=signature
+    )
     return Gated(verdict, opened, lock, target)
 
 

@@ -11,6 +11,7 @@ from imagebuilder.model.labels import TARGET_LABEL, default_tag
 from imagebuilder.model.lock import read_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image, gate
 from imagebuilder.verify.signature import verify_trusted
@@ -56,4 +57,4 @@ def verify_selected(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
     opened = open_image(workspace, image or default_tag(name), lock.platform)
-    return verify_trusted(workspace, opened, lock, None), opened
+    return verify_trusted(workspace, opened, lock, None, Vouchers.beside(workspace.settings, lock_file)), opened

@@ -1,6 +1,6 @@
-"""What the user's settings demand beyond the lock: a signature, and no component that only the image vouches for.
+"""What the user's settings demand beyond the lock: a signature.
 
-An image that has just been built cannot meet these, so they belong to the gate and not to `verify_image`.
+An image that has just been built cannot have one, so this belongs to the gate and not to `verify_image`.
 """
 
 from __future__ import annotations
@@ -19,11 +19,12 @@ from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import Settings
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, Verdict
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import cosign
 from imagebuilder.verify.verifying import verify_image
 
-SIGNATURE, EVIDENCE = "signature", "evidence"
+SIGNATURE = "signature"
 
 
 def verify_trusted(
@@ -31,6 +32,7 @@ def verify_trusted(
     image: Image,
     lock: Lock,
     target: Target | None,
+    vouchers: Vouchers,
     *,
     probe_imports: bool = True,
     signature: bool = True,
@@ -39,7 +41,9 @@ def verify_trusted(
     key = workspace.settings.verify_key if signature else None
     # First, since the import probe runs the image's own programs.
     problem = _why_not_signed(workspace, image, key) if key else None
-    verdict = verify_image(workspace, image, lock, target, probe_imports=probe_imports and not problem)
+    signed = bool(key) and not problem
+    probe_imports = probe_imports and not problem
+    verdict = verify_image(workspace, image, lock, target, vouchers, signed=signed, probe_imports=probe_imports)
     if key:
         verdict.checks = [*verdict.checks, SIGNATURE]
         if problem:
@@ -47,22 +51,6 @@ def verify_trusted(
             verdict.findings.append(Finding(check=SIGNATURE, message=f"not signed by {key}: {problem}", hint=hint))
         else:
             verdict.signed_by = key_identity(key)
-            for component in verdict.components:
-                component.evidence = "signed" if component.evidence == "self-reported" else component.evidence
-    if workspace.settings.refuse_self_reported:
-        verdict.checks = [*verdict.checks, EVIDENCE]
-        for component in (component for component in verdict.components if component.evidence == "self-reported"):
-            component.ok = False
-            verdict.findings.append(
-                Finding(
-                    check=EVIDENCE,
-                    component=component.name,
-                    message="only the image vouches for this build",
-                    expected="built here or signed",
-                    found=component.evidence,
-                    hint="verify a signed image with --key, or compile it here with `imagebuilder build --no-cache`",
-                )
-            )
     verdict.ok = verdict.ok and not any(finding.fails for finding in verdict.findings)
     return verdict
 

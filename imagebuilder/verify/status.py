@@ -8,6 +8,7 @@ from imagebuilder.model.errors import BadInput
 from imagebuilder.model.freshness import freshness
 from imagebuilder.model.labels import is_built_from
 from imagebuilder.model.project import Project
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.gate import built_image
 from imagebuilder.verify.verifying import known_examination, verify_image
@@ -43,5 +44,6 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
     current = lock and is_built_from(image.id, image.config.labels, lock)
     status.image = "built" if current else "outdated"
     if lock and state == "fresh" and known_examination(workspace, image, lock, target):
-        status.verified = verify_image(workspace, image, lock, target, probe_imports=False).ok
+        vouchers = Vouchers.beside(workspace.settings, project.lock_path(name))
+        status.verified = verify_image(workspace, image, lock, target, vouchers, probe_imports=False).ok
     return status

@@ -12,6 +12,7 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify import evidence, imports
 from imagebuilder.verify.examination import Examination
@@ -19,7 +20,14 @@ from imagebuilder.verify.waivers import apply_waivers
 
 
 def verify_image(
-    workspace: Workspace, image: Image, lock: Lock, target: Target | None, *, probe_imports: bool = True
+    workspace: Workspace,
+    image: Image,
+    lock: Lock,
+    target: Target | None,
+    vouchers: Vouchers,
+    *,
+    signed: bool = False,
+    probe_imports: bool = True,
 ) -> Verdict:
     """All mismatches, in one pass. Raises Unavailable if a static check cannot run: that is never a pass."""
     require_complete(lock)
@@ -32,7 +40,10 @@ def verify_image(
             examination = examine(workspace.store, image, lock, target)
         workspace.store.remember("examinations", _key(image, lock, target), examination)
     waivers, waivable = target.waivers if target else [], [*examination.waivable, "imports"]
-    findings = [*examination.findings, *evidence.weigh(workspace.store, examination)]
+    findings = [*examination.findings, *evidence.weigh(workspace.store, examination, vouchers, signed=signed)]
+    # In an image of another lock every build is unlisted, and saying so would only bury the cause.
+    if not any(finding.fails and finding.check in ("lock", "base") for finding in findings):
+        findings += evidence.self_reported(examination.components, vouchers, lock.target)
     apply_waivers(findings, waivers, waivable, [])
     not_now = "the image failed other checks" if any(finding.fails for finding in findings) else None
     probed = imports.probe(
@@ -55,7 +66,7 @@ def verify_image(
         image=image.name,
         image_id=image.id,
         registry_reference=str(image.registry_reference) if image.registry_reference else None,
-        checks=[*examination.checks, "imports"],
+        checks=[*examination.checks, evidence.NAME, "imports"],
         components=examination.components,
         findings=findings,
         deferred=probed.deferred,

@@ -92,12 +92,12 @@ def test_the_verdict_names_each_components_evidence(app):
     assert app("verify", "--print-ref", app.name).stdout == f"{app.image_id}\n"
 
 
-def test_another_machine_sees_a_source_build_as_self_reported_and_needs_no_project(app, tmp_path):
+def test_another_machine_accepts_a_recorded_build_and_needs_no_project(app, tmp_path):
     docker("save", "--output", tmp_path / "image.tar", app.name)
     env = {"IMAGEBUILDER_CACHE": tmp_path / "store", "DOCKER_HOST": f"unix://{tmp_path}/none.sock"}
     image = f"docker-archive:{tmp_path / 'image.tar'}"
     verdict = app.verify(image, env=env)
-    assert [c["evidence"] for c in verdict["components"]] == ["lock", "self-reported", "lock"]
+    assert [c["evidence"] for c in verdict["components"]] == ["lock", "recorded", "lock"]
     assert [d["module"] for d in verdict["deferred"]] == ["cache", "mori"]
     assert "verified" in app("-C", tmp_path, "verify", "--image", image, "--lock", app.lock_path(), env=env).stdout
 

@@ -37,7 +37,7 @@ def test_a_second_machine_builds_with_no_compiling_and_no_upstream(real, registr
     store = real.folder / "second store"
     second = real.build("--locked", env={**spare_engine, "IMAGEBUILDER_CACHE": store})
     assert (second["rebuilt"], second["image_id"]) == ([], first["image_id"])
-    assert evidence(second, "alpha") == "self-reported"
+    assert evidence(second, "alpha") == "recorded"
     assert second["verdict"]["deferred"] == real.index.requests == []
     assert not (store / "logs").exists(), "BuildKit ran"
 
