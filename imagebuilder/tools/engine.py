@@ -10,6 +10,7 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -224,11 +225,13 @@ class Engine:
         network: str = "none",
         env: Mapping[str, str] | None = None,
         user: str | None = None,
+        files: Path | None = None,
         timeout: float,
     ) -> Finished:
         """Run one program in an image, to its end. One that cannot be started gives status 127.
 
         Its input ends when this process does, however that happens. A program that may take long should stop then.
+        `files` is a tar, which is unpacked at the container's root first.
         """
         import docker
 
@@ -238,6 +241,9 @@ class Engine:
         options = {"host_config": host, "environment": dict(env or {}), "user": user, "stdin_open": True}
         operation = f"run {argv[0]} in {engine_id[:19]}"
         with self.container(engine_id, argv, platform=platform, **options) as name, self.call(operation):
+            if files:
+                with files.open("rb") as tar:
+                    self.api.put_archive(name, "/", tar)
             try:
                 status, output, errors = self._run_attached(name, timeout)
             except docker.errors.APIError as error:
