@@ -22,6 +22,7 @@ from imagebuilder.model.digests import hex_of
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import BuildPin
 from imagebuilder.model.manifest import Listing
+from imagebuilder.model.runtime_config import build_arguments
 from imagebuilder.store.archives import copy_file, unpack
 from imagebuilder.store.artefacts import Artefact
 from imagebuilder.store.sources import apply_patches, inside, write_source
@@ -47,10 +48,9 @@ def build_component(
         _write_inputs(upstream, job, name, build)
         prepare_with_debs(store, job, build.debs)
         _prepare_packages(compiler, job, name, build, needed)
-        arguments = {key: value.replace("${GPU_ARCH}", lock.gpu_arch) for key, value in build.args.items()}
-        given = {"GPU_ARCH": lock.gpu_arch, "JOBS": str(jobs), "VERSION": pin.version or ""}
+        arguments = build_arguments(lock, name, compiler.base.config.env, jobs)
         dockerfile = store.read(build.dockerfile.sha256, build.dockerfile.path).decode()
-        compiler.run(name, job, dockerfile, given | arguments, network=bool(build.network))
+        compiler.run(name, job, dockerfile, arguments, network=bool(build.network))
         artefact = component_artefact(store, name, key, job.output)
     artefact.commit = commit
     artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)

@@ -10,16 +10,17 @@ from packaging.utils import canonicalize_version
 
 from imagebuilder.image.image import Image
 from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view
-from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import hex_of, short
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.runtime_config import expand
+from imagebuilder.model.runtime_config import environment
+from imagebuilder.model.secrets import shown_value
+from imagebuilder.model.variables import names_in
 
 Group = Literal["image", "base", "component", "package", "system", "env", "setting", "file"]
 Facts = dict[tuple[Group, str], str]
 
 # Checksums of the target follow from the rest, or say nothing about the image.
-_DERIVED = ("target-checksum", "source-checksum")
+_DERIVED = ("target-checksum", "source-checksum", "checksum")
 
 
 def described(version: str | None, identity: str | None) -> str:
@@ -95,11 +96,16 @@ def expected_and_found(lock: Lock, image: Image) -> tuple[Facts, Facts]:
             expected["package", name] = _spelled_as(wanted[name], packages.get(name))
     expected.update({("system", name): version for name, version in wanted_debs.items()})
     found.update({("system", name): version for name, version in debs.items()})
-    for name, value in lock.env.items():
-        if "${" not in value.replace("${GPU_ARCH}", ""):  # Others depend on the base's value.
-            expected["env", name] = shown_value(name, expand(value, {"GPU_ARCH": lock.gpu_arch}))
+    expected.update({("env", name): shown_value(name, value) for name, value in _known_without_base(lock).items()})
     found.update({("env", n): v for n, v in inventory.env.items() if ("env", n) in expected or n in lock.unset_env})
     return expected, found
+
+
+def _known_without_base(lock: Lock) -> dict[str, str]:
+    """The lock's variables that take nothing from the base."""
+    names = [name for name in lock.env_order or lock.env if names_in(lock.env[name]) <= {"GPU_ARCH"} - lock.env.keys()]
+    order = names if lock.env_order else []
+    return environment(msgspec.structs.replace(lock, env={name: lock.env[name] for name in names}, env_order=order), {})
 
 
 def _compare_components(lock: Lock, inventory: Inventory, expected: Facts, found: Facts) -> set[str]:

@@ -6,6 +6,7 @@ import contextlib
 
 from imagebuilder.image.base import LockedBase, base_hint, registry_reference
 from imagebuilder.image.image import Image, open_image
+from imagebuilder.model.contradictions import base_checksum
 from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
@@ -22,6 +23,7 @@ def pin_base(workspace: Workspace, reference: str, platform: str, image: Image |
         )
     digest = image.registry_reference.digest if image.registry_reference else None
     pin = BasePin(reference=reference, digest=digest, id=image.id, diff_ids=list(image.config.diff_ids))
+    pin.checksum = base_checksum(pin)
     return LockedBase(workspace, pin, platform, image)
 
 

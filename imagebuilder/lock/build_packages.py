@@ -6,14 +6,12 @@ from collections.abc import Mapping
 
 from imagebuilder.lock.python_packages import Provided, Resolver
 from imagebuilder.lock.solver import Solver
+from imagebuilder.model.contradictions import BOUND_AT_BUILD
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.interpreter import requirements, satisfies
 from imagebuilder.model.lock import PackagePin
 from imagebuilder.model.names import canonical
 from imagebuilder.tools.uv import NoSolution
-
-# Native code is bound to the torch that it was compiled against, so a build sees the image's and no other.
-BOUND_AT_BUILD = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton-rocm")
 
 
 def build_packages(

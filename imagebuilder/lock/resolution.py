@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from imagebuilder.image.base import LockedBase, registry_reference
 from imagebuilder.image.image import Image
@@ -14,11 +13,14 @@ from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.python_pins import PythonPinner, pin_base_components
 from imagebuilder.lock.source_pins import SourcePinner
+from imagebuilder.model.contradictions import consistent, in_base, in_debs, stated_settings
 from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Unavailable
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, Lock
 from imagebuilder.model.project import Project
+from imagebuilder.model.runtime_config import given_to_build, given_to_env
 from imagebuilder.model.target import Target, target_checksum
+from imagebuilder.model.target_file import locate_in_target
+from imagebuilder.model.variables import BadVariable, expand_in_order
 from imagebuilder.store.shared_upstream import UpstreamOrShared
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -57,28 +59,20 @@ class _Resolution:
         self.failures: dict[str, Unavailable] = {}
         self.base: LockedBase | None = None
         self.before = earlier.components if earlier else {}
-        platform: Any = target.platform or HARDWARE[target.hardware].platform
-        keeps_base = earlier and (earlier.base.reference, earlier.platform) == (target.base, platform)
+        settings = stated_settings(target)
+        keeps_base = (
+            earlier and earlier.platform == settings["platform"] and not any(in_base(target.base, earlier.base))
+        )
         self.lock = Lock(
             format=FORMAT,
             target=name,
             target_checksum=target_checksum(target),
-            hardware=target.hardware,
-            platform=platform,
-            prebuilt=target.prebuilt,
-            bytecode=target.bytecode,
-            remove_paths=sorted(target.remove_paths),
-            unchecked_requirements=sorted(
-                {*target.dependencies, *(n for c in target.components.values() for n in c.replaces)}
-            ),
-            apt=sorted(target.apt),
-            unset_env=sorted(target.unset_env),
-            env=target.env,
+            **settings,
             base=copy.copy(earlier.base)
             if earlier and keeps_base and not moves.includes(BASE, target)
             else BasePin(reference=target.base),
             components={n: self.sources.draft(n, self.before.get(n)) for n in sorted(target.components)},
-            packages=earlier.packages if earlier else [],
+            packages=consistent(earlier.packages) if earlier else [],
         )
 
     def run(self, base_image: Image | None) -> Lock:
@@ -87,6 +81,7 @@ class _Resolution:
         self._stop_on_failures()
         if self.base:
             with self._or_pending("the base's Python"):
+                self._check_variables(self.base.config.env)
                 self.lock.base.python = self.base.python.layout if self.base.python else None
                 pin_base_components(self.upstream, self.target, self.lock, self.base)
                 view = self.base.view
@@ -120,6 +115,19 @@ class _Resolution:
             with self._or_pending("the base's layers" if given else "the base's digest and layers"):
                 self.base = pin_base(workspace, self.target.base, lock.platform, base_image)
                 lock.base = self.base.pin
+
+    def _check_variables(self, base_env: Mapping[str, str]) -> None:
+        """Refuse, with its line, a value of `[env]` or `build-args` that names what is not set."""
+        tables = [(["env"], self.target.env, given_to_env(self.lock, base_env))]
+        for name, component in self.target.components.items():
+            given = {**base_env, **given_to_build(self.lock, name, jobs=1)}
+            tables.append((["components", name, "build-args"], component.build_args, given))
+        for keys, table, given in tables:
+            try:
+                expand_in_order(table, given)
+            except BadVariable as error:
+                where = locate_in_target(self.sources.project.target_path(self.lock.target), [*keys, error.variable])
+                raise BadInput(f"{where}: {error.message}", hint=error.hint) from None
 
     def _has_python_parts(self) -> bool:
         target = self.target
@@ -159,6 +167,7 @@ class _Resolution:
             and self.earlier
             and self.earlier.base.id == self.lock.base.id
             and what not in self.earlier.pending
+            and not any(in_debs("", holder.apt, earlier or []))
         )
         if not holder.apt or (before and earlier is not None and settled and before.apt == holder.apt):
             holder.debs = (earlier or []) if holder.apt else []

@@ -12,6 +12,7 @@ from imagebuilder.lock.moves import Moves, is_followed
 from imagebuilder.lock.scm_version import describe
 from imagebuilder.lock.source_facts import SourceFacts, read_facts
 from imagebuilder.model.component_dockerfile import check_dockerfile
+from imagebuilder.model.contradictions import consistent, in_source, stated_build_settings, stated_commit
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
@@ -68,18 +69,14 @@ class SourcePinner:
         inputs = earlier.inputs if earlier else {}
         return BuildPin(
             dockerfile=self._keep(path, content),
-            subdir=component.subdir,
-            args=component.build_args,
-            needs=sorted(component.needs),
-            network=component.network,
+            **stated_build_settings(component),
             inputs={key: self._draft_source(name, source, inputs.get(key)) for key, source in component.inputs.items()},
             crates=earlier.crates if earlier and component.cargo_lock else {},
-            packages=earlier.packages if earlier else [],
-            apt=sorted(component.build_apt),
+            packages=consistent(earlier.packages) if earlier else [],
         )
 
     def _stays(self, name: str, source: Source, earlier: SourcePin | None) -> bool:
-        same = earlier is not None and earlier.source_checksum == source_checksum(source)
+        same = earlier is not None and not any(in_source(name, source, earlier))
         moving = self.moves.includes(name, self.target) and (
             not self.moves.followed_only or is_followed(source, earlier)
         )
@@ -139,6 +136,9 @@ class SourcePinner:
             if moving and source.commit and name in self.moves.names:
                 self.upstream.workspace.progress.warn(f"{what} stays where `commit` in the target puts it")
             pin.git = git_pins.complete(self.upstream, what, pin.git, source.submodules)
+            stated = stated_commit(source, pin.git)
+            if stated and pin.git.commit and not pin.git.commit.startswith(stated) and name not in self.moves.commits:
+                pin.git.peeled = {stated: pin.git.commit}
         elif pin.file:
             pin.file.sha256 = self.upstream.download(what, [self.upstream.url(pin.file.url)], pin.file.sha256)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from imagebuilder.model.contradictions import contradictions
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import BadInput, Refused
 from imagebuilder.model.lock import Lock, read_lock
@@ -29,6 +30,8 @@ def freshness(project: Project, name: str, target: Target, lock: Lock | None) ->
         stale.append(f"the lock is of the target {lock.target}")
     if lock.target_checksum != target_checksum(target):
         stale.append(f"locks/{name}.toml has changed since it was locked{_what_changed(target, lock)}")
+    else:
+        stale += contradictions(target, lock)
     for component_name, pin in lock.components.items():
         component = target.components.get(component_name)
         if component is None:

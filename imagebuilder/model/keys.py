@@ -40,6 +40,8 @@ def key_parts(lock: Lock, working_trees: Mapping[str, str] | None = None) -> dic
                 "packages": sorted(str(package.sha256) for package in build.packages),
                 "debs": sorted(deb.sha256 for deb in build.debs),
             }
+            if build.args_order:
+                parts["args order"] = build.args_order
         if working_trees and name in working_trees:
             parts["working tree"] = working_trees[name]
         all_parts[name] = parts
@@ -56,5 +58,6 @@ def bytecode_key(lock: Lock, listing_digest: str) -> str:
 
 def _identity(source: SourcePin) -> object:
     if source.git:
-        return [source.git.commit, {submodule.path: submodule.commit for submodule in source.git.submodules}]
+        commits = [source.git.commit, {submodule.path: submodule.commit for submodule in source.git.submodules}]
+        return [*commits, source.git.lfs] if source.git.lfs else commits
     return source.file.sha256 if source.file else None

@@ -51,6 +51,8 @@ class BasePin(Table, kw_only=True):
     id: Digest | None = None
     diff_ids: list[Digest] = []
     python: PythonLayout | None = None
+    checksum: Digest | None = None
+    """Of the reference and the image that it was found to name, where the reference has a digest."""
 
 
 class SubmodulePin(Table):
@@ -67,6 +69,10 @@ class GitPin(Table, kw_only=True):
     described: str | None = None
     """The version that the tags gave this commit when it was locked."""
     submodules: list[SubmodulePin] = []
+    lfs: dict[InnerPath, Digest] = {}
+    """The files whose data Git LFS holds, those of submodules too, and that a build is given."""
+    peeled: dict[str, Commit] = {}
+    """Where the target gives the id of an annotated tag in place of a commit's: that id, and its commit."""
 
 
 class FilePin(Table, kw_only=True):
@@ -116,6 +122,8 @@ class BuildPin(Table, kw_only=True):
     dockerfile: ProjectFile
     subdir: InnerPath | None = None
     args: dict[str, str] = {}
+    args_order: list[str] = []
+    """See model/variables.py."""
     needs: list[str] = []
     network: str | None = None
     inputs: dict[FileName, SourcePin] = {}
@@ -166,6 +174,8 @@ class Lock(Table, kw_only=True):
     """What was asked for; `debs` is what that took."""
     unset_env: list[str] = []
     env: dict[str, str] = {}
+    env_order: list[str] = []
+    """See model/variables.py."""
     base: BasePin
     components: dict[Name, ComponentPin] = {}
     packages: list[PackagePin] = []
@@ -250,7 +260,11 @@ def _words_that_are_not_text(lock: Lock) -> Iterator[str]:
 
 def _gaps(lock: Lock) -> Iterator[str]:
     """A lock that says nothing is pending must lack nothing, or verify would have less to compare."""
+    if lock.env_order and sorted(lock.env_order) != sorted(lock.env):
+        yield "env-order does not list the variables of env"
     for name, pin in lock.components.items():
+        if pin.build and pin.build.args_order and sorted(pin.build.args_order) != sorted(pin.build.args):
+            yield f"args-order does not list the build arguments of {name}"
         if pin.build and not lock.components.keys() >= set(pin.build.needs):
             yield f"{name} needs a component that the lock lacks"
     try:

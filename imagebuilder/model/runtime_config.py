@@ -1,29 +1,37 @@
-"""How the image's config follows from the base's and the lock."""
+"""How the image's config, and a build's arguments, follow from the base's config and the lock."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from imagebuilder.model.labels import LOCK_LABEL, TARGET_LABEL
 from imagebuilder.model.lock import Lock
-
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
+from imagebuilder.model.variables import IN_BUILD_ARGS, IN_ENV, expand
 
 
 def environment(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
-    known = {**base_env, "GPU_ARCH": lock.gpu_arch}
+    """The image's variables."""
     kept = {name: value for name, value in base_env.items() if name not in lock.unset_env}
-    return kept | {name: expand(value, known) for name, value in sorted(lock.env.items())}
+    own = expand(lock.env, lock.env_order, IN_ENV, given_to_env(lock, base_env))
+    return kept | dict(sorted(own.items()))
 
 
-def expand(text: str, known: Mapping[str, str]) -> str:
-    """An empty element of a search path means the working directory, so an unset variable takes its colon along."""
-    elements = (
-        (element, _REFERENCE.sub(lambda found: known.get(found[1], ""), element)) for element in text.split(":")
-    )
-    return ":".join(expanded for element, expanded in elements if expanded or not element)
+def given_to_env(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
+    """What `[env]` can refer to besides its own keys."""
+    return {**base_env, "GPU_ARCH": lock.gpu_arch}
+
+
+def given_to_build(lock: Lock, name: str, jobs: int) -> dict[str, str]:
+    """The arguments that every component's Dockerfile gets."""
+    return {"GPU_ARCH": lock.gpu_arch, "JOBS": str(jobs), "VERSION": lock.components[name].version or ""}
+
+
+def build_arguments(lock: Lock, name: str, base_env: Mapping[str, str], jobs: int) -> dict[str, str]:
+    """Those, and the component's `build-args`."""
+    build, given = lock.components[name].build, given_to_build(lock, name, jobs)
+    assert build
+    return given | expand(build.args, build.args_order, IN_BUILD_ARGS, {**base_env, **given})
 
 
 def runtime_config(lock: Lock, base_runtime: Mapping[str, Any], base_env: Mapping[str, str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
 from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.model.target import Component, Source, Target
+from imagebuilder.model.variables import names_in
 
 MAX_EXTENDS = 16
 RESERVED_NAMES = ("base", "system", "dependencies", "removals", "manifest")
@@ -49,6 +50,13 @@ def target_files(path: Path) -> list[Path]:
     reader = _Reader()
     reader.merged(path, ())
     return [file.path for file in reader.files]
+
+
+def locate_in_target(path: Path, keys: KeyPath) -> str:
+    """`file:line` of a key, in the target or in what it extends."""
+    reader = _Reader()
+    reader.merged(path, ())
+    return reader.locate(keys)
 
 
 class _Reader:
@@ -86,6 +94,7 @@ class _Reader:
         if isinstance(own.get("components"), dict):
             own["components"] = self._by_canonical_name(own["components"], "components")
             _forget_replaced_sources(inherited.get("components"), own["components"])
+        _make_way_for_variables(inherited, own)
         return merge(inherited, own, join_lists=True)
 
     def _by_canonical_name(self, tables: dict[str, Any], section: str) -> dict[str, Any]:
@@ -243,6 +252,23 @@ def _stripped(value: Any, keep: bool = False) -> Any:
     if isinstance(value, list):
         return [_stripped(item, keep) for item in value]
     return value.strip() if isinstance(value, str) and not keep else value
+
+
+def _make_way_for_variables(inherited: Any, own: Any, key: str = "") -> None:
+    """A new value keeps the place of the one that it replaces, unless it uses a variable that comes after that."""
+    if not (isinstance(inherited, dict) and isinstance(own, dict)):
+        return
+    if key not in ("env", "build-args"):
+        for inner in own:
+            _make_way_for_variables(inherited.get(inner), own[inner], inner)
+        return
+    above: set[str] = set()
+    for name, text in own.items():
+        if name in inherited and isinstance(text, str):
+            places = list(inherited)
+            if (names_in(text) & above) - set(places[: places.index(name)]):
+                del inherited[name]
+        above.add(name)
 
 
 def _forget_replaced_sources(inherited: Any, own: dict[str, Any]) -> None:

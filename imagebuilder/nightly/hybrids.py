@@ -16,7 +16,16 @@ from imagebuilder.model.target import Target
 from imagebuilder.store.upstream import Upstream
 
 SETTINGS = "the target's settings"
-_SETTINGS_FIELDS = ("hardware", "prebuilt", "bytecode", "env", "unset_env", "remove_paths", "unchecked_requirements")
+_SETTINGS_FIELDS = (
+    "hardware",
+    "prebuilt",
+    "bytecode",
+    "env",
+    "env_order",
+    "unset_env",
+    "remove_paths",
+    "unchecked_requirements",
+)
 
 
 def changes(good: Lock, bad: Lock) -> list[str]:

@@ -6,9 +6,9 @@ from imagebuilder.model.component_dockerfile import check_dockerfile
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, ProjectFile, lock_text, parse_lock
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.runtime_config import expand
 from imagebuilder.model.secrets import redact, without_credentials
 from imagebuilder.model.settings import Settings
+from imagebuilder.model.variables import IN_ENV, expand
 
 DIGEST = "sha256:" + "ab" * 32
 
@@ -104,7 +104,7 @@ def test_a_dockerfile_may_use_the_contexts_and_its_own_stages():
     ],
 )
 def test_an_unset_variable_leaves_no_empty_element_in_a_search_path(text, expanded):
-    assert expand(text, {"SET": "/s"}) == expanded
+    assert expand({"A": text}, [], IN_ENV, {"SET": "/s"}) == {"A": expanded}
 
 
 def test_mirrors_match_whole_parts_of_an_address():
