@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import lzma
+import os
+import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.model.errors import BadInput
 from imagebuilder.store.tar_headers import BoundedHeader
 
 MAX_FILES = 1_000_000
@@ -67,8 +68,6 @@ def unpack(archive: Path, filename: str, destination: Path, what: str) -> None:
 
 
 def copy_file(source: Path, destination: Path) -> None:
-    import shutil
-
     destination.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, destination)
 
@@ -82,21 +81,52 @@ def _is_tar(archive: Path) -> bool:
 
 
 def _untar(archive: Path, folder: Path, what: str) -> None:
-    if not hasattr(tarfile, "data_filter"):
-        raise Unavailable("this Python cannot unpack archives safely", hint="use 3.10.12, 3.11.4 or newer")
+    """Not by extractall, whose filters are missing from some Pythons and were led astray by links in others."""
     allowance = Allowance(archive, what)
-
-    def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    with tarfile.open(archive, tarinfo=BoundedHeader) as tar:
         for member in tar:
             allowance.take(member.name, member.size + member.offset_data - member.offset)
-            # Older filters can be led astray by chains of links, so nothing is written through one at all.
-            parents = Path(member.name.lstrip("/")).parents
-            if ".." in Path(member.name).parts or any((folder / parent).is_symlink() for parent in parents):
-                raise BadInput(f"cannot unpack {what}: {member.name!r} would be written outside its own place")
-            yield member
+            try:
+                _write_member(tar, member, folder)
+            except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+                raise ValueError(f"{member.name!r} takes a folder for a file, or a file for a folder") from error
 
-    with tarfile.open(archive, tarinfo=BoundedHeader) as tar:
-        tar.extractall(folder, members(tar), filter="data")
+
+def _write_member(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """Owners and special modes are dropped. Raises ValueError for what has no place in a source."""
+    path = _place(folder, member.name)
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    if member.isdir():
+        path.mkdir(parents=True, exist_ok=True)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if member.issym():
+        target = Path(os.path.realpath(path.parent / member.linkname))
+        if os.path.isabs(member.linkname) or not target.is_relative_to(folder.resolve()):
+            raise ValueError(f"{member.name!r} is a link to {member.linkname!r}, outside the archive")
+        path.symlink_to(member.linkname)
+    elif member.islnk():
+        target = _place(folder, member.linkname)
+        if os.path.isabs(member.linkname) or target.is_symlink() or not target.is_file():
+            raise ValueError(f"{member.name!r} is a link to {member.linkname!r}, which is no file of the archive")
+        os.link(target, path)
+    elif member.isreg():
+        content = tar.extractfile(member)
+        assert content
+        with path.open("xb") as file:
+            shutil.copyfileobj(content, file)
+        path.chmod(member.mode & (0o755 if member.mode & 0o100 else 0o644) | 0o600)
+    else:
+        raise ValueError(f"{member.name!r} is a device or a pipe")
+
+
+def _place(folder: Path, name: str) -> Path:
+    """Where a member goes. Nothing is reached through a link, since chains of links can lead anywhere."""
+    relative = Path(name.lstrip("/"))
+    if ".." in relative.parts or any((folder / parent).is_symlink() for parent in relative.parents):
+        raise ValueError(f"{name!r} would be written outside its own place")
+    return folder / relative
 
 
 def _unzip(archive: Path, folder: Path, what: str) -> None:
