@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 
+from imagebuilder.build.cargo import prepare_with_rust, write_crates
 from imagebuilder.build.compiler import Compiler, Job
 from imagebuilder.build.diagnosis import BuildFailed
 from imagebuilder.build.ingest import component_artefact
@@ -18,12 +18,12 @@ from imagebuilder.image.entry import Kind
 from imagebuilder.image.planned_tree import PlannedTree
 from imagebuilder.image.removal import distribution_paths
 from imagebuilder.image.view import View
-from imagebuilder.model.digests import hex_of
+from imagebuilder.model.component_dockerfile import is_generic
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import BuildPin
 from imagebuilder.model.manifest import Listing
 from imagebuilder.model.runtime_config import build_arguments
-from imagebuilder.store.archives import copy_file, unpack
+from imagebuilder.store.archives import copy_file
 from imagebuilder.store.artefacts import Artefact
 from imagebuilder.store.sources import apply_patches, inside, write_source
 from imagebuilder.store.upstream import Upstream
@@ -44,12 +44,17 @@ def build_component(
             apply_patches(store, name, pin.patches, tree)
         else:
             commit = write_source(upstream, name, pin, tree)
-        inside(tree, build.subdir, f"the subdir of {name}").rename(job.src)
+        dockerfile = store.read(build.dockerfile.sha256, build.dockerfile.path).decode()
+        folder = inside(tree, build.subdir, f"the subdir of {name}")
+        # A package in a larger repository often reaches out of its folder.
+        (tree if is_generic(dockerfile) else folder).rename(job.src)
         _write_inputs(upstream, job, name, build)
+        prepare_with_rust(store, job, build)
         prepare_with_debs(store, job, build.debs)
         _prepare_packages(compiler, job, name, build, needed)
         arguments = build_arguments(lock, name, compiler.base.config.env, jobs)
-        dockerfile = store.read(build.dockerfile.sha256, build.dockerfile.path).decode()
+        if is_generic(dockerfile):
+            arguments["SUBDIR"] = build.subdir or "."
         compiler.run(name, job, dockerfile, arguments, network=bool(build.network))
         artefact = component_artefact(store, name, key, job.output)
     artefact.commit = commit
@@ -66,12 +71,7 @@ def _write_inputs(upstream: Upstream, job: Job, name: str, build: BuildPin) -> N
             copy_file(store.path(str(source.file.sha256), what), job.inputs / input_name)
         else:
             write_source(upstream, what, source, job.inputs / input_name)
-    for crate, sha256 in build.crates.items():
-        folder = job.inputs / "crates" / crate.replace("@", "-")
-        unpack(store.path(sha256, f"the crate {crate}"), f"{crate}.tar.gz", folder, f"the crate {crate}")
-        checksums = folder / ".cargo-checksum.json"
-        checksums.unlink(missing_ok=True)  # The crate's own could be a link to a file of this machine.
-        checksums.write_text(json.dumps({"files": {}, "package": hex_of(sha256)}))
+    write_crates(upstream, job.inputs, name, build)
 
 
 def _prepare_packages(

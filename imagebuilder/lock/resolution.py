@@ -87,6 +87,7 @@ class _Resolution:
                 view = self.base.view
                 for path in (p for p in self.lock.remove_paths if not view.get(view.resolve(p, follow_last=False))):
                     self.upstream.workspace.progress.warn(f"`remove-paths` names {path}, which the base does not have")
+        each(self._pin_rust, sorted(self.sources.facts), workers=4)
         if self._has_python_parts():
             with self._or_pending("Python packages"):
                 self._pin_python()
@@ -128,6 +129,15 @@ class _Resolution:
             except BadVariable as error:
                 where = locate_in_target(self.sources.project.target_path(self.lock.target), [*keys, error.variable])
                 raise BadInput(f"{where}: {error.message}", hint=error.hint) from None
+
+    def _pin_rust(self, name: str) -> None:
+        pin = self.lock.components[name]
+        with self._or_pending(f"the crates of {name}"):
+            try:
+                self.sources.look_up_rust(name, pin, self.before.get(name), self.lock.platform, self.base)
+            except ImagebuilderError as error:
+                error.component = name
+                raise
 
     def _has_python_parts(self) -> bool:
         target = self.target

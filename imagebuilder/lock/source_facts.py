@@ -10,16 +10,18 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.documents import TomlFile, convert
+from imagebuilder.lock.backend_tools import backend_tools
+from imagebuilder.lock.cargo_facts import CargoFacts, read_cargo
+from imagebuilder.lock.source_tree import SourceTree
+from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import decode, read_bytes
+from imagebuilder.model.interpreter import requirements
 from imagebuilder.model.metadata import parse_metadata
+from imagebuilder.model.names import canonical
 from imagebuilder.model.target import Component
-from imagebuilder.store.sources import inside
 
 _SCM_TOOLS = re.compile(r"setuptools[-_]scm|hatch[-_]vcs|use_scm_version|flit[-_]scm")
 _VERSION_ELSEWHERE = re.compile(r"(?m)^version\s*=\s*(\{\s*(attr|file)\s*=|attr:|file:)|^version\.(attr|file)\s*=")
-_CRATES_IO = ("registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/")
 _MAX_INCLUDE_DEPTH = 8
 
 
@@ -32,7 +34,7 @@ class SourceFacts(msgspec.Struct, kw_only=True):
     build_requires: list[str] = []
     version_from_tags: bool = False
     local_part: bool = True
-    crates: dict[str, str] = {}
+    cargo: CargoFacts | None = None
 
 
 class _BuildSystem(msgspec.Struct, rename="kebab"):
@@ -54,45 +56,35 @@ class _Pyproject(msgspec.Struct, rename="kebab"):
     build_system: _BuildSystem | None = None
 
 
-def read_facts(tree: Path, what: str, component: Component) -> SourceFacts:
-    folder = inside(tree, component.subdir, f"the subdir of {what}")
-    if not folder.is_dir():
-        raise BadInput(f"the source of {what} has no folder {component.subdir!r}")
-    source = _Source(tree, folder, what)
+def read_facts(tree: Path, what: str, component: Component, *, generic: bool) -> SourceFacts:
+    """With `generic`, the tools that its back end needs are found too, and so are its crates."""
+    source = _Source(tree, component.subdir, what)
     facts = source.python_facts()
     if component.requires is not None or component.requires_files:
-        listed = [line for path in component.requires_files for line in source.requirements(tree / path)]
+        listed = [line for path in component.requires_files for line in source.requirements(source.root / path)]
         facts.requires = [*(component.requires or []), *listed]
-    if component.cargo_lock:
-        facts.crates = source.crates(tree / component.cargo_lock, allow_others=bool(component.network))
+    declared = set()
+    if generic:
+        declared = {canonical(r.name) for r in requirements([*facts.build_requires, *component.build_requires])}
+        facts.build_requires += backend_tools(source, declared)
+    facts.cargo = read_cargo(source, component.cargo_lock, declared)
     return facts
 
 
-class _Source:
-    def __init__(self, tree: Path, folder: Path, what: str) -> None:
-        self._tree, self._folder, self._what = tree.resolve(), folder, what
+class _Source(SourceTree):
+    def __init__(self, root: Path, subdir: str | None, what: str) -> None:
+        super().__init__(root, subdir, what)
         self._included: set[Path] = set()
 
-    def _text(self, path: Path, *, required: bool = False) -> str:
-        real = inside(self._tree, str(path), f"a file of {self._what}")
-        if real.is_file():
-            return decode(read_bytes(real), "replace")
-        if required:
-            raise BadInput(f"the source of {self._what} has no {real.relative_to(self._tree)}")
-        return ""
-
-    def _toml(self, path: Path, *, required: bool = False) -> dict[str, Any]:
-        return TomlFile(Path(self._what) / path.name, self._text(path, required=required)).data
-
     def python_facts(self) -> SourceFacts:
-        texts = {name: self._text(self._folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")}
-        pyproject = self._toml(self._folder / "pyproject.toml")
+        texts = {name: self.text(self.folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")}
+        pyproject = self.toml(self.folder / "pyproject.toml")
         if not (pyproject.keys() & {"project", "build-system"} or texts["setup.py"]):
             return SourceFacts()
-        convert(pyproject, _Pyproject, lambda _keys: f"{self._what}/pyproject.toml")
+        convert(pyproject, _Pyproject, lambda _keys: f"{self.what}/pyproject.toml")
         project, system = pyproject.get("project", {}), pyproject.get("build-system", {})
-        setup = _setup_cfg(texts["setup.cfg"]) | _setup_arguments(texts["setup.py"])
-        released = parse_metadata(self._text(self._folder / "PKG-INFO"))
+        setup = _setup_cfg(texts["setup.cfg"]) | _setup_arguments(self.python(self.folder / "setup.py"))
+        released = parse_metadata(self.text(self.folder / "PKG-INFO"))
         everything = "".join(texts.values())
         build_requires = [*system.get("requires", ["setuptools"]), *_lines(setup.get("setup_requires") or [])]
         if system.get("build-backend", "setuptools").startswith("setuptools"):
@@ -119,7 +111,7 @@ class _Source:
         files = (
             pyproject.get("tool", {}).get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         )
-        listed = [line for path in _lines(files) for line in self.requirements(self._folder / path)]
+        listed = [line for path in _lines(files) for line in self.requirements(self.folder / path)]
         extras = setup.get("extras_require")
         named = {e: lines for e, lines in extras.items() if ":" not in str(e)} if isinstance(extras, dict) else {}
         optional = [_for_extra(line, extra) for extra, lines in named.items() for line in _lines(lines)]
@@ -129,14 +121,14 @@ class _Source:
     def requirements(self, path: Path, depth: int = 0) -> list[str]:
         if depth > _MAX_INCLUDE_DEPTH:
             raise BadInput(
-                f"the requirements files of {self._what} include each other past the limit of {_MAX_INCLUDE_DEPTH}"
+                f"the requirements files of {self.what} include each other past the limit of {_MAX_INCLUDE_DEPTH}"
             )
         if depth == 0:
             self._included.clear()
         elif path.resolve() in self._included:
             return []  # Files that each include the next many times over would never end.
         found = []
-        for raw in self._text(path, required=True).replace("\\\n", " ").splitlines():
+        for raw in self.text(path, required=True).replace("\\\n", " ").splitlines():
             line = re.sub(r"(^|\s)(#|--hash).*", "", raw).strip()
             if included := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)", line):
                 found += self.requirements(path.parent / included[1], depth + 1)
@@ -144,18 +136,6 @@ class _Source:
                 found.append(line)
         self._included.add(path.resolve())
         return found
-
-    def crates(self, path: Path, *, allow_others: bool) -> dict[str, str]:
-        crates = {}
-        for package in self._toml(path, required=True).get("package", []):
-            if package.get("source") in _CRATES_IO and "checksum" in package:
-                crates[f"{package['name']}@{package['version']}"] = f"sha256:{package['checksum']}"
-            elif "source" in package and not allow_others:
-                raise BadInput(
-                    f"{self._what}: the crate {package['name']} comes from {package['source']}, not from crates.io",
-                    hint="patch Cargo.lock to take it from an input, or give the build a `network`",
-                )
-        return crates
 
 
 def _for_extra(line: str, extra: str) -> str:
@@ -178,12 +158,9 @@ def _setup_cfg(text: str) -> dict[str, Any]:
     return {key: value for key, value in items if not value.startswith(("attr:", "file:"))}
 
 
-def _setup_arguments(text: str) -> dict[str, Any]:
+def _setup_arguments(setup: ast.Module) -> dict[str, Any]:
     """The arguments of setup() that are literals."""
-    try:
-        calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
-    except (SyntaxError, ValueError, RecursionError):
-        return {}
+    calls = [node for node in ast.walk(setup) if isinstance(node, ast.Call)]
     arguments = {}
     for call in calls:
         if getattr(call.func, "id", getattr(call.func, "attr", None)) == "setup":

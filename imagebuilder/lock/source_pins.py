@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 
+from imagebuilder.image.base import LockedBase
 from imagebuilder.lock import git_pins, published
 from imagebuilder.lock.moves import Moves, is_followed
+from imagebuilder.lock.rust import RustPinner
 from imagebuilder.lock.scm_version import describe
 from imagebuilder.lock.source_facts import SourceFacts, read_facts
-from imagebuilder.model.component_dockerfile import check_dockerfile
+from imagebuilder.model.component_dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.contradictions import consistent, in_source, stated_build_settings, stated_commit
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import BadInput
@@ -23,7 +25,7 @@ from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, so
 from imagebuilder.store.sources import write_source
 from imagebuilder.store.upstream import Upstream
 
-_FACTS_VERSION = 2
+_FACTS_VERSION = 3
 
 
 @dataclass
@@ -59,28 +61,33 @@ class SourcePinner:
         if pin.git and name in self.moves.commits:
             pin.git.commit, pin.git.ref_kind, pin.git.described = self.moves.commits[name], "commit", None
         if component.kind in BUILT_KINDS:
-            pin.build = self._draft_build(name, component, earlier.build if earlier else None)
+            pin.build = self._draft_build(name, component, earlier)
         return pin
 
-    def _draft_build(self, name: str, component: Component, earlier: BuildPin | None) -> BuildPin:
+    def _draft_build(self, name: str, component: Component, before: ComponentPin | None) -> BuildPin:
+        earlier = before.build if before else None
         path = self.project.dockerfile_of(name, component)
-        content = self.project.read_dockerfile(path)
+        # The generic Dockerfile of an earlier release is a pin like any other, and stays until it is updated.
+        locked = earlier.dockerfile.sha256 if earlier and not self._is_updated(name, component, before) else None
+        content = self.project.read_dockerfile(path, locked)
         check_dockerfile(content.decode(), path)
         inputs = earlier.inputs if earlier else {}
-        return BuildPin(
+        build = BuildPin(
             dockerfile=self._keep(path, content),
             **stated_build_settings(component),
             inputs={key: self._draft_source(name, source, inputs.get(key)) for key, source in component.inputs.items()},
-            crates=earlier.crates if earlier and component.cargo_lock else {},
             packages=consistent(earlier.packages) if earlier else [],
         )
+        if earlier and (component.cargo_lock or is_generic(content.decode())):
+            build.crates, build.git_crates, build.rust = earlier.crates, earlier.git_crates, earlier.rust
+        return build
 
     def _stays(self, name: str, source: Source, earlier: SourcePin | None) -> bool:
         same = earlier is not None and not any(in_source(name, source, earlier))
-        moving = self.moves.includes(name, self.target) and (
-            not self.moves.followed_only or is_followed(source, earlier)
-        )
-        return same and not moving
+        return same and not self._is_updated(name, source, earlier)
+
+    def _is_updated(self, name: str, source: Source, earlier: SourcePin | None) -> bool:
+        return self.moves.includes(name, self.target) and (not self.moves.followed_only or is_followed(source, earlier))
 
     def _draft_source(self, name: str, source: Source, earlier: SourcePin | None) -> SourcePin:
         pin = SourcePin(source_checksum=source_checksum(source))
@@ -107,7 +114,6 @@ class SourcePinner:
         if pin.sdist and not pin.sdist.filename:
             pin.sdist = published.choose(self.upstream, name, component, None)
         facts = self.facts[name] = self._facts(name, component, pin)
-        pin.build.crates = facts.crates
         if pin.build.dockerfile.path == GENERIC_DOCKERFILE and not facts.is_python:
             raise BadInput(
                 f"{name} has no pyproject.toml or setup.py, so the generic Dockerfile cannot build it",
@@ -123,6 +129,19 @@ class SourcePinner:
         if pin.distribution and not NAME.fullmatch(pin.distribution):
             message = f"{name}: {facts.name or pin.distribution!r} is not the name of a Python distribution"
             raise BadInput(message, hint="give its name as `distribution`")
+
+    def look_up_rust(
+        self, name: str, pin: ComponentPin, earlier: ComponentPin | None, platform: str, base: LockedBase | None
+    ) -> None:
+        """Complete the crates and the toolchain, after `look_up`. The base is needed where there is no Cargo.lock."""
+        component = self.target.components[name]
+        updated = self.moves.includes(name, self.target) and not self.moves.followed_only
+        pinner = RustPinner(self.upstream, name, component, pin, None if updated else earlier)
+        pinner.pin(self.facts[name].cargo, generic=self._is_generic(pin), platform=platform, base=base)
+
+    def _is_generic(self, pin: ComponentPin) -> bool:
+        assert pin.build
+        return is_generic(self.upstream.store.read(pin.build.dockerfile.sha256, pin.build.dockerfile.path).decode())
 
     def _look_up_source(self, name: str, what: str, source: Source, pin: SourcePin, earlier: SourcePin | None) -> None:
         if pin.git:
@@ -149,15 +168,16 @@ class SourcePinner:
             component.requires,
             component.requires_files,
             component.cargo_lock,
-            component.network,
+            component.build_requires,
             component.distribution,
             component.version,
         )
-        key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked])
+        generic = self._is_generic(pin)
+        key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked, generic])
         facts = self.upstream.store.recall("source-facts", key, SourceFacts)
         if facts is None:
             with self.upstream.store.scratch() as scratch:
                 write_source(self.upstream, name, pin, scratch / "src")
-                facts = read_facts(scratch / "src", name, component)
+                facts = read_facts(scratch / "src", name, component, generic=generic)
             self.upstream.store.remember("source-facts", key, facts)
         return facts

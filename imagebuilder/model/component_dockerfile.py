@@ -10,6 +10,12 @@ from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
 from imagebuilder.model.errors import BadInput
 
 CONTEXTS = ("base", "src", "inputs", "deps")
+_GENERIC_LINE = re.compile(r"(?m)^# imagebuilder: generic[ \t]*$")
+
+
+def is_generic(text: str) -> bool:
+    """Whether it asks for what the generic Dockerfile gets: the whole source, and the tools of its back end."""
+    return bool(_GENERIC_LINE.search(text))
 
 
 def check_dockerfile(text: str, path: str) -> int:

@@ -39,7 +39,8 @@ def freshness(project: Project, name: str, target: Target, lock: Lock | None) ->
         try:
             if pin.build:
                 path = project.dockerfile_of(component_name, component)
-                if digest_of(project.read_dockerfile(path)) != pin.build.dockerfile.sha256:
+                locked = pin.build.dockerfile.sha256
+                if digest_of(project.read_dockerfile(path, locked)) != locked:
                     stale.append(f"{path}, which builds {component_name}, has changed since it was locked")
             for patch in pin.patches:
                 if patch.path in component.patches and digest_of(project.read_patch(patch.path)) != patch.sha256:

@@ -40,6 +40,11 @@ def key_parts(lock: Lock, working_trees: Mapping[str, str] | None = None) -> dic
                 "packages": sorted(str(package.sha256) for package in build.packages),
                 "debs": sorted(deb.sha256 for deb in build.debs),
             }
+            # Left out where empty, so that a key does not depend on which release computes it.
+            if build.git_crates:
+                parts["git crates"] = [[pin.source, pin.crates, _identity(pin)] for pin in build.git_crates]
+            if build.rust:
+                parts["Rust"] = [file.sha256 for file in build.rust]
             if build.args_order:
                 parts["args order"] = build.args_order
         if working_trees and name in working_trees:

@@ -116,6 +116,14 @@ class SourcePin(Table, kw_only=True):
     file: FilePin | None = None
 
 
+class GitCratesPin(SourcePin, kw_only=True):
+    """The crates that a Cargo.lock takes from one commit."""
+
+    source: str
+    """As cargo names it, without the commit: `git+URL?branch=main`."""
+    crates: Annotated[list[FileName], Meta(min_length=1)]
+
+
 class BuildPin(Table, kw_only=True):
     """How a source becomes an artefact."""
 
@@ -129,9 +137,16 @@ class BuildPin(Table, kw_only=True):
     inputs: dict[FileName, SourcePin] = {}
     crates: dict[FileName, Digest] = {}
     """`name@version` to the hash of its .crate file."""
+    git_crates: list[GitCratesPin] = []
+    rust: list[FilePin] = []
+    """The archives of the Rust toolchain that its `base` is given."""
     packages: list[PackagePin] = []
     apt: list[str] = []
     debs: list[DebPin] = []
+
+    def further_sources(self) -> list[SourcePin]:
+        """The repositories and files that it is given beside the component's own source."""
+        return [*self.inputs.values(), *self.git_crates]
 
 
 class ComponentPin(SourcePin, kw_only=True):
@@ -252,7 +267,7 @@ def _words_that_are_not_text(lock: Lock) -> Iterator[str]:
         for argument in pin.build.args if pin.build else ():
             if not VARIABLE.fullmatch(argument) or argument == FRONTEND_ARGUMENT:
                 yield f"{argument!r} cannot be a build argument of {name}"
-        for source in (pin, *(pin.build.inputs.values() if pin.build else ())):
+        for source in (pin, *(pin.build.further_sources() if pin.build else ())):
             for url in [source.git.url, *(other.url for other in source.git.submodules)] if source.git else ():
                 if NOT_AN_ADDRESS.search(url):
                     yield f"{url!r}, a source of {name}, is not a URL or a path"
@@ -278,11 +293,12 @@ def _gaps(lock: Lock) -> Iterator[str]:
     packages = list(lock.packages)
     for name, pin in lock.components.items():
         origin = {"git": pin.git, "wheel": pin.wheel, "sdist": pin.sdist, "archive": pin.file, "base": True}[pin.kind]
-        sources = [pin, *(pin.build.inputs.values() if pin.build else ())]
+        sources = [pin, *(pin.build.further_sources() if pin.build else ())]
         if (
             not origin
             or bool(pin.build) != (pin.kind in BUILT_KINDS)
             or any((s.git and not s.git.commit) or (s.file and not s.file.sha256) for s in sources)
+            or (pin.build and not all(file.sha256 for file in pin.build.rust))
             or (pin.sdist and not (pin.sdist.sha256 and pin.sdist.filename))
         ):
             yield f"component {name} has no complete pin"

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_bytes, read_text, refuse_conflict_markers
 from imagebuilder.model.lock import Lock, read_lock
@@ -14,6 +15,8 @@ from imagebuilder.model.target import Component, Target
 from imagebuilder.model.target_file import load_target
 
 GENERIC_DOCKERFILE = "dockerfiles/python.Dockerfile"
+# Locks name these by their hashes, so none is ever changed or deleted.
+_EARLIER_GENERIC_DOCKERFILES = Path(__file__).with_name("earlier_dockerfiles")
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,22 @@ class Project:
         files = sorted(path for path in self.root.glob("dockerfiles/*") if canonical(path.name) == wanted)
         return next((f"dockerfiles/{path.name}" for path in files if path.is_file()), None)
 
-    def read_dockerfile(self, path: str) -> bytes:
-        """With the line ends and encoding that an editor or git may have changed made uniform."""
+    def read_dockerfile(self, path: str, locked: str | None = None) -> bytes:
+        """With the line ends and encoding that an editor or git may have changed made uniform.
+
+        The generic one is imagebuilder's unless the project has edited a copy. Of its versions, that with the digest
+        `locked` is given, or else today's.
+        """
         own = self.root / path
-        return read_text(
-            Project.shipped().root / path if path == GENERIC_DOCKERFILE and not own.exists() else own
-        ).encode()
+        if path != GENERIC_DOCKERFILE:
+            return read_text(own).encode()
+        todays = read_text(Project.shipped().root / path).encode()
+        earlier = [read_text(file).encode() for file in _EARLIER_GENERIC_DOCKERFILES.iterdir()]
+        versions = {digest_of(content): content for content in (todays, *earlier)}
+        copy = read_text(own).encode() if own.exists() else todays
+        if digest_of(copy) not in versions:
+            return copy
+        return versions.get(locked or "", todays)
 
     def read_patch(self, path: str) -> bytes:
         """A CR in a hunk may be part of the change; one in the headers shows that the whole file was converted."""

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import msgspec
 
+from imagebuilder.image.base import LockedBase
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.source_pins import SourcePinner
 from imagebuilder.model.lock import ComponentPin, Lock
@@ -96,7 +97,10 @@ def at_commit(upstream: Upstream, project: Project, target: Target, lock: Lock, 
     assert pin.git and pin.build and draft.git and draft.build
     draft.git.url, draft.patches, draft.build.inputs = pin.git.url, pin.patches, draft.build.inputs | pin.build.inputs
     pinner.look_up(name, draft, pin)
-    build = msgspec.structs.replace(pin.build, crates=draft.build.crates)
+    pinner.look_up_rust(name, draft, pin, lock.platform, LockedBase(upstream.workspace, lock.base, lock.platform))
+    build = msgspec.structs.replace(
+        pin.build, crates=draft.build.crates, git_crates=draft.build.git_crates, rust=draft.build.rust
+    )
     moved = msgspec.structs.replace(pin, git=draft.git, version=draft.version, build=build)
     return msgspec.structs.replace(lock, components=lock.components | {name: moved})
 

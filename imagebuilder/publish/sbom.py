@@ -116,6 +116,11 @@ def _compiled_in(parent: str, pin: ComponentPin) -> Iterator[Entry]:
         name, _, version = crate.partition("@")
         purl = _purl("cargo", name, version)
         yield _entry("library", f"{parent}:crate:{crate}", name, version, purl=purl, hashes=_hashes(sha256))
+    for repository in pin.build.git_crates if pin.build else ():
+        commit = repository.git.commit if repository.git else None
+        for crate in repository.crates:
+            reference = f"{parent}:crate:{crate}@{repository.source}#{commit}"
+            yield _entry("library", reference, crate, commit, externalReferences=_addresses(repository))
 
 
 def _system_packages(inventory: Inventory, lock: Lock) -> Iterator[Entry]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import Refused
-from imagebuilder.model.lock import ComponentPin, DebPin, Lock, PackagePin, ProjectFile, SourcePin
+from imagebuilder.model.lock import ComponentPin, DebPin, FilePin, Lock, PackagePin, ProjectFile, SourcePin
 from imagebuilder.model.project import Project
 from imagebuilder.store.shared import commit_tag, file_tag
 from imagebuilder.store.upstream import Upstream
@@ -97,16 +98,28 @@ def source_inputs(upstream: Upstream, what: str, source: SourcePin) -> Iterator[
         yield from (OwnFile(f"{patch.path} of {what}", patch, Project.read_patch) for patch in source.patches)
 
 
+def rust_inputs(upstream: Upstream, name: str, files: Iterable[FilePin]) -> Iterator[Download]:
+    def of(file: FilePin) -> Download:
+        assert file.sha256
+        return Download(f"Rust for {name}", file.sha256, lambda: [upstream.url(file.url)])
+
+    return map(of, files)
+
+
 def component_inputs(upstream: Upstream, name: str, pin: ComponentPin, apt_roots: AptRoots) -> Iterator[Input]:
     def of_crate(crate: str, sha256: str) -> Download:
         return Download(f"{name} (crate {crate})", sha256, lambda: [upstream.crate_url(crate)])
 
     yield from source_inputs(upstream, name, pin)
     if build := pin.build:
-        yield OwnFile(f"{build.dockerfile.path} of {name}", build.dockerfile, Project.read_dockerfile)
+        read = functools.partial(Project.read_dockerfile, locked=build.dockerfile.sha256)
+        yield OwnFile(f"{build.dockerfile.path} of {name}", build.dockerfile, read)
         for input_name, source in build.inputs.items():
             yield from source_inputs(upstream, f"{name} (input {input_name})", source)
         yield from (of_crate(crate, sha256) for crate, sha256 in build.crates.items())
+        for repository in build.git_crates:
+            yield from source_inputs(upstream, f"{name} (crate {repository.crates[0]})", repository)
+        yield from rust_inputs(upstream, name, build.rust)
         yield from (package_input(upstream, package) for package in build.packages if package.sha256)
         yield from deb_inputs(upstream, build.debs, apt_roots)
 

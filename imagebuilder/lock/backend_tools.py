@@ -1,0 +1,46 @@
+"""The programs that a build back end asks for only once it runs, which in a build with no network is too late."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from imagebuilder.lock.source_tree import SourceTree, setting
+
+_CMAKE_MINIMUM = re.compile(r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+\"?(\d+(?:\.\d+)*)")
+
+
+def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
+    """As requirements. `declared` has the names of the source's own build requirements."""
+    setup = source.text(source.folder / "setup.py")
+    tools = []
+    if "scikit-build-core" in declared:
+        tools += _for_scikit_build_core(source)
+    elif "scikit-build" in declared or ("cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()):
+        tools += [_cmake_of(source, "."), "ninja"]
+    if "meson-python" in declared:
+        # Older pips cannot pass the number of jobs on.
+        tools += ["ninja>=1.8.2", "patchelf>=0.11.0", "pip>=22.1"]
+    if "cpp_extension" in setup:
+        tools.append("ninja")  # Without it torch compiles one file at a time.
+    return tools
+
+
+def _for_scikit_build_core(source: SourceTree) -> list[str]:
+    settings = setting(source.toml(source.folder / "pyproject.toml"), "tool", "scikit-build")
+    folder = setting(settings, "cmake", "source-dir") or "."
+    stated = [f"{program}{_versions(setting(settings, program))}" for program in ("cmake", "ninja")]
+    return ["cmake>=3.15", _cmake_of(source, str(folder)), *stated]
+
+
+def _versions(settings: Any) -> str:
+    """The specifier in scikit-build-core's table for a program."""
+    if minimum := setting(settings, "minimum-version"):
+        return f">={minimum}"
+    version = setting(settings, "version")
+    return version if isinstance(version, str) and version != "CMakeLists.txt" else ""
+
+
+def _cmake_of(source: SourceTree, folder: str) -> str:
+    minimum = _CMAKE_MINIMUM.search(source.text(source.folder / folder / "CMakeLists.txt"))
+    return f"cmake>={minimum[1]}" if minimum else "cmake"

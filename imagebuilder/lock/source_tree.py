@@ -1,0 +1,52 @@
+"""Reading the files of an unpacked source."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from imagebuilder.model.documents import TomlFile
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.files import decode, read_bytes
+from imagebuilder.store.sources import inside
+
+
+class SourceTree:
+    """No link in it leads to this machine's files. `folder` is the part that is built."""
+
+    def __init__(self, root: Path, subdir: str | None, what: str) -> None:
+        self.root, self.what = root.resolve(), what
+        self.folder = inside(root, subdir, f"the subdir of {what}")
+        if not self.folder.is_dir():
+            raise BadInput(f"the source of {what} has no folder {subdir!r}")
+
+    def text(self, path: Path, *, required: bool = False) -> str:
+        real = inside(self.root, str(path), f"a file of {self.what}")
+        if real.is_file():
+            return decode(read_bytes(real), "replace")
+        if required:
+            raise BadInput(f"the source of {self.what} has no {real.relative_to(self.root)}")
+        return ""
+
+    def toml(self, path: Path, *, required: bool = False) -> dict[str, Any]:
+        return TomlFile(Path(self.what) / path.name, self.text(path, required=required)).data
+
+    def python(self, path: Path) -> ast.Module:
+        """A file's syntax tree, which is empty if this Python cannot read the file."""
+        text = self.text(path)
+        try:
+            return ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+
+def setting(table: Any, *keys: str) -> Any:
+    """The value below these keys, or None, whatever shape the source gave its file."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def strings_in(node: ast.AST) -> list[str]:
+    return [item.value for item in ast.walk(node) if isinstance(item, ast.Constant) and isinstance(item.value, str)]
