@@ -5,9 +5,10 @@ COPY --from=src . /src
 WORKDIR /src
 RUN <<'END'
 set -eu
-./autogen.sh
-./configure --prefix=/usr/local/ucx --with-rocm=/opt/rocm --with-verbs --enable-mt --disable-assertions \
-    --without-go --without-java
+# Only a checkout has the script; a release's tarball does not.
+if [ -e autogen.sh ]; then ./autogen.sh; else autoreconf --force --install; fi
+./configure --prefix=/usr/local/ucx --with-rocm="${ROCM_PATH:-/opt/rocm}" --with-verbs --enable-mt \
+    --disable-assertions --without-go --without-java
 make -j "$JOBS"
 make install DESTDIR=/rootfs
 # configure only warns when it cannot use ROCm.

@@ -108,7 +108,7 @@ def inventory_of_view(name: str, image_id: str, config: ImageConfig, view: View)
         os=release.get("PRETTY_NAME") or release.get("NAME"),
         os_id=release.get("ID"),
         python=python.layout.version if python else None,
-        toolkits=_toolkits(view),
+        toolkits=_toolkits(view, config.env, python.site_folders if python else []),
         target=ours.get("TARGET"),
         lock_digest=ours.get("LOCK_DIGEST"),
         components=_components(view, ours) if ours else [],
@@ -134,14 +134,25 @@ def _architectures(gpu_code: Mapping[str, list[str]], paths: Iterable[str]) -> l
     return sort_targets({target for path in paths for target in gpu_code.get(path, ())})
 
 
-def _toolkits(view: View) -> dict[str, str]:
+def _toolkits(view: View, env: Mapping[str, str], site_folders: list[str]) -> dict[str, str]:
+    """The versions of those that builds would use: what a variable names comes before the usual place."""
+    # ROCm from wheels has no /opt/rocm, and not every such image sets a variable.
+    from_wheels = [f"{site}/_rocm_sdk_core" for site in site_folders]
+    rocm_roots = [env.get("ROCM_PATH"), env.get("ROCM_HOME"), "/opt/rocm", "/opt/rocm/core", *from_wheels]
+    cuda_roots = [env.get("CUDA_HOME"), "/usr/local/cuda"]
     found = {
-        "rocm": re.match(r"\s*(\S+)", view.read_text("/opt/rocm/.info/version") or ""),
+        "rocm": re.match(r"\s*(\S+)", _first_text(view, rocm_roots, ".info/version")),
         "cuda": re.search(
-            r'"cuda"\s*:\s*\{[^{}]*?"version"\s*:\s*"([^"]+)"', view.read_text("/usr/local/cuda/version.json") or ""
+            r'"cuda"\s*:\s*\{[^{}]*?"version"\s*:\s*"([^"]+)"', _first_text(view, cuda_roots, "version.json")
         ),
     }
     return {name: match[1] for name, match in found.items() if match}
+
+
+def _first_text(view: View, roots: list[str | None], name: str) -> str:
+    """The text of the file of this name under the first root that has one."""
+    texts = (view.read_text(f"{root}/{name}") for root in roots if root)
+    return next(filter(None, texts), "")
 
 
 class _Wheel(msgspec.Struct):

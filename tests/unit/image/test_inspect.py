@@ -37,6 +37,23 @@ def test_a_foreign_image(oci):
     assert (found["components"], found["versions_txt"]) == ([], None)
 
 
+SITE = "usr/local/lib/python3.11/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("files", "env"),
+    [
+        ({f"{SITE}/_rocm_sdk_devel/.info/version": "10.0.0"}, {"ROCM_PATH": f"/{SITE}/_rocm_sdk_devel"}),
+        ({f"{SITE}/_rocm_sdk_core/.info/version": "10.0.0"}, {}),
+        ({"opt/new/.info/version": "10.0.0", "opt/rocm/.info/version": "7.2.3"}, {"ROCM_PATH": "/opt/new/"}),
+        ({"opt/rocm/core/.info/version": "10.0.0"}, {"ROCM_PATH": ""}),
+    ],
+)
+def test_rocm_is_found_wherever_it_is_installed(oci, workspace, files, env):
+    ref = oci({**python_files(), **files}, env=env)
+    assert inspect_image(workspace, ref).toolkits == {"rocm": "10.0.0"}
+
+
 @pytest.mark.parametrize(
     ("line", "state"),
     [
