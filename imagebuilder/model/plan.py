@@ -32,7 +32,7 @@ class Slot(Table):
 Text = str | list[str | Slot]
 Origin = Literal["image", "default", "connector", "recipe", "role", "site", "-e"]
 """In rising precedence."""
-MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "aiperf", "needle"]
+MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "sglang-bench", "aiperf", "needle"]
 
 
 class Variable(Table, gc=False):  # A large sweep has a million, and none is part of a cycle.
@@ -205,6 +205,8 @@ class Metrics(Table, kw_only=True):
     format: MetricsFormat
     max_failed: float = 0.0
     """The share of requests that may fail."""
+    least_tokens: int | None = None
+    """The fewest that the command asks of any answer, where it tells the server not to stop before."""
 
 
 class Cell(Table, kw_only=True):
@@ -217,7 +219,7 @@ class Cell(Table, kw_only=True):
     """The swept variables' values."""
     labels: Labels
     warmup: Process | None = None
-    """Runs to its end before the benchmark, with the same folder."""
+    """Runs to its end before the benchmark, with a folder of its own."""
     benchmark: Process
     metrics: Metrics | None = None
 
@@ -258,6 +260,8 @@ class Plan(Table, kw_only=True):
     """What the site must still supply, such as weights. `--dry-run` shows these; a real run is refused."""
     unchecked: list[str] = []
     """Locks that are missing, stale or pending, and the checks that this leaves open."""
+    notes: list[str] = []
+    """Where the plan departs from the recipe, and why."""
 
     @property
     def nodes(self) -> int:
@@ -267,6 +271,12 @@ class Plan(Table, kw_only=True):
     def gpus_per_node(self) -> int:
         used = (gpu for deployment in self.deployments for process in deployment.processes() for gpu in process.gpus)
         return max(used, default=-1) + 1
+
+    @property
+    def secrets(self) -> list[str]:
+        """Of all its processes."""
+        processes = (process for deployment in self.deployments for process in deployment.processes())
+        return sorted({name for process in processes for name in process.secrets})
 
     def cells(self) -> Iterator[tuple[Deployment, Cell]]:
         return ((deployment, cell) for deployment in self.deployments for cell in deployment.cells)

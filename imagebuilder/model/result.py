@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal
@@ -19,14 +18,17 @@ from imagebuilder.model import plan
 from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
-from imagebuilder.model.secrets import redact, values_of_secrets
+from imagebuilder.model.secrets import redact, redact_credentials
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
 FORMAT = 1
 RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 256 * 2**20
-_TEXTS_OF_A_PROCESS = ("argv", "env", "files", "ready")
+# What a process printed or wrote, and what a shell may have put a secret into.
+_FREE_TEXT = frozenset(
+    ("argv", "env", "files", "ready", "workdir", "mounts", "about", "labels", "description", "error", "raw", "tainted")
+)
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
 Label = str | int | float | bool
@@ -257,22 +259,16 @@ def write_result(path: Path, result: Result) -> None:
     write_atomically(path, msgspec.json.format(msgspec.json.encode(recordable(data)), indent=2) + b"\n")
 
 
-def recordable(value: Any, secrets: Sequence[str] = ()) -> Any:
-    """Plain data with no credential. A shell may have put a process's secret into its words, whatever its name."""
+def recordable(value: Any, is_free_text: bool = False) -> Any:
+    """Plain data with no credential. Declared secrets are not looked for in the names that hold a result together."""
     if isinstance(value, dict):
-        own = (
-            values_of_secrets(value["secrets"])
-            if "argv" in value and isinstance(value.get("secrets"), list)
-            else secrets
-        )
-        return {recordable(k): recordable(v, own if k in _TEXTS_OF_A_PROCESS else secrets) for k, v in value.items()}
+        return {recordable(k): recordable(v, is_free_text or k in _FREE_TEXT) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [recordable(item, secrets) for item in value]
+        return [recordable(item, is_free_text) for item in value]
     if isinstance(value, str):
-        for secret in secrets:
-            value = value.replace(secret, "***")
+        shown = redact(value) if is_free_text else redact_credentials(value)
         # A path or a log line can hold bytes that are not UTF-8.
-        return redact(value).encode(errors="backslashreplace").decode()
+        return shown.encode(errors="backslashreplace").decode()
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value

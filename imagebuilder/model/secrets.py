@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
 
 from imagebuilder.model.credentials import (
     credentials_in,
@@ -13,18 +12,12 @@ from imagebuilder.model.credentials import (
     names_a_secret,
     names_a_secret_parameter,
 )
+from imagebuilder.model.declared_secrets import DISTINCT, hide
 
 # The user name in ssh://git@host is an address, so outside HTTP it takes a password. An image's digest is no host.
 _USER_INFO = re.compile(r"(?i)(\bhttps?://|://(?=[^/\s@:]*:))[^/\s]+@(?!sha256:)")
 # A password with a slash in it makes the URL invalid, and so is sure to be quoted in an error.
 _UNESCAPED_PASSWORD = re.compile(r"(?i)\b(https?://)[\w.%+-]+:(?![\d$<{*])[^\s@]{1,512}@")
-_SHORTEST_SECRET = 8
-
-
-def values_of_secrets(names: Iterable[str]) -> list[str]:
-    """Those of our environment that are long enough to be told from other text, the longest first."""
-    values = (os.environ.get(str(name), "") for name in names)
-    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
 def without_credentials(url: str) -> str:
@@ -40,7 +33,12 @@ def without_login(reference: str) -> str:
 
 
 def redact(text: str) -> str:
-    """The text as it may be shown or logged, with `***` for each credential."""
+    """The text as it may be shown or logged, with `***` for each credential and each declared secret."""
+    return redact_credentials(hide(text, DISTINCT))
+
+
+def redact_credentials(text: str) -> str:
+    """The text with `***` for what is known by its name or its shape."""
     if "@" in text:  # Any login goes, since a short name may be a token too.
         text = _UNESCAPED_PASSWORD.sub(r"\1***@", _USER_INFO.sub(r"\1***@", text))
     text = without_our_credentials(text)

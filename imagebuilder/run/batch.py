@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from imagebuilder.model.declared_secrets import declare_variables
 from imagebuilder.model.files import write_atomically
 from imagebuilder.model.progress import Progress
 from imagebuilder.model.secrets import redact
@@ -32,7 +33,8 @@ class _ToLog(Progress):
 
 def main(folder: Path) -> int:
     signals.unwind_on_termination()
-    job = msgspec.convert(json.loads((folder / JOB_FILE).read_bytes()), Job)
+    job = Job.from_text((folder / JOB_FILE).read_text())
+    declare_variables(job.secrets)
     (folder / JOB_FILE).unlink()
     record = Record.read(job.path)
     record.result.job_id = os.environ["SLURM_JOB_ID"]

@@ -22,7 +22,8 @@ from imagebuilder.run.node_checks import check_node, judge_imports, modules_to_t
 from imagebuilder.run.nodes import Node
 from imagebuilder.run.port_choice import claimed_ports
 from imagebuilder.run.record import Record
-from imagebuilder.run.stage import ProcessFailed, Stage
+from imagebuilder.run.scrubbing import scrub
+from imagebuilder.run.stage import OUTPUT, ProcessFailed, Stage
 from imagebuilder.tools import parallel, signals
 from imagebuilder.verify.imports import probe_argv
 
@@ -54,6 +55,8 @@ class _Conductor:
     nodes: list[Node]
     failures: dict[str, ImagebuilderError] = field(default_factory=dict)
     imported: set[tuple[int, str, str]] = field(default_factory=set)
+    unscrubbed: list[Path] = field(default_factory=list)
+    """The folders that the present stage's processes may still write to."""
 
     def run(self) -> ImagebuilderError | None:
         parallel.each(self._prepare, range(len(self.nodes)), workers=len(self.nodes))
@@ -109,8 +112,20 @@ class _Conductor:
                 ports=ports,
             )
             folder = self.record.unused_folder("services", name)
-            with contextlib.closing(Stage(self.job, self.nodes, deployment, binding, folder, self.progress)) as stage:
-                yield stage
+            self.unscrubbed = [folder]
+            try:
+                stage = Stage(self.job, self.nodes, deployment, binding, folder, self.progress)
+                with contextlib.closing(stage):
+                    yield stage
+            finally:
+                self._scrub(self.unscrubbed)
+
+    def _scrub(self, folders: list[Path]) -> None:
+        """Only once the processes that write there have been stopped."""
+        with signals.deferred():
+            for folder in folders:
+                for trouble in scrub(folder):
+                    self.progress.warn(trouble)
 
     def _try_imports(self, stage: Stage) -> None:
         """On all nodes at once, each in the environment of a process that will need them."""
@@ -136,27 +151,34 @@ class _Conductor:
         """Whether the services can be used again."""
         entry, folder = self.record.begin(cell.name), self.record.unused_folder("cells", cell.name)
         entry.logs |= stage.logs
+        self.unscrubbed.append(folder)
         self.progress.say(f"running {cell.name}")
         error: ImagebuilderError | None = None
         try:
             try:
-                for process in filter(None, (cell.warmup, cell.benchmark)):
-                    entry.logs[process.name] = stage.start(process, folder, echo=self.job.echo)
-                    stage.finish(process.name)
+                # Whatever a warm-up saves lies apart, and is never read as a measurement.
+                for process, output in ((cell.warmup, "warmup"), (cell.benchmark, OUTPUT)):
+                    if process:
+                        entry.logs[process.name] = stage.start(process, folder, output=output, echo=self.job.echo)
+                        stage.finish(process.name)
                 entry.exit_code = 0
             except ProcessFailed as failed:
                 error, entry.exit_code = failed, failed.status
             stage.look_for_taints()
         except Unavailable as unavailable:
             error = unavailable
-        problems = self._read_metrics(cell, entry, folder / "output")
+        problems = self._read_metrics(cell, entry, folder / OUTPUT)
+        if error is None:  # Else its client may still be running.
+            self._scrub([self.unscrubbed.pop()])
         self._end(cell, stage, error or (Refused("; ".join(problems)) if problems else None))
         return stage.is_sound and not isinstance(error, Unavailable)
 
     def _read_metrics(self, cell: Cell, entry: recorded.Cell, output: Path) -> list[str]:
         if cell.metrics is None:
             return []
-        entry.metrics = read_metrics(cell.metrics.format, output, max_failed=cell.metrics.max_failed)
+        entry.metrics = read_metrics(
+            cell.metrics.format, output, max_failed=cell.metrics.max_failed, least_tokens=cell.metrics.least_tokens
+        )
         return entry.metrics.problems
 
     def _end(self, cell: Cell, stage: Stage | None, error: ImagebuilderError | None) -> None:

@@ -81,7 +81,7 @@ class DockerRuntime:
             self._containers.require_our_network(launch.spec.name)
         image, engine_id = self._images[launch.spec.image]
         spec = msgspec.structs.replace(launch.spec, image=engine_id)
-        log = Log(launch.log, spec.secrets, launch.awaited, launch.echo)
+        log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
         with signals.deferred():
             self._started[spec.name] = _Started(Container(self._containers, spec, log.write), spec, image, log)
 

@@ -57,7 +57,7 @@ class EnrootRuntime:
         env = {**image.env, **launch.spec.env}
         spec = msgspec.structs.replace(launch.spec, image=self._check.require_sound(image), env=env)
         command, changes = pyxis_command(spec)
-        log = Log(launch.log, spec.secrets, launch.awaited, launch.echo)
+        log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
         step = slurm.step(self._settings, self._node, self._step_name(spec.name))
         with signals.deferred():
             self._started[spec.name] = Watched([*step, *command], changes, log.write), log

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
+import re
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
+from imagebuilder.model.declared_secrets import DISTINCT
 from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import ImageRecord
@@ -31,11 +36,13 @@ class JobImage(msgspec.Struct, kw_only=True):
     imports: dict[str, str] = {}
     """Modules that verify could not try, each with its component."""
     gpu_imports: dict[str, str] = {}
+    prebuilt_kernels: list[str] = []
+    """AITER's modules, where a process is told to look for them in another folder."""
     squashfs: str | None = None
     receipt: Receipt | None = None
 
 
-class Job(msgspec.Struct, kw_only=True):
+class Job(msgspec.Struct, kw_only=True, dict=True):
     plan: Plan
     site: Site
     images: dict[str, JobImage]
@@ -47,6 +54,28 @@ class Job(msgspec.Struct, kw_only=True):
     @property
     def path(self) -> Path:
         return Path(self.folder)
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return self.plan.secrets
+
+    def as_text(self) -> str:
+        """For a file that waits with the job. A shell may have put a secret into a command, so its name stands in."""
+        text = json.dumps(msgspec.to_builtins(self))
+        for name in self.secrets:
+            if len(os.environ[name]) >= DISTINCT:
+                text = text.replace(_in_json(name), f"\0{name}\0")
+        return text
+
+    @classmethod
+    def from_text(cls, text: str) -> Job:
+        """The secrets come from the environment, which Slurm has passed on."""
+        whole = re.sub(r"\0(\w+)\0", lambda found: _in_json(found[1]), text)
+        return msgspec.convert(json.loads(whole), cls)
+
+
+def _in_json(variable: str) -> str:
+    return json.dumps(os.environ[variable])[1:-1]
 
 
 class Failure(msgspec.Struct):

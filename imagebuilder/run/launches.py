@@ -10,6 +10,7 @@ from imagebuilder.model.digests import hex_of, short
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import RESULTS_FOLDER, CountProbe, HttpProbe, LogProbe, Mount, Process, Script, TcpProbe
 from imagebuilder.model.plan_binding import Binding
+from imagebuilder.run import prebuilt_kernels
 from imagebuilder.run.job import Job
 from imagebuilder.run.nodes import Node
 from imagebuilder.run.runtime import Launch
@@ -21,10 +22,9 @@ def kept_script(run_folder: Path, script: Script) -> Path:
     return run_folder / "scripts" / short(script.sha256) / posixpath.basename(script.destination)
 
 
-def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, folder: Path) -> Launch:
-    """Also writes its generated files and makes its folders. `folder` gets the log, and `output` for /results."""
+def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, folder: Path, output: Path) -> Launch:
+    """Also writes its generated files and makes its folders. `folder` gets the log, and `output` is its /results."""
     image, site = job.images[process.target], job.site
-    output = folder / "output"
     output.mkdir(parents=True, exist_ok=True)
     cache_root = Path(site.jit_cache or node.facts.cache, hex_of(image.record.image_id))
     caches = [
@@ -44,6 +44,10 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
     points = {point: mount.source for mount in mounts if (point := _on_host(mount.destination, mounts))}
     with node.named_in_errors():
         node.machine.prepare_mounts([mount.source for mount in process.mounts], folders, points)
+        jit_folder = (image.env | binding.environment(process)).get(prebuilt_kernels.VARIABLE)
+        if image.prebuilt_kernels and jit_folder and (on_host := _on_host(f"{jit_folder}/module", mounts)):
+            is_cache = Path(on_host).is_relative_to(cache_root)
+            node.machine.link_kernels(posixpath.dirname(on_host), image.prebuilt_kernels, is_cache)
     # The user has no home and no name in the image, and torch asks for both.
     defaults = {name: value for name, value in {"HOME": "/tmp", "USER": _user()}.items() if name not in image.env}
     vendor = HARDWARE[image.hardware].vendor if process.gpus else None
@@ -62,7 +66,8 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
     )
     awaited = [probe.text for probe in process.ready if isinstance(probe, LogProbe)]
     probed = any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready)
-    return Launch(spec=spec, log=str(folder / f"{process.name}.log"), awaited=awaited, probed=probed)
+    log = str(folder / f"{process.name}.log")
+    return Launch(spec=spec, log=log, hidden=job.secrets, awaited=awaited, probed=probed)
 
 
 def _on_host(path: str, mounts: list[Mount]) -> str | None:

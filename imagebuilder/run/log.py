@@ -9,12 +9,13 @@ import sys
 import threading
 from pathlib import Path
 
+from imagebuilder.model.declared_secrets import declare_variables, declared, hide
 from imagebuilder.model.errors import Unavailable
-from imagebuilder.model.secrets import redact
+from imagebuilder.model.secrets import redact_credentials
 
 _TAIL_LINES = 15
 _LONGEST_LINE = 2**20
-_SHORTEST_SECRET = 4
+_LONGEST_SECRET = 2**16
 
 
 class Log:
@@ -23,8 +24,9 @@ class Log:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path, self._echo = path, echo
         self._file = path.open("ab", buffering=0)
-        lines = (line for name in secrets for line in os.environ[name].splitlines())
-        self._secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len, reverse=True)
+        declare_variables(secrets)
+        # With nothing to hide, output is passed on at once, before its line has ended.
+        self._shows_lines = bool(declared())
         self._unseen = set(awaited)
         self._open_lines: dict[int, bytes] = {}
         self._tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
@@ -34,15 +36,20 @@ class Log:
     def write(self, stream: int, data: bytes) -> None:
         """Only whole lines are kept, so that no secret slips through in two halves."""
         with self._guard:
-            if self._echo:
+            if not self._shows_lines:
                 self._show(stream, data)
             data = self._open_lines.get(stream, b"") + data
             self._unseen -= {text for text in self._unseen if text.encode() in data}
-            end = len(data) if len(data) > _LONGEST_LINE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            if len(data) - end > _LONGEST_LINE:
+                data = _hidden(data)
+                end = max(len(data) - _LONGEST_SECRET, 0)
             self._open_lines[stream] = data[end:]
-            self._keep(data[:end])
+            self._keep(stream, data[:end])
 
     def _show(self, stream: int, data: bytes) -> None:
+        if not self._echo:
+            return
         try:
             descriptor = (sys.stdout if stream == 1 else sys.stderr).fileno()
             while data:
@@ -50,13 +57,13 @@ class Log:
         except OSError:
             self._echo = False
 
-    def _keep(self, data: bytes) -> None:
+    def _keep(self, stream: int, data: bytes) -> None:
         if not data or self._file.closed:
             return
-        text = data.decode(errors="surrogateescape")
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        data = redact(text).encode(errors="surrogateescape")
+        data = _hidden(data)
+        if self._shows_lines:
+            self._show(stream, data)
+        data = redact_credentials(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         self._tail.extend(line[:500] for line in re.findall(r"[^\r\n]+", data[-(2**16) :].decode(errors="replace")))
         try:
             self._file.write(data)
@@ -73,7 +80,11 @@ class Log:
     def close(self) -> list[str]:
         """The last lines."""
         with self._guard:
-            for rest in self._open_lines.values():
-                self._keep(rest)
+            for stream, rest in self._open_lines.items():
+                self._keep(stream, rest)
             self._file.close()
             return list(self._tail)
+
+
+def _hidden(data: bytes) -> bytes:
+    return hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

@@ -18,6 +18,7 @@ from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile
 from imagebuilder.model.settings import cache_folder
+from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.tools import owners, ports
 from imagebuilder.tools.claims import claim_some
 from imagebuilder.tools.gpus import Gpu, find_gpus
@@ -73,6 +74,9 @@ class Machine:
             if not os.path.lexists(point):
                 os.makedirs(point if os.path.isdir(source) else os.path.dirname(point), exist_ok=True)
                 Path(point).touch()
+
+    def link_kernels(self, folder: str, kernels: list[str], is_cache: bool) -> None:
+        link_kernels(Path(folder), kernels, is_cache=is_cache)
 
     def claim(self, numbers: list[int]) -> bool:
         return self._claims.take(numbers)

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from imagebuilder.model.declared_secrets import hide
 from imagebuilder.model.errors import BadInput, suggest
-from imagebuilder.model.result import Measurement, Metrics, NeedleProbe
-from imagebuilder.run import metrics_serving as serving
-from imagebuilder.run.metrics_files import abridged, count, documents, member, number
+from imagebuilder.model.result import Metrics, NeedleProbe
+from imagebuilder.run.metrics_aiperf import from_aiperf, is_aiperf_summary
+from imagebuilder.run.metrics_files import abridged, count, documents, member, number, text
+from imagebuilder.run.metrics_vllm import PER_REQUEST, from_vllm, is_of_a_known_client, is_vllm_summary
 
 MAX_VALUES = 10_000
 
@@ -31,58 +33,61 @@ _VLLM = _Format(
 FORMATS = {
     "vllm-bench": _VLLM,
     "sa-bench": _VLLM,
+    "sglang-bench": _Format("the file of SGLang's --output-file", ("*.json", "*.jsonl")),
     # phases/ repeats the summary once a phase, warm-up included. The others are large, and no summaries.
     "aiperf": _Format(
         "an AIPerf summary (is --output-artifact-dir given?)",
         skip=r"(^|/)(phases/|(in|out)puts\.json$)|(_timeslices|server_metrics(_export)?)\.json$",
     ),
     "needle": _Format("the needle test's JSON (is --output given?)"),
-    "json": _Format("a .json file"),
+    "json": _Format("a .json file", skip=r"(^|/)phases/[^/]+/profile_export_aiperf\.json$"),
 }
 
 
-def read_metrics(format: str, folder: Path, *, max_failed: float = 0.0) -> Metrics:
-    """Bad output becomes a problem, never an exception. `max_failed` is the share of requests that may fail."""
+def read_metrics(format: str, folder: Path, *, max_failed: float = 0.0, least_tokens: int | None = None) -> Metrics:
+    """Bad output becomes a problem, never an exception.
+
+    `max_failed` is the share of requests that may fail, and `least_tokens` the least that any answer had to hold.
+    """
     if format not in FORMATS:
         raise BadInput(f"unknown metrics format {format!r}", hint=suggest(format, FORMATS))
     metrics, layout = Metrics(format=format), FORMATS[format]
     for source, data in documents(folder, layout.include, layout.skip, metrics.problems):
-        if format == "needle" and member(data, "needle_format") == 1:
+        if format in ("needle", "json") and member(data, "needle_format") == 1:
             _add_needles(metrics, source, data)
             metrics.raw[source] = abridged({key: value for key, value in data.items() if key != "probes"})
-        elif format == "aiperf" and serving.is_aiperf_summary(data):
-            _add_measurement(metrics, *serving.from_aiperf(source, data), max_failed)
-            metrics.problems += filter(None, [serving.aiperf_cut_short(data)])
+        elif format in ("aiperf", "json") and is_aiperf_summary(data):
+            summary = from_aiperf(source, data, folder)
+            metrics.measurements.append(summary.measurement)
+            metrics.problems += summary.judged(max_failed, least_tokens)
             metrics.raw[source] = abridged(data)
-        elif format in ("vllm-bench", "sa-bench", "json") and serving.is_vllm_summary(data):
-            _add_measurement(metrics, *serving.from_vllm(source, data), max_failed)
-            metrics.raw[source] = abridged({k: v for k, v in data.items() if k not in serving.VLLM_PER_REQUEST})
+        elif format in ("vllm-bench", "sa-bench", "sglang-bench", "json") and is_vllm_summary(data):
+            summary = from_vllm(source, data, max_failed=max_failed, least_tokens=least_tokens)
+            metrics.measurements.append(summary.measurement)
+            # A script of the user's that counts only its successes answers for the rest with its exit status.
+            is_own = format == "json" and not is_of_a_known_client(data)
+            if not (is_own and summary.measurement.completed and summary.measurement.requests_per_s):
+                metrics.problems += summary.judged(max_failed, least_tokens)
+            metrics.raw[source] = abridged({key: value for key, value in data.items() if key not in PER_REQUEST})
         elif format == "json" and data not in (None, {}, [], ""):
             metrics.raw[source] = abridged(data)
     if format == "json":
         _add_values(metrics)
     if not metrics.raw and not metrics.problems:
         metrics.problems.append(f"the benchmark left no results: expected {layout.wanted} in {folder}")
+    return _without_secrets(metrics)
+
+
+def _without_secrets(metrics: Metrics) -> Metrics:
+    """A client may also name a file after one."""
+    metrics.problems = list(map(hide, metrics.problems))
+    metrics.raw = {hide(source): data for source, data in metrics.raw.items()}
+    metrics.values = {hide(path): value for path, value in metrics.values.items()}
+    for measurement in metrics.measurements:
+        measurement.source = hide(measurement.source)
+    for probe in metrics.needles:
+        probe.detail = text(probe.detail)
     return metrics
-
-
-def _add_measurement(metrics: Metrics, measurement: Measurement, error: str | None, max_failed: float) -> None:
-    metrics.measurements.append(measurement)
-    completed, failed = measurement.completed or 0, measurement.failed or 0
-    # A client's error is often a whole traceback, whose last line says what happened.
-    cause = f": {error.strip().splitlines()[-1][:300]}" if error and error.strip() else ""
-    problem = None
-    if not completed:
-        problem = f"no request succeeded{cause}"
-    elif failed / (completed + failed) > max_failed:
-        allowed = f" (at most {max_failed * 100:g}% may)" if max_failed else ""
-        problem = f"{failed} of {completed + failed} requests failed{allowed}{cause}"
-    elif measurement.output_tokens == 0:
-        problem = "the server answered, and generated no tokens"
-    elif not measurement.requests_per_s:
-        problem = "it holds no request throughput"
-    if problem:
-        metrics.problems.append(f"{measurement.source}: {problem}")
 
 
 def _add_needles(metrics: Metrics, source: str, data: dict[str, Any]) -> None:

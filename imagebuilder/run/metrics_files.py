@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from imagebuilder.model.credentials import is_hidden
+from imagebuilder.model.declared_secrets import DISTINCT, HIDDEN, declared, hide
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import decode, read_bytes
-from imagebuilder.model.secrets import names_a_secret
 
-MAX_FILE_BYTES = 512 * 2**20
+MAX_FILE_BYTES = 2 * 2**30
 MAX_FILES = 1000
 MAX_DEPTH = 16
 MAX_LIST = 100
@@ -44,14 +45,14 @@ def documents(folder: Path, include: Iterable[str], skip: str, problems: list[st
                 yield name if len(values) == 1 else f"{name}#{index}", value
 
 
-def _parse(text: str) -> list[Any]:
+def _parse(content: str) -> list[Any]:
     values: list[Any] = []
     position, decoder = 0, json.JSONDecoder()
-    text = text.strip()
-    while position < len(text) or not values:
-        value, position = decoder.raw_decode(text, position)
+    content = content.strip()
+    while position < len(content) or not values:
+        value, position = decoder.raw_decode(content, position)
         values.append(value)
-        if space := _SPACE.match(text, position):
+        if space := _SPACE.match(content, position):
             position = space.end()
     return values
 
@@ -68,6 +69,11 @@ def count(value: object) -> int | None:
     return int(found) if found is not None and 0 <= found < 2**53 else None
 
 
+def text(value: object) -> str | None:
+    """Text with no declared secret in it, and so safe to cut, or None for anything else."""
+    return hide(value) if isinstance(value, str) else None
+
+
 def member(value: object, *keys: str | int) -> Any:
     """What lies at that path, or None."""
     for key in keys:
@@ -80,12 +86,14 @@ def member(value: object, *keys: str | int) -> Any:
 
 def abridged(value: Any, key: str = "", depth: int = 0) -> Any:
     """As result.json keeps it: of bounded shape, and with no credential."""
-    if isinstance(value, str) and (names_a_secret(key) or key.lower() == "authorization"):
-        return "***"
+    if isinstance(value, str):
+        return HIDDEN if is_hidden(key, value) or key.lower() == "authorization" else hide(value)
+    if isinstance(value, int) and str(value) in declared(DISTINCT):
+        return HIDDEN
     if isinstance(value, dict | list) and (depth >= MAX_DEPTH or (isinstance(value, list) and len(value) > MAX_LIST)):
         return f"({len(value)} items left out)"
     if isinstance(value, dict):
-        return {name: abridged(item, name, depth + 1) for name, item in value.items()}
+        return {hide(name): abridged(item, name, depth + 1) for name, item in value.items()}
     if isinstance(value, list):
         return [abridged(item, "", depth + 1) for item in value]
     return value

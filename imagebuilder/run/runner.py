@@ -22,6 +22,7 @@ from imagebuilder.run.job import Job, JobImage, WrongNode
 from imagebuilder.run.mounts import check_mounts
 from imagebuilder.run.nodes import this_machine
 from imagebuilder.run.planning import exec_plan, make_plan, require_runnable
+from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import Record
 from imagebuilder.run.submission import require_not_queued, run_as_job
 from imagebuilder.store.workspace import Workspace
@@ -137,7 +138,9 @@ def _find(
 ) -> JobImage:
     found, view = finder.find(target, ref, lock_file, signature)
     processes = (process for deployment in plan.deployments for process in deployment.processes())
-    check_mounts([process for process in processes if process.target == target], found, view)
+    own = [process for process in processes if process.target == target]
+    check_mounts(own, found, view)
+    found.prebuilt_kernels = find_prebuilt_kernels(own, found, view)
     if not found.record.verified:
         finder.workspace.progress.warn(f"{target} is NOT verified: running {found.record.image_id} as it is")
     else:
@@ -148,7 +151,7 @@ def _find(
 def _require_possible(plan: Plan, site: Site, results: Path, detach: bool) -> None:
     require_runnable(plan)
     processes = [process for deployment in plan.deployments for process in deployment.processes()]
-    if unset := sorted({name for process in processes for name in process.secrets} - os.environ.keys()):
+    if unset := [name for name in plan.secrets if name not in os.environ]:
         raise BadInput(f"{', '.join(unset)} must be passed on, and is not set", hint="export it, then run again")
     if site.slurm is None:
         reasons = {f"{plan.nodes} nodes need": plan.nodes > 1, "enroot needs": site.runtime == "enroot"}

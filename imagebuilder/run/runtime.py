@@ -15,6 +15,8 @@ class Launch(msgspec.Struct, kw_only=True):
     spec: ContainerSpec
     """Its `image` is a target's name, which only the runtime can turn into an image."""
     log: str
+    hidden: list[str] = []
+    """The secrets of the whole run, since a server may print its client's."""
     awaited: list[str] = []
     """Texts that `has_printed` will be asked about."""
     probed: bool = False

@@ -21,6 +21,8 @@ from imagebuilder.run.nodes import Node
 from imagebuilder.run.taint import packages_in_results
 from imagebuilder.tools import parallel, signals
 
+OUTPUT = "output"
+
 
 class ProcessFailed(Refused):
     """The recipe's own process went wrong, on a node that works."""
@@ -66,14 +68,14 @@ class Stage:
     _running: dict[str, _Running] = field(default_factory=dict)
     _services: set[str] = field(default_factory=set)
 
-    def start(self, process: Process, folder: Path, *, echo: bool = False) -> str:
-        """Returns its log, from the run's folder."""
+    def start(self, process: Process, folder: Path, *, output: str = OUTPUT, echo: bool = False) -> str:
+        """`output` names its /results in the folder. Returns its log, from the run's folder."""
         node = self.nodes[process.node]
-        launch = prepare_launch(self.job, node, self.binding, process, folder)
+        launch = prepare_launch(self.job, node, self.binding, process, folder, folder / output)
         launch.echo = echo
         with node.named_in_errors():
             node.runtime.start(launch)
-        self._running[process.name] = _Running(process, folder / "output")
+        self._running[process.name] = _Running(process, folder / output)
         return str(Path(launch.log).relative_to(self.job.path))
 
     def start_services(self) -> None:

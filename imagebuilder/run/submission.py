@@ -65,7 +65,7 @@ def _submit(job: Job, folder: Path) -> str:
     folder.mkdir(parents=True)
     # A proxy's address in the plan can hold a password. The job deletes the file once it has read it.
     with open(os.open(folder / JOB_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-        json.dump(msgspec.to_builtins(job), file)
+        file.write(job.as_text())
     program = [settings.python or sys.executable, "-m", "imagebuilder.run.batch", str(folder)]
     write_atomically(folder / "job.sh", os.fsencode(f"#!/bin/sh\nexec {shlex.join(program)}\n"))
     options = slurm.batch_options(settings, job.plan.recipe, job.plan.nodes, job.plan.gpus_per_node)

@@ -39,6 +39,7 @@ with ThreadPoolExecutor(int(sys.argv[2])) as pool:
     servers, seconds = zip(*pool.map(ask, range(REQUESTS)), strict=True)
 metrics = {
     "completed": len(seconds),
+    "failed": REQUESTS - len(seconds),
     "servers_used": len(set(servers)),
     "request_throughput": round(REQUESTS / (time.perf_counter() - began), 1),
     "median_e2el_ms": round(statistics.median(seconds) * 1000, 2),

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from imagebuilder.model.credentials import is_hidden
+from imagebuilder.model.declared_secrets import declare, declare_variables
+from imagebuilder.model.documents import Table
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.names import VARIABLE
 from imagebuilder.model.plan import Origin, Variable
 from imagebuilder.model.plan_binding import shown
+from imagebuilder.model.recipe_file import Recipe
 from imagebuilder.model.recipe_rules import check_secret, check_variable
 from imagebuilder.model.site import Site
 from imagebuilder.model.yaml_file import Scalar, where_of
@@ -39,6 +44,24 @@ def _parsed(options: Sequence[str]) -> dict[str, str | None]:
 def secret_values(options: Sequence[str]) -> dict[str, str]:
     """The credentials among -e NAME=VALUE options. A plan has only their names, so the launcher must carry them."""
     return {name: value for name, value in _parsed(options).items() if value is not None and is_hidden(name, value)}
+
+
+def declare_secrets(recipe: Recipe, site: Site, options: Sequence[str]) -> None:
+    """Before anything is said of the recipe, since a shell may have put a secret's value into an argument."""
+    by_name = [name for name, value in _parsed(options).items() if value is None]
+    declare_variables([*_secrets_in(recipe.arms), *site.secrets, *by_name])
+    declare(secret_values(options).values())
+
+
+def _secrets_in(part: object) -> Iterator[str]:
+    """The names under each `secrets`, in these tables of a recipe and those inside them."""
+    if isinstance(part, dict):
+        for inner in part.values():
+            yield from _secrets_in(inner)
+    elif isinstance(part, Table):
+        yield from getattr(part, "secrets", ())
+        for inner in msgspec.structs.astuple(part):
+            yield from _secrets_in(inner)
 
 
 def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:

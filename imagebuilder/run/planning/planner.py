@@ -13,7 +13,7 @@ from imagebuilder.model.recipe import Benchmark, RecipeBody
 from imagebuilder.model.recipe_file import Recipe
 from imagebuilder.model.site import Site
 from imagebuilder.run.planning.deployment import deploy
-from imagebuilder.run.planning.environment import outer_layers
+from imagebuilder.run.planning.environment import declare_secrets, outer_layers
 from imagebuilder.run.planning.host_files import HostFiles, parse_mount
 from imagebuilder.run.planning.images import Images
 from imagebuilder.run.planning.processes import Surroundings
@@ -37,6 +37,7 @@ def make_plan(
     """Refuses all that can be known to be wrong without an image. `env` and `variables` are NAME=VALUE options."""
     site = site or Site()
     _require_text([*env, *variables])
+    declare_secrets(recipe, site, env)
     chosen = points(recipe, only, variables)
     own_target = Scope(chosen[0].variables, {"arm": chosen[0].arm}).string(recipe.target)
     images, host = Images(project, own_target, lock_file), HostFiles(project, site)
