@@ -6,7 +6,13 @@ import click
 
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import image_option, lock_option, registry_option, signing_key_option
+from imagebuilder.cli.options import (
+    image_option,
+    lock_option,
+    registry_option,
+    self_reported_option,
+    signing_key_option,
+)
 from imagebuilder.cli.output import json_option
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.freshness import usable_lock
@@ -25,6 +31,7 @@ from imagebuilder.verify.gate import gate
 @signing_key_option
 @image_option
 @lock_option
+@self_reported_option
 @click.option("--shared", is_flag=True, help="Instead of the image, put its inputs and artefacts in the shared store.")
 @click.option("--with-base", is_flag=True, help="With --shared: the base too.")
 @json_option
@@ -67,7 +74,7 @@ def command(
         pushed = push_image(workspace, project, gated.image, gated.lock, gated.verdict, prefix, key=key)
         moving = [lock_tag(gated.lock.digest), *tags]
         for tag in moving:
-            move_tag(pushed.reference, tag)
+            move_tag(workspace.store, pushed.reference, tag)
         given = [pushed.tag, *moving]
         sent = f"sent {pushed.layers_sent} of {pushed.layers} layers ({pushed.bytes_sent / 1e6:.1f} MB)"
         workspace.progress.say(f"{name}: {sent}; {'signed; ' if pushed.signed else ''}tagged {', '.join(given)}")

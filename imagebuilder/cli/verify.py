@@ -14,6 +14,7 @@ from imagebuilder.image.image import Image
 from imagebuilder.model.errors import BadInput, NotFound, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.selection import select_targets, verify_selected
 
 _SPELLINGS = ("docker", "enroot")
@@ -83,19 +84,20 @@ def command(
         if not as_json:
             print_verdict(verdict, err=spelling is not None)
         if spelling and verdict.ok:
-            click.echo(_pinned_reference(verdict, opened, spelling))
+            click.echo(_pinned_reference(workspace, verdict, opened, spelling))
         return verdict.ok, msgspec.to_builtins(verdict)
 
     return for_each_target(invocation, names, verify, as_json=as_json)
 
 
-def _pinned_reference(verdict: Verdict, image: Image, spelling: str) -> str:
+def _pinned_reference(workspace: Workspace, verdict: Verdict, image: Image, spelling: str) -> str:
     if verdict.registry_reference:
         reference = Reference.parse(verdict.registry_reference)
         if spelling == "docker":
             return str(reference)
-        image.confirm_layers(in_registry_too=True)  # unlike Docker, enroot does not hold layers to their diff IDs
-        return reference.for_enroot()
+        from imagebuilder.publish.enroot_reference import enroot_reference
+
+        return enroot_reference(workspace, image, reference, verdict.target)
     if image.engine_id and spelling == "docker":
         return image.engine_id
     raise Unavailable(

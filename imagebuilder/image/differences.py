@@ -16,6 +16,7 @@ from imagebuilder.image.entry import Entry, Kind
 from imagebuilder.image.image import FILE_PREFIXES, REGISTRY_PREFIX, Image, indexed_view, open_image
 from imagebuilder.image.inventory import Inventory, inventory_of, inventory_of_view
 from imagebuilder.image.lock_facts import Facts, Group, described, expected_and_found, lock_facts
+from imagebuilder.image.oci import require_platform
 from imagebuilder.image.python import find_python
 from imagebuilder.image.view import View
 from imagebuilder.model.credential_shapes import shown_value
@@ -60,8 +61,11 @@ class _Contents(NamedTuple):
 def diff(workspace: Workspace, a: str, b: str, platform: str | None = None) -> Diff:
     """Each is a lock's path or an image's reference."""
     locks = {name: read_lock(Path(name)) for name in (a, b) if _names_a_lock(name)}
-    platform = platform or next((lock.platform for lock in locks.values()), None)
-    sides = [locks.get(name) or open_image(workspace, name, platform) for name in (a, b)]
+    chosen = platform or next((lock.platform for lock in locks.values()), None)
+    sides = [locks.get(name) or open_image(workspace, name, chosen) for name in (a, b)]
+    for side in sides:
+        if isinstance(side, Image):
+            require_platform(side.name, side.config.platform, platform)
     found = differences(workspace, *sides)
     first, second = (
         Side(name, "lock", side.digest) if isinstance(side, Lock) else Side(name, "image", side.id)

@@ -20,6 +20,7 @@ from imagebuilder.store.workspace import Workspace
 def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None) -> list[Listed]:
     """The images, their configs stored and their layers indexed."""
     store, documents = workspace.store, {}
+    unreadable: dict[str, Damaged] = {}
     with workspace.progress.task(f"reading {name} from the engine", size) as task:
         task.status("the engine is preparing it")
         source = ChunkReader(counted(workspace.engine.save(engine_id), task))
@@ -33,12 +34,19 @@ def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None)
                 if member.size <= MAX_DOCUMENT_BYTES:  # A larger one is an attestation, such as an SBOM.
                     documents[posixpath.normpath(member.name)] = content.read()
             elif member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
-                _index_member(store, member.name, content)
+                try:
+                    _index_member(store, member.name, content)
+                except Damaged as error:  # Only the list of contents says whether it was meant as a layer.
+                    unreadable[posixpath.normpath(member.name)] = error
         drain(source.rest())
+    if unreadable and not documents.keys() & {"index.json", "manifest.json"}:
+        raise next(iter(unreadable.values()))
     if workspace.engine.uses_containerd:
         _restore_config(store, documents, engine_id, name)
     images = list_images(documents.get, name)
     for image in images:
+        for layer_file in unreadable.keys() & image.layer_files:
+            raise unreadable[layer_file]
         store.add(documents[image.config_file])
     return images
 

@@ -14,6 +14,8 @@ from imagebuilder.model.errors import Unavailable
 
 _MAX_MANIFESTS = 1024
 _NAME_KEYS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
+_EMPTY_CONFIG = b"{}"
+"""What an artifact, such as a signature bundle, has in place of a config."""
 ReadDocument = Callable[[str], bytes | None]
 
 
@@ -49,7 +51,10 @@ def list_images(read: ReadDocument, name: str) -> list[Listed]:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Unavailable(f"manifest.json of {name} cannot be read: {error}") from None
     for entry in saved[:_MAX_MANIFESTS]:
-        image = _listed(read, name, posixpath.normpath(entry.config))
+        config_file = posixpath.normpath(entry.config)
+        if read(config_file) == _EMPTY_CONFIG:
+            continue
+        image = _listed(read, name, config_file)
         twins = [other for other in images if other.id == image.id]
         for twin in twins or [image]:
             twin.layer_files = [posixpath.normpath(file) for file in entry.layers or ()]
@@ -71,14 +76,14 @@ def _from_index(read: ReadDocument, name: str) -> list[Listed]:
         if count > _MAX_MANIFESTS:
             raise Unavailable(f"{name} lists more than the limit of {_MAX_MANIFESTS} manifests")
         # A platform that was never pulled is listed and absent.
-        data = None if entry.is_attestation else read(blob_file(entry.digest))
+        data = read(blob_file(entry.digest)) if entry.may_be_image else None
         if data is None:
             continue
         if digest_of(data) != entry.digest:
             raise Unavailable(f"the manifest {entry.digest} of {name} is damaged: it hashes to {digest_of(data)}")
         document = oci.parse_document(data, f"the manifest {entry.digest} of {name}")
         ahead += [(inner, notes, True) for inner in document.manifests or ()]
-        if document.config and (not nested or read(blob_file(document.config.digest))):
+        if document.config and document.is_image and (not nested or read(blob_file(document.config.digest))):
             image = _listed(read, name, blob_file(document.config.digest))
             if image.id != document.config.digest:
                 raise Unavailable(f"the config {document.config.digest} of {name} is damaged: it hashes to {image.id}")

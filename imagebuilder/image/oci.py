@@ -15,6 +15,13 @@ INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 PLAIN_LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar"
+DOCKER_MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
+DOCKER_CONFIG_TYPE = "application/vnd.docker.container.image.v1+json"
+DOCKER_LAYER_TYPE = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+_CONFIG_TYPES = (CONFIG_TYPE, DOCKER_CONFIG_TYPE)
+_DOCKER_INDEX_TYPE = "application/vnd.docker.distribution.manifest.list.v2+json"
+_DOCUMENT_TYPES = (INDEX_TYPE, MANIFEST_TYPE, _DOCKER_INDEX_TYPE, DOCKER_MANIFEST_TYPE)
+_ABOUT_ANOTHER = frozenset(("vnd.docker.reference.type", "io.containerd.manifest.subject"))
 _LAYER_TYPE = re.compile(
     r"application/vnd\.(oci\.image\.layer\.(nondistributable\.)?v1\.tar(\+gzip|\+zstd)?"
     r"|docker\.image\.rootfs\.(foreign\.)?diff\.tar(\.gzip|\.zstd)?)"
@@ -32,14 +39,18 @@ class Descriptor(msgspec.Struct, rename="camel", omit_defaults=True):
     size: int
     platform: Platform | None = None
     annotations: dict[str, str] | None = None
+    artifact_type: str | None = None
 
     @property
     def platform_name(self) -> str | None:
         return f"{self.platform.os}/{self.platform.architecture}" if self.platform else None
 
     @property
-    def is_attestation(self) -> bool:
-        return self.platform_name == "unknown/unknown" or "vnd.docker.reference.type" in (self.annotations or {})
+    def may_be_image(self) -> bool:
+        """For an entry of an index: False if it says that it is something else, such as an attestation."""
+        if self.platform_name == "unknown/unknown" or _ABOUT_ANOTHER.intersection(self.annotations or ()):
+            return False
+        return self.media_type in _DOCUMENT_TYPES and self.artifact_type in (None, *_CONFIG_TYPES)
 
 
 class Document(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -50,6 +61,16 @@ class Document(msgspec.Struct, rename="camel", omit_defaults=True):
     manifests: list[Descriptor] | None = None
     config: Descriptor | None = None
     layers: list[Descriptor] | None = None
+    artifact_type: str | None = None
+
+    @property
+    def is_image(self) -> bool:
+        """False for an index, and for the manifest of a signature, an SBOM, a chart and the like."""
+        if self.config is None or self.config.media_type not in _CONFIG_TYPES:
+            return False
+        # cosign's signatures have an image's config, so only their layers tell.
+        has_files = not self.layers or any(".tar" in layer.media_type for layer in self.layers)
+        return has_files and self.artifact_type in (None, *_CONFIG_TYPES)
 
 
 def parse_document(data: bytes, what: str) -> Document:
@@ -64,6 +85,11 @@ def parse_document(data: bytes, what: str) -> Document:
     return document
 
 
+def media_type_of(manifest: bytes) -> str:
+    """Only OCI's manifests may leave it out."""
+    return parse_document(manifest, "the manifest").media_type or MANIFEST_TYPE
+
+
 def require_known_layers(name: str, layers: Sequence[Descriptor]) -> None:
     for number, layer in enumerate(layers, 1):
         if not _LAYER_TYPE.fullmatch(layer.media_type):
@@ -71,6 +97,11 @@ def require_known_layers(name: str, layers: Sequence[Descriptor]) -> None:
                 f"layer {number} of {name} has the unknown type {layer.media_type!r}",
                 hint="plain, gzip and zstd tar layers are supported",
             )
+
+
+def require_platform(name: str, found: str, wanted: str | None) -> None:
+    """For `--platform`, which an image of one platform has to meet as an index does."""
+    choose_platform(name, [found], wanted)
 
 
 def choose_platform(name: str, offered: Sequence[str], wanted: str | None) -> str:

@@ -11,9 +11,10 @@ from imagebuilder.model.errors import Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.http import bounded
-from imagebuilder.tools.registry import Registry
+from imagebuilder.tools.registry import Fetched, Registry
 
 _MAX_NESTING = 4
+_MAX_CANDIDATES = 4
 
 
 class RegistrySource(Source):
@@ -21,17 +22,12 @@ class RegistrySource(Source):
         if workspace.offline:
             raise Unavailable(f"{reference} is in a registry, and this command is offline")
         self._registry = Registry(workspace.settings.mirrored_image(reference))
-        name, wanted = str(reference), reference.digest or reference.tag or "latest"
-        for _ in range(_MAX_NESTING):
-            fetched = self._registry.manifest(wanted)
-            document = oci.parse_document(fetched.body, f"the manifest of {name}")
-            if document.config:
-                break
-            images = [entry for entry in document.manifests or () if not entry.is_attestation]
-            offered = [entry.platform_name or platform or "linux/amd64" for entry in images]
-            wanted = images[offered.index(oci.choose_platform(name, offered, platform))].digest
-        else:
-            raise Unavailable(f"the indexes of {name} are nested more than {_MAX_NESTING} deep")
+        name = str(reference)
+        found = self._find_image(name, reference.digest or reference.tag or "latest", platform, _MAX_NESTING)
+        if found is None:
+            raise Unavailable(f"{name} holds no image", hint="it may be a signature, an SBOM or another artifact")
+        fetched, document = found
+        assert document.config
         self.registry_reference = reference.at(fetched.digest)
         self.descriptors = document.layers or []
         self.layer_count = len(self.descriptors)
@@ -42,6 +38,27 @@ class RegistrySource(Source):
 
     def blob_key(self, position: int) -> str:
         return self.descriptors[position].digest
+
+    def _find_image(
+        self, name: str, wanted: str, platform: str | None, depth: int
+    ) -> tuple[Fetched, oci.Document] | None:
+        """The manifest itself, or the platform's in an index. Whatever is no image is passed over."""
+        if not depth:
+            raise Unavailable(f"the indexes of {name} are nested more than {_MAX_NESTING} deep")
+        fetched = self._registry.manifest(wanted)
+        document = oci.parse_document(fetched.body, f"the manifest of {name}")
+        if document.config:
+            return (fetched, document) if document.is_image else None
+        entries = [entry for entry in document.manifests or () if entry.may_be_image]
+        offered = [entry.platform_name for entry in entries if entry.platform_name]
+        candidates = [entry for entry in entries if not entry.platform_name]
+        if platform in offered or (offered and not (platform and candidates)):
+            chosen = oci.choose_platform(name, offered, platform)
+            candidates = [entry for entry in entries if entry.platform_name == chosen]
+        for entry in candidates[:_MAX_CANDIDATES]:
+            if found := self._find_image(name, entry.digest, platform, depth - 1):
+                return found
+        return None
 
     def _checked(self, descriptor: oci.Descriptor) -> Iterator[bytes]:
         chunks, size = Hashed(self._registry.blob(descriptor.digest)), 0

@@ -20,10 +20,13 @@ from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
-from imagebuilder.tools.registry import Registry
+from imagebuilder.tools.registry import Registry, UnsupportedType
 from imagebuilder.tools.registry_writer import RegistryWriter
 
 _COPIES = "layer-copies"
+_READ_BACK = "read-back"
+"""By repository and digest: True once the blob came back whole, False from its upload until then."""
+_GZIP_LAYER_TYPE = f"{oci.PLAIN_LAYER_TYPE}+gzip"
 _COPIES_REMEMBERED = 8
 _WORKERS = 3
 
@@ -54,8 +57,14 @@ class Sender:
         config = oci.Descriptor(oci.CONFIG_TYPE, self.registry.put_blob(image.config_bytes), len(image.config_bytes))
         blobs = dict(zip(distinct, each(self._place, distinct, _WORKERS), strict=True))
         layers = [blobs[diff_id] for diff_id in self._diff_ids]
-        body = msgspec.json.encode(oci.Document(2, oci.MANIFEST_TYPE, config=config, layers=layers))
-        self.registry.put_manifest(body, oci.MANIFEST_TYPE)
+        try:
+            return self._put(_in_dockers_format(config, layers))
+        except UnsupportedType:  # zot takes OCI's alone.
+            return self._put(oci.Document(2, oci.MANIFEST_TYPE, config=config, layers=layers))
+
+    def _put(self, manifest: oci.Document) -> bytes:
+        body = msgspec.json.encode(manifest)
+        self.registry.put_manifest(body, manifest.media_type)
         return body
 
     def require_same(self, manifest: bytes, what: str) -> None:
@@ -65,8 +74,9 @@ class Sender:
         hint = "the tag never moves; if someone overwrote it, delete it in the registry and push again"
         if found != self._image.id or len(layers) != len(self._diff_ids):
             raise Refused(f"{what} is another image: expected {self._image.id}, found {found}", hint=hint)
+        self.registry.put_blob(self._image.config_bytes)
         for diff_id, blob in zip(self._diff_ids, layers, strict=True):
-            if not self.registry.has_blob(blob.digest) and self._place(diff_id).digest != blob.digest:
+            if not self._holds(diff_id, blob) and self._place(diff_id).digest != blob.digest:
                 raise Refused(f"{what} has lost its blob {blob.digest}", hint=hint)
             if all(copy.blob.digest != blob.digest for copy in self._copies(diff_id)):
                 with self._workspace.progress.task(f"checking {short(blob.digest)} of {name}", blob.size) as task:
@@ -81,24 +91,43 @@ class Sender:
         return [*from_base, *(self._store.recall(_COPIES, diff_id, list[Copy]) or ())]
 
     def _remember(self, diff_id: str, blob: oci.Descriptor) -> None:
-        new, known = Copy(blob, self.registry.reference.name), self._store.recall(_COPIES, diff_id, list[Copy]) or []
+        described = oci.Descriptor(_oci_type(blob.media_type), blob.digest, blob.size)
+        new = Copy(described, self.registry.reference.name)
+        known = self._store.recall(_COPIES, diff_id, list[Copy]) or []
         if new not in known:
             self._store.remember(_COPIES, diff_id, [new, *known][:_COPIES_REMEMBERED])
 
     def _place(self, diff_id: str) -> oci.Descriptor:
-        copies = self._copies(diff_id)
-        blob = self._already_there(copies) or self._copy_from_base(diff_id) or self._compress(diff_id)
+        blob = self._already_there(diff_id) or self._copy_from_base(diff_id) or self._compress(diff_id)
         self._remember(diff_id, blob)
         return blob
 
-    def _already_there(self, copies: Sequence[Copy]) -> oci.Descriptor | None:
-        for digest, blob in {copy.blob.digest: copy.blob for copy in copies}.items():
-            if self.registry.has_blob(digest):
+    def _holds(self, diff_id: str, blob: oci.Descriptor) -> bool:
+        """Whether the repository has the blob, whole. Each is read once; a vendor's only if we sent it."""
+        key = self._key(blob)
+        read_back = self._store.recall(_READ_BACK, key, bool)
+        is_vendors = diff_id in self._from_base and self._from_base[diff_id].blob.digest == blob.digest
+        if read_back or (read_back is None and is_vendors):
+            return self.registry.has_blob(blob.digest)
+        with self._workspace.progress.task(f"reading back {short(blob.digest)}", blob.size) as task:
+            whole = self.registry.serves_blob(blob.digest, task)
+        if whole:
+            self._store.remember(_READ_BACK, key, True)
+        return whole
+
+    def _key(self, blob: oci.Descriptor) -> str:
+        return f"{self.registry.reference.name}@{blob.digest}"
+
+    def _already_there(self, diff_id: str) -> oci.Descriptor | None:
+        copies = [copy for copy in self._copies(diff_id) if copy.blob.media_type == _GZIP_LAYER_TYPE]
+        for blob in {copy.blob.digest: copy.blob for copy in copies}.values():
+            if self._holds(diff_id, blob):
                 return blob
         here = self.registry.reference
         for blob, name in copies:
             there = Reference.parse(name)
-            if there.registry == here.registry and there != here and self.registry.mount(blob.digest, there.repository):
+            is_neighbour = there.registry == here.registry and there != here
+            if is_neighbour and self.registry.mount(blob.digest, there.repository) and self._holds(diff_id, blob):
                 return blob
         return None
 
@@ -107,6 +136,8 @@ class Sender:
         if diff_id not in self._from_base:
             return None
         blob, name = self._from_base[diff_id]
+        if blob.media_type != _GZIP_LAYER_TYPE:  # Docker's format has no other kind, and enroot 3 reads no zstd.
+            return None
         with self._store.scratch() as folder:
             try:
                 with self._workspace.progress.task(f"copying {short(blob.digest)} of the base", blob.size) as task:
@@ -126,15 +157,37 @@ class Sender:
             title = f"compressing layer {position + 1}"
             with alone, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
                 digest = _write(folder / "blob", _gzipped(counted(iter(lambda: layer.read(CHUNK_BYTES), b""), task)))
+            _require_layer(folder / "blob", diff_id)
             self._store.remember(DIFF_ID_OF_BLOB, digest, diff_id)
-            blob = oci.Descriptor(f"{oci.PLAIN_LAYER_TYPE}+gzip", digest, (folder / "blob").stat().st_size)
-            return blob if self.registry.has_blob(digest) else self._upload(blob, folder / "blob")
+            blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, (folder / "blob").stat().st_size)
+            return blob if self._holds(diff_id, blob) else self._upload(blob, folder / "blob")
 
     def _upload(self, blob: oci.Descriptor, path: Path) -> oci.Descriptor:
-        with self._workspace.progress.task(f"sending {short(blob.digest)}", blob.size) as task, path.open("rb") as file:
+        self._store.remember(_READ_BACK, self._key(blob), False)
+        title = f"sending and reading back {short(blob.digest)}"
+        with self._workspace.progress.task(title, 2 * blob.size) as task, path.open("rb") as file:
             self.registry.upload(blob.digest, file, task)
+        self._store.remember(_READ_BACK, self._key(blob), True)
         self.sent.append(blob)
         return blob
+
+
+def _in_dockers_format(config: oci.Descriptor, layers: Sequence[oci.Descriptor]) -> oci.Document:
+    """enroot first asks with no Accept header, and Distribution answers 404 to that for a manifest in OCI's format."""
+    return oci.Document(
+        2,
+        oci.DOCKER_MANIFEST_TYPE,
+        config=oci.Descriptor(oci.DOCKER_CONFIG_TYPE, config.digest, config.size),
+        layers=[oci.Descriptor(oci.DOCKER_LAYER_TYPE, layer.digest, layer.size) for layer in layers],
+    )
+
+
+def _require_layer(path: Path, diff_id: str) -> None:
+    with path.open("rb") as file:
+        plain = Hashed(decompressed(iter(lambda: file.read(CHUNK_BYTES), b"")))
+        drain(plain)
+    if plain.digest != diff_id:
+        raise Unavailable(f"the layer {diff_id} was damaged as it was compressed", hint="check the store's disk")
 
 
 def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str, Copy]:

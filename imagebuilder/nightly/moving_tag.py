@@ -41,8 +41,8 @@ class MovingTag:
     def move(self, image: Image, lock: Lock, pushed: Reference | None) -> None:
         """The registry first, as it is the one that may refuse. Clusters follow the lock tag."""
         if pushed:
-            move_tag(pushed, lock_tag(lock.digest))
-            move_tag(pushed, self._tag)
+            move_tag(self._workspace.store, pushed, lock_tag(lock.digest))
+            move_tag(self._workspace.store, pushed, self._tag)
         self._workspace.engine.tag(str(image.engine_id), self._local)
 
 

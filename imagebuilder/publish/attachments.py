@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from imagebuilder.model.digests import digest_of
 from imagebuilder.model.files import read_text
 from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.progress import Progress
 from imagebuilder.model.project import Project
 from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import target_checksum
@@ -17,7 +20,8 @@ from imagebuilder.publish import sbom
 from imagebuilder.store.inputs import OwnFile, fetch_missing, lock_inputs
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.oci_artifact import Blob, put_artifact
+from imagebuilder.tools.oci_artifact import MANIFEST_TYPE, Blob, artifact_manifest, list_as_referrers
+from imagebuilder.tools.registry import AgainstPolicy
 from imagebuilder.tools.registry_writer import RegistryWriter
 
 PROJECT_TYPE = "application/vnd.imagebuilder.project.v1"
@@ -43,14 +47,35 @@ def project_files(workspace: Workspace, project: Project, lock: Lock) -> dict[st
     return dict(sorted(files.items()))
 
 
-def attach(registry: RegistryWriter, subject: Blob, files: Mapping[str, bytes], bill: bytes) -> None:
+def attach(
+    progress: Progress, registry: RegistryWriter, subject: Blob, files: Mapping[str, bytes], bill: bytes
+) -> None:
     """A file a layer, with its path as the title, so that `oras pull` gives the project too."""
     for content in (*files.values(), bill):
         registry.put_blob(content)
-    layers = [Blob.of("text/plain", content, path) for path, content in files.items()]
-    put_artifact(registry, attachment_tag(subject.digest, "project"), PROJECT_TYPE, layers, subject)
-    layers = [Blob.of(sbom.MEDIA_TYPE, bill, "sbom.cdx.json")]
-    put_artifact(registry, attachment_tag(subject.digest, "sbom"), sbom.MEDIA_TYPE, layers, subject)
+    attachments = [
+        ("project", PROJECT_TYPE, [Blob.of("text/plain", content, path) for path, content in files.items()]),
+        ("sbom", sbom.MEDIA_TYPE, [Blob.of(sbom.MEDIA_TYPE, bill, "sbom.cdx.json")]),
+    ]
+    manifests = {}
+    for kind, artifact_type, layers in attachments:
+        manifests[artifact_type] = artifact_manifest(registry, artifact_type, layers, subject)
+        _put_unless_immutable(progress, registry, manifests[artifact_type], attachment_tag(subject.digest, kind))
+    # The list only helps other tools to find them; we go by the tags.
+    with contextlib.suppress(AgainstPolicy):
+        list_as_referrers(registry, subject.digest, manifests)
+
+
+def _put_unless_immutable(progress: Progress, registry: RegistryWriter, manifest: bytes, tag: str) -> None:
+    """Under an immutable tag the first attachment stands. It was made for the same image, and so the same lock."""
+    try:
+        registry.put_manifest(manifest, MANIFEST_TYPE, tag)
+    except AgainstPolicy:
+        if registry.withholds(digest_of(manifest)):
+            return
+        if not registry.withholds(tag) and registry.find_manifest(tag) is None:
+            raise
+        progress.warn(f"{registry.reference.name}:{tag} is immutable, and keeps what an earlier push attached")
 
 
 def _target_texts(project: Project, name: str) -> Iterator[tuple[str, str]]:

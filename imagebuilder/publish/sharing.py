@@ -52,7 +52,8 @@ def share_lock(workspace: Workspace, project: Project, lock: Lock, target: Targe
         if found := sender.registry.find_manifest(tag):
             sender.require_same(found.body, name)
         else:
-            sender.registry.put_manifest(sender.send(), oci.MANIFEST_TYPE, tag)
+            manifest = sender.send()
+            sender.registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
             new += 1
     not_built = [step.name for step in steps if not step.artefact]
     return Shared(shared.repository.name, len(inputs), len(artefacts), new, not_built, name)

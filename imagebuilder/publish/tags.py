@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 
+from imagebuilder.image import oci
+from imagebuilder.image.engine_source import intact_blob
 from imagebuilder.model.errors import BadInput, NotFound
 from imagebuilder.model.labels import is_immutable_tag
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.secrets import without_login
-from imagebuilder.tools.registry import Registry
+from imagebuilder.store.store import Store
+from imagebuilder.tools.registry import AgainstPolicy, Registry
 from imagebuilder.tools.registry_writer import RegistryWriter
+
+_TAGGED = "tagged"
 
 
 def repository_of(registry: str, target: str) -> Reference:
@@ -42,11 +47,17 @@ def read_tag(repository: Reference, tag: str) -> Reference | None:
         return None
 
 
-def move_tag(image: Reference, tag: str) -> None:
+def move_tag(store: Store, image: Reference, tag: str) -> None:
     """Point a tag of the image's repository at its digest, in one request, and confirm it."""
     assert image.digest
     require_movable(tag)
-    registry = RegistryWriter(image)
-    manifest, now = registry.manifest(image.digest), registry.find_manifest(tag)
-    if now is None or now.digest != manifest.digest:
-        registry.put_manifest(manifest.body, manifest.media_type, tag)
+    registry, name = RegistryWriter(image), f"{image.name}:{tag}"
+    # A registry may withhold an image that is unsigned, so `push` keeps the manifest.
+    manifest = intact_blob(store, image.digest) or registry.manifest(image.digest).body
+    try:
+        registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
+    except AgainstPolicy:
+        # A tag that can be neither read nor moved is still where this machine put it.
+        if store.recall(_TAGGED, name, str) != image.digest or not registry.withholds(tag):
+            raise
+    store.remember(_TAGGED, name, image.digest)

@@ -170,8 +170,8 @@ class SharedStore:
             for digest in blobs:
                 path = self._store.path(digest, what)
                 layers.append(Blob("application/octet-stream", digest, path.stat().st_size))
-                if tag in self._damaged or not self._writer.has_blob(digest):
-                    with self._progress.task(f"sharing {what}", layers[-1].size) as task, path.open("rb") as file:
+                if tag in self._damaged or not self._writer.serves_blob(digest):
+                    with self._progress.task(f"sharing {what}", 2 * layers[-1].size) as task, path.open("rb") as file:
                         self._writer.upload(digest, file, task)
             # All entries have one config blob, and a registry may deny having it while a second upload of it ends.
             with self._guard:
@@ -190,7 +190,11 @@ class SharedStore:
                 try:
                     with contextlib.suppress(NotFound):
                         answer = self._reader.request("GET", "manifests/absent", timeout=seconds)
-                        self._reader.checked(answer, self.repository.name).close()
+                        if answer.status_code == 403:  # Artifactory's word for an absent tag, or a refusal.
+                            answer.close()
+                            self._reader.manifest("absent")
+                        else:
+                            self._reader.checked(answer, self.repository.name).close()
                 except Unavailable as error:
                     self._give_up(error)
             return self._reachable
@@ -240,7 +244,9 @@ class SharedStore:
             raise _Unusable(error.message) from None
 
     def _is_whole(self, tag: str) -> bool:
-        with contextlib.suppress(_Unusable):
+        from imagebuilder.tools.registry import Forbidden
+
+        with contextlib.suppress(_Unusable, Forbidden):
             layers = self._listed(self._writer, tag)
             return bool(layers) and all(self._writer.has_blob(layer.digest) for layer in layers)
         return False

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import re
+import tempfile
 from pathlib import Path
+
+import msgspec
 
 from imagebuilder.model.errors import BadInput, Unavailable
 from imagebuilder.model.reference import Reference
@@ -13,6 +15,13 @@ from imagebuilder.tools import process
 _TIMEOUT_SECONDS = 240
 _UNSIGNED = re.compile(r"no signatures found|no matching (signatures|attestations)")
 _BAD_KEY = re.compile(r"loading (public key|verifier)|reading key|decrypt|PEM", re.IGNORECASE)
+# cosign takes any option from a variable, and passes over one that it does not have. So all versions get the same.
+_WITHOUT_BUNDLES = {"COSIGN_NEW_BUNDLE_FORMAT": "false", "COSIGN_USE_SIGNING_CONFIG": "false"}
+_WITH_BUNDLES = {"COSIGN_NEW_BUNDLE_FORMAT": "true"}
+
+
+class _Signed(msgspec.Struct, rename="camel"):
+    base64_signature: str
 
 
 def key_argument(key: str) -> str:
@@ -27,8 +36,8 @@ def key_argument(key: str) -> str:
     return str(path)
 
 
-def require_signing_key(key: str) -> None:
-    """So that a wrong password shows before gigabytes are sent."""
+def public_key(key: str) -> str:
+    """The public half of a private key, as PEM."""
     done = _cosign("public-key", "--key", key_argument(key))
     if done.status:
         kind = Unavailable if "://" in key and not key.startswith("env://") else BadInput
@@ -36,20 +45,42 @@ def require_signing_key(key: str) -> None:
             f"cosign cannot sign with {key}: {_cause(done)}",
             hint="name the private key, and put its password in COSIGN_PASSWORD",
         )
+    return done.text
 
 
-def sign(reference: Reference, key: str) -> None:
-    """In the format that cosign 2 and 3 both read."""
-    off = [f"--{flag}=false" for flag in ("use-signing-config", "new-bundle-format") if f"--{flag}" in _sign_help()]
-    done = _cosign("sign", "--yes", "--key", key_argument(key), "--tlog-upload=false", *off, str(reference))
-    if done.status:
-        raise Unavailable(f"cosign could not sign {reference}: {_cause(done)}")
+def sign(payload: bytes, key: str) -> str:
+    """The signature of these bytes, in base64."""
+    with tempfile.TemporaryDirectory() as folder:
+        signed, answer = Path(folder, "payload"), Path(folder, "answer")
+        signed.write_bytes(payload)
+        options = ["--yes", "--key", key_argument(key), "--tlog-upload=false", "--bundle", str(answer)]
+        done = _cosign("sign-blob", *options, str(signed), env=_WITHOUT_BUNDLES)
+        if done.status:
+            raise Unavailable(f"cosign could not sign with {key}: {_cause(done)}")
+        try:
+            return msgspec.json.decode(answer.read_bytes(), type=_Signed).base64_signature
+        except (OSError, msgspec.DecodeError) as error:
+            raise Unavailable(f"cosign gave no signature: {error}", hint="use cosign 2 or 3") from None
+
+
+def has_signature(reference: Reference, public_pem: str) -> bool:
+    """Whether the registry has a signature by that key under the digest's `.sig` tag."""
+    env = {**_WITHOUT_BUNDLES, "IMAGEBUILDER_PUBLIC_KEY": public_pem}
+    return _verify(reference, "env://IMAGEBUILDER_PUBLIC_KEY", env) is None
 
 
 def why_not_signed(reference: Reference, key: str) -> str | None:
-    """None if that key signed that digest. Raises if cosign could not find out."""
-    assert reference.digest
-    done = _cosign("verify", "--key", key_argument(key), "--insecure-ignore-tlog=true", str(reference))
+    """None if that key signed that digest, under its `.sig` tag or in a bundle. Raises if cosign could not find out."""
+    problem = _verify(reference, key, _WITHOUT_BUNDLES)
+    if problem is None:
+        return None
+    # Where there are bundles, cosign looks at nothing else. So they come second, and can only say yes.
+    in_bundle = _run_verify(reference, key, _WITH_BUNDLES).status == 0
+    return None if in_bundle else problem
+
+
+def _verify(reference: Reference, key: str, env: process.Environment) -> str | None:
+    done = _run_verify(reference, key, env)
     if done.status == 0:
         return None
     if found := _UNSIGNED.search(done.stderr):
@@ -59,14 +90,13 @@ def why_not_signed(reference: Reference, key: str) -> str | None:
     raise Unavailable(f"cosign could not check the signature of {reference}: {_cause(done)}")
 
 
-@functools.cache
-def _sign_help() -> str:
-    done = _cosign("sign", "--help")
-    return done.text + done.stderr
+def _run_verify(reference: Reference, key: str, env: process.Environment) -> process.Finished:
+    assert reference.digest
+    return _cosign("verify", "--key", key_argument(key), "--insecure-ignore-tlog=true", str(reference), env=env)
 
 
-def _cosign(*arguments: str) -> process.Finished:
-    return process.run(["cosign", *arguments], timeout=_TIMEOUT_SECONDS)
+def _cosign(*arguments: str, env: process.Environment | None = None) -> process.Finished:
+    return process.run(["cosign", *arguments], env=env, timeout=_TIMEOUT_SECONDS)
 
 
 def _cause(done: process.Finished) -> str:

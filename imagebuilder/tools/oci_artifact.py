@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -37,14 +37,17 @@ class Artifact(msgspec.Struct, rename="camel", omit_defaults=True):
     subject: Blob | None = None
 
 
-def put_artifact(
-    registry: RegistryWriter, tag: str, artifact_type: str, layers: Sequence[Blob], subject: Blob | None = None
-) -> None:
-    """The layers must be there already. With a subject, it is also listed among that manifest's referrers."""
+def artifact_manifest(
+    registry: RegistryWriter, artifact_type: str, layers: Sequence[Blob], subject: Blob | None = None
+) -> bytes:
+    """The manifest of these layers. The empty config that it names is put in the registry."""
     config = Blob("application/vnd.oci.empty.v1+json", registry.put_blob(_EMPTY), len(_EMPTY))
-    body = msgspec.json.encode(Artifact(2, MANIFEST_TYPE, artifact_type, config, list(layers), subject))
-    if not registry.put_manifest(body, MANIFEST_TYPE, tag) and subject:
-        _list_as_referrer(registry, subject.digest, body, artifact_type)
+    return msgspec.json.encode(Artifact(2, MANIFEST_TYPE, artifact_type, config, list(layers), subject))
+
+
+def put_artifact(registry: RegistryWriter, tag: str, artifact_type: str, layers: Sequence[Blob]) -> None:
+    """The layers must be there already."""
+    registry.put_manifest(artifact_manifest(registry, artifact_type, layers), MANIFEST_TYPE, tag)
 
 
 def parse_artifact(fetched: Fetched, artifact_type: str, what: str) -> Artifact:
@@ -61,15 +64,23 @@ class _Index(msgspec.Struct):
     manifests: list[dict[str, object]] = []
 
 
-def _list_as_referrer(registry: RegistryWriter, subject: str, body: bytes, artifact_type: str) -> None:
-    """A registry without the referrers API leaves it to clients to keep the list, as an index under this tag."""
+def list_as_referrers(registry: RegistryWriter, subject: str, manifests: Mapping[str, bytes]) -> None:
+    """Adds manifests, given by artifact type, to the subject's referrers.
+
+    A registry without the referrers API leaves it to clients to keep the list, as an index under a tag.
+    """
+    if registry.lists_referrers(subject):
+        return
     tag = subject.replace(":", "-")
     found = registry.find_manifest(tag)
     try:
         listed = msgspec.json.decode(found.body, type=_Index).manifests if found else []
     except msgspec.DecodeError as error:
         raise Unavailable(f"{registry.reference.name}:{tag} is not a list of referrers: {error}") from None
-    entry = {"mediaType": MANIFEST_TYPE, "digest": digest_of(body), "size": len(body), "artifactType": artifact_type}
-    if entry not in listed:
-        index = {"schemaVersion": 2, "mediaType": _INDEX_TYPE, "manifests": [*listed, entry]}
+    entries = [
+        {"mediaType": MANIFEST_TYPE, "digest": digest_of(body), "size": len(body), "artifactType": artifact_type}
+        for artifact_type, body in manifests.items()
+    ]
+    if new := [entry for entry in entries if entry not in listed]:
+        index = {"schemaVersion": 2, "mediaType": _INDEX_TYPE, "manifests": [*listed, *new]}
         registry.put_manifest(msgspec.json.encode(index), _INDEX_TYPE, tag)

@@ -29,6 +29,21 @@ MANIFEST_TYPES = (
 )
 
 
+class Forbidden(http.Denied):
+    """The registry knows who asks, and answers 403."""
+
+
+class AgainstPolicy(Unavailable):
+    """The manifest or tag exists, and a rule keeps it from being read or written.
+
+    Harbor has such rules for images that are unsigned or not yet scanned, and for immutable tags.
+    """
+
+
+class UnsupportedType(Unavailable):
+    """The registry takes no manifest of this media type."""
+
+
 class Fetched(NamedTuple):
     digest: str
     """Computed by us."""
@@ -62,10 +77,21 @@ class Registry:
             answers.append(self.checked(self.request("GET", path, headers={**headers, **accept}), what))
             return answers[-1]
 
-        body = http.bounded(http.resumed(get, what), MAX_MANIFEST_BYTES, f"the manifest of {what}")
+        try:
+            body = http.bounded(http.resumed(get, what), MAX_MANIFEST_BYTES, f"the manifest of {what}")
+        except Forbidden as refusal:
+            if pinned:
+                raise
+            raise self._meaning_of(refusal, tag_or_digest) from None
         if pinned and digest_of(body) != tag_or_digest:
             raise Unavailable(f"asked for {what}, the registry sent a manifest whose digest is {digest_of(body)}")
         return Fetched(digest_of(body), answers[-1].headers.get("Content-Type", ""), body)
+
+    def hides_from_plain_request(self, digest: str) -> bool:
+        """Whether a request with no login and no Accept header is told that the manifest is not there."""
+        url = f"{self._scheme}://{self._host}/v2/{self.reference.repository}/manifests/{digest}"
+        with self._send("HEAD", url, None) as response:
+            return response.status_code == 404
 
     def blob(self, digest: str) -> Iterator[bytes]:
         """The caller checks the hash."""
@@ -105,14 +131,32 @@ class Registry:
         if status in (404, 410):
             raise NotFound(f"the registry does not have {what} ({answer})", hint="check the name; it may be gone")
         if status in (401, 403):
-            refusal = http.Denied(f"{registry} refused access to {what} ({answer})", hint=login_hint(registry))
+            kind = Forbidden if status == 403 else http.Denied
+            refusal = kind(f"{registry} refused access to {what} ({answer})", hint=login_hint(registry))
             raise self._login_problem or refusal
+        if status == 412:
+            raise AgainstPolicy(
+                f"a rule of {registry} stands against {what} ({answer})",
+                hint="see its settings for signatures, scans and immutable tags",
+            )
+        if status == 415:
+            raise UnsupportedType(f"{registry} does not take the media type of {what} ({answer})")
         if status == 429:
             raise http.RateLimited(
                 f"the rate limit of {registry} was reached while asking for {what} ({answer})",
                 hint=f"wait, run `docker login {registry}` for a higher limit, or set a mirror",
             )
         raise Unavailable(f"{registry} answered {answer} for {what}")
+
+    def _meaning_of(self, refusal: Forbidden, tag: str) -> Unavailable:
+        """Artifactory answers 403 for a tag that is not there. The list of tags tells that from a refusal."""
+        with self.request("GET", "tags/list") as response:
+            if response.status_code not in (200, 404):
+                return refusal
+            listed = _json_body(response, http.MAX_PAGE_BYTES).get("tags") or ()
+        if tag in listed:
+            return AgainstPolicy(refusal.message, hint=refusal.hint)
+        return NotFound(f"the registry does not have {self.reference.name}:{tag}", hint="check the name")
 
     def _is_ours(self, url: str) -> bool:
         parts = urlsplit(url)
@@ -168,10 +212,10 @@ def _is_loopback(url: str) -> bool:
         return False
 
 
-def _json_body(response: requests.Response) -> dict[str, Any]:
+def _json_body(response: requests.Response, limit: int = 2**20) -> dict[str, Any]:
     with response:
         try:
-            value = json.loads(http.bounded(response.iter_content(2**16), 2**20, "the registry's answer"))
+            value = json.loads(http.bounded(response.iter_content(2**16), limit, "the registry's answer"))
         except (ValueError, requests.RequestException):
             return {}
     return value if isinstance(value, dict) else {}

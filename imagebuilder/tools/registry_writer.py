@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import time
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from imagebuilder.model.errors import NotFound, Unavailable
 from imagebuilder.model.progress import Task
 from imagebuilder.model.reference import Reference
 from imagebuilder.tools import http
-from imagebuilder.tools.registry import Fetched, Registry
+from imagebuilder.tools.registry import AgainstPolicy, Fetched, Forbidden, Registry
 
 # A registry answers the last request of an upload only once it has moved gigabytes into its storage.
 _UPLOAD_TIMEOUT_SECONDS = 600
@@ -29,15 +30,27 @@ class RegistryWriter(Registry):
         super().__init__(reference, push=True, scopes=scopes)
 
     def find_manifest(self, tag_or_digest: str) -> Fetched | None:
-        with contextlib.suppress(NotFound):
+        """None if it is absent. So is what we may not read: if the login is at fault, the first write says so."""
+        with contextlib.suppress(NotFound, Forbidden):
             return self.manifest(tag_or_digest)
         return None
 
     def has_blob(self, digest: str) -> bool:
-        with self.request("HEAD", f"blobs/{digest}") as response, contextlib.suppress(NotFound):
+        with self.request("HEAD", f"blobs/{digest}") as response, contextlib.suppress(NotFound, Forbidden):
             self.checked(response, f"blob {digest} of {self.reference.name}")
             return True
         return False
+
+    def serves_blob(self, digest: str, task: Task | None = None) -> bool:
+        """Whether it has the blob, and the bytes that it sends for it have that digest."""
+        if not self.has_blob(digest):
+            return False
+        hasher, task = hashlib.sha256(), task or Task()
+        with contextlib.suppress(NotFound):
+            for chunk in self.blob(digest):
+                hasher.update(chunk)
+                task.advance(len(chunk))
+        return f"sha256:{hasher.hexdigest()}" == digest
 
     def mount(self, digest: str, repository: str) -> bool:
         """Whether the registry took the blob from another of its repositories. It need not."""
@@ -48,7 +61,10 @@ class RegistryWriter(Registry):
         return status == 201 and self.has_blob(digest)
 
     def upload(self, digest: str, file: BinaryIO, task: Task | None = None) -> None:
-        """The registry checks the digest. An upload that broke off may not be continued, so it is begun again."""
+        """Sends the blob and reads it back, so `task` counts its size twice.
+
+        An upload that broke off may not be continued, so it is begun again.
+        """
         what = f"the upload of {digest} to {self.reference.name}"
         body = _Counted(file, task or Task())
         for attempt in reversed(range(_UPLOAD_ATTEMPTS)):
@@ -73,32 +89,61 @@ class RegistryWriter(Registry):
                     raise
         if not any(self.has_blob(digest) for _ in _while_it_settles()):
             raise Unavailable(f"{self.reference.registry} accepted {what}, and does not have it")
+        if not self.serves_blob(digest, task):
+            raise Unavailable(
+                f"{self.reference.registry} accepted {what}, and serves other bytes for it",
+                hint="its storage or a proxy is at fault; delete that blob there, and try again",
+            )
 
     def put_blob(self, content: bytes) -> str:
         digest = digest_of(content)
-        if not self.has_blob(digest):
+        if not self.serves_blob(digest):
             self.upload(digest, io.BytesIO(content))
         return digest
 
-    def put_manifest(self, body: bytes, media_type: str, tag: str | None = None) -> bool:
-        """Under the tag, or else under its digest alone. Whether the registry itself lists it under its `subject`."""
+    def put_manifest(self, body: bytes, media_type: str, tag: str | None = None) -> None:
+        """Writes it under the tag, or else under its digest alone, and reads it back.
+
+        What is there already is not written again, which immutable tags would forbid. Where a rule withholds the
+        manifest, as Harbor's does until it is signed, the digest in the registry's answer has to do.
+        """
         digest = digest_of(body)
-        what = f"{self.reference.name}{f':{tag}' if tag else f'@{digest}'}"
+        name = tag or digest
+        what = f"{self.reference.name}{':' if tag else '@'}{name}"
+        with contextlib.suppress(AgainstPolicy):
+            if self._digest_under(name) == digest:
+                return
         for _ in _while_it_settles():
-            response = self.request(
-                "PUT", f"manifests/{tag or digest}", headers={"Content-Type": media_type}, data=body
-            )
+            response = self.request("PUT", f"manifests/{name}", headers={"Content-Type": media_type}, data=body)
             if response.status_code != 400:  # As for a blob that it does not know.
                 break
         self.checked(response, what).close()
-        found = next(filter(None, (self.find_manifest(tag or digest) for _ in _while_it_settles())), None)
-        if found is None or found.digest != digest:
+        try:
+            found = next(filter(None, (self._digest_under(name) for _ in _while_it_settles())), "nothing")
+        except AgainstPolicy:
+            found = response.headers.get("Docker-Content-Digest", "nothing")
+        if found != digest:
             raise Unavailable(
-                f"the registry accepted {what}, and does not serve it: "
-                f"expected {digest}, found {found.digest if found else 'nothing'}",
+                f"the registry accepted {what}, and does not serve it: expected {digest}, found {found}",
                 hint="try again; another push may have come between",
             )
-        return "OCI-Subject" in response.headers
+
+    def withholds(self, tag_or_digest: str) -> bool:
+        """Whether the manifest is there, and a rule keeps it from being read."""
+        try:
+            self.find_manifest(tag_or_digest)
+        except AgainstPolicy:
+            return True
+        return False
+
+    def lists_referrers(self, digest: str) -> bool:
+        """Whether the registry itself keeps the list of the manifests that have this one as their subject."""
+        with self.request("GET", f"referrers/{digest}") as response:
+            return response.status_code == 200
+
+    def _digest_under(self, tag_or_digest: str) -> str | None:
+        found = self.find_manifest(tag_or_digest)
+        return found.digest if found else None
 
 
 def _while_it_settles() -> Iterator[None]:

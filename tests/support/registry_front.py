@@ -7,14 +7,21 @@ import threading
 import urllib.error
 import urllib.request
 
-MANIFEST_TYPES = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json"
+MANIFEST_TYPES = (
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, "
+    "application/vnd.docker.distribution.manifest.v2+json"
+)
 
 
 class Front:
-    """`intercept(method, path, headers)` may answer in the registry's place: STATUS or (STATUS, headers)."""
+    """`intercept(method, path, headers)` may answer in the registry's place: STATUS or (STATUS, headers).
+
+    `alter(method, path, content)` gives what is sent in place of the content that the registry answered with.
+    """
 
     def __init__(self, behind):
         self.behind, self.requests, self.intercept = str(behind), [], None
+        self.alter = lambda _method, _path, content: content
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.front = self
         self._server.handle_error = lambda *_: None  # Some tests kill the client.
@@ -47,6 +54,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status, headers, content = response.status, dict(response.getheaders()), response.read()
             headers.pop("Transfer-Encoding", None)
             connection.close()
+            content = front.alter(self.command, self.path, content)
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)

@@ -202,7 +202,7 @@ def test_the_image_alone_is_enough_to_rebuild_it(sourced, registry, tmp_path):
     assert f"next: imagebuilder build {app.name}\n" in there("init", "--from-image", f"docker://{reference}").stdout
     files = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
     assert files == {name: (app.root / name).read_text().replace("ci:a-long-secret@", "") for name in files}
-    assert len(files) == 5
+    assert len(files) == 6
     again = there("build", app.name, "--locked", "--json").json["targets"][0]
     assert (again["rebuilt"], again["image_id"]) == (["tool"], built["image_id"])
     assert there("init", "adopted", "--from-image", f"docker://{reference}", "--json").json["targets"] == ["adopted"]

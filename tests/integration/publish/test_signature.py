@@ -1,8 +1,10 @@
 import json
+import os
 
 from tests.support.engine import docker
+from tests.support.programs import tool_path
 from tests.support.projects import errors
-from tests.support.registry_front import ask, put_manifest
+from tests.support.registry_front import ask, manifest_of, put_manifest
 
 
 def key_pair(cosign, folder, name):
@@ -29,8 +31,8 @@ def test_verify_can_require_the_signature(sourced, make_registry, cosign, tmp_pa
     reference = app(*push).stdout.strip()
     remote = f"docker://{reference}"
     assert "has no signature" in refusal(remote, "--key", public)
-    assert evidence(app.verify(remote, env=elsewhere))["tool"] == "self-reported"
-    assert "evidence: only the image" in refusal(remote, "--refuse-self-reported", env=elsewhere)
+    app.lock_path().with_suffix(".built").unlink()
+    assert "evidence: only the image" in refusal(remote, env=elsewhere)
 
     assert app(*push, "--key", private, env={"IMAGEBUILDER_VERIFY_KEY": public}).stdout.strip() == reference
     checked = cosign("verify", "--key", public, "--insecure-ignore-tlog", reference)
@@ -67,3 +69,31 @@ def test_a_signature_does_not_carry_over_to_another_image(tiny, registry, cosign
     signature = ask(repository, f"manifests/{signed.replace(':', '-')}.sig")
     put_manifest(repository, f"{unsigned.replace(':', '-')}.sig", signature)
     assert errors(tiny.verify(f"docker://{repository}@{unsigned}", "--key", public, expect=1), "signature")
+
+
+def test_cosign_2_and_3_sign_in_one_format_and_read_each_other(tiny, registry, cosign, tmp_path):
+    tiny.build()
+    paths = [{"PATH": f"{tool_path(name, 'cosign').parent}:{os.environ['PATH']}"} for name in ("cosign-2", "cosign")]
+    keys = [key_pair(cosign, tmp_path, name) for name in ("two", "three")]
+    for path, (private, _) in zip(paths, keys, strict=True):
+        wish = {"COSIGN_NEW_BUNDLE_FORMAT": "true"}
+        reference = tiny("push", tiny.name, "--registry", registry, "--key", private, env=path | wish).stdout.strip()
+    repository, digest = reference.split("@")
+    layers = manifest_of(repository, f"{digest.replace(':', '-')}.sig")["layers"]
+    assert [layer["mediaType"] for layer in layers] == ["application/vnd.dev.cosign.simplesigning.v1+json"] * 2
+    for path, (_, public) in zip(reversed(paths), keys, strict=True):
+        assert tiny.verify(None, "--key", public, env=path)["signed_by"]
+
+
+def test_what_cosign_signed_itself_verifies_in_either_format(tiny, registry, cosign, tmp_path):
+    """Release 0.1 called `cosign sign`, which from cosign 3.1 on wrote a bundle."""
+    tiny.build()
+    reference = tiny("push", tiny.name, "--registry", registry).stdout.strip()
+    keys = {bundle: key_pair(cosign, tmp_path, bundle) for bundle in ("false", "true")}
+    for bundle, (private, _) in keys.items():
+        offline = ("--tlog-upload=false", "--use-signing-config=false", f"--new-bundle-format={bundle}")
+        signed = cosign("sign", "--yes", "--key", private, *offline, reference)
+        assert signed.returncode == 0, signed.stderr
+    for _, public in keys.values():
+        assert tiny.verify(None, "--key", public)["signed_by"]
+    assert errors(tiny.verify(None, "--key", key_pair(cosign, tmp_path, "stranger")[1], expect=1), "signature")
