@@ -21,17 +21,19 @@ _INDEX = "https://index.crates.io/"
 _TIMEOUT_SECONDS = 900
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _NO_INDEX = 75
+# It runs outside the source, whose .cargo/config.toml could name programs.
 # The second call tells an index that is out of reach from requirements that nothing meets.
 _SCRIPT = rf"""
 export PATH={RUST_PREFIX}/bin:$PATH CARGO_HOME=/tmp/cargo CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback
 if [ -f /.imagebuilder/certificates ]; then export CARGO_HTTP_CAINFO=/.imagebuilder/certificates; fi
-cd "/.imagebuilder/src/$(dirname "./$MANIFEST")" || exit
-if ! cargo generate-lockfile --quiet "$@"; then
-    cargo init --quiet --vcs none --name probe /tmp/probe && cd /tmp/probe && echo 'libc = "*"' >> Cargo.toml || exit
-    cargo generate-lockfile "$@" 2> /dev/null || exit {_NO_INDEX}
+cd / || exit
+if ! cargo generate-lockfile --quiet --manifest-path "$MANIFEST" "$@"; then
+    cargo init --quiet --vcs none /tmp/probe && echo 'libc = "*"' >> /tmp/probe/Cargo.toml || exit
+    cargo generate-lockfile --manifest-path /tmp/probe/Cargo.toml "$@" 2> /dev/null || exit {_NO_INDEX}
     exit 1
 fi
-cat "$(dirname "$(cargo locate-project --workspace --message-format plain)")/Cargo.lock"
+workspace=$(cargo locate-project --workspace --message-format plain --manifest-path "$MANIFEST")
+cat "$(dirname "$workspace")/Cargo.lock"
 """
 
 
@@ -48,7 +50,7 @@ def generate_lock(
                 ["/bin/sh", "-c", _SCRIPT, "sh", *_mirror_options(upstream)],
                 platform=base.platform,
                 network="host",
-                env=env | {"MANIFEST": manifest},
+                env=env | {"MANIFEST": f"/.imagebuilder/src/{manifest}"},
                 user="0",
                 files=_write_files(upstream, name, pin, toolchain, scratch),
                 timeout=_TIMEOUT_SECONDS,

@@ -38,8 +38,7 @@ def test_a_back_end_gets_the_programs_that_it_runs_and_the_image_does_not(projec
     assert inside(project, "python3", "-c", script) == "42 None"
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("table", ["", 'cargo-lock = "python/Cargo.lock"'])
+@pytest.mark.parametrize("table", ["", pytest.param('cargo-lock = "python/Cargo.lock"', marks=pytest.mark.heavy)])
 def test_maturin_builds_crates_from_git_and_from_outside_its_subdir(project, table):
     inheriting = '[package]\nname = "upper"\nversion.workspace = true\n[dependencies]\nlower.workspace = true\n'
     workspace = '[workspace]\nmembers = ["*"]\npackage.version = "1.0.0"\ndependencies.lower.path = "lower"\n'

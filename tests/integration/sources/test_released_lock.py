@@ -38,13 +38,11 @@ def released_project(folder, name="released"):
     return project
 
 
-@pytest.fixture(params=["no copy", "copied by init"])
-def project(request, tmp_path, engine, unique_name):
+@pytest.fixture
+def project(tmp_path, engine, unique_name):
     project = released_project(tmp_path, unique_name("released"))
     lock = Path(__file__).with_name("released.lock").read_text()
     project.lock_path().write_text(lock.replace('target = "released"', f'target = "{project.name}"'))
-    if request.param == "copied by init":
-        project.write({GENERIC_DOCKERFILE: RELEASED_DOCKERFILE})
     for name, version in (("cmake", "4.0"), ("ninja", "1.13"), ("scikit-build-core", "1.0"), ("maturin", "1.0")):
         project.wheel(name, version)
     yield project
@@ -55,12 +53,13 @@ def key(project):
     return component_keys(read_lock(project.lock_path()))["lib"]
 
 
-def test_its_key_stays_until_it_is_updated(project):
+def test_its_key_stays_until_it_is_updated_also_where_init_copied_the_dockerfile(project):
+    project("lock", "--check")
+    project.write({GENERIC_DOCKERFILE: RELEASED_DOCKERFILE})
     project("lock", "--check")
     assert key(project) == RELEASED_KEY
 
     project.target(TABLE + '[env]\nUNRELATED = "1"\n')
-    project("lock")
     project("lock", "--update", "base")
     assert key(project) == RELEASED_KEY
 

@@ -1,0 +1,105 @@
+"""What `lock` pins for a back end, on a base that runs nothing."""
+
+import hashlib
+import io
+import tarfile
+
+import pytest
+
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.lock import FilePin
+from imagebuilder.store.rust import add_toolchain
+from imagebuilder.store.store import Store
+from tests.integration.sources.tiny_projects import cargo_lock, manifest, pyproject
+from tests.support.images import file, make_tar, symlink
+from tests.support.packages import make_archive
+
+TOOLS = ("pip", "setuptools", "wheel", "scikit-build-core", "maturin", "ninja")
+RUST = {"pyproject.toml": pyproject(["maturin"], "maturin"), "Cargo.toml": manifest("x"), "Cargo.lock": cargo_lock()}
+
+
+@pytest.fixture
+def project(tiny):
+    for name in TOOLS:
+        tiny.wheel(name, "30.0")
+    for version in ("3.20", "3.30", "4.1"):
+        tiny.wheel("cmake", version)
+    return tiny
+
+
+def lock_all(project, sources, expect=0):
+    """`sources` has the files and the further lines of each component."""
+    tables = []
+    for name, (files, more) in sources.items():
+        make_archive(project.index.folder / f"{name}.tar.gz", files)
+        tables.append(
+            f'[components.{name}]\nurl = "{project.index.url}/{name}.tar.gz"\ndistribution = "{name}"\n{more}'
+        )
+    project.target("\n".join(tables))
+    outcome = project("lock", expect=expect)
+    return outcome if expect else {name: pin["build"] for name, pin in project.lock()["components"].items()}
+
+
+def test_cmake_is_of_a_version_that_the_source_and_the_table_accept(project):
+    limited = pyproject(["scikit_build_core"], "scikit_build_core.build", '[tool.scikit-build]\ncmake.version = "<4"')
+    project.write({"dockerfiles/own.Dockerfile": "FROM base\n"})
+    sources = {
+        "limited": ({"pyproject.toml": limited}, ""),
+        "overruled": ({"pyproject.toml": limited}, 'build-requires = ["cmake==3.20"]'),
+        "by-hand": ({"setup.py": "run(['cmake', '.'])", "CMakeLists.txt": ""}, ""),
+        "plain": ({"setup.py": "setup()", "CMakeLists.txt": ""}, ""),
+        "own": ({"pyproject.toml": limited}, ""),
+    }
+    builds = lock_all(project, sources)
+    cmake = {name: [p["version"] for p in build["packages"] if p["name"] == "cmake"] for name, build in builds.items()}
+    assert cmake == {"limited": ["3.30"], "overruled": ["3.20"], "by-hand": ["4.1"], "plain": [], "own": []}
+
+
+def test_rust_is_new_enough_for_the_source_unless_the_table_chooses(project):
+    release = "dist/rust-1.200.0-x86_64-unknown-linux-gnu.tar.xz"
+    published = make_archive(project.index.folder / release, {"version": "1.200.0"})
+    project.env["IMAGEBUILDER_MIRRORS"] = f"https://static.rust-lang.org/={project.index.url}/"
+    sources = {
+        "usual": (RUST, ""),
+        "newer": (RUST | {"Cargo.toml": manifest("x", 'rust-version = "1.200"')}, ""),
+        "given": (RUST, f'inputs.rust.url = "{project.index.url}/{release}"'),
+    }
+    builds = lock_all(project, sources)
+    sha256 = f"sha256:{hashlib.sha256(published.read_bytes()).hexdigest()}"
+    assert "conda-forge/linux-64/rust-" in builds["usual"]["rust"][0]["url"]
+    assert builds["newer"]["rust"] == [{"url": f"https://static.rust-lang.org/{release}", "sha256": sha256}]
+    assert builds["given"]["rust"] == [{"url": f"{project.index.url}/{release}", "sha256": sha256}]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("registry+https://crates.example/index", "neither crates.io nor a git commit"),
+        (f"git+file:///srv/private#{'0' * 40}", "which is no remote repository"),
+    ],
+)
+def test_a_crate_that_cannot_be_pinned_is_refused(project, source, message):
+    files = RUST | {"Cargo.lock": cargo_lock(("other", source, []))}
+    assert message in lock_all(project, {"x": (files, "")}, expect=2).stderr
+
+
+def test_a_release_of_rust_is_laid_out_as_its_installer_would(tmp_path):
+    library = "lib/rustlib/aarch64-unknown-linux-gnu/lib/libstd.rlib"
+    compiler = {"rust-1/install.sh": "", "rust-1/rustc/bin/rustc": file("", 0o755), "rust-1/rustc/manifest.in": ""}
+    others = {
+        "rust-1/cargo/bin/cargo": file("", 0o755),
+        "rust-1/rustc/lib/libLLVM.so": symlink("libLLVM.so.22"),
+        f"rust-1/rust-std-aarch64-unknown-linux-gnu/{library}": "std",
+        "rust-1/rust-docs/share/doc/rust/html/index.html": "",
+    }
+    store, packed = Store(tmp_path / "store"), io.BytesIO()
+    whole, part = (
+        FilePin(url="rust.tar", sha256=store.add(make_tar(items))) for items in (compiler | others, compiler)
+    )
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        add_toolchain(store, [whole], tar)
+        modes = {member.name.removeprefix("opt/rust/"): member.mode for member in tar.getmembers()}
+        assert modes == {"bin/rustc": 0o755, "bin/cargo": 0o755, "lib/libLLVM.so": 0o777, library: 0o644}
+        with pytest.raises(BadInput, match="holds no bin/cargo"):
+            add_toolchain(store, [part], tar)
+    store.close()
