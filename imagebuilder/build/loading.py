@@ -40,5 +40,5 @@ def _give_back_memory() -> None:
 
 def _import_what_verify_needs(target: Target | None) -> None:
     importlib.import_module("imagebuilder.verify.static_checks")
-    if target and any(component.imports for component in target.components.values()):
+    if target and target.components:
         importlib.import_module("docker")

@@ -67,6 +67,7 @@ def command(
         raise click.UsageError("`--sbom -` prints nothing else, so it goes alone")
     if archive and archive == sbom:
         raise click.UsageError("--archive and --sbom name the same file")
+    workspace.for_enroot = bool(squashfs) and not archive
     gated = gate(workspace, project, target, image=image, lock_file=lock_file)
     gated.require_ok()
     written = {}

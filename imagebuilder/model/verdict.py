@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from imagebuilder.model.digests import shortened
+from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.target import Waiver
 
 Severity = Literal["error", "warning", "note"]
@@ -72,6 +73,8 @@ class DeferredImport(msgspec.Struct):
     component: str
     module: str
     reason: str
+    listed: bool = True
+    """The target names it. Otherwise it is a component's own package."""
 
 
 class Verdict(msgspec.Struct, kw_only=True):
@@ -91,4 +94,6 @@ class Verdict(msgspec.Struct, kw_only=True):
     components: list[ComponentVerdict] = []
     findings: list[Finding] = []
     deferred: list[DeferredImport] = []
+    drivers: list[ImageDriver] = []
+    """The image's own copies of libcuda, which `run` holds against each node's driver."""
     waivers: list[Waiver] = []

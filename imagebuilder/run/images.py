@@ -11,6 +11,7 @@ from imagebuilder.image.python import find_python
 from imagebuilder.image.view import View
 from imagebuilder.model.errors import BadInput, NotFound, Refused
 from imagebuilder.model.freshness import usable_lock
+from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.labels import default_tag, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
@@ -51,6 +52,7 @@ class ImageFinder:
         else:
             # Under Slurm this host may have no engine, or one of another platform: the nodes try the imports.
             here = self.site.slurm is None
+            self.workspace.for_enroot = self.site.runtime == "enroot"
             gated = gate(
                 self.workspace,
                 self.project,
@@ -173,6 +175,7 @@ class ImageFinder:
         image.hardware = image.record.hardware = verdict.hardware if verdict else target.hardware
         if verdict:
             image.record = ImageRecord.of(verdict)
+            image.drivers = verdict.drivers
             held = {component.name for component in verdict.components}
             components = {name: component for name, component in target.components.items() if name in held}
             image.gpu_imports = {module: name for name, c in components.items() for module in c.gpu_imports}
@@ -180,6 +183,11 @@ class ImageFinder:
             deferred = {deferred.module for deferred in verdict.deferred}
             wanted = ((module, name) for name, component in components.items() for module in component.imports)
             image.imports = {module: name for module, name in wanted if self.site.slurm or module in deferred}
+            # On GPU hardware nobody has said that a component's own packages import without one.
+            unlisted = image.gpu_imports if HARDWARE[verdict.hardware].vendor else image.imports
+            for item in verdict.deferred:
+                if not item.listed and item.component in components and not components[item.component].imports:
+                    unlisted[item.module] = item.component
         return image
 
 

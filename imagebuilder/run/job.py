@@ -12,6 +12,7 @@ import msgspec
 
 from imagebuilder.model.declared_secrets import DISTINCT
 from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
+from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
@@ -36,6 +37,7 @@ class JobImage(msgspec.Struct, kw_only=True):
     imports: dict[str, str] = {}
     """Modules that verify could not try, each with its component."""
     gpu_imports: dict[str, str] = {}
+    drivers: list[ImageDriver] = []
     prebuilt_kernels: list[str] = []
     """AITER's modules, where a process is told to look for them in another folder."""
     squashfs: str | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import posixpath
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from imagebuilder.run import prebuilt_kernels
 from imagebuilder.run.job import Job
 from imagebuilder.run.nodes import Node
 from imagebuilder.run.runtime import Launch
+from imagebuilder.tools.container_user import user_variables
 from imagebuilder.tools.containers import ContainerSpec
 
 
@@ -48,8 +48,7 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
         if image.prebuilt_kernels and jit_folder and (on_host := _on_host(f"{jit_folder}/module", mounts)):
             is_cache = Path(on_host).is_relative_to(cache_root)
             node.machine.link_kernels(posixpath.dirname(on_host), image.prebuilt_kernels, is_cache)
-    # The user has no home and no name in the image, and torch asks for both.
-    defaults = {name: value for name, value in {"HOME": "/tmp", "USER": _user()}.items() if name not in image.env}
+    defaults = user_variables(image.env)
     vendor = HARDWARE[image.hardware].vendor if process.gpus else None
     spec = ContainerSpec(
         name=process.name,
@@ -88,10 +87,3 @@ def _visibility(job: Job, node: Node, process: Process) -> dict[str, str]:
     else:
         numbers = [str(position) for position in process.gpus]
     return {"HIP_VISIBLE_DEVICES" if gpus[0].vendor == "amd" else "CUDA_VISIBLE_DEVICES": ",".join(numbers)}
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "user"

@@ -24,6 +24,8 @@ class Workspace:
     progress: Progress = field(default_factory=Progress)
     offline: bool = False
     """Nothing may be asked of the network."""
+    for_enroot: bool = False
+    """The images are for enroot, under which the caller owns all their files."""
 
     @classmethod
     @contextlib.contextmanager

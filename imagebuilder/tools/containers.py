@@ -17,6 +17,7 @@ import msgspec
 from imagebuilder.model.errors import Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.tools import owners, signals
+from imagebuilder.tools.container_user import is_rootless, remaps_users, user_in
 
 if TYPE_CHECKING:
     from imagebuilder.tools.engine import Engine
@@ -98,11 +99,9 @@ class Containers:
     def __init__(self, engine: Engine, run: str) -> None:
         self.engine = engine
         self.labels = {RUN_LABEL: run, OWNER_LABEL: owners.this_process()}
-        security = engine.info.get("SecurityOptions") or []
-        self.rootless = "name=rootless" in security
-        # What a container writes must belong to the user. In a rootless engine, that is its root.
-        self.user = "0:0" if self.rootless else f"{os.getuid()}:{os.getgid()}"
-        self.remaps_users = "name=userns" in security
+        self.rootless = is_rootless(engine)
+        self.user = str(user_in(engine))
+        self.remaps_users = remaps_users(engine)
         self._unanswered = False
 
     def require_our_network(self, name: str) -> None:

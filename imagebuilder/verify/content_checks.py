@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify import (
+    compilers,
     credentials,
+    cuda_driver,
     gpu_code,
     gpu_variables,
     jit_locks,
@@ -14,6 +16,7 @@ from imagebuilder.verify import (
     machine,
     one_copy,
     shadowing,
+    start_up,
     torch_build,
 )
 from imagebuilder.verify.subject import Subject
@@ -24,6 +27,9 @@ CONTENT_CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
     gpu_code.NAME: gpu_code.check,
     gpu_variables.NAME: gpu_variables.check,
     loadability.NAME: loadability.check,
+    start_up.NAME: start_up.check,
+    compilers.NAME: compilers.check,
+    cuda_driver.NAME: cuda_driver.check,
     one_copy.NAME: one_copy.check,
     shadowing.NAME: shadowing.check,
     jit_locks.NAME: jit_locks.check,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import msgspec
 
+from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.verdict import ComponentVerdict, Finding
+from imagebuilder.verify.permissions import Barrier
 
 
 class BuiltPart(msgspec.Struct):
@@ -22,3 +24,7 @@ class Examination(msgspec.Struct):
     components: list[ComponentVerdict]
     findings: list[Finding]
     built: list[BuiltPart]
+    top_modules: dict[str, list[str]] = {}
+    """By component: what is imported where `imports` is not given."""
+    barriers: list[Barrier] = []
+    drivers: list[ImageDriver] = []

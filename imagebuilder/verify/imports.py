@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from imagebuilder.image.image import Image
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.target import Target
+from imagebuilder.model.target import Component, Target
 from imagebuilder.model.verdict import DeferredImport, Finding
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.container_user import ROOT, caller, remaps_users, user_in, user_variables
 from imagebuilder.tools.engine import CannotRun
+from imagebuilder.verify.examination import Examination
+from imagebuilder.verify.permissions import stop_the_caller
 
 _MARK = "imagebuilder-import "
 _SECONDS_A_MODULE = 600
@@ -51,6 +54,15 @@ os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 """
 
 
+class _Import(NamedTuple):
+    component: str
+    module: str
+    listed: bool
+
+    def deferred(self, reason: str) -> DeferredImport:
+        return DeferredImport(self.component, self.module, reason, self.listed)
+
+
 class Probed(NamedTuple):
     findings: list[Finding]
     deferred: list[DeferredImport]
@@ -66,55 +78,104 @@ def parse_probe(stdout: str) -> dict[str, str | None]:
     return dict(json.loads(line.removeprefix(_MARK)) for line in stdout.splitlines() if line.startswith(_MARK))
 
 
-def probe(workspace: Workspace, image: Image, lock: Lock, target: Target | None, not_now: str | None) -> Probed:
+def probe(
+    workspace: Workspace, image: Image, lock: Lock, target: Target | None, examination: Examination, not_now: str | None
+) -> Probed:
     """`not_now` is a reason not to run the image."""
     components = {name: c for name, c in (target.components if target else {}).items() if name in lock.installed()}
-    wanted = [(name, module) for name, component in components.items() for module in component.imports]
-    deferred = [
+    wanted = [item for name, c in components.items() for item in _wanted(name, c, examination)]
+    need_the_gpu = [
         DeferredImport(name, module, "needs the GPU") for name, c in components.items() for module in c.gpu_imports
     ]
     if not wanted:
-        return Probed([], deferred)
+        return Probed([], need_the_gpu)
     reason = not_now or (None if image.engine_id else "the image is not in the local engine")
     errors: dict[str, str | None] = {}
     if reason is None:
         try:
-            errors = _run(workspace, image, lock, sorted({module for _, module in wanted}))
+            errors = _Trial(workspace, image, lock, examination).errors(wanted)
         except CannotRun:
             reason = f"this machine cannot run {lock.platform}"
     if reason:
-        return Probed([], [*(DeferredImport(name, module, reason) for name, module in wanted), *deferred], ran=False)
-    # Emulators crash on sound code: qemu lacks a file in /sys that torch reads as it loads. `run` tries these again.
-    emulated = workspace.engine.platform != lock.platform
-    crashed = [(name, module) for name, module in wanted if emulated and (errors[module] or "").startswith(_CRASH)]
-    deferred += [DeferredImport(name, module, "it crashes under emulation") for name, module in crashed]
-    hint = "if it needs a GPU or its driver, move it to `gpu-imports`"
-    findings = [
-        Finding(
-            check="imports",
-            component=name,
-            message=f"import {module} fails: {errors[module]}",
-            hint=hint if lock.gpu_arch else None,
-        )
-        for name, module in wanted
-        if errors[module] and (name, module) not in crashed
-    ]
-    return Probed(findings, deferred, ran=not crashed)
+        return Probed([], [*(item.deferred(reason) for item in wanted), *need_the_gpu], ran=False)
+    findings, left = [], []
+    for item in wanted:
+        error = errors[item.module]
+        if error is None:
+            continue
+        # Emulators crash on sound code: qemu lacks a file in /sys that torch reads as it loads.
+        if error.startswith(_CRASH) and workspace.engine.platform != lock.platform:
+            left.append(item.deferred("it crashes under emulation"))
+        elif _may_need_the_gpu(item, lock):
+            left.append(item.deferred(f"it fails here, without the GPU: {error}"))
+        else:
+            findings.append(failure(item.component, item.module, error, _hint(item, lock)))
+    return Probed(findings, [*left, *need_the_gpu], ran=not left)
 
 
-def _run(workspace: Workspace, image: Image, lock: Lock, modules: list[str]) -> dict[str, str | None]:
-    """Only success is remembered: a failure may be the machine's, such as too little memory."""
-    store = workspace.store
-    errors: dict[str, str | None] = {m: None for m in modules if store.recall("imported", f"{image.id} {m}", bool)}
-    untried = [module for module in modules if module not in errors]
-    if untried:
-        with workspace.progress.task(f"importing {', '.join(untried)}"):
-            argv = probe_argv(lock.base.python.executable if lock.base.python else "python3", untried, _END_WITH_INPUT)
-            timeout = _SECONDS_A_MODULE * len(untried)
-            done = workspace.engine.run_captured(str(image.engine_id), argv, platform=lock.platform, timeout=timeout)
+def failure(component: str, module: str, error: str, hint: str | None = None) -> Finding:
+    return Finding(check="imports", component=component, message=f"import {module} fails: {error}", hint=hint)
+
+
+def _wanted(name: str, component: Component, examination: Examination) -> list[_Import]:
+    if component.imports:
+        return [_Import(name, module, listed=True) for module in component.imports]
+    own = examination.top_modules.get(name, [])
+    return [_Import(name, module, listed=False) for module in own if module not in component.gpu_imports]
+
+
+def _may_need_the_gpu(item: _Import, lock: Lock) -> bool:
+    """Nobody has said that it imports without one."""
+    return bool(lock.gpu_arch) and not item.listed
+
+
+def _hint(item: _Import, lock: Lock) -> str | None:
+    if not item.listed:
+        return "a component's own packages are tried; if this one is not needed, name those that are in `imports`"
+    return "if it needs a GPU or its driver, move it to `gpu-imports`" if lock.gpu_arch else None
+
+
+class _Trial:
+    """Imports in one image, as the user whom `run` starts."""
+
+    def __init__(self, workspace: Workspace, image: Image, lock: Lock, examination: Examination) -> None:
+        self._workspace, self._image, self._lock = workspace, image, lock
+        # What would stop the caller has been waived by now, or does not apply to this runtime.
+        self._as_root = stop_the_caller(examination.barriers)
+
+    def errors(self, wanted: list[_Import]) -> dict[str, str | None]:
+        """A failure may be the machine's, such as too little memory, so it is believed only if the node tries again."""
+        store = self._workspace.store
+        decided_here = {item.module for item in wanted if not _may_need_the_gpu(item, self._lock)}
+        errors: dict[str, str | None] = {}
+        untried = []
+        for module in sorted({item.module for item in wanted}):
+            known = store.recall("import-errors", self._key(module), str)
+            if known is None or (known and module in decided_here):
+                untried.append(module)
+            else:
+                errors[module] = known or None
+        for module, error in self._run(untried).items() if untried else ():
+            errors[module] = error
+            store.remember("import-errors", self._key(module), error or "")
+        return errors
+
+    def _key(self, module: str) -> str:
+        return f"{self._image.id} {caller()} {module}"
+
+    def _run(self, modules: list[str]) -> dict[str, str | None]:
+        engine, python = self._workspace.engine, self._lock.base.python
+        # An engine that remaps users may have no place for the caller's number.
+        user = ROOT if self._as_root or remaps_users(engine) else user_in(engine)
+        with self._workspace.progress.task(f"importing {', '.join(modules)}"):
+            done = engine.run_captured(
+                str(self._image.engine_id),
+                probe_argv(python.executable if python else "python3", modules, _END_WITH_INPUT),
+                platform=self._lock.platform,
+                env=user_variables(self._image.config.env),
+                user=str(user),
+                timeout=_SECONDS_A_MODULE * len(modules),
+            )
         reported = parse_probe(done.text)
-        for module in untried:
-            errors[module] = reported.get(module, f"Python ended without an answer: {done.stderr[-500:]}")
-            if errors[module] is None:
-                store.remember("imported", f"{image.id} {module}", True)
-    return errors
+        unanswered = f"Python ended without an answer: {done.stderr[-500:]}"
+        return {module: reported.get(module, unanswered) for module in modules}

@@ -24,7 +24,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     optional: dict[Owner, dict[str, list[Problem]]] = defaultdict(dict)
     reported: set[Problem] = set()
     attempts = [*filter(None, [native.interpreter]), *native.attempts]
-    outcomes = [(attempt, _problems(native, attempt)) for attempt in attempts]
+    outcomes = _without_spare_flavours([(attempt, _problems(native, attempt)) for attempt in attempts])
     essential = set(_too_many_to_be_optional(native, outcomes))
     for attempt, problems in outcomes:
         root = attempt.root
@@ -38,6 +38,13 @@ def check(subject: Subject) -> Iterator[Finding]:
             optional[root.owner][root.path] = new
     yield from findings(NAME, faults)
     yield from (_optional_files(owner, files) for owner, files in optional.items())
+
+
+def _without_spare_flavours(outcomes: list[tuple[Attempt, list[Problem]]]) -> list[tuple[Attempt, list[Problem]]]:
+    served = {attempt.root.flavour_of for attempt, problems in outcomes if attempt.root.flavour_of and not problems}
+    return [
+        (attempt, problems) for attempt, problems in outcomes if not problems or attempt.root.flavour_of not in served
+    ]
 
 
 def _other_pythons(native: Native) -> Iterator[Fault]:
@@ -64,6 +71,8 @@ def _problems(native: Native, attempt: Attempt) -> list[Problem]:
             symbols = [s for s in symbols if not s.name.startswith(("Py", "_Py")) and "GLIBC" not in s.version]
         if attempt.root.kind != "program" and symbols:
             symbols = _not_in_unlinked_libraries(native, attempt, library.path, symbols)
+        if attempt.root.kind == "library" and symbols:
+            symbols = _not_in_its_programs(native, attempt.root.owner, symbols)
         if symbols:
             names = sorted(f"{s.name}@{s.version}" if s.version else s.name for s in symbols)
             problems.append(Problem("symbol", library.path, tuple(names)))
@@ -81,6 +90,12 @@ def _not_in_unlinked_libraries(native: Native, attempt: Attempt, path: str, symb
         names = some(symbol.name for symbol in symbols if symbol not in rest)
         attempt.doubts.append((path, f"takes {names} from a library that it does not link, which must be loaded first"))
     return rest
+
+
+def _not_in_its_programs(native: Native, owner: Owner, symbols: list[Import]) -> list[Import]:
+    """A plug-in may take symbols from the program that loads it, and from what that links. One must have them all."""
+    hosts = (attempt for attempt in native.attempts if attempt.root.kind == "program" and attempt.root.owner is owner)
+    return min((unbound(symbols, host.load.libraries) for host in hosts), key=len, default=symbols)
 
 
 def _too_many_to_be_optional(native: Native, outcomes: list[tuple[Attempt, list[Problem]]]) -> Iterator[Root]:
@@ -137,6 +152,8 @@ def _about_missing(native: Native, attempt: Attempt, name: str) -> tuple[str | N
         return f"{copies[0].path}, for {copies[0].facts.machine}", f"install the {native.machine} build of it"
     if name.startswith(("libcuda.", "libnvidia-")):
         return None, f"only NVIDIA hosts provide it; choose a build for {native.subject.hardware.name}"
+    if name.startswith("libmpi."):
+        return None, 'add an MPI library to the target, such as apt = ["libopenmpi3"]'
     if others := [posixpath.basename(path) for path in similar if not path.endswith(".so")]:
         return some(others), "choose a build for the version that the image has, or add the version that it needs"
     return None, "add the package that provides it to the target's `apt` or `packages`"

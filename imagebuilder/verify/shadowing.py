@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from imagebuilder.image.entry import Trait
+from imagebuilder.model.names import canonical
 from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.content.faults import Fault, findings
 from imagebuilder.verify.content.module_search import WORKING_FOLDER, ModuleSearch
@@ -21,13 +22,13 @@ _REMOVE = "take it out with `remove` or `remove-paths`"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    if subject.python is None:
-        return
     native = Native.of(subject)
-    search = ModuleSearch(subject, subject.python, native.machine)
+    search = native.modules
+    if subject.python is None or search is None:
+        return
     for owner in native.owners:
         if owner.role != "base":
-            modules = _Modules(search, owner)
+            modules = _Modules(search, owner, native.owners)
             yield from findings(NAME, (*modules.found_elsewhere(), *modules.outranked(), *modules.unchecked_bytecode()))
     yield from findings(NAME, _unowned_hooks(search, native.owners))
     home = subject.image.config.env.get("PYTHONHOME", "").partition(":")[0]
@@ -43,11 +44,16 @@ def _unowned_hooks(search: ModuleSearch, owners: list[Owner]) -> Iterator[Fault]
             yield Fault(hook.path, None, "warning", problem, hint=f"if it is not needed, {_REMOVE}")
 
 
+def _is_named_for(owner: Owner, module: str) -> bool:
+    return owner.distribution is not None and owner.distribution.name == canonical(module)
+
+
 class _Modules:
     """One owner's modules."""
 
-    def __init__(self, search: ModuleSearch, owner: Owner) -> None:
+    def __init__(self, search: ModuleSearch, owner: Owner, everyone: list[Owner]) -> None:
         self.search, self.view, self.owner = search, search.view, owner
+        self._everyone = everyone
         self.files = set(owner.files)
         self.names: dict[str, set[str]] = defaultdict(set)
         """The modules and packages that it has in each folder."""
@@ -87,6 +93,8 @@ class _Modules:
             yield from self._resolve(f"{module}.{inner}", inner, f"{home}/{name}", parts)
 
     def _severity(self, found: str, reason: str, name: str, home: str) -> Severity | None:
+        if self._gives_way(home, name, found):
+            return None
         if self.owner.role == "component":
             return "error"
         if reason == "the standard library":
@@ -101,9 +109,20 @@ class _Modules:
             foreign = (name for name in self.search.names_in(folder or "/") if f"{folder}/{name}" not in self.files)
             for name in sorted(names.intersection(name.partition(".")[0] for name in foreign)):
                 ours = [path for suffix in self.search.suffixes if (path := f"{folder}/{name}{suffix}") in self.files]
-                if ours and (found := self.search.module_in(folder, name)) and found not in self.files:
+                found = self.search.module_in(folder, name)
+                if ours and found and found not in self.files and not self._gives_way(folder, name, found):
                     problem = f"is imported in place of {posixpath.basename(ours[0])}"
                     yield Fault(found, self.owner.name, "error", problem, ours[0], found, _REMOVE)
+
+    def _gives_way(self, home: str, name: str, found: str) -> bool:
+        """Whether ours is a stray, or one file that stands in for an absent distribution, as pytest's py.py does."""
+        if home not in self.search.folders:
+            return False
+        if name in STRAY_NAMES:
+            return True
+        if f"{home}/{name}.py" not in self.files or self.names[home] == {name} or _is_named_for(self.owner, name):
+            return False
+        return any(_is_named_for(other, name) and found in other.files for other in self._everyone)
 
     def unchecked_bytecode(self) -> Iterator[Fault]:
         """Python compares other bytecode with its source, and so never runs a stale one."""

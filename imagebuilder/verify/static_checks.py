@@ -10,8 +10,20 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import ComponentVerdict
 from imagebuilder.store.store import Store
-from imagebuilder.verify import base, closed_world, configuration, listings, requirements, versions
+from imagebuilder.verify import (
+    base,
+    closed_world,
+    configuration,
+    cuda_driver,
+    listings,
+    permissions,
+    requirements,
+    versions,
+)
 from imagebuilder.verify.claims import Claims, read_claims
+from imagebuilder.verify.content.barriers import find_barriers
+from imagebuilder.verify.content.native import Native
+from imagebuilder.verify.content.top_modules import top_modules
 from imagebuilder.verify.content_checks import CONTENT_CHECKS
 from imagebuilder.verify.examination import BuiltPart, Examination
 from imagebuilder.verify.subject import Subject
@@ -61,8 +73,18 @@ def examine(store: Store, image: Image, lock: Lock, target: Target | None) -> Ex
         ComponentVerdict(name=name, kind=name.rpartition(".")[2], sha256=claims.parts[name].listing.digest)
         for name in others
     ]
-    waivable = ["overwrite", *content_checks]
-    return Examination([*IDENTITY_CHECKS, *waivable], waivable, components, findings, built)
+    waivable = ["overwrite", *content_checks, permissions.NAME]
+    native = Native.of(subject)
+    return Examination(
+        [*IDENTITY_CHECKS, *waivable],
+        waivable,
+        components,
+        findings,
+        built,
+        top_modules=top_modules(native),
+        barriers=find_barriers(native),
+        drivers=cuda_driver.image_drivers(subject),
+    )
 
 
 def _base_config(store: Store, subject: Subject, claims: Claims) -> bytes | None:

@@ -11,10 +11,10 @@ from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.target import Target
-from imagebuilder.model.verdict import Verdict
+from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify import evidence, imports
+from imagebuilder.verify import evidence, imports, permissions
 from imagebuilder.verify.examination import Examination
 from imagebuilder.verify.waivers import apply_waivers
 
@@ -44,11 +44,12 @@ def verify_image(
     # In an image of another lock every build is unlisted, and saying so would only bury the cause.
     if not any(finding.fails and finding.check in ("lock", "base") for finding in findings):
         findings += evidence.self_reported(examination.components, vouchers, lock.target)
+    findings += permissions.judge(workspace, examination.barriers)
     apply_waivers(findings, waivers, waivable, [])
-    not_now = "the image failed other checks" if any(finding.fails for finding in findings) else None
-    probed = imports.probe(
-        workspace, image, lock, target, not_now or (None if probe_imports else "it was not asked for")
-    )
+    not_now = None if probe_imports else "it was not asked for"
+    if any(finding.fails and finding.check != WORKING_TREE for finding in findings):
+        not_now = "the image failed other checks"
+    probed = imports.probe(workspace, image, lock, target, examination, not_now)
     findings += probed.findings
     findings += apply_waivers(findings, waivers, waivable, [] if probed.ran else ["imports"])
     failed = {finding.component for finding in findings if finding.fails}
@@ -70,6 +71,7 @@ def verify_image(
         components=examination.components,
         findings=findings,
         deferred=probed.deferred,
+        drivers=examination.drivers,
         waivers=waivers,
     )
 

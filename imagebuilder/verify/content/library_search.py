@@ -15,6 +15,7 @@ from imagebuilder.image.entry import Kind
 from imagebuilder.image.view import View
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_PRELOAD_FILE = "/etc/ld.so.preload"
 
 
 @dataclass(eq=False)
@@ -54,12 +55,14 @@ class LibrarySearch:
 
     def find_after_ldconfig(self, name: str, needer: Library) -> Library | None:
         """The loader never reads ld.so.conf, only the cache that ldconfig makes of it."""
-        return self.first((f"{folder}/{name}" for folder in self._configured_folders), needer)
+        return self.first((f"{folder}/{name}" for folder in self.configured_folders), needer)
 
     @cached_property
-    def preloads(self) -> list[str]:
-        listed = re.sub("#.*", "", self.view.read_text("/etc/ld.so.preload") or "")
-        return re.findall(r"[^\s:]+", f"{self._env.get('LD_PRELOAD', '')} {listed}")
+    def preloads(self) -> dict[str, str]:
+        """What every process loads first, each with the variable or file that names it."""
+        lists = {name: self._env.get(name, "") for name in ("LD_PRELOAD", "LD_AUDIT")}
+        lists[_PRELOAD_FILE] = re.sub("#.*", "", self.view.read_text(_PRELOAD_FILE) or "")
+        return {name: source for source, names in lists.items() for name in re.findall(r"[^\s:]+", names)}
 
     def _candidates(self, name: str, needer: Library) -> Iterator[str]:
         if "/" in name:
@@ -109,16 +112,20 @@ class LibrarySearch:
         return parse_cache(self.view.read("/etc/ld.so.cache") or b"")
 
     @cached_property
-    def _configured_folders(self) -> list[str]:
-        folders, files = [], ["/etc/ld.so.conf"]
-        for file in files:
-            for line in re.sub("#.*", "", self.view.read_text(file) or "").splitlines():
-                if line.strip().startswith("/"):
-                    folders.append(line.strip().rstrip("/"))
-                elif include := re.match(r"\s*include\s+(\S+)", line):
-                    folder, pattern = posixpath.split(posixpath.join("/etc", include[1]))
-                    found = (f"{folder}/{name}" for name in fnmatch.filter(self.view.listdir(folder), pattern))
-                    files += [path for path in found if path not in files]
+    def configured_folders(self) -> list[str]:
+        """Those of ld.so.conf, in ldconfig's order: an included file is read in the place of its line."""
+        folders, read = [], set()
+        lines = ["include /etc/ld.so.conf"]
+        while lines:
+            line = lines.pop().strip()
+            if line.startswith("/"):
+                folders.append(line.rstrip("/"))
+            elif include := re.match(r"include\s+(\S+)", line):
+                folder, pattern = posixpath.split(posixpath.join("/etc", include[1]))
+                files = {f"{folder}/{name}" for name in fnmatch.filter(self.view.listdir(folder), pattern)} - read
+                read |= files
+                text = "\n".join(self.view.read_text(file) or "" for file in sorted(files))
+                lines += reversed(re.sub("#.*", "", text).splitlines())
         return folders
 
 

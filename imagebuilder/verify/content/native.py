@@ -1,4 +1,4 @@
-"""An image's native files, each loaded once as its Python would load it. Three checks ask about the outcome."""
+"""An image's native files, each loaded once as its Python would load it. Several checks ask about the outcome."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from imagebuilder.image.binary.facts import BinaryFacts
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.names import canonical
 from imagebuilder.verify.content.drivers import is_driver
 from imagebuilder.verify.content.library_search import Library, LibrarySearch
 from imagebuilder.verify.content.loader import Load, Loader, Process
+from imagebuilder.verify.content.module_search import ModuleSearch
 from imagebuilder.verify.content.owners import Owner, owners_of
 from imagebuilder.verify.content.roots import Root, RootFinder
 from imagebuilder.verify.content.torch import find_torch
@@ -35,7 +37,9 @@ class Native:
         config = subject.image.config
         self.machine = MACHINES[subject.lock.platform]
         self.search = LibrarySearch(subject.view, config.env, self.machine, config.runtime.get("WorkingDir") or "/")
-        self.loader = Loader(self.search, partial(is_driver, hardware=subject.hardware, env=config.env))
+        self.is_driver = partial(is_driver, hardware=subject.hardware, env=config.env)
+        self.loader = Loader(self.search, self.is_driver)
+        self.modules = ModuleSearch(subject, subject.python, self.machine) if subject.python else None
         self.torch = find_torch(subject.python)
         self.finder = RootFinder(subject, self.torch)
         self.owners = owners_of(subject)
@@ -75,6 +79,17 @@ class Native:
         if program is None or program.facts.machine != self.machine:
             return None
         return self._attempt(Root(program.path, Owner("python", "base", [], None), "program", required=True), program)
+
+    def link_program(self, path: str) -> Load | None:
+        """None for a file that is no ELF program for this processor."""
+        program = self.search.open(self.subject.view.resolve(path))
+        if program is None or program.facts.machine != self.machine:
+            return None
+        return self._attempt(Root(program.path, Owner(path, "base", [], None), "program"), program).load
+
+    def find_preload(self, name: str) -> Library | None:
+        """As Python would find it, or else a program with no search path of its own."""
+        return self.search.find(name, self._python.program or Library("/", BinaryFacts(), "/"))
 
     @cached_property
     def libraries_by_name(self) -> dict[str, list[tuple[Owner, str]]]:
@@ -125,7 +140,7 @@ class Native:
         doubts: list[tuple[str, str]] = []
         fallback = partial(self._fallback, root, doubts)
         if root.kind == "program":
-            # A preload that is missing is only a line on stderr.
+            # A missing preload stops no program. The start-up check reports it, once.
             also = [name for name in self.search.preloads if self.search.find(name, library)]
             also += filter(None, [library.facts.interpreter])
             return Attempt(root, Process(), self.loader.link(library, Process(), fallback, also), doubts)
@@ -145,6 +160,8 @@ class Native:
                 doubt = f"only after `import torch`, unless LD_LIBRARY_PATH has {posixpath.dirname(found.path)}"
                 doubts.append((root.path, f"finds {name} {doubt}"))
             return found
+        if root.flavour_of and (found := self.search.first(self._opened_by_mpi4py(name), needer)):
+            return found
         if self.subject.hardware.vendor == "nvidia" and (found := self.search.find_after_ldconfig(name, needer)):
             doubts.append((needer.path, f"finds {name} only if the container runtime runs ldconfig, as NVIDIA's does"))
             return found
@@ -155,6 +172,19 @@ class Native:
         if found := self._from_owners(wheels, name, needer):
             doubts.append((needer.path, f"finds {name} only if something has loaded {found.path} before"))
         return found
+
+    def _opened_by_mpi4py(self, name: str) -> list[str]:
+        """Before it picks a flavour, it opens libmpi where MPI's wheels install it, or where it is told to."""
+        python = self.subject.python
+        if python is None or not name.startswith("libmpi."):
+            return []
+        if chosen := self.subject.image.config.env.get("MPI4PY_LIBMPI"):
+            paths = [path for entry in chosen.split(":") for path in (entry, f"{entry}/{name}")]
+            return [path for path in paths if (facts := python.view.binary(path)) and facts.soname == name]
+        folders = [posixpath.dirname(python.stdlib)]
+        if python.view.stat(f"{python.layout.prefix}/pyvenv.cfg"):
+            folders.insert(0, f"{python.layout.prefix}/lib")
+        return [f"{folder}/{name}" for folder in folders]
 
     def _loaded_earlier(self, root: Root, name: str, needer: Library) -> Library | None:
         torch = self._by_distribution.get("torch")

@@ -30,6 +30,10 @@ class Owner:
     distribution: Distribution | None
 
     @cached_property
+    def editable_folders(self) -> list[str]:
+        return _editable_folders(self.distribution) if self.distribution else []
+
+    @cached_property
     def shared_objects(self) -> list[str]:
         return [path for path in self.files if ".so" in path and re.search(r"\.so(\.\d[^/]*)?\Z", path)]
 
@@ -55,10 +59,8 @@ def owners_of(subject: Subject) -> list[Owner]:
     return owners
 
 
-def _editable_files(distribution: Distribution | None) -> list[str]:
-    """An editable install lists only its pointer; its code is in the packages of the folder that it points to."""
-    if distribution is None:
-        return []
+def _editable_folders(distribution: Distribution) -> list[str]:
+    """Where the packages of an editable install may lie."""
     view = distribution.view
     try:
         origin = json.loads(view.read_text(f"{distribution.info_path}/direct_url.json") or "{}")
@@ -67,7 +69,14 @@ def _editable_files(distribution: Distribution | None) -> list[str]:
         project = unquote(origin["url"].removeprefix("file://"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
+    return [view.resolve(f"{project}/{inner}") for inner in (".", "src", "python")]
+
+
+def _editable_files(distribution: Distribution | None) -> list[str]:
+    """An editable install lists only its pointer; its code is in the packages of the folder that it points to."""
+    if distribution is None:
+        return []
+    view, folders = distribution.view, _editable_folders(distribution)
     tops = (view.read_text(f"{distribution.info_path}/top_level.txt") or distribution.name.replace("-", "_")).split()
-    folders = [view.resolve(f"{project}/{inner}") for inner in (".", "src", "python")]
     roots = [f"{folder}/{name}" for folder in folders for name in view.listdir(folder) if name.split(".")[0] in tops]
     return [path for root in roots for path in (root, *view.walk(root))]

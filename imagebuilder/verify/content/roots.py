@@ -17,7 +17,7 @@ from imagebuilder.verify.content.owners import Owner
 from imagebuilder.verify.content.torch import Torch
 from imagebuilder.verify.subject import Subject
 
-_MODULE_FILE = re.compile(r"(?P<stem>\w+)(?:\.(?P<tag>abi3|cpython-[\w-]+))?\.so")
+_MODULE_FILE = re.compile(r"(?P<stem>\w+)(?:(?:\.(?P<flavour>[\w.-]+))?\.(?P<tag>abi3|cpython-[\w-]+))?\.so")
 _FOR_TORCH = re.compile(r"torch_?(\d)[._]?(\d\d?)|_(2)_(\d\d?)_\d+\.")
 _FOR_CUDA = re.compile(r"(?<![a-z])cu(?:da)?_?(1\d)\d?(?!\d)")
 # NIXL moves nothing without this one.
@@ -34,6 +34,8 @@ class Root:
     """The target lists it in `imports` or `gpu-imports`."""
     wrong_tag: str = ""
     """The tag in its name, if the image's Python will not import a file of that tag."""
+    flavour_of: str | None = None
+    """For `MPI.mpich.abi3.so`, the path of `MPI`. Its package picks one of the flavours, so only one must load."""
 
 
 class RootFinder:
@@ -41,7 +43,7 @@ class RootFinder:
         self.subject, self.view, self.torch = subject, subject.view, torch
         env = subject.image.config.env
         self._cuda_major = (torch and torch.cuda_major) or env.get("CUDA_VERSION", "").partition(".")[0]
-        self._path_folders = {self.view.resolve(f) for f in env.get("PATH", DEFAULT_PATH).split(":") if f[:1] == "/"}
+        self.path_folders = {self.view.resolve(f) for f in env.get("PATH", DEFAULT_PATH).split(":") if f[:1] == "/"}
         components = subject.target.components.values() if subject.target else ()
         self._named = {name.replace(".", "/") for c in components for name in (*c.imports, *c.gpu_imports)}
         minor = "".join(subject.python.layout.version.split(".")[:2]) if subject.python else r"\d+"
@@ -53,6 +55,8 @@ class RootFinder:
         strict = owner.role != "base" or (owner.name == "torch" and self.subject.hardware.vendor is not None)
         usable = [root for root in modules if not self.is_variant(root)]
         main = set(usable if owner.role == "component" else self._main_modules(usable))
+        main_flavoured = {root.flavour_of for root in main if root.flavour_of}
+        main |= {root for root in usable if root.flavour_of in main_flavoured}
         for root in modules:
             root.required = root.named or (strict and root in main)
         if owner.role == "base":
@@ -80,6 +84,7 @@ class RootFinder:
                 root = Root(path, owner, "module")
                 root.wrong_tag = name["tag"] if name["tag"] and not self._importable_tag.fullmatch(name["tag"]) else ""
                 root.named = _module_path(self.inner_path(root)).removesuffix("/__init__") in self._named
+                root.flavour_of = _module_path(path) if name["flavour"] else None
                 found.append(root)
         importable = {_module_path(root.path) for root in found if not root.wrong_tag}
         return (root for root in found if not root.wrong_tag or _module_path(root.path) not in importable)
@@ -110,7 +115,7 @@ class RootFinder:
             if facts is None or ".cpython-" in name:
                 continue
             if facts.kind == "program" or (facts.interpreter and ".so" not in name):
-                yield Root(path, owner, "program", required=folder in self._path_folders and bool(entry.mode & 0o111))
+                yield Root(path, owner, "program", required=folder in self.path_folders and bool(entry.mode & 0o111))
             elif facts.kind == "library" or facts.unreadable:
                 root = Root(path, owner, "library")
                 root.required = is_essential and not self.is_variant(root)

@@ -310,3 +310,25 @@ class TestMachine:
     def test_the_interpreter_counts(self, scene):
         assert scene.check("machine", "h100") == []
         assert only_error(scene.check("machine", "gb200")).path == "/usr/local/bin/python3"
+
+
+def test_a_plug_in_may_take_a_symbol_from_its_program(scene, make):
+    """As UCX's libucx_perftest_mad takes rte_list from ucx_perftest."""
+    core = make.library("libucs.so.0")
+    plug_in = make.library("libucx_perftest_mad.so.0", uses=["rte_list"])
+    libraries = {"/opt/ucx/lib/libucs.so.0": core, "/opt/ucx/lib/ucx/libucx_perftest_mad.so.0": plug_in}
+    scene.files["/lib/ld.so"] = make.library("ld.so")
+    has_a_loader = 'const char loader[] __attribute__((section(".interp"))) = "/lib/ld.so";'
+    for defines, expected in ((["rte_list"], []), (["main"], ["warning"])):
+        program = file(make.library("ucx_perftest", defines=defines, source=has_a_loader), 0o755)
+        scene.rootfs_component("ucx", libraries | {"/opt/ucx/bin/ucx_perftest": program})
+        assert severities(scene.check("loadability")) == expected
+
+
+def test_one_flavour_of_a_module_must_load(scene, make):
+    libraries = {"mpich": make.library("libmpi.so.12"), "openmpi": make.library("libmpi.so.40")}
+    modules = {f"mpi4py/MPI.{name}.{TAG}.so": make.module("MPI", links=[path]) for name, path in libraries.items()}
+    scene.dependency("mpi4py", modules)
+    assert [f.message.split(",")[0] for f in scene.check("loadability")] == ["needs libmpi.so.12", "needs libmpi.so.40"]
+    scene.files["/usr/local/lib/libmpi.so.12"] = libraries["mpich"]  # From MPICH's wheel, and in no ld.so.cache.
+    assert scene.check("loadability") == []

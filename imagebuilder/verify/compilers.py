@@ -1,0 +1,184 @@
+"""Packages that compile at first use have the tools for it. Otherwise they stop only once the weights have loaded."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from imagebuilder.image.python import Python
+from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.verify.content.faults import some
+from imagebuilder.verify.content.native import Native
+from imagebuilder.verify.content.owners import Owner
+from imagebuilder.verify.content.programs import Programs
+from imagebuilder.verify.subject import Subject
+
+NAME = "compilers"
+Tool = Literal["cc", "c++", "Python.h", "ninja", "nvcc", "wheel nvcc", "hipcc"]
+
+
+class Package(NamedTuple):
+    title: str
+    sign: str
+    """A file or folder that only it has, below a site folder."""
+    vendors: tuple[str, ...]
+    tools: tuple[Tool, ...]
+    essential: bool = False
+    """No server runs without it. The others are back ends, which count where the target makes them a component."""
+    prebuilt: str | None = None
+    """A distribution that holds its kernels ready made."""
+
+
+_PACKAGES = (
+    Package("Triton", "triton/__init__.py", ("amd", "nvidia"), ("cc", "Python.h"), essential=True),
+    Package(
+        "FlashInfer", "flashinfer/jit/core.py", ("nvidia",), ("nvcc", "c++", "ninja"), prebuilt="flashinfer-jit-cache"
+    ),
+    Package("DeepGEMM", "deep_gemm/include", ("nvidia",), ("nvcc", "c++")),
+    Package("TileLang", "tilelang/jit", ("nvidia",), ("wheel nvcc", "c++")),
+    Package("AITER", "aiter/jit/core.py", ("amd",), ("hipcc", "ninja", "Python.h")),
+    Package("MoRI", "mori/jit", ("amd",), ("hipcc",)),
+)
+
+
+class Need(NamedTuple):
+    """One tool, as the image has or lacks it."""
+
+    path: str | None = None
+    lack: str | None = None
+    apt: tuple[str, ...] = ()
+    advice: str | None = None
+    """Where no system package would do."""
+
+
+def check(subject: Subject) -> Iterator[Finding]:
+    for package, owner, needs in _in_the_image(Native.of(subject)):
+        if lacking := [need for need in needs if need.lack]:
+            severity: Severity = "error" if _counts(package, owner) else "warning"
+            lacks = some(str(need.lack) for need in lacking)
+            yield Finding(
+                check=NAME,
+                severity=severity,
+                component=owner.name,
+                message=f"{package.title} compiles at first use, and {lacks}",
+                hint=_hint(subject, lacking),
+            )
+
+
+def tools_in_use(native: Native) -> Iterator[tuple[Owner, str]]:
+    """The compilers and headers that must work, each with the package that calls it."""
+    for package, owner, needs in _in_the_image(native):
+        if _counts(package, owner):
+            yield from ((owner, need.path) for need in needs if need.path)
+
+
+def _counts(package: Package, owner: Owner) -> bool:
+    return package.essential or owner.role == "component"
+
+
+def _in_the_image(native: Native) -> Iterator[tuple[Package, Owner, list[Need]]]:
+    subject, python = native.subject, native.subject.python
+    if python is None or native.modules is None:
+        return
+    tools = _Tools(native, python)
+    for package in _PACKAGES:
+        paths = (subject.view.resolve(f"{folder}/{package.sign}") for folder in native.modules.folders)
+        sign = next((path for path in paths if subject.view.get(path)), None)
+        owner = _owner_of(native, sign) if sign else None
+        if owner is None or package.prebuilt in python.distributions:
+            continue
+        # PyPI's torch brings Triton to CPU images too, where nothing calls it.
+        if subject.hardware.vendor in package.vendors or (package.essential and owner.role == "component"):
+            yield package, owner, [tools.need(tool) for tool in package.tools]
+
+
+def _owner_of(native: Native, sign: str) -> Owner | None:
+    below = f"{sign}/"
+    return next((o for o in native.owners if any(path == sign or path.startswith(below) for path in o.files)), None)
+
+
+def _hint(subject: Subject, lacking: list[Need]) -> str:
+    apt = list(dict.fromkeys(name for need in lacking for name in need.apt))
+    steps = [need.advice for need in lacking if need.advice]
+    if apt and subject.lock.prebuilt:
+        steps.insert(0, f"install {', '.join(apt)} where the image is made")
+    elif apt:
+        steps.insert(0, f"add apt = {json.dumps(apt)} to the target")
+    return "; ".join(steps)
+
+
+class _Tools:
+    """Looks for each tool where the packages do."""
+
+    def __init__(self, native: Native, python: Python) -> None:
+        self._view, self._python = python.view, python
+        self._env = native.subject.image.config.env
+        self._programs = Programs(native)
+
+    def need(self, tool: Tool) -> Need:
+        match tool:
+            case "cc":
+                return self._compiler("C compiler", "CC", ["gcc", "clang"], ("gcc", "libc6-dev"))
+            case "c++":
+                return self._compiler("C++ compiler", "CXX", ["c++", "g++", "clang++"], ("g++",))
+            case "Python.h":
+                return self._python_header()
+            case "ninja":
+                return self._program(["ninja"], Need(lack="ninja is not on PATH", apt=("ninja-build",)))
+            case "nvcc":
+                return self._nvcc([])
+            case "wheel nvcc":
+                return self._nvcc(self._in_wheels("nvidia/cu13/bin/nvcc"))
+            case "hipcc":
+                return self._hipcc()
+
+    def _program(self, names: list[str], absent: Need) -> Need:
+        path = next(filter(None, map(self._programs.find, names)), None)
+        if path is None:
+            return absent
+        obstacle = self._programs.start(path).obstacle
+        return absent._replace(lack=f"{path} {obstacle}") if obstacle else Need(path)
+
+    def _compiler(self, title: str, variable: str, names: list[str], apt: tuple[str, ...]) -> Need:
+        if chosen := self._env.get(variable, "").split():
+            advice = f"list {variable} in the target's `unset-env`, or install what it names"
+            need = self._program(chosen[:1], Need(lack=f"{variable}={chosen[0]} is not in the image", advice=advice))
+        else:
+            need = self._program(names, Need(lack=f"there is no {title} on PATH", apt=apt))
+        # Debian's gcc only recommends the C library's headers. A compiler from elsewhere may bring its own.
+        is_the_systems = need.path and self._view.resolve(need.path).startswith("/usr/bin/")
+        if is_the_systems and self._view.stat("/usr/lib/gcc") and not self._view.stat("/usr/include/stdlib.h"):
+            return Need(lack=f"{need.path} has no stdlib.h", apt=("libc6-dev",))
+        return need
+
+    def _python_header(self) -> Need:
+        library, name = posixpath.split(self._python.stdlib)
+        home = posixpath.dirname(library)
+        listed = f"{self._env.get('CPATH', '')}:{self._env.get('C_INCLUDE_PATH', '')}".split(":")
+        folders = [f"{home}/include/{name}", *filter(None, listed)]
+        if found := next((f"{f}/Python.h" for f in folders if self._view.stat(f"{f}/Python.h")), None):
+            return Need(found)
+        lack = f"there is no {folders[0]}/Python.h"
+        if home == "/usr":
+            return Need(lack=lack, apt=(f"lib{name}-dev",))
+        return Need(lack=lack, advice="start from a base whose Python has its headers")
+
+    def _nvcc(self, last: list[str]) -> Need:
+        if home := self._env.get("CUDA_HOME") or self._env.get("CUDA_PATH"):
+            names, lack = [f"{home}/bin/nvcc"], f"there is no {home}/bin/nvcc"
+        else:
+            names, lack = ["nvcc", "/usr/local/cuda/bin/nvcc", *last], "nvcc is not on PATH or in /usr/local/cuda"
+        advice = "start from a base with the CUDA toolkit, or name one in CUDA_HOME under [env]"
+        return self._program(names, Need(lack=lack, advice=advice))
+
+    def _hipcc(self) -> Need:
+        homes = [self._env[name] for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH") if name in self._env]
+        names = [*(f"{home}/bin/hipcc" for home in homes), "hipcc", "/opt/rocm/bin/hipcc"]
+        names += self._in_wheels("_rocm_sdk_core/bin/hipcc")
+        advice = "start from a base with ROCm's compiler, or name it in ROCM_PATH under [env]"
+        return self._program(names, Need(lack="hipcc is not on PATH or in /opt/rocm", advice=advice))
+
+    def _in_wheels(self, path: str) -> list[str]:
+        return [f"{site}/{path}" for site in self._python.site_folders]
