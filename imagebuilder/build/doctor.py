@@ -12,11 +12,11 @@ import msgspec
 from imagebuilder.build.resources import GIB
 from imagebuilder.model.errors import ImagebuilderError, Unavailable
 from imagebuilder.model.hardware import MACHINES
-from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.model.secrets import redact
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import git
 from imagebuilder.tools.buildx import Builder
+from imagebuilder.tools.uv_settings import index_settings
 
 _ROOM_FOR_A_GPU_IMAGE = 100 * GIB
 
@@ -35,7 +35,7 @@ def examine_machine(workspace: Workspace) -> list[Symptom]:
         "buildx": lambda: _buildx(workspace),
         "git": git.require_modern,
         "store": lambda: _store(workspace),
-        "indexes": lambda: ", ".join(IndexSettings.load().indexes) or "none",
+        "indexes": lambda: ", ".join(index.url for index in index_settings(Path.cwd()).indexes) or "none",
     }
     symptoms = []
     for name, examine in required.items():

@@ -63,6 +63,12 @@ def matching(offers: list[tuple[Version, Link]], requirement: Requirement) -> li
     return [(version, link) for version, link in offers if version in allowed]
 
 
+def choices(upstream: Upstream, requirement: Requirement, interpreter: Interpreter | None) -> list[Link]:
+    """The files that the user's index settings put up for a requirement."""
+    name = requirement.name
+    return upstream.index.choices(name, lambda links: bool(matching(usable(links, name, interpreter), requirement)))
+
+
 def no_match(
     place: str, requirement: Requirement, offers: list[tuple[Version, Link]], interpreter: Interpreter | None
 ) -> tuple[str, str]:
@@ -77,7 +83,10 @@ def choose(upstream: Upstream, what: str, component: Component, interpreter: Int
     """The newest match, into the store. With `find-links` only that place counts: an index may have a namesake."""
     pin, requirement = known_pin(component), Requirement(component.wheel or component.sdist or "")
     with upstream.asking(what):
-        links = upstream.index.page(upstream.url(pin.find_links)) if pin.find_links else upstream.index.offers(pin.name)
+        if pin.find_links:
+            links = upstream.index.page(upstream.url(pin.find_links))
+        else:
+            links = choices(upstream, requirement, interpreter)
         offers = usable(links, pin.name, interpreter)
         matches = [
             (v, link)

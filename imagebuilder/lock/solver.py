@@ -118,7 +118,8 @@ class Solver:
 
     def _link(self, wheel: dict[str, Any]) -> Link:
         url = wheel.get("url") or as_url(wheel["path"], self._scratch)
-        for place in (*self._upstream.index.settings.indexes, *self._upstream.index.settings.find_links):
+        settings = self._upstream.index.settings
+        for place in (*(index.url for index in settings.indexes), *settings.find_links):
             url = with_login_of(place, url)
         sha256 = wheel.get("hashes", {}).get("sha256")
         return Link(url, sha256 and f"sha256:{sha256}")

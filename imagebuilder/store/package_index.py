@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from imagebuilder.model.errors import NotFound, Unavailable
-from imagebuilder.model.index_settings import IndexSettings
+from imagebuilder.model.names import canonical
 from imagebuilder.model.settings import Settings
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
@@ -28,34 +29,59 @@ class Link(NamedTuple):
 
 
 class PackageIndex:
-    def __init__(self, settings: Settings) -> None:
-        own = IndexSettings.load()
+    def __init__(self, settings: Settings, project: Path) -> None:
+        from imagebuilder.tools import trust
+        from imagebuilder.tools.uv_settings import index_settings
+
+        own = index_settings(project)
         places = [settings.mirrored(place) for place in own.find_links]
         self.settings = own._replace(
-            indexes=[as_url(settings.mirrored(url)) for url in own.indexes],
+            indexes=[index._replace(url=as_url(settings.mirrored(index.url))) for index in own.indexes],
             # pip passes over a folder that is not there, and uv would stop.
             find_links=[url for url in map(as_url, places) if (path := local_path(url)) is None or path.exists()],
         )
+        trust.allow_insecure(own.insecure_hosts)
         self._pages: dict[str, list[Link]] = {}
 
     def offers(self, name: str) -> Iterator[Link]:
-        """A place that does not answer is an error only after the others have had their turn."""
+        """From every place. One that does not answer is an error only after the others have had their turn."""
         failure = None
-        for url in (*self.settings.find_links, *(f"{index.rstrip('/')}/{name}/" for index in self.settings.indexes)):
+        for url in (*self.settings.find_links, *(index.page_of(name) for index in self.settings.indexes)):
             try:
-                yield from self.page(url)
-            except NotFound:
-                continue
+                yield from self._page_if_there(url)
             except Unavailable as error:
                 failure = error
         if failure:
             raise failure
+
+    def choices(self, name: str, has_match: Callable[[list[Link]], bool]) -> list[Link]:
+        """Those of `offers` that uv would choose from: by default, it stops at the first index that has the name."""
+        links = [link for url in self.settings.find_links for link in self._page_if_there(url)]
+        for index in self.settings.indexes:
+            page = self._page_if_there(index.page_of(name))
+            page = [link for link in page if not index.flat or _is_file_of(name, link)]
+            links += page
+            if self.settings.strategy == "first-index" and page:
+                break
+            if self.settings.strategy == "unsafe-first-match" and has_match(page):
+                break
+        return links
+
+    def _page_if_there(self, url: str) -> list[Link]:
+        try:
+            return self.page(url)
+        except NotFound:
+            return []
 
     def page(self, url: str) -> list[Link]:
         if url not in self._pages:
             path = local_path(url)
             self._pages[url] = _remote_page(url) if path is None else _local_page(path)
         return self._pages[url]
+
+
+def _is_file_of(name: str, link: Link) -> bool:
+    return canonical(re.split(r"-(?=\d)", link.filename)[0]) == name
 
 
 def as_url(location: str, root: Path | None = None) -> str:

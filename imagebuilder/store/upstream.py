@@ -42,7 +42,7 @@ class Upstream:
 
     @cached_property
     def index(self) -> PackageIndex:
-        return PackageIndex(self.workspace.settings)
+        return PackageIndex(self.workspace.settings, self.root)
 
     def url(self, address: str) -> str:
         mirrored = self.workspace.settings.mirrored(address)

@@ -194,9 +194,24 @@ def _talk(url: str, arguments: Sequence[str], folder: Path, git_dir: str) -> pro
     }
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     env = {**_COMMON, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}
+    if not url.startswith("file:"):
+        env |= _authorities(folder)
     for index, (key, value) in enumerate(settings.items(), first):
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     return process.run(["/bin/sh", "-c", _END_HELPERS_TOO, "sh", "git", *arguments], cwd=folder, env=env)
+
+
+def _authorities(folder: Path) -> process.Environment:
+    """Those that the user has named for other tools, unless git's config has its own word on them."""
+    from imagebuilder.tools import trust
+
+    if not trust.named_authorities():
+        return {}
+    if "GIT_SSL_CAINFO" not in os.environ:  # It wins over the config anyway.
+        asked = ["git", "config", "--get-regexp", r"^http\.(.*\.)?sslca(info|path)$"]
+        if process.run(asked, cwd=folder, env=_COMMON).text:
+            return {}
+    return {"GIT_SSL_CAINFO": str(trust.bundle(folder))}
 
 
 def _require_answer(url: str, done: process.Finished) -> None:

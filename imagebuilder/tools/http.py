@@ -101,8 +101,12 @@ def send(session: requests.Session, method: str, url: str, **options: Any) -> re
             response = session.request(method, url, **{**options, "stream": True})
         except (requests.RequestException, ValueError) as error:
             passing = isinstance(error, requests.ConnectionError | requests.Timeout)
-            if last or not passing or isinstance(error, requests.exceptions.SSLError):
-                message = redact(f"cannot reach {url}: {reason(error)}")
+            message = redact(f"cannot reach {url}: {reason(error)}")
+            if isinstance(error, requests.exceptions.SSLError):
+                from imagebuilder.tools import trust
+
+                raise Unavailable(message, hint=trust.hint()) from None
+            if last or not passing:
                 raise Unavailable(message, hint="check the address, the network and any proxy") from None
         else:
             asked = _retry_after(response)
@@ -118,11 +122,12 @@ def send(session: requests.Session, method: str, url: str, **options: Any) -> re
 def resumed(
     get: Callable[[dict[str, str]], requests.Response], what: str, on_size: Callable[[int], None] | None = None
 ) -> Iterator[bytes]:
-    """The body that `get(headers)` answers with, asked for again from where it broke off."""
+    """The body that `get(headers)` answers with, asked for again from where it broke off while that gains."""
     import urllib3
 
     done, version, cause = 0, None, ""
-    for attempt in range(ATTEMPTS):
+    attempt = 0
+    while attempt < ATTEMPTS:
         with get({"Accept-Encoding": "identity", **({"Range": f"bytes={done}-"} if done else {})}) as response:
             headers = response.headers
             part = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", headers.get("Content-Range", ""))
@@ -139,13 +144,14 @@ def resumed(
                     position += len(chunk)
                     if position > done:  # A server that ignores Range starts over.
                         yield chunk[done - position :]
-                        done = position
+                        done, attempt = position, 0
                 if size is None or done == size:
                     return
                 cause = f"{done} of {size} bytes came"
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 cause = reason(error)
         _pause(attempt)
+        attempt += 1
     raise Unavailable(redact(f"the download of {what} broke off: {cause}"), hint="try again")
 
 
@@ -161,8 +167,11 @@ def reason(error: BaseException) -> str:
 def _get(url: str, headers: dict[str, str]) -> requests.Response:
     import requests
 
+    from imagebuilder.tools.tls import Trusting
+
     if not hasattr(_per_thread, "session"):
         _per_thread.session = requests.Session()
+        _per_thread.session.mount("https://", Trusting())
     response = send(_per_thread.session, "GET", url, headers=headers)
     if response.status_code in (200, 206):
         return response

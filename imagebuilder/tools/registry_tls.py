@@ -4,32 +4,22 @@ from __future__ import annotations
 
 import os
 import ssl
-from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from requests.adapters import HTTPAdapter
 
 from imagebuilder.model.errors import BadInput
 from imagebuilder.tools.docker_config import config_folder
+from imagebuilder.tools.tls import Trusting
 
 
-class DockerCertificates(HTTPAdapter):
-    """A registry's own authorities add to the system's, since its tokens and blobs often come from other hosts."""
+class DockerCertificates(Trusting):
+    """A registry's own authorities add to the user's, since its tokens and blobs often come from other hosts."""
 
     def __init__(self, registry: str) -> None:
         super().__init__()
         rootless = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "docker")
         self._folders = [root / "certs.d" / registry for root in (Path("/etc/docker"), rootless, config_folder())]
 
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {**pool, "ssl_context": self._context}
-
-    @cached_property
-    def _context(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_default_certs()
+    def add_to(self, context: ssl.SSLContext) -> None:
         for file in (
             file for folder in self._folders if os.access(folder, os.R_OK) for file in sorted(folder.glob("*"))
         ):
@@ -45,4 +35,3 @@ class DockerCertificates(HTTPAdapter):
                     f"cannot use the certificate {file}: {error.strerror}",
                     hint="expected PEM: an authority's NAME.crt, or a client's NAME.cert and its plain NAME.key",
                 ) from None
-        return context

@@ -47,19 +47,26 @@ def solve(problem: Problem, settings: IndexSettings, scratch: Path) -> list[dict
     output = scratch / "pylock.toml"
     output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "imagebuilder", "packages": preferred}))
     # In a file, as addresses may hold tokens and the arguments of a process are public.
-    config: dict[str, object] = {"find-links": [*problem.find_links, *settings.find_links]}
-    if settings.indexes:
-        config |= {"extra-index-url": settings.indexes[:-1], "index-url": settings.indexes[-1]}
+    indexes: list[dict[str, object]] = [
+        {"url": index.url, "format": "flat" if index.flat else "simple"} for index in settings.indexes
+    ]
+    if indexes:
+        indexes[-1]["default"] = True
+    config = {
+        "index": indexes,
+        "find-links": [*problem.find_links, *settings.find_links],
+        "allow-insecure-host": settings.insecure_hosts,
+    }
     (scratch / "uv.toml").write_text(tomli_w.dumps(config))
     command = [
         *(find_uv_bin(), "pip", "compile", "requirements.txt", "-c", "constraints.txt", "--overrides", "overrides.txt"),
         *("--config-file", "uv.toml", "--output-file", output.name, "--cache-dir", "cache", "--quiet"),
         *("--python", sys.executable, "--python-version", problem.python_version, "--no-python-downloads"),
         *("--python-platform", problem.platform, "--only-binary", ":all:", "--color", "never"),
-        *("--index-strategy", "unsafe-best-match" if settings.best_match else "first-index"),
+        *("--index-strategy", settings.strategy),
         *([] if settings.indexes else ["--no-index"]),
     ]
-    done = process.run(command, cwd=scratch, env=_environment())
+    done = process.run(command, cwd=scratch, env=_environment(scratch))
     if done.status:
         text = re.sub(r"\n\s+(?!hint:)", " ", re.sub(r"[×╰├─▶│]", " ", done.stderr))
         text = re.sub(r"[ \t]+", " ", text).strip().removeprefix("error: ")
@@ -70,10 +77,12 @@ def solve(problem: Problem, settings: IndexSettings, scratch: Path) -> list[dict
     return packages
 
 
-def _environment() -> process.Environment:
+def _environment(scratch: Path) -> process.Environment:
+    from imagebuilder.tools import trust
+
     env: dict[str, str | None] = {n: None for n in os.environ if n.startswith("UV_") and not _KEPT_VARIABLES.match(n)}
-    certificates = (os.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"))
-    env["SSL_CERT_FILE"] = next(filter(None, certificates), None)
+    env |= {"SSL_CERT_FILE": str(trust.bundle(scratch)), "SSL_CERT_DIR": None}
+    env["SSL_CLIENT_CERT"] = trust.client_certificate()
     if seconds := timeout_seconds(default=0):
         env["UV_HTTP_TIMEOUT"] = str(max(1, int(seconds)))
     return env | {"UV_NO_WRAP": "1"}

@@ -54,7 +54,7 @@ class Repo:
 
 
 @contextlib.contextmanager
-def git_over_http(folder):
+def git_over_http(folder, tls=None):
     """The repositories in a folder, served on loopback by git's own http-backend. Gives the address."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -71,7 +71,8 @@ def git_over_http(folder):
             command = ["git", "-c", "uploadpack.allowFilter=true", "http-backend"]
             answer = subprocess.run(command, env=env, input=body, capture_output=True).stdout
             status = answer[8:11] if answer.startswith(b"Status: ") else b"200"
-            self.wfile.write(b"HTTP/1.0 " + status + b" -\r\n" + answer)
+            length = b"Content-Length: %d\r\n" % len(answer.partition(b"\r\n\r\n")[2])
+            self.wfile.write(b"HTTP/1.0 " + status + b" -\r\n" + length * bool(tls) + answer)
 
         do_POST = do_GET
 
@@ -79,6 +80,8 @@ def git_over_http(folder):
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.shutdown()

@@ -10,15 +10,17 @@ from urllib.parse import quote
 
 
 class FileServer:
-    """`intercept(handler)` may answer a request itself, and says so by returning True."""
+    """`intercept(handler)` may answer a request itself, and says so by returning True. `tls` is an SSLContext."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=None):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.requests = []
         self.intercept = None
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, self))
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self):

@@ -192,7 +192,7 @@ def test_a_cut_layer_is_resumed(workspace, registry, pauses, honours_range):
 
 def test_a_layer_that_never_comes_whole(workspace, registry, pauses):
     image = open_image(workspace, registry.ref)
-    registry.cuts = [100] * 20
+    registry.cuts = [100] + [0] * 20
     with pytest.raises(Unavailable, match="broke off"):
         image.view(1)
 

@@ -6,7 +6,6 @@ import pytest
 
 from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
-from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.model.lock import lock_text, read_lock
 from imagebuilder.model.recipe import Vllm
 from imagebuilder.model.reference import Reference
@@ -14,6 +13,7 @@ from imagebuilder.model.settings import Settings
 from imagebuilder.model.site_file import load_site
 from imagebuilder.model.target import Component, target_checksum
 from imagebuilder.model.target_file import load_target
+from imagebuilder.tools.uv_settings import index_settings
 from tests.support.saving import WAYS, with_conflict
 from tests.unit.model.test_lock_file import lock_with
 
@@ -161,8 +161,13 @@ def test_an_unknown_key_in_an_optional_table_gets_a_suggestion(read):
 
 
 def test_folders_in_settings_may_hold_spaces(monkeypatch, tmp_path):
-    (tmp_path / "uv.toml").write_text('index-url = "/un index"\nfind-links = ["/mes roues/é", "/b"]\n')
+    (tmp_path / "mes roues/é").mkdir(parents=True)
+    (tmp_path / "uv.toml").write_text('index-url = "/un index"\nfind-links = ["mes roues/é"]\n')
     monkeypatch.setattr("os.environ", {"UV_CONFIG_FILE": str(tmp_path / "uv.toml"), "HOME": str(tmp_path)})
-    assert IndexSettings.load()[:2] == (["/un index"], ["/mes roues/é", "/b"])
+    settings = index_settings(tmp_path)
+    assert (settings.indexes[0].url, settings.find_links) == (
+        "file:///un%20index",
+        [(tmp_path / "mes roues/é").as_uri()],
+    )
     monkeypatch.setenv("IMAGEBUILDER_MIRRORS", "https://a/=/mon miroir/ https://b/=/b/ , https://c/=/c/")
     assert Settings.load().mirrors == {"https://a/": "/mon miroir/", "https://b/": "/b/", "https://c/": "/c/"}

@@ -29,11 +29,11 @@ def test_a_hash_that_is_a_path_reaches_no_file_outside_the_store(tmp_path, monke
 
 
 @pytest.mark.parametrize("kind", ["text/html", "application/json"])
-def test_a_server_offers_no_local_file_and_no_name_with_a_folder(monkeypatch, kind):
+def test_a_server_offers_no_local_file_and_no_name_with_a_folder(monkeypatch, tmp_path, kind):
     urls = [f"file:///wheels/{WHEEL}", "a-1-py3-none-any.%2F..%2Fb.whl", WHEEL]
     body = "".join(f'<a href="{url}#sha256=AB">a</a>' for url in urls)
     if "json" in kind:
         body = json.dumps({"files": [{"url": url, "hashes": {"sha256": "AB"}} for url in urls]})
     monkeypatch.setattr(http, "get_page", lambda url, accept: http.Page(url, kind, body.encode()))
-    links = PackageIndex(Settings()).page("https://index.invalid/a/")
+    links = PackageIndex(Settings(), tmp_path).page("https://index.invalid/a/")
     assert [link[:2] for link in links] == [(f"https://index.invalid/a/{WHEEL}", "sha256:ab")]

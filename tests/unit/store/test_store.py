@@ -7,10 +7,11 @@ import pytest
 
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import BadInput
-from imagebuilder.model.index_settings import PYPI, IndexSettings
+from imagebuilder.model.index_settings import PYPI, Index
 from imagebuilder.store import archives
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.wheels import StoredWheel
+from imagebuilder.tools.uv_settings import index_settings
 from tests.support.images import file, hard_link, make_tar, symlink
 from tests.support.packages import make_wheel
 
@@ -109,8 +110,14 @@ def test_index_settings_come_from_uv_where_it_has_any_and_else_from_pip(tmp_path
     (tmp_path / "uv.toml").write_text('[[index]]\nurl = "https://uv/simple"\ndefault = true\n')
     monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     monkeypatch.setenv("PIP_INDEX_URL", PYPI)
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "absent.toml"))
-    assert IndexSettings.load().indexes == ["https://a/simple", "https://b/simple", PYPI]
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    assert index_settings(tmp_path).indexes == [Index("https://a/simple"), Index("https://b/simple"), Index(PYPI)]
+    monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
     monkeypatch.setenv("UV_INDEX", "team=https://team/simple?x=1")
-    assert IndexSettings.load() == (["https://team/simple?x=1", "https://uv/simple"], [], False)
+    assert index_settings(tmp_path) == (
+        [Index("https://team/simple?x=1"), Index("https://uv/simple")],
+        [],
+        "first-index",
+        [],
+    )

@@ -31,6 +31,17 @@ def test_passing_failures_and_a_cut_body_end_in_the_whole_file(server):
     assert server.requests[-1].headers["Range"] == "bytes=100-"
 
 
+@pytest.mark.parametrize("honours_range", [True, False])
+def test_a_download_goes_on_while_it_gains_and_no_longer(server, honours_range):
+    server.honours_range = honours_range
+    server.cuts = [10, 0, 0] * 9 if honours_range else list(range(10, 100, 10))
+    assert download(server.url) == BODY
+    server.cuts, server.requests = [10, *[0 if honours_range else 10] * 9], []
+    with pytest.raises(Unavailable, match="broke off"):
+        download(server.url)
+    assert len(server.requests) == http.ATTEMPTS
+
+
 def test_a_file_that_changes_between_attempts_is_not_spliced(server):
     server.cuts = [100]
     chunks = http.stream(server.url)
