@@ -12,6 +12,7 @@ from imagebuilder.image.config import ImageConfig
 from imagebuilder.image.entry import Trait
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.merged import first_sight
+from imagebuilder.image.oci import require_platform
 from imagebuilder.image.python import find_python
 from imagebuilder.image.stated_versions import Statement, check_statements
 from imagebuilder.image.system import system_packages
@@ -71,8 +72,12 @@ class Inventory(msgspec.Struct, kw_only=True):
 
 def inspect_image(workspace: Workspace, ref: str, platform: str | None = None) -> Inventory:
     if merged := first_sight(workspace, ref):
-        return inventory_of_view(ref, *merged)
-    return inventory_of(open_image(workspace, ref, platform))
+        image_id, config, view = merged
+        require_platform(ref, config.platform, platform)
+        return inventory_of_view(ref, image_id, config, view)
+    image = open_image(workspace, ref, platform)
+    require_platform(ref, image.config.platform, platform)
+    return inventory_of(image)
 
 
 def inventory_of(image: Image) -> Inventory:

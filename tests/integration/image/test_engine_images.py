@@ -188,3 +188,9 @@ def test_a_program_that_the_processor_cannot_run(workspace, put):
     name = put(TinyImage([{"program": file(b"\x7fELF" + os.urandom(8), 0o755)}], runtime={"Entrypoint": ["/absent"]}))
     with pytest.raises(CannotRun):
         workspace.engine.run_captured(name, ["/program"], platform="linux/amd64", timeout=60)
+
+
+def test_an_engines_image_of_another_platform_than_the_one_asked_for_is_an_error(each_engine, put):
+    name = put(unique_image())
+    refused = imagebuilder("inspect", name, "--platform", "linux/arm64", env=each_engine, expect=1)
+    assert "offers linux/amd64" in refused.stderr
