@@ -16,6 +16,7 @@ from imagebuilder.audit.discovery import Kind, files_under, is_excluded, kind_of
 from imagebuilder.audit.dockerfiles import audit_dockerfile, audit_inline_dockerfile
 from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.neighbours import Neighbours
+from imagebuilder.audit.repeats import distinct, folded, without_settled_unknowns
 from imagebuilder.audit.rules import RULES, SEVERITIES
 from imagebuilder.audit.scripts import audit_script
 from imagebuilder.audit.shell.interpreter import TooComplex
@@ -63,13 +64,14 @@ def audit_paths(
         )
     found = [each for each in found + neighbours.findings() if not is_excluded(each.place.path, exclude)]
     found = [each for each in found if each.unless_built not in neighbours.tree.images_built]
-    _apply_waivers(neighbours.tree, _distinct(found), audit)
+    _apply_waivers(neighbours.tree, distinct(without_settled_unknowns(found, neighbours)), audit)
     audit.findings.sort(key=lambda each: (_RULE_ORDER[each.rule], each.place, each.message))
     if known:
         if update_baseline:
             known.update(audit.findings, audit.files)
         new, audit.fixed_since_baseline = known.subtract(audit.findings, audit.files)
         audit.in_baseline, audit.findings = len(audit.findings) - len(new), new
+    audit.findings = folded(audit.findings)
     return audit
 
 
@@ -118,6 +120,7 @@ def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, 
             found = audit_dockerfile(neighbours.tree, path)
         else:
             audited = neighbours.jobs.get(path) or audit_script(neighbours.tree, path)
+            neighbours.sourced |= audited.sourced
             inline = [
                 each for content in audited.dockerfiles for each in audit_inline_dockerfile(neighbours.tree, content)
             ]
@@ -152,15 +155,6 @@ def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
         elif recipes.is_recipe(neighbours.tree, document):
             results.append(recipes.audit_recipe(neighbours, document))
     return [found for result in results for found in result if found] if results else None
-
-
-def _distinct(findings: list[Finding]) -> list[Finding]:
-    """A line is reached from every script that sources it, and once for each value of its variables."""
-    first: dict[object, Finding] = {}
-    for found in findings:
-        values = {key: value for key, value in found.values.items() if key != "repository" or not found.values["ref"]}
-        first.setdefault((found.place, found.rule, *values.values()), found)
-    return list(first.values())
 
 
 def _apply_waivers(tree: Tree, findings: list[Finding], audit: Audit) -> None:

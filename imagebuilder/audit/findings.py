@@ -26,6 +26,8 @@ class Finding:
     related: tuple[Place, ...]
     unless_built: str | None = None
     """An image that is only run: if another script builds it, it has no digest to name."""
+    script: str | None = None
+    """The script whose walk led here. Its place may be in a file that this one sources."""
 
     @property
     def severity(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from imagebuilder.audit.findings import Finding
+from imagebuilder.audit.findings import Finding, Place
 from imagebuilder.audit.nodes import Value, compose
 from imagebuilder.audit.scripts import Audited, audit_script
 from imagebuilder.audit.tree import Tree
@@ -12,12 +12,15 @@ class Neighbours:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.jobs: dict[str, Audited] = {}
+        self.sourced: set[Place] = set()
+        """Commands that some script has run through `source`."""
         self._documents: dict[str, list[Value]] = {}
 
     def job(self, path: str) -> Audited:
         """A script that runs when a job starts."""
         if path not in self.jobs:
             self.jobs[path] = audit_script(self.tree, path, at_start=True)
+            self.sourced |= self.jobs[path].sourced
         return self.jobs[path]
 
     def documents(self, path: str, *, keep: bool = True) -> list[Value]:

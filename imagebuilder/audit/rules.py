@@ -74,6 +74,11 @@ RULES = {
         "the server can answer the same address with other bytes",
         "check it with `sha256sum -c`, `ADD --checksum=sha256:…` or, for pip, `#sha256=…`",
     ),
+    "model-no-revision": Rule(
+        "warning",
+        "the owner can push other weights, tokenizer or code under the same name",
+        "give the full commit from the repository's history: `--revision COMMIT`, or `revision=` in Python",
+    ),
     "image-no-digest": Rule(
         "warning",
         "a tag can be pushed again or deleted, even one that holds a version or a commit",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from imagebuilder.audit.checks.downloads import check_downloads
 from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.images import check_images, judge_image
 from imagebuilder.audit.checks.jobs import check_job
+from imagebuilder.audit.checks.models import check_models
 from imagebuilder.audit.checks.pip import check_install, pip_installs
 from imagebuilder.audit.checks.requirements import FindFile
 from imagebuilder.audit.findings import Finding, Place
@@ -22,7 +23,7 @@ from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import Word
 
 _SBATCH = re.compile(r"^#SBATCH\b(?:.*--container-image[= ]+[\"']?([^\s\"']+))?", re.MULTILINE)
-_POSITIONAL = re.compile(r"\$\{?[\d@*]")
+_POSITIONAL = re.compile(r"\$\{?!?([1-9@*]|OPTARG)")
 
 
 class Installed(NamedTuple):
@@ -38,6 +39,8 @@ class Audited:
     installed: list[Installed]
     dockerfiles: list[Word]
     """Those that are fed to `docker build -`."""
+    sourced: set[Place] = field(default_factory=set)
+    """The commands of other files that it runs with its own variables."""
 
 
 def interpreter_for(tree: Tree, *, is_job: bool) -> Interpreter:
@@ -64,10 +67,14 @@ def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
     shell.run(source, Context())
     shell.run_uncalled(path)
     audited = audit_shell(tree, shell)
+    audited.findings = list(_without_open_parameters(audited.findings, shell))
+    audited.sourced = {call.place for call in shell.calls if call.place.path != path and not call.context.child}
     for directive in directives:
         place = Place(path, source.text.count("\n", 0, directive.start()) + 1)
         if directive[1] and (found := judge_image(Word(directive[1], place), place)):
             audited.findings.append(found)
+    for found in audited.findings:
+        found.script = path
     return audited
 
 
@@ -84,7 +91,12 @@ def audit_shell(tree: Tree, shell: Interpreter) -> Audited:
 def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start: bool, in_image: bool) -> Audited:
     clones = Clones(calls, in_image=in_image)
     installs = pip_installs(calls)
-    findings = [*clones.findings(), *check_downloads(calls), *check_images(calls, tree.images_built)]
+    findings = [
+        *clones.findings(),
+        *check_downloads(calls),
+        *check_models(calls),
+        *check_images(calls, tree.images_built),
+    ]
 
     def written_or_found(call: Call, name: Word) -> Word | None:
         before = itertools.takewhile(lambda other: other is not call, calls)
@@ -95,7 +107,12 @@ def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start:
         findings += check_install(install, written_or_found)
     if at_start:
         findings += check_job(calls, installs, clones)
-    installed = [Installed(clone.name.lower(), head.ref, True) for clone in clones.all for head in clone.heads]
+    installed = [
+        Installed(clone.name.lower(), head.ref, True)
+        for clone in clones.all
+        for head in clone.heads
+        if not head.is_added
+    ]
     installed += [
         Installed(each.name, each.word.with_text(each.version) if each.version else None, False)
         for install in installs
@@ -104,12 +121,16 @@ def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start:
     ]
     builds = [call for call in calls if call.program in ENGINES and "build" in call.texts[:2]]
     fed = [call.stdin for call in builds if call.stdin and "\n" in call.stdin.text]
-    return Audited(list(_without_open_parameters(findings, calls)), installed, fed)
+    return Audited(findings, installed, fed)
 
 
-def _without_open_parameters(findings: list[Finding], calls: list[Call]) -> Iterator[Finding]:
-    """`pip install "$@"` in a library is not unknown: it is judged where the function is called."""
-    in_libraries = {call.place for call in calls if call.context.uncalled}
+def _without_open_parameters(findings: list[Finding], shell: Interpreter) -> Iterator[Finding]:
+    """What a library's function does with its arguments is judged where it is called."""
+    places = {call.place for call in shell.calls if call.context.uncalled}
+    for function in shell.uncalled:
+        path, first = function.source.place(function.node.start_byte)
+        places.update(Place(path, line) for line in range(first, first + function.text.count("\n") + 1))
     for found in findings:
-        if not (found.rule == "unknown" and found.place in in_libraries and _POSITIONAL.search(found.message)):
+        is_uncalled = not places.isdisjoint((found.place, *found.related))
+        if not (is_uncalled and _POSITIONAL.search(" ".join([found.message, *found.values.values()]))):
             yield found

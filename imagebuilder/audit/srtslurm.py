@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imagebuilder.audit.checks.images import is_squash_file, judge_image, same_image
+from imagebuilder.audit.checks.models import judge_revision
 from imagebuilder.audit.checks.refs import judge_ref
 from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.neighbours import Neighbours
@@ -22,6 +23,14 @@ from imagebuilder.audit.words import Word, unknown
 SITE_FILE = "srtslurm.yaml"
 _DYNAMO = "https://github.com/ai-dynamo/dynamo"
 _DEFAULT_DYNAMO = "0.8.0"
+_BY_DEFAULT = "srt-slurm's default; `dynamo: {install: false}` turns it off"
+_DYNAMO_REFS = ("dynamo.hash", "dynamo.source.sha", "dynamo.source.rev")
+_DYNAMO_RELEASES = ("dynamo.wheel", "dynamo.source.wheel", "dynamo.source.pypi", "dynamo.version")
+_ENGINE_SETTINGS = [
+    ("backend", f"{engine}_config", role)
+    for engine in ("sglang", "vllm", "trtllm")
+    for role in ("prefill", "decode", "aggregated")
+] + [("roles", role, "args") for role in ("prefill", "decode", "agg")]
 _FALSE = frozenset({"false", "no", "off"})
 _TOKEN = re.compile(r"[a-z0-9]+")
 
@@ -90,6 +99,8 @@ def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
         yield found
     for variant in variants(document):
         yield from _images(neighbours, variant)
+        if found := _model(variant):
+            yield found
         if (command := variant.get("benchmark", "command")).text:
             yield from audit_shell_text(neighbours.tree, command)
         installed: list[Installed] = []
@@ -162,19 +173,26 @@ def _missing_script(neighbours: Neighbours, name: Value) -> Finding:
 
 
 def dynamo_install(variant: Variant) -> Installed | None:
-    """With its own frontend, Dynamo is installed in every container unless the recipe says otherwise."""
+    """With its own frontend, Dynamo is installed in every container unless the recipe says otherwise.
+
+    The version's one `via` is the key that gives it.
+    """
     if (
         variant.get("frontend", "type").text not in ("", "dynamo")
         or variant.get("dynamo", "install").text.lower() in _FALSE
     ):
         return None
     if (newest := variant.get("dynamo", "top_of_tree")).text.lower() not in {"", *_FALSE}:
-        return Installed("dynamo", Word("main", newest.place), from_git=True)
-    for key in ("hash", "wheel", "version"):
-        if (value := variant.get("dynamo", key)).text:
-            return Installed("dynamo", value.word, from_git=key == "hash")
+        return Installed("dynamo", _given_by("dynamo.top_of_tree", "main", newest.place), from_git=True)
+    for key in (*_DYNAMO_REFS, *_DYNAMO_RELEASES):
+        if (value := variant.get(*key.split("."))).text:
+            return Installed("dynamo", _given_by(key, value.text, value.place), from_git=key in _DYNAMO_REFS)
     stated = variant.get("dynamo", "install") or variant.get("frontend", "type") or variant.base
-    return Installed("dynamo", Word(_DEFAULT_DYNAMO, stated.place, (("default", stated.place),)), from_git=False)
+    return Installed("dynamo", _given_by(_BY_DEFAULT, _DEFAULT_DYNAMO, stated.place), from_git=False)
+
+
+def _given_by(key: str, text: str, place: Place) -> Word:
+    return Word(text, place, ((key, place),))
 
 
 def _dynamo(dynamo: Installed, variant: Variant) -> Iterator[Finding]:
@@ -183,12 +201,21 @@ def _dynamo(dynamo: Installed, variant: Variant) -> Iterator[Finding]:
     switch = variant.get("dynamo", "install")
     place: Place = switch.place if switch else version.place
     what = f"dynamo {version.text}"
-    note = " (srt-slurm's default; `dynamo: {install: false}` turns it off)" if version.via else ""
-    yield finding(
-        "install-at-start", place, f"installed when the job starts: {what}{note}", [version.place], packages=what
-    )
-    if dynamo.from_git and (found := judge_ref(version, _DYNAMO, version.place)):
+    message = f"installed when the job starts: {what} ({version.via[0][0]})"
+    yield finding("install-at-start", place, message, [version.place], packages=what)
+    repository = variant.get("dynamo", "source", "git").text or _DYNAMO
+    if dynamo.from_git and (found := judge_ref(version, repository, version.place)):
         yield found
+
+
+def _model(variant: Variant) -> Finding | None:
+    """`hf:owner/name` has the engine download it. `identity.model.revision` is only a label."""
+    path = variant.get("model", "path")
+    if not path.text.startswith("hf:"):
+        return None
+    settings = (variant.get(*keys) for keys in _ENGINE_SETTINGS)
+    revision = next((each["revision"].word for each in settings if each["revision"].text), None)
+    return judge_revision(path.word.with_text(path.text.removeprefix("hf:")), revision, path.place)
 
 
 def _name_mismatch(name: Value) -> Finding | None:

@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from imagebuilder.audit.checks.git_arguments import UPSTREAM, VALUED, added_refs, names_paths, replaces_files
 from imagebuilder.audit.checks.refs import COMMIT, judge_ref, repository_name
 from imagebuilder.audit.findings import Finding, Place, finding
-from imagebuilder.audit.shell.calls import Call, names, resolved, split_options, values_of
+from imagebuilder.audit.shell.calls import BUILDERS, Call, names, resolved, split_options, values_of
 from imagebuilder.audit.shell.variables import Branch, exclusive
 from imagebuilder.audit.words import OPEN, Word, spelled_out, wholly_unknown
 
-_VALUED = {
-    "clone": names(
-        "-b --branch --depth -o --origin -c --config -j --jobs --filter --reference --reference-if-able --revision "
-        "--shallow-since --shallow-exclude --separate-git-dir --template -u"
-    ),
-    "fetch": names("--depth --deepen -j --jobs --filter --shallow-since --shallow-exclude"),
-    "checkout": names("-b -B --orphan"),
-    "switch": names("-c -C --create --orphan"),
-    "init": names("-b --initial-branch"),
-}
+_BUILD_STEPS = names("install wheel build sync")
+_MOVES_SUBMODULES = re.compile(r"\bgit +(pull|merge|rebase|(checkout|switch|reset --hard) +(?!HEAD)\w)")
+# The ways in which a script finds the repository that it is part of.
+_OWN_REPOSITORY = re.compile(
+    r"[./]+$|.*(\$\{?(0|PWD|GITHUB_WORKSPACE|CI_PROJECT_DIR)\b|BASH_SOURCE|\(pwd\)|--show-toplevel)", re.DOTALL
+)
 
 
 class Head(NamedTuple):
     ref: Word | None
     place: Place
     branch: Branch
+    is_added: bool = False
+    """It is merged or copied into what was checked out."""
 
 
 @dataclass
@@ -55,16 +55,31 @@ class Clone:
             self.heads = [head for head in self.heads if exclusive(head.branch, branch)]
         self.heads.append(Head(ref, call.place, branch))
 
+    def add(self, ref: Word | None, call: Call) -> None:
+        self.heads.append(Head(ref, call.place, call.context.branch, is_added=True))
+
+    def meaning(self, ref: Word) -> Word | None:
+        """What a name stands for after the last fetch. None is the remote's default branch."""
+        target = next((word for word in self.fetched if word.text.endswith(f":{ref.text}")), ref)
+        if ref.text == "FETCH_HEAD":
+            if not self.fetched:
+                return None
+            target = self.fetched[0]
+        return target.with_text(target.text.lstrip("+").partition(":")[0])
+
 
 class Clones:
     def __init__(self, calls: list[Call], *, in_image: bool) -> None:
-        """`in_image`: every checkout matters. Elsewhere, one with no clone is work on one's own repository."""
+        """`in_image`: every checkout matters. Elsewhere, a script may just be working on its own repository."""
         self.all: list[Clone] = []
-        self._in_image = in_image
         self._findings: list[Finding] = []
-        for call in calls:
+        last_build = max((index for index, call in enumerate(calls) if _builds(call)), default=-1)
+        for index, call in enumerate(calls):
+            self._is_built_from = in_image or index < last_build
             if call.program == "git":
                 self._git(call)
+            elif call.program == "gh":
+                self._github(call)
             elif call.program == "[":
                 self._comparison(call)
 
@@ -89,24 +104,53 @@ class Clones:
         if not words:
             return
         action, *words = words
-        paths_follow = "--" in [word.text for word in words[:-1]]
-        options, operands = split_options(words, _VALUED.get(action.text, ()))
+        options, operands = split_options(words, VALUED.get(action.text, ()))
         if action.text == "clone" and operands:
             self._clone(call, directory, options, operands)
         elif action.text == "init":
             self.all.append(Clone("", resolved(directory, operands[0].text if operands else "."), call.context.branch))
-        elif action.text == "submodule" and "--remote" in options:
-            message = "`git submodule update --remote` takes each submodule from its branch"
-            self._findings.append(finding("git-branch", call.place, message, ref="--remote"))
+        elif action.text == "submodule":
+            self._submodules(call, options, operands)
         elif action.text == "push":  # Made to write to a branch, not to build from it.
             for clone in self._at(call, directory, adopt=False):
                 clone.heads.clear()
         elif action.text in ("remote", "fetch", "pull"):
             self._talk_to_remote(call, directory, action.text, operands)
-        elif action.text in ("checkout", "switch") or (action.text == "reset" and "--hard" in options):
-            only_paths = paths_follow or len(operands) != 1 or _is_a_path(operands[0].text)
-            if not only_paths:
-                self._checkout(call, directory, operands[0])
+        elif action.text == "worktree" and operands[1:] and operands[0].text == "add":
+            self._worktree(call, directory, operands[1], operands[2:])
+        elif action.text == "subtree" and operands[2:] and operands[0].text in ("add", "pull"):
+            self._add(call, directory, operands[-1:])
+        elif added := added_refs(call, action.text, words, options, operands):
+            self._add(call, directory, added)
+        elif replaces_files(action.text, options) and len(operands) == 1 and not names_paths(words, operands):
+            self._checkout(call, directory, operands[0])
+
+    def _github(self, call: Call) -> None:
+        """GitHub's client, which runs git."""
+        _, operands = split_options(call.arguments, names("-R --repo -b --branch -u -s --source"))
+        action = [word.text for word in operands[:2]]
+        if action == ["pr", "checkout"] and operands[2:]:
+            number = operands[2]
+            self._checkout(call, call.directory, number.with_text(f"pull/{number.text.rpartition('/')[2]}/head"))
+        elif action == ["repo", "sync"] and not operands[2:]:
+            self._talk_to_remote(call, call.directory, "pull", [])
+        elif action == ["repo", "clone"] and operands[2:]:
+            self._clone(call, call.directory, *split_options(call.arguments[2:], VALUED["clone"]))
+
+    def _submodules(self, call: Call, options: dict[str, list[Word]], operands: list[Word]) -> None:
+        if "--remote" in options:
+            message = "`git submodule update --remote` takes each submodule from its branch"
+            self._findings.append(finding("git-branch", call.place, message, ref="--remote"))
+        elif operands and operands[0].text == "foreach" and _MOVES_SUBMODULES.search(" ".join(call.texts)):
+            message = "`git submodule foreach` moves each submodule away from its recorded commit"
+            self._findings.append(finding("git-branch", call.place, message, ref="foreach"))
+
+    def _worktree(self, call: Call, directory: str, path: Word, refs: list[Word]) -> None:
+        for clone in self._at(call, directory, adopt=True):
+            tree = Clone(clone.url, resolved(directory, path.text), call.context.branch)
+            if refs and not refs[0].text.startswith("HEAD"):
+                tree.move(clone.meaning(refs[0]), call)
+            self.all.append(tree)
 
     def _clone(self, call: Call, directory: str, options: dict[str, list[Word]], operands: list[Word]) -> None:
         while (
@@ -127,30 +171,34 @@ class Clones:
         self.all.append(clone)
 
     def _talk_to_remote(self, call: Call, directory: str, action: str, operands: list[Word]) -> None:
-        for clone in self._at(call, directory, adopt=action == "fetch" and self._in_image):
+        for clone in self._at(call, directory, adopt=action != "remote"):
             clone.url = clone.url or next((word.text for word in operands if "://" in word.text), "")
             if action == "fetch":
                 clone.fetched = operands[1:] if not call.context.fallback else clone.fetched + operands[1:]
             elif action == "pull":
-                clone.move(operands[1] if operands[1:] else clone.heads[-1].ref if clone.heads else None, call)
+                _pull(clone, call, operands[1:])
+
+    def _add(self, call: Call, directory: str, refs: list[Word]) -> None:
+        for clone in self._at(call, directory, adopt=True):
+            for ref in refs:
+                if not ref.text.startswith("HEAD"):
+                    clone.add(clone.meaning(ref), call)
 
     def _checkout(self, call: Call, directory: str, ref: Word) -> None:
         if ref.text.startswith("HEAD"):
             return
-        clones = self._at(call, directory, adopt=self._in_image)
+        clones = self._at(call, directory, adopt=True)
         for clone in clones:
-            target: Word | None = ref
-            if ref.text == "FETCH_HEAD":
-                target = clone.fetched[0] if clone.fetched else None
-            elif refspec := next((word for word in clone.fetched if word.text.endswith(f":{ref.text}")), None):
-                target = refspec
-            clone.move(target and target.with_text(target.text.lstrip("+").partition(":")[0]), call)
+            clone.move(clone.meaning(ref), call)
         if clones and (swallowed := call.context.swallowed_at):
             message = f"a failed checkout of {ref.shown} is ignored by the `||` that follows"
             self._findings.append(finding("swallowed-checkout", call.place, message, [swallowed], ref=ref.shown))
 
     def _at(self, call: Call, directory: str, *, adopt: bool) -> list[Clone]:
-        """The clones that a command in this directory can act on: the last one, and any made instead of it."""
+        """The clones that a command in this directory can act on: the last one, and any made instead of it.
+
+        `adopt`: if the script made none there, take it that a checkout was there before.
+        """
         visible = [clone for clone in self.all if not exclusive(clone.branch, call.context.branch)]
         base = posixpath.basename(directory)
         here = [clone for clone in visible if clone.directory == directory]
@@ -160,7 +208,7 @@ class Clones:
         ]
         if not here and visible and (OPEN in base or OPEN in posixpath.basename(visible[-1].directory)):
             here = visible[-1:]  # We cannot compare the names, and a checkout follows its clone.
-        if not here and adopt:
+        if not here and adopt and (self._is_built_from or not _OWN_REPOSITORY.match(spelled_out(directory))):
             here = [Clone(base.strip("."), directory, call.context.branch, is_new=False)]
             self.all += here
         # A clone that was moved already, and then made anew in the same place, is done with.
@@ -179,7 +227,19 @@ def _replaced(earlier: Clone, later: Clone) -> bool:
     ]
 
 
-def _is_a_path(text: str) -> bool:
-    return (
-        text in (".", "-") or text.startswith("./") or text.endswith((".py", ".txt", ".toml", ".cmake", ".h", "/", "*"))
-    )
+def _builds(call: Call) -> bool:
+    """Whether it makes or installs something from files, perhaps those of a checkout."""
+    if call.program == "python":
+        return any(text.endswith("setup.py") for text in call.texts[:1]) or call.texts[:2] == ["-m", "build"]
+    return call.program in BUILDERS or (call.program in ("pip", "uv", "cargo") and bool(_BUILD_STEPS & set(call.texts)))
+
+
+def _pull(clone: Clone, call: Call, refs: list[Word]) -> None:
+    if not refs and clone.heads:
+        clone.move(clone.heads[-1].ref, call)
+    elif not refs:
+        clone.move(None if clone.is_new else Word(UPSTREAM, call.place), call)
+    elif COMMIT.fullmatch(refs[0].text) and clone.heads:  # It is merged into a branch that still moves.
+        clone.add(refs[0], call)
+    else:
+        clone.move(refs[0], call)

@@ -24,25 +24,30 @@ PACKAGE_MANAGERS = names("apt apt-get yum dnf microdnf tdnf zypper apk dpkg rpm 
 BUILDERS = names("make cmake ninja")
 CHECKSUMS = names("sha256sum sha512sum sha384sum sha1sum md5sum shasum b2sum gpg gpgv cosign openssl")
 BENCHMARKS = names("vllm sglang trtllm-serve trtllm-bench aiperf genai-perf guidellm lmdeploy run_benchmark_serving")
+HUB_CLIENTS = names("hf huggingface-cli modelscope")
 WATCHED = (
-    names("git pip pipx uv python curl wget enroot apptainer singularity srun sbatch patch sed cp cat tee eval")
+    names("git gh pip pipx uv uvx python curl wget enroot apptainer singularity srun sbatch patch sed cp cat tee eval")
     | SHELLS
     | ENGINES
     | PACKAGE_MANAGERS
     | BUILDERS
     | CHECKSUMS
     | BENCHMARKS
+    | HUB_CLIENTS
 )
 WRAPPERS = names(
     "sudo env time timeout nohup exec command nice stdbuf setsid numactl taskset flock mpirun retry xargs ssh "
     "proxychains nsys"
 )
 INDEX_SETTINGS = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
-SETTINGS = names("PIP_FIND_LINKS PIP_NO_INDEX PIP_CONSTRAINT UV_CONSTRAINT") | set(INDEX_SETTINGS)
+SETTINGS = names("PIP_FIND_LINKS PIP_NO_INDEX PIP_CONSTRAINT UV_CONSTRAINT HF_HUB_OFFLINE") | set(INDEX_SETTINGS)
 """The variables that a call keeps."""
 _PRINTERS = names("echo printf which type")
 _VERSIONED = re.compile(r"(python|pip)[\d.]*")
 _NAMED_AFTER = re.compile(r"(?i)(?<![a-z])(pip|uv|docker|python|py)(?![a-z])")
+_HOLDS_A_PROGRAM = re.compile(r"\$(?:\w+_)?(GIT|HF)(?:_CLI|_BIN|_CMD)?")
+# Short names such as these also occur as values: `srun --partition gh`.
+_KNOWN_BY_SUBCOMMAND = {"gh": ("pr", "repo"), "hf": ("download",)}
 
 
 class Context(NamedTuple):
@@ -97,7 +102,9 @@ def program_name(text: str) -> str:
     if OPEN in name:
         if name.startswith("python"):
             return "python"
-        guess = None if known_tail(name) else _NAMED_AFTER.search(spelled_out(name))
+        if known_tail(name):
+            return name
+        guess = _HOLDS_A_PROGRAM.fullmatch(spelled_out(name)) or _NAMED_AFTER.search(spelled_out(name))
         return {"py": "python"}.get(guess[1].lower(), guess[1].lower()) if guess else name
     return versioned[1] if (versioned := _VERSIONED.fullmatch(name)) else name
 
@@ -112,6 +119,9 @@ def unwrapped(words: list[Word]) -> list[Word]:
         name = program_name(word.text)
         if name in _PRINTERS or (word.text in ("-v", "-V") and index == 0):
             break
+        following = words[index + 1].text if words[index + 1 :] else ""
+        if name in _KNOWN_BY_SUBCOMMAND and following not in _KNOWN_BY_SUBCOMMAND[name]:
+            continue
         if (name in WATCHED or is_script(name)) and not word.text.startswith("-") and "=" not in word.text:
             return words[index:]
     return []

@@ -14,7 +14,16 @@ from imagebuilder.audit.shell.calls import Call, Context, is_script, program_nam
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
 from imagebuilder.audit.shell.syntax import Assignment, Command, Source
-from imagebuilder.audit.shell.variables import ARGUMENTS, MOST_ALTERNATIVES, Binding, Pick, captured, constant, hints_of
+from imagebuilder.audit.shell.variables import (
+    ARGUMENTS,
+    MOST_ALTERNATIVES,
+    Binding,
+    Pick,
+    captured,
+    constant,
+    hints_of,
+    mentions,
+)
 from imagebuilder.audit.words import Word, unknown, wholly_unknown
 
 if TYPE_CHECKING:
@@ -23,7 +32,7 @@ if TYPE_CHECKING:
 _DEEPEST = 40
 _BUILT_INS = calls.names("cd pushd popd source . shift read :")
 _FOLLOWED = calls.WATCHED | calls.WRAPPERS | _BUILT_INS
-_LAUNCHERS = calls.ENGINES | calls.names("srun sbatch enroot apptainer singularity conda mamba micromamba uv")
+_LAUNCHERS = calls.ENGINES | calls.names("srun sbatch enroot apptainer singularity conda mamba micromamba uv uvx")
 _SUBCOMMANDS_THAT_LAUNCH = calls.names("run exec start")
 _RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]*")
 _PIP_WRAPPER = re.compile(r"(\w+_)?pip_install\w*")
@@ -38,8 +47,9 @@ _NEEDS = {
     "command": re.compile(r"command +[^-]"),
 }
 _ONLY_IN_JOBS = (calls.PACKAGE_MANAGERS | calls.BUILDERS | calls.names("sed cp tee patch")) - _LAUNCHERS
+_BUILDS = calls.BUILDERS | {"cargo"}
 _ALWAYS = calls.CHECKSUMS | _BUILT_INS | _ONLY_IN_JOBS | calls.names("cat enroot apptainer singularity")
-_NOT_A_START = (_ALWAYS | calls.names("git pip curl wget")) - {"source", "."}
+_NOT_A_START = (_ALWAYS | calls.HUB_CLIENTS | calls.names("git gh pip curl wget")) - {"source", "."}
 
 
 @lru_cache(maxsize=4096)
@@ -54,6 +64,8 @@ def execute(
     name, node = command.name, command.node
     if command.substitutions:
         shell.walk(source, command.substitutions, context._replace(consumer=program_name(name) or "="))
+    if "$" in name and not shell.dispatches:
+        shell.dispatches = _comes_from_an_argument(shell, name)
     if name in shell.functions and shell.functions[name] not in shell.active:
         arguments = shell.deferred(source, node, lambda: node.children_by_field_name("argument"), context.branch)
         shell.call(shell.functions[name], arguments, context)
@@ -62,7 +74,7 @@ def execute(
             _compare(shell, source, node, context)
     elif name == ":":
         _assign_defaults(shell, source, node, context)
-    elif _followed(name) and (shell.may_be_job or name not in _ONLY_IN_JOBS):
+    elif _followed(name) and (shell.may_be_job or name not in _ONLY_IN_JOBS or name in _BUILDS):
         start, end = (fed_by or command).node.start_byte, (command.redirects or [node])[-1].end_byte
         text = source.data[start : max(end, node.end_byte)].decode(errors="replace")
         if name in _NEEDS and not _NEEDS[name].search(text):
@@ -72,6 +84,11 @@ def execute(
             shell.is_job = shell.may_be_job = True
         if name in _ALWAYS or shell.cares_about(hints) or (fed_by and fed_by.redirects):
             _expand(shell, source, command, context, fed_by)
+
+
+def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
+    texts = [text, *(binding.text for binding in captured(shell.variables, text).values())]
+    return any(ARGUMENTS in mentions(each) for each in texts)
 
 
 def _compare(shell: Interpreter, source: Source, node: Node, context: Context) -> None:
@@ -188,7 +205,7 @@ def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word])
         if program in calls.SHELLS or is_script(program):
             return _run_shell(shell, source, call, arguments if program in calls.SHELLS else words)
         _note(shell, call, program, arguments)
-        launches = program in ("srun", "sbatch") or not _SUBCOMMANDS_THAT_LAUNCH.isdisjoint(texts[:2])
+        launches = program in ("srun", "sbatch", "uvx") or not _SUBCOMMANDS_THAT_LAUNCH.isdisjoint(texts[:2])
         words = (
             unwrapped(arguments[1:] if texts[:1] == ["run"] else arguments)
             if program in _LAUNCHERS and launches
@@ -198,9 +215,7 @@ def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word])
 
 
 def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
-    settings = {}
-    if program in ("pip", "uv"):
-        settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
+    settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
         Call(program, arguments, call.place, call.directory, call.context, settings, call.stdin, call.stdout)
     )

@@ -15,14 +15,17 @@ CHANGES = 2
 """It may change what is installed, which matters only in a job."""
 BENCHMARKS = 4
 """It names a server or a benchmark client."""
+MODEL_NAME = 8
+"""It has a word like `owner/name`, which a server would download."""
 
 # `in` is many times faster than a regular expression with as many alternatives.
 _FETCHING = (
     *("git", "pip", "uv ", "curl", "wget", "docker", "podman", "nerdctl", "container-image"),
     *("sum", "verify", "gpgv", ".sh", ".bash"),
+    *("gh ", "download", "from_pretrained", "load_dataset", "setup.py"),
 )
 _CHANGING = (
-    *("install", "apt", "apk", "dpkg", "rpm", "make", "ninja", "cargo", "setup.py", "upgrade"),
+    *("install", "apt", "apk", "dpkg", "rpm", "make", "ninja", "cargo", "upgrade"),
     *("patch", "hotfix", "write", "open(", "copy", "sed ", "cp ", "site", "packages"),
 )
 _BENCHMARKING = ("serv", "bench", "perf", "dynamo.", "entrypoints", "guidellm", "sglang_router")
@@ -31,6 +34,7 @@ _BENCHMARK = re.compile(
     r"|guidellm benchmark|(vllm|atom)\.entrypoints|sglang\.(launch|bench)_|sglang_router\.|run_benchmark_serving"
     r"|dynamo\.(vllm|sglang|trtllm|frontend)|bench(mark)?_(serving|throughput|latency)\w*\.py|benchmark_lib\.sh)"
 )
+_MODEL_NAME = re.compile(r"""(?:^|[\s="']|:-)\w[\w.-]*/[\w.-]+(?:$|[\s"')};])""")
 
 
 @lru_cache(maxsize=8192)
@@ -39,4 +43,5 @@ def hints_in(text: str) -> int:
     has = text.__contains__
     fetches, changes = any(map(has, _FETCHING)), any(map(has, _CHANGING))
     benchmarks = any(map(has, _BENCHMARKING)) and _BENCHMARK.search(text) is not None
-    return fetches * FETCHES | changes * CHANGES | benchmarks * BENCHMARKS
+    model_name = "/" in text and _MODEL_NAME.search(text) is not None
+    return fetches * FETCHES | changes * CHANGES | benchmarks * BENCHMARKS | model_name * MODEL_NAME

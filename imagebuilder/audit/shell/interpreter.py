@@ -13,7 +13,7 @@ from imagebuilder.audit.findings import Finding, Place, finding
 from imagebuilder.audit.shell import commands
 from imagebuilder.audit.shell.calls import Call, Context, program_name
 from imagebuilder.audit.shell.expansion import Expander
-from imagebuilder.audit.shell.hints import BENCHMARKS, CHANGES, FETCHES
+from imagebuilder.audit.shell.hints import BENCHMARKS, CHANGES, FETCHES, MODEL_NAME
 from imagebuilder.audit.shell.syntax import (
     Assignment,
     Block,
@@ -66,13 +66,18 @@ class Interpreter:
         self.directory = self.previous_directory = "."
         self.directory_stack: list[str] = []
         self.active: list[Function | Source] = []
+        self.uncalled: list[Function] = []
+        """Those that were walked although nothing here calls them."""
+        self.dispatches = False
+        """An argument chooses a command, which may be any of its functions."""
         self._called: set[Function] = set()
         self._shadowed: list[dict[str, Binding | None]] = []
         self._conditionals = itertools.count()
         self._steps = 0
 
     def cares_about(self, hints: int) -> bool:
-        return bool(hints & FETCHES or (self.may_be_job and hints & CHANGES))
+        serves_a_name = hints & BENCHMARKS and hints & MODEL_NAME
+        return bool(hints & FETCHES or serves_a_name or (self.may_be_job and hints & CHANGES))
 
     def run(self, source: Source, context: Context, *, keeps_state: bool = False) -> None:
         """`keeps_state`: it is sourced, or it sees variables from outside, so its own text does not tell all."""
@@ -91,14 +96,18 @@ class Interpreter:
     def run_uncalled(self, path: str) -> None:
         """A library's functions are called from elsewhere, with arguments that we do not know."""
         fetching = {name for name, function in self.functions.items() if function.hints & FETCHES}
+        is_program = self.is_job or any(call.program != "sh" for call in self.calls)
         for function in list(self.functions.values()):
             if function in self._called or function.source.path != path:
+                continue
+            if is_program and not self.dispatches and not _is_named_elsewhere(function):
                 continue
             if (
                 function.name in fetching
                 or hints_of(function.text, self.variables) & FETCHES
                 or fetching & set(function.text.split())
             ):
+                self.uncalled.append(function)
                 with self.subshell():
                     self.call(function, None, Context(uncalled=True))
 
@@ -258,6 +267,12 @@ class Interpreter:
 
         self.variables[loop.variable] = Binding(each, values.text, values.seen, context.branch)
         self.walk(source, loop.body, context)
+
+
+def _is_named_elsewhere(function: Function) -> bool:
+    """As by `trap` or `export -f`, which may call it in ways that the walk does not follow."""
+    name = re.compile(rf"(?<![\w-]){re.escape(function.name)}(?![\w-])")
+    return len(name.findall(function.source.text)) > len(name.findall(function.text))
 
 
 def _consumer(source: Source, command: Command) -> str:

@@ -159,6 +159,19 @@ def test_recipe(check, text):
     check({"recipes/job.yaml": text, "configs/patches/tune.sh": "ulimit -n 4096"})
 
 
+@pytest.mark.parametrize(
+    ("dynamo", "said"),
+    [
+        ("{top_of_tree: true}  #! install-at-start git-branch", "main (dynamo.top_of_tree)"),
+        ("{source: {rev: refs/pull/7/head}}  #! install-at-start git-branch", "refs/pull/7/head (dynamo.source.rev)"),
+        ("{source: {rev: v1.4.2, sha: <commit>}}  #! install-at-start", "ab12 (dynamo.source.sha)"),
+        ("{source: {pypi: 1.4.2}}  #! install-at-start", "1.4.2 (dynamo.source.pypi)"),
+    ],
+)
+def test_the_key_that_chooses_dynamo_is_named(check, dynamo, said):
+    assert all(said in found.message for found in check({"recipes/job.yaml": recipe(dynamo=dynamo)}))
+
+
 def test_a_setup_script_is_a_job(check):
     text = recipe(
         "setup_script: deps.sh  #! install-at-start\nidentity: {frameworks: {vllm: 1.0}}  #! version-mismatch"

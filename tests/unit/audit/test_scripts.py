@@ -92,6 +92,8 @@ PIP = [
     "bash -c 'set -e\n pip install a'  #! pip-unpinned",
     'srun --nodes 1 bash -lc "cd /x && \\\n pip install a"  #! pip-unpinned',
     "bash <<END\ntrue\npip install a  #! pip-unpinned\nEND",
+    "srun --partition gh pip install a  #! pip-unpinned",
+    'C=$(podman run -d -e HF_TOKEN team/app@<digest>)\npodman exec $GIT_ARGS "$C" pip install a  #! pip-unpinned',
     "eval 'pip install a'  #! pip-unpinned",
     'ARCH="${ARCH:-gfx942;gfx950}"\npip install a  #! pip-unpinned',
     "if true; then\n pip install a==1 ) (  #! unknown\nfi",
