@@ -1,7 +1,7 @@
 # Mooncake for ROCm as a wheel, with its store. After a plain `make install`, vLLM's workers cannot import it.
 FROM base
 ARG JOBS
-ENV PATH=/usr/lib/ccache:$PATH:/opt/rocm/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS \
+ENV PATH=/usr/lib/ccache:$PATH:${ROCM_PATH:-/opt/rocm}/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS \
     CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
 COPY --from=src . /src
 WORKDIR /src

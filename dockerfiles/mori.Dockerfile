@@ -4,6 +4,10 @@ ARG GPU_ARCH JOBS VERSION
 # Every network card's backend stays on: without one of them, expert parallelism across nodes deadlocks.
 ENV MORI_GPU_ARCHS=$GPU_ARCH MORI_SKIP_PRECOMPILE=1 BUILD_UMBP=OFF BUILD_UMBP_SPDK=OFF \
     SETUPTOOLS_SCM_PRETEND_VERSION=$VERSION
+# Its CMake files name /opt/rocm, which a base with ROCm from wheels lacks. The link stays in this build.
+ENV ROCM_PATH=${ROCM_PATH:-/opt/rocm}
+ENV CMAKE_PREFIX_PATH=$ROCM_PATH:$ROCM_PATH/lib/rocm_sysdeps${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+RUN [ -e /opt/rocm ] || ln -s "$ROCM_PATH" /opt/rocm
 COPY --from=src . /src
 WORKDIR /src
 # setup.py would start a job for every core, whatever the memory.

@@ -13,8 +13,8 @@ COPY --from=src . /src
 WORKDIR /src
 RUN --mount=from=inputs,target=/inputs <<'END'
 set -eu
-cargo build --release --frozen --jobs "$JOBS" --bin vllm-router \
-    --config 'source.crates-io.replace-with="locked"' --config 'source.locked.directory="/inputs/crates"'
+# Not --frozen, which stops at a Cargo.lock that is behind its manifest. cargo can still choose only locked crates.
+cargo build --release --offline --jobs "$JOBS" --bin vllm-router --config /inputs/.cargo/config.toml
 install -D target/release/vllm-router /rootfs/usr/local/bin/vllm-router
 /rootfs/usr/local/bin/vllm-router --help > /dev/null
 END

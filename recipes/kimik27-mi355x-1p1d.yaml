@@ -1,9 +1,7 @@
 # Kimi-K2.7 on two MI355X nodes, one prefill and one decode: NIXL and LMCache through MultiConnector.
 # It follows InferenceX's pull request 2171, which was closed and may never have run. Nor has this file, on these GPUs.
 #
-# UPSTREAM'S CONNECTOR PATCHES ARE NOT INCLUDED. As a job starts, upstream patches the LMCache connector (no transfer
-# parameters for P/D requests; block IDs of new requests), MultiConnector's metrics, and RIXL's UCX error handling.
-# If your releases still need them, add them as `patches` in locks/kimik27-mi355x.toml.
+# It needs the `patches` of locks/kimik27-mi355x.toml, which stand for those that upstream applies as a job starts.
 #
 # The site file gives the weights, `rdma-devices`, and the RDMA network as `interface`.
 description: Kimi-K2.7, 1 prefill and 1 decode MI355X node, NIXL with LMCache; agentic traces
@@ -69,6 +67,7 @@ vllm:
     VLLM_ROCM_QUICK_REDUCE_QUANTIZATION: INT4
     VLLM_ENGINE_READY_TIMEOUT_S: 3600
     VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS: 1200
+    NIXL_UCX_ERR_HANDLING_MODE: none  # else UCX leaves out the transports that cannot handle a peer's failure
     # As upstream's cluster has them. A site file's `env` wins over these.
     UCX_IB_GID_INDEX: 1
     UCX_NET_DEVICES: all

@@ -8,6 +8,7 @@ import click
 from imagebuilder.cli.completion import complete_shipped_target
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json
+from imagebuilder.lock.relatives import extended_targets
 from imagebuilder.lock.starter import copy_into, target_contents
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_bytes
@@ -71,10 +72,12 @@ def _shipped_name(shipped: Project, typed: str) -> str:
 
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:
-    """The targets, their recipes, and the further targets that those run, such as a benchmark's client."""
+    """The targets, those that they extend, their recipes, and what else those run, such as a benchmark's client."""
     from imagebuilder.model.recipe_file import recipe_names
     from imagebuilder.run.planning import recipe_contents
 
+    # An extended target's file makes it a target of the project, so it needs its lock too.
+    names = [*names, *(other for name in names for other in extended_targets(shipped, name))]
     recipes = [recipe_contents(shipped, recipe) for recipe in recipe_names(shipped)]
     recipes = [recipe for recipe in recipes if recipe.targets[0] in names]
     for name in dict.fromkeys([*names, *(other for recipe in recipes for other in recipe.targets)]):

@@ -29,9 +29,11 @@ def lock_target(
     if earlier and not moves and freshness(project, name, target, earlier).state == "fresh":
         locked = Locked(earlier, False, [])
     else:
+        from imagebuilder.lock.relatives import with_pins_of_relatives
         from imagebuilder.lock.resolution import resolve
 
-        lock = resolve(workspace, project, name, target, earlier, moves, allow_pending=allow_pending)
+        known = with_pins_of_relatives(project, name, target.base, earlier) if earlier and earlier.pending else earlier
+        lock = resolve(workspace, project, name, target, known, moves, allow_pending=allow_pending)
         locked = Locked(lock, write_lock(project.lock_path(name), lock), pin_changes(earlier, lock))
     register_root(workspace.store, locked.lock, project.lock_path(name))
     return locked

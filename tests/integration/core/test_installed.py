@@ -13,7 +13,7 @@ from tests.support.git import Repo
 from tests.support.packages import source_files
 
 ROOT = Path(__file__).parents[3]
-SHIPPED = ("imagebuilder", "locks", "dockerfiles", "recipes", "pyproject.toml", "README.md", ".gitignore")
+SHIPPED = ("imagebuilder", "locks", "dockerfiles", "patches", "recipes", "pyproject.toml", "README.md", ".gitignore")
 
 
 def run(*command, **options):
@@ -45,6 +45,10 @@ def test_init_build_verify_and_run_work_from_an_installation(real, tmp_path, ori
 
     assert "wrote recipes/demo-cpu.yaml" in installed("init", "demo-cpu", "--base", real.base)
     assert "demo-cpu: pending" in installed("lock", "--check")
+    (tmp_path / "kimi").mkdir()
+    installed("-C", tmp_path / "kimi", "init", "kimik27-mi355x")
+    assert "kimik27-mi355x: pending" in installed("-C", tmp_path / "kimi", "lock", "--check")
+    assert sorted(os.listdir(tmp_path / "kimi/patches")) == sorted(os.listdir(ROOT / "patches"))
     real.target(f'[components.pkg]\ngit = "{real.repo("pkg", source_files("pkg", "1.0")).path}"')
     real.write({"recipes/hi.yaml": f"target: {real.name}\nbenchmark:\n  command: [python3, -c, 'import pkg']\n"})
     (real.root / "dockerfiles/python.Dockerfile").unlink()  # the installed one stands in

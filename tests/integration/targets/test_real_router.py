@@ -34,7 +34,7 @@ def test_the_router_compiles_from_locked_crates(tmp_path, compiler_base, derive_
     unpack_sdist("vllm-router", VERSION, source.path)
     run_program(["cargo", "generate-lockfile", "--manifest-path", source.path / "Cargo.toml"])
     source.commit()
-    router = shipped_component("kimik3-mi300x", "vllm-router")
+    router = shipped_component("kimik3-mi300x-mori", "vllm-router")
     router |= {"git": str(source.path), "ref": "main", "commit": source.head}
     router["inputs"]["rust"] = {"url": str(pack_this_machines_rust(tmp_path))}
     project, image = ShippedCopy(tmp_path, "router"), unique_name("router")

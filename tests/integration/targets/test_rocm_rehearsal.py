@@ -4,20 +4,23 @@ import fcntl
 import hashlib
 import re
 import shutil
+import zipfile
 
 import pytest
 
-from tests.integration.targets.rehearsal import APT_SOURCES, Rehearsal, installed, output_of
+from tests.integration.targets.rehearsal import APT_SOURCES, Rehearsal, before_patches, installed, output_of
 from tests.integration.targets.upstreams import STAND_INS, link_library, sha256
 from tests.support.engine import derive_image, docker, has_image
 from tests.support.kernels import bundler_targets, compile_hip
 from tests.support.packages import as_bytes, make_archive, make_wheel
 from tests.support.programs import DEV_HOME
 from tests.support.projects import SITE
+from tests.support.shipped import shipped_component
 
 pytestmark = pytest.mark.timeout(1800)
 
 TOOLS = DEV_HOME / "tools" / "rehearsal"
+ROCM = "/usr/local/lib/rocm-sdk"
 HIP_RUNTIME = (
     *("__hipRegisterFatBinary", "__hipUnregisterFatBinary", "__hipRegisterFunction"),
     *("__hipPopCallConfiguration", "hipLaunchKernel"),
@@ -39,6 +42,7 @@ IN_THE_INDEX = {
 }
 IN_THE_INDEX |= {"sortedcontainers": "2.4.0", "cupy-rocm-7-0": "14.1.1", "cufile-python": "0.2", "numpy": "2.2.6"}
 IN_THE_INDEX |= {"amd-quark": "0.13", "aiohttp": "3.13", "requests": "2.32", "msgpack": "1.1"}
+K3_RECIPE_BUILDS = {"vllm", "mori", "aiter", "vllm-router"}
 LMCACHE_REQUIRES = [line for file in STAND_INS.glob("lmcache/requirements/*") for line in file.read_text().splitlines()]
 
 
@@ -54,7 +58,10 @@ def kernel_module(folder, name, gpus, *libraries):
 
 @pytest.fixture(scope="session")
 def rocm_base(engine, shared_folder):
-    """Like AMD's: a compiler, variables for several GPUs, an entrypoint, and older builds of the components."""
+    """Like AMD's: a compiler, uv, variables for several GPUs, an entrypoint, and older builds of the components.
+
+    Like the newest, it has no /opt/rocm. Its setuptools is Debian's, which is too old for MoRI.
+    """
     assert (TOOLS / "image").exists(), "run `make setup`, or scripts/setup/rehearsal"
     with (shared_folder / "rocm.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -65,23 +72,27 @@ def rocm_base(engine, shared_folder):
             "torch/utils/cpp_extension.py": STAND_INS / "torch/utils/cpp_extension.py",
         }
         vllm = {"vllm/__init__.py": "", "vllm/_rocm_C.abi3.so": kernel_module(folder, "_rocm_C", ["gfx942", "gfx950"])}
+        vllm |= before_patches(shipped_component("kimik27-mi355x", "vllm"))
         files = {
             **APT_SOURCES,
             **installed("torch", "2.11.0+gitd0c8b1f", torch),
             **installed("vllm", "0.24.0+rocm723", vllm),
             **installed("rixl", "0.1.0", {"rixl/_api.py": ""}),
             **{path: data for item in IN_THE_BASE.items() for path, data in installed(*item).items()},
-            **{f"root/opt/{path.relative_to(STAND_INS)}": path for path in sorted(STAND_INS.glob("rocm/*/*"))},
-            "root/opt/rocm/lib/libamdhip64.so.7": hip_runtime(folder),
-            "root/etc/ld.so.conf.d/rocm.conf": "/opt/rocm/lib\n",
+            **{f"root{ROCM}/{path.parent.name}/{path.name}": path for path in sorted(STAND_INS.glob("rocm/*/*"))},
+            f"root{ROCM}/lib/libamdhip64.so.7": hip_runtime(folder),
+            "root/etc/ld.so.conf.d/rocm.conf": f"{ROCM}/lib\n",
+            "root/usr/local/bin/uv": STAND_INS / "uv",
             "root/app/versions.txt": "AITER_BRANCH: v0.1.19\n",
         }
         lines = [
             "COPY root /",
-            "RUN ln -s libamdhip64.so.7 /opt/rocm/lib/libamdhip64.so && ldconfig",
+            f"RUN mv /opt/rocm/llvm {ROCM} && rmdir /opt/rocm",
+            "RUN python3 -m pip uninstall --yes --break-system-packages setuptools",
+            f"RUN ln -s libamdhip64.so.7 {ROCM}/lib/libamdhip64.so && ldconfig",
             # The bundler looks for this program even where it does not run it.
-            "RUN ln -s /usr/bin/objcopy /opt/rocm/llvm/bin/llvm-objcopy",
-            f"ENV {BASE_ENV}",
+            f"RUN ln -s /usr/bin/objcopy {ROCM}/llvm/bin/llvm-objcopy",
+            f"ENV ROCM_PATH={ROCM} {BASE_ENV}",
             'ENTRYPOINT ["vllm", "serve"]',
         ]
         # It stays in the engine for the next run. What is compiled differs with the folder, and so does not count.
@@ -113,35 +124,73 @@ def serve_the_router(project, upstreams):
         "src/lib.rs": 'pub const NAMES: &str = "moriio";\n',
     }
     place = upstreams.place_of("https://static.crates.io/crates/connectors/connectors-1.0.0.crate")
+    # It is a release behind its manifest.
     cargo_lock = (
         'version = 3\n\n[[package]]\nname = "connectors"\nversion = "1.0.0"\n'
         'source = "registry+https://github.com/rust-lang/crates.io-index"\n'
         f'checksum = "{sha256(make_archive(place, crate, "connectors-1.0.0"))}"\n\n'
-        '[[package]]\nname = "vllm_router_rs"\nversion = "0.1.15"\ndependencies = [\n "connectors",\n]\n'
+        '[[package]]\nname = "vllm_router_rs"\nversion = "0.1.14"\ndependencies = [\n "connectors",\n]\n'
     )
     project.serve(router, "vllm-router", files={"Cargo.lock": cargo_lock})
     router["inputs"]["rust"]["sha256"] = upstreams.archive(router["inputs"]["rust"]["url"], "rust")
 
 
+def serve_rixl(project, upstreams):
+    """With wraps that name the files which the real ones do."""
+    rixl = project.components["rixl"]
+
+    def offer(filename, role, top):
+        source = rixl["inputs"][filename]
+        place = upstreams.place_of(source["url"])
+        if role == "source":
+            make_archive(place, {"README": filename}, top)
+        else:
+            with zipfile.ZipFile(place, "w") as patch:
+                patch.writestr(f"{top}/meson.build", f"project('{top}')")
+        source["sha256"] = sha256(place)
+        return f"{role}_url = {source['url']}\n{role}_filename = {filename}\n{role}_hash = {source['sha256']}\n"
+
+    wraps = {}
+    for name, version, patch in (
+        ("abseil-cpp", "20240722.0", "abseil-cpp_20240722.0-3_patch.zip"),
+        ("asio", "1.30.2", "asio_1.30.2-2_patch.zip"),
+        ("taskflow", "3.10.0", None),
+    ):
+        top = f"{name}-{version}"
+        wrap = f"[wrap-file]\ndirectory = {top}\n" + offer(f"{top}.tar.gz", "source", top)
+        wrap += offer(patch, "patch", top) if patch else f"patch_directory = {name}\n"
+        wraps[f"subprojects/{name}.wrap"] = wrap
+    project.serve(rixl, "rixl", files=wraps)
+
+
 def test_kimik3_mi300x(rehearse, upstreams, unique_name, tmp_path):
     project, image = rehearse("kimik3-mi300x"), unique_name("kimik3")
     parts = project.components
-    project.serve(parts["vllm"], "vllm", release="v0.27.0")
+    project.serve(parts["vllm"], "vllm", release="v0.16.0rc1")
     project.serve(parts["vllm"]["inputs"]["triton"], files={"python/triton_kernels/triton_kernels/matmul.py": ""})
     mori = {f"3rdparty/{name}": upstreams.submodule(f"third/{name}") for name in ("spdlog", "msgpack-c")}
     unserved = {"3rdparty/spdk": ("https://github.com/spdk/spdk.git", "1" * 40)}
     project.serve(parts["mori"], "mori", submodules=mori | unserved)
     kernels = {"3rdparty/composable_kernel": upstreams.submodule("ROCm/composable_kernel")}
     aiter = project.serve(parts["aiter"], "aiter", release="v0.1.16", submodules=kernels)
-    aiter.git("update-ref", "refs/pull/1/head", "HEAD")
+    aiter.git("update-ref", "refs/pull/4397/head", "HEAD")
     aiter.git("update-ref", "refs/heads/main", "HEAD~")
-    for name in ("ucx", "rixl", "rocshmem", "deepep"):
+    project.serve(parts["ucx"], "ucx", submodules={"src/ucg": upstreams.submodule("openucx/xucg")})
+    for name in ("rocshmem", "deepep"):
         project.serve(parts[name], name)
+    serve_rixl(project, upstreams)
     serve_the_router(project, upstreams)
-    parts["googletest"]["sha256"] = upstreams.archive(parts["googletest"]["url"], "googletest")
     parts["flydsl"]["sha256"] = sha256(upstreams.wheel("flydsl", "0.2.4"))
 
-    project.passes(image)
+    small = project.passes(image, target="kimik3-mi300x-mori")
+    assert {part["name"] for part in small["verdict"]["components"] if part["kind"] == "git"} == K3_RECIPE_BUILDS
+    assert "VLLM_VERSION=0.27.0.dev0+kimi.k3" in output_of(image, "cat /app/versions.txt").split()
+
+    # The second image is locked on a later day, and must still find the first one's artefacts.
+    upstreams.wheel("setuptools-rust", "1.13")
+    upstreams.wheel("pandas", "2.4")
+    assert not K3_RECIPE_BUILDS & set(project.passes(image)["rebuilt"])
+    assert project.lock()["packages"] == project.lock("kimik3-mi300x-mori")["packages"]
 
     versions = {name: pin.get("version") for name, pin in project.lock()["components"].items()}
     assert versions["mori"] == "1.2.2"
@@ -152,7 +201,7 @@ def test_kimik3_mi300x(rehearse, upstreams, unique_name, tmp_path):
     script = f"ucx_info; vllm-router; ls {SITE}/aiter/gfx942.co; python3 -c 'import deep_ep'; ls /usr/local; env"
     seen = output_of(image, script)
     assert "Rust 1.88.0; connectors: moriio" in seen
-    assert "MORI_GPU_ARCHS=gfx942" in seen.split()
+    assert {"MORI_GPU_ARCHS=gfx942", "GPU_ARCHS=gfx942"} <= set(seen.split())
     assert "rocshmem" not in seen and "MAX_JOBS" not in seen
 
     parts["deepep"]["build-args"]["GPU_ARCH"] = "gfx950"
@@ -163,7 +212,8 @@ def test_kimik3_mi300x(rehearse, upstreams, unique_name, tmp_path):
 def test_kimik27_mi355x(rehearse, upstreams, unique_name, tmp_path):
     project, image = rehearse("kimik27-mi355x"), unique_name("kimik27")
     parts = project.components
-    project.serve(parts["lmcache"], "lmcache", release="v0.5.1").tag("operator-v0.4.8")
+    patched = before_patches(parts["lmcache"])
+    project.serve(parts["lmcache"], "lmcache", release="v0.5.1", files=patched).tag("operator-v0.4.8")
     extern = {
         "extern/pybind11": upstreams.submodule("pybind/pybind11"),
         "extern/yalantinglibs": upstreams.submodule("alibaba/yalantinglibs", "yalantinglibs"),
@@ -177,6 +227,7 @@ def test_kimik27_mi355x(rehearse, upstreams, unique_name, tmp_path):
 
     assert project.lock()["components"]["lmcache"]["version"] == "0.5.2.dev1"
     assert gpus_of(image, "lmcache/c_ops.*", tmp_path) == {"gfx950"}
+    output_of(image, f"grep -rq NIXL_UCX_ERR_HANDLING_MODE {SITE}/vllm; grep -rq dcp_size {SITE}/lmcache")
     assert output_of(image, "mooncake_master; python3 -c 'import numpy; print(numpy.VERSION)'") == "2.3.0"
     assert not {"torch", "cufile-python"} & {package["name"] for package in project.lock()["packages"]}
 

@@ -26,6 +26,7 @@ LIBRARIES = {
     "libgoogle-glog0v5": "libglog.so.0",
     "ibverbs-providers": "libmlx5.so.1",
 }
+FUNCTIONS = {"libnuma1": "int numa_available(void) { return 0; }"}
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -116,11 +117,13 @@ class Upstreams:
             for package, library in LIBRARIES.items():
                 stem = library.partition(".")[0]
                 if name == package:
-                    link_library(tree / folder / library, machine)
+                    link_library(tree / folder / library, machine, FUNCTIONS.get(package, ""))
                 elif name == f"{stem}-dev":
                     (tree / folder).mkdir(parents=True)
                     (tree / folder / f"{stem}.so").symlink_to(library)
                     control += f"Depends: {package}\n"
+            if name == "libibverbs-dev":  # as in Debian and Ubuntu, so a build links what the image may lack
+                control = control.replace("Depends: ", "Depends: ibverbs-providers, ")
             write_files(tree, {"DEBIAN/control": control})
             deb = archive / f"{name}_0.1_{ARCHITECTURES[machine]}.deb"
             run_program(["dpkg-deb", "--root-owner-group", "-Zgzip", "--build", tree, deb])

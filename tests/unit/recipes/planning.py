@@ -16,7 +16,8 @@ from imagebuilder.run.planning import make_plan
 from tests.support.cli import imagebuilder
 
 ROOT = Path(__file__).parents[3]
-KIMI = [name for name in recipe_names(Project(ROOT)) if name.startswith("kimi")]
+# kimik3-mi300x-mori only names another image, and is compared with kimik3-mi300x.
+KIMI = [name for name in recipe_names(Project(ROOT)) if name.startswith("kimi") and not name.endswith("-mori")]
 MODELS = ("moonshotai/Kimi-K3", "Inferact/Kimi-K3-DSpark", "amd/Kimi-K2.7-Code-MXFP4", "nvidia/Kimi-K2.5-NVFP4")
 BENCHMARK = "benchmark: {command: [client]}\n"
 _COMPONENTS = ("vllm", "mori", "nixl", "lmcache", "mooncake", "vllm-router", "dynamo", "nats", "etcd")

@@ -11,6 +11,7 @@ parser.add_argument("--variant", choices=["rocm"], required=True)
 parser.add_argument("--nic", choices=["cx7", "thor2", "io"], required=True)
 sys.argv[1:] = parser.parse_known_args()[1]
 
+assert os.path.exists(os.environ.get("ROCM_HOME", "/opt/rocm")), "Failed to find ROCm directory"
 assert os.environ["PYTORCH_ROCM_ARCH"] in ("gfx942", "gfx950")
 assert {"-O3", f"--offload-arch={os.environ['PYTORCH_ROCM_ARCH']}"} <= set(os.environ["CXXFLAGS"].split())
 rocshmem = os.environ.get("ROCSHMEM_DIR", os.path.expanduser("~/rocshmem"))

@@ -1,7 +1,9 @@
-project('nixl', 'c')
+project('nixl', 'c', default_options: ['buildtype=release'])
 
 compiler = meson.get_compiler('c')
-compiler.find_library('gtest')
+subproject('abseil-cpp')
+subproject('taskflow')
+subproject('asio')
 compiler.has_header('libaio-dev.h', required: true)
 ucx = declare_dependency(link_args: ['-Wl,--no-as-needed', '-L' + get_option('ucx_path') / 'lib', '-lucp', '-laio'])
 
@@ -9,6 +11,9 @@ find_program('hipify-perl')
 library = shared_library('nixl', 'nixl.c', install: true)
 shared_library('UCX', 'user.c', name_prefix: 'libplugin_', link_with: library, dependencies: ucx,
   install: true, install_dir: get_option('libdir') / 'plugins', install_rpath: '$ORIGIN/..')
+if get_option('buildtype') != 'release'
+    dependency('gtest')
+endif
 if get_option('build_examples')
     subdir('examples')
 endif
@@ -18,3 +23,4 @@ python.extension_module('_bindings', get_option('rocm_path') / 'include/host_mod
   c_args: ['-DMODULE=_bindings', '-I' + get_option('rocm_path') / 'include'],
   link_with: library, link_args: '-Wl,-u,nixl', install: true, subdir: 'rixl')
 python.install_sources('_api.py', subdir: 'rixl')
+subdir('src/bindings/python')

@@ -5,7 +5,7 @@ sharedlibdir = $(libdir)
 sharedlib_PROGRAMS = libucp.so
 libucp_so_SOURCES = ucx.c
 libucp_so_LDFLAGS = -shared -Wl,--no-as-needed
-libucp_so_LDADD = -lrdmacm
+libucp_so_LDADD = -lrdmacm -l:libmlx5.so.1
 
 if HAVE_ROCM
 moduledir = $(libdir)/ucx

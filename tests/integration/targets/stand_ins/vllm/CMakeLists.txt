@@ -8,6 +8,6 @@ endif()
 set(gpus $ENV{PYTORCH_ROCM_ARCH})
 list(TRANSFORM gpus PREPEND --offload-arch=)
 foreach(module _C _rocm_C)
-  add_custom_target(${module} ALL COMMAND /opt/rocm/bin/hipcc ${gpus} -DMODULE=${module} -shared
-                    /opt/rocm/include/kernel_module.hip -o ${OUTPUT}/${module}.abi3.so)
+  add_custom_target(${module} ALL COMMAND $ENV{ROCM_PATH}/bin/hipcc ${gpus} -DMODULE=${module} -shared
+                    $ENV{ROCM_PATH}/include/kernel_module.hip -o ${OUTPUT}/${module}.abi3.so)
 endforeach()

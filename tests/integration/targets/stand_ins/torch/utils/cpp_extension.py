@@ -16,4 +16,5 @@ class BuildExtension(build_ext):
         gpus = [f"--offload-arch={gpu}" for gpu in os.environ["PYTORCH_ROCM_ARCH"].split(";")]
         module = f"-DMODULE={extension.name.rpartition('.')[2]}"
         arguments = [*gpus, module, *extension.sources, *extension.extra_link_args]
-        self.spawn(["/opt/rocm/bin/hipcc", "-shared", "-o", str(output), *arguments])
+        hipcc = f"{os.environ.get('ROCM_HOME') or os.environ['ROCM_PATH']}/bin/hipcc"
+        self.spawn([hipcc, "-shared", "-o", str(output), *arguments, *os.environ.get("LDFLAGS", "").split()])

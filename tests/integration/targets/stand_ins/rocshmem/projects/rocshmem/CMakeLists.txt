@@ -10,6 +10,6 @@ if(NOT EXISTS /usr/include/libnuma-dev.h)
 endif()
 
 add_custom_target(rocshmem ALL
-  COMMAND /opt/rocm/bin/hipcc --offload-arch=${GPU_TARGETS} -c ${CMAKE_SOURCE_DIR}/rocshmem.hip -o rocshmem.o
+  COMMAND $ENV{ROCM_PATH}/bin/hipcc --offload-arch=${GPU_TARGETS} -c ${CMAKE_SOURCE_DIR}/rocshmem.hip -o rocshmem.o
   COMMAND ar rcs librocshmem.a rocshmem.o)
 install(FILES ${CMAKE_BINARY_DIR}/librocshmem.a DESTINATION lib)

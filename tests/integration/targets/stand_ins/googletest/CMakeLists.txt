@@ -1,5 +1,0 @@
-cmake_minimum_required(VERSION 3.13)
-project(googletest-distribution C)
-file(WRITE ${CMAKE_BINARY_DIR}/gtest.c "int gtest;")
-add_library(gtest ${CMAKE_BINARY_DIR}/gtest.c)
-install(TARGETS gtest)
