@@ -72,6 +72,7 @@ benchmark:
     tokenizer: ${{ model.path }}
     trust-remote-code: true
     ignore-eos: true
+    temperature: 0  # as sa-bench sends it; without it the model's own default holds
     max-concurrency: ${{ concurrency }}
     num-prompts: ${{ 10 * concurrency }}
     request-rate: inf

@@ -142,6 +142,9 @@ class RecipeBody(Table, kw_only=True):
     servers: Annotated[
         Literal["fresh", "shared"], doc("`shared` keeps services up between cells that need the same ones.")
     ] = "fresh"
+    prefix_cache: Annotated[
+        Literal["cold", "warm"], doc("`warm` lets a cell find the prompts of its warm-up and of earlier cells cached.")
+    ] = "cold"
     nodes: Annotated[str | None, doc("How many nodes; by default, as many as the processes use.")] = None
     gpus_per_node: Annotated[str | None, doc("By default the site's, or 8.")] = None
     ports: Annotated[

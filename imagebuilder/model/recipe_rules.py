@@ -23,6 +23,8 @@ def check_variable(name: str, value: str = "") -> None:
     if not VARIABLE.fullmatch(name):
         shown = name.partition("=")[0] + "=…" * ("=" in name)
         fail(name, f"{shown!r} cannot name a variable", "use letters, digits and underscores")
+    if re.search(rf"(^|[:\s])\$({name}\b|\{{{name}[}}:])", value):
+        fail(name, f"no shell reads `env`, so ${name} would stay in the value as those letters", "write out all of it")
     if credential_in(name, value):
         message = f"{name} looks like a credential, and values under `env` are recorded in results"
         fail(name, message, f"export it, and write `secrets: [{name}]`")

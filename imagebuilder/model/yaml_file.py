@@ -16,6 +16,7 @@ import msgspec.inspect
 from imagebuilder.model.documents import MAX_DEPTH, KeyPath, convert, pasted_character_hint
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_text
+from imagebuilder.model.yaml_lines import Lines
 
 T = TypeVar("T")
 
@@ -31,12 +32,15 @@ class Scalar(str):
 
     where: str
     quoted: bool
+    unfolded: str
+    """With a mark for each line end that YAML made a space of, since in a command it ends a comment."""
 
     @classmethod
-    def at(cls, text: str, where: str, quoted: bool = False) -> Scalar:
+    def at(cls, text: str, where: str, quoted: bool = False, unfolded: str | None = None) -> Scalar:
         scalar = cls(text)
         scalar.where = where
         scalar.quoted = quoted
+        scalar.unfolded = unfolded or text
         return scalar
 
 
@@ -62,7 +66,7 @@ def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
 
     name = shown_as or str(path)
     text = read_text(path)
-    tree = _Tree(name)
+    tree = _Tree(name, Lines(name, text))
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             tree.take(event)
@@ -102,13 +106,21 @@ class _Node:
     characters: int = 0
     depth: int = 0
     items: list[Any] = field(default_factory=list)
+    scalars: list[Any] = field(default_factory=list)
+    """The parser's events for those of its items that are text."""
+
+    @property
+    def open_key(self) -> object:
+        """The key whose value comes next, if this is a mapping."""
+        return self.items[-1] if isinstance(self.value, dict) and len(self.items) % 2 else None
 
 
 class _Tree:
     """Builds from parser events, so that a limit is met before the rest is even read."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, lines: Lines) -> None:
         self.name = name
+        self.lines = lines
         self.documents: list[Any] = []
         self.open: list[_Node] = []
         self.anchors: dict[str, _Node] = {}
@@ -126,18 +138,30 @@ class _Tree:
             self._check_depth(0, where)
         elif kind in ("MappingEndEvent", "SequenceEndEvent"):
             node = self.open.pop()
+            if kind == "SequenceEndEvent" and self.open:
+                self.lines.check_list(node.scalars, self.open[-1].open_key)
             node.value = _mapping(node.items, where) if kind == "MappingEndEvent" else node.items
             self._add(node, where)
         elif kind == "ScalarEvent":
             quoted = bool(event.style or tag)
             if "\0" in event.value or (not event.value.isascii() and re.search("[\ud800-\udfff]", event.value)):
                 raise BadInput(f"{where}: the text holds a character that no command can be given")
-            self._add(_Node(Scalar.at(event.value, where, quoted), event.anchor, characters=len(event.value)), where)
+            if self.open:
+                self._check_not_left_out(event)
+                self.open[-1].scalars.append(event)
+            scalar = Scalar.at(event.value, where, quoted, self.lines.unfolded(event))
+            self._add(_Node(scalar, event.anchor, characters=len(event.value)), where)
         elif kind == "AliasEvent":
             if event.anchor not in self.anchors:
                 hint = "an anchor comes before its aliases, in the same file; put text that starts with * in quotes"
                 raise BadInput(f"{where}: no finished anchor &{event.anchor}", hint=hint)
             self._add(self.anchors[event.anchor], where)
+
+    def _check_not_left_out(self, event: Any) -> None:
+        parent = self.open[-1]
+        if not event.value and not event.style and parent.scalars and parent.open_key == parent.scalars[-1].value:
+            section = self.open[-2].open_key if len(self.open) > 1 else None
+            self.lines.check_empty_value(parent.scalars[-1], section)
 
     def _add(self, node: _Node, where: str) -> None:
         if node.anchor:

@@ -98,6 +98,8 @@ def run_plan(
     """
     results, progress = project.root / "results", workspace.progress
     _require_possible(plan, site, results, detach)
+    for note in plan.notes:
+        progress.say(f"note: {note}")
     finder = ImageFinder(workspace, project, site, unverified)
     images = {
         target: _find(finder, plan, target, image, lock_file, signature=not just_built)

@@ -1,4 +1,4 @@
-"""A server on loopback that streams OpenAI's completions and chat completions, and spoils every third request."""
+"""A server on loopback that streams completions as OpenAI's and SGLang's APIs do, and spoils every third request."""
 
 import contextlib
 import itertools
@@ -29,7 +29,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        if not self.path.endswith("/completions"):
+        if not self.path.endswith(("/completions", "/generate")):
             self.answer(404, {})
             return
         self.server.requests.append(body)
@@ -40,13 +40,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.stream(body, fault)
 
     def stream(self, body, fault):
-        asked = body.get("max_completion_tokens") or body["max_tokens"]
+        asked = body.get("max_completion_tokens") or body.get("max_tokens") or body["sampling_params"]["max_new_tokens"]
         short = {"hangs-up": 2, "stops-short": 2, "aborts": 2, "says-nothing": 0, "generates-nothing": 0}
         tokens = short.get(fault, asked)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        self.texts = []
         for _ in range(tokens):
             self.choice(" the")
         if fault == "hangs-up":
@@ -54,13 +55,17 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if fault not in ("stops-short", "says-nothing"):
             self.choice("", {"aborts": "abort", "generates-nothing": "stop"}.get(fault, "length"))
-            self.event(
-                choices=[], usage={"prompt_tokens": 32, "completion_tokens": tokens, "total_tokens": 32 + tokens}
-            )
+            if body.get("stream_options", {}).get("include_usage"):
+                usage = {"prompt_tokens": 32, "completion_tokens": tokens, "total_tokens": 32 + tokens}
+                self.event(choices=[], usage=usage)
             self.chunk(b"data: [DONE]\n\n")
         self.chunk(b"")
 
     def choice(self, text, finish_reason=None):
+        if self.path == "/generate":
+            self.texts += [text] if text else []
+            self.event(text="".join(self.texts), meta_info={"completion_tokens": len(self.texts)})
+            return
         content = {"delta": {"content": text}} if "chat" in self.path else {"text": text}
         self.event(choices=[{"index": 0, "finish_reason": finish_reason, **content}])
 

@@ -9,7 +9,8 @@ from typing import Any
 from imagebuilder.model.errors import suggest
 from imagebuilder.model.plan import RESULTS_FOLDER, Cell, Deployment, Labels, Metrics, Mount, Process, Script, Slot
 from imagebuilder.model.recipe import Benchmark, Service, Settings
-from imagebuilder.model.yaml_file import fail
+from imagebuilder.model.yaml_file import fail, where_of
+from imagebuilder.run.planning.clients import client_of, has_option, least_tokens
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.host_files import MODEL_FOLDER
 from imagebuilder.run.planning.processes import GENERATED_FOLDER, ProcessMaker, Surroundings
@@ -147,15 +148,23 @@ class _Expansion:
             draft = Draft(name=name, role="benchmark", command=command, settings=[*settings], node=node, gpus=gpus)
             return self.maker.make(draft)
 
+        measured = process("benchmark", benchmark)
         max_failed = self.scope.number(benchmark.max_failed, "`max-failed`", most=1)
+        metrics = None
+        if benchmark.metrics:
+            _ask_for_details(measured, benchmark)
+            least = least_tokens(measured.argv)
+            metrics = Metrics(format=benchmark.metrics, max_failed=max_failed, least_tokens=least)
+        elif where_of(benchmark.max_failed) and max_failed:
+            fail(benchmark.max_failed, "without `metrics`, no failed request is counted", "name the client's format")
         return Cell(
             name=self.point.name,
             arm=self.point.arm,
             point=self.point.swept,
             labels=self.labels,
             warmup=None if benchmark.warmup is None else process("warmup", benchmark, Settings(flags=benchmark.warmup)),
-            benchmark=process("benchmark", benchmark),
-            metrics=Metrics(format=benchmark.metrics, max_failed=max_failed) if benchmark.metrics else None,
+            benchmark=measured,
+            metrics=metrics,
         )
 
     def _label(self, processes: list[Process], nodes: int) -> None:
@@ -169,6 +178,8 @@ class _Expansion:
             if typed is not None and re.fullmatch("[0-9]{1,12}", text := str(self.scope.text(typed))):
                 setattr(labels, name, int(text))
         for name, typed in self.body.about.items():
+            if name == "hardware":
+                fail(name, "`hardware` is no label to give: a result names the GPUs that its nodes have")
             if name in _WHOLE_LABELS:
                 setattr(labels, name, self.scope.whole(typed, name, most=10**12))
             elif name in _TEXT_LABELS:
@@ -185,6 +196,13 @@ class _Expansion:
             if one != other:
                 message = f"node {process.node} cannot run both {first.target} ({one}) and {process.target} ({other})"
                 fail(self.body.target, message, "set `platform` in one of the targets")
+
+
+def _ask_for_details(process: Process, benchmark: Benchmark) -> None:
+    """Only a summary that lists each request shows which of them were empty. The recipe's own `flags` win."""
+    client = client_of(process.argv)
+    if client and client.details and client.details not in benchmark.flags:
+        process.argv += [] if has_option(process.argv, client.details) else [f"--{client.details}"]
 
 
 def _in_order(drafts: list[Draft], processes: list[Process]) -> list[Process]:

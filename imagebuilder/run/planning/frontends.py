@@ -63,14 +63,14 @@ def dynamo_env(cluster: Cluster, **more: Any) -> Layer:
 
 def dynamo_services(cluster: Cluster, given: Dynamo) -> list[Draft]:
     ports, asked_at = cluster.ports, [given, cluster.given]
-    # HTTP 200 comes as soon as the frontend is up, so count the workers that it lists.
+    # HTTP 200 comes as soon as the frontend is up, so count what it lists: each data-parallel rank of each worker.
     counts: list[Probe] = [
         CountProbe(
             CLIENT_PORT,
             "/health",
             "instances",
             {"endpoint": ["generate"], "component": _DYNAMO_COMPONENTS[role]},
-            len(cluster.of(role)),
+            sum(worker.pool.dp for worker in cluster.of(role)),
         )
         for role in cluster.given.roles
     ]

@@ -16,12 +16,17 @@ from imagebuilder.run.planning.deployment import deploy
 from imagebuilder.run.planning.environment import declare_secrets, outer_layers
 from imagebuilder.run.planning.host_files import HostFiles, parse_mount
 from imagebuilder.run.planning.images import Images
+from imagebuilder.run.planning.prefix_cache import may_hit_a_cache, seed_of, vary_seeds
 from imagebuilder.run.planning.processes import Surroundings
 from imagebuilder.run.planning.scope import Scope
 from imagebuilder.run.planning.sweep import points
 
 MAX_PROCESSES = 100_000
 MAX_PLAN_VALUES = 20_000_000
+_NOT_SHARED = (
+    "cells that may repeat a prompt get fresh servers, or they would measure the prefix cache. To share them, "
+    "turn that cache off, give each cell a seed of its own, or write `prefix-cache: warm`"
+)
 
 
 def make_plan(
@@ -43,6 +48,8 @@ def make_plan(
     images, host = Images(project, own_target, lock_file), HostFiles(project, site)
     surroundings = Surroundings(images, host, outer_layers(site, env))
     deployments: list[Deployment] = []
+    notes: list[str] = []
+    seeds: set[str | None] = set()  # Of the prompts that the last deployment's servers have been sent.
     may_share = False
     for point in chosen:
         deployment, values = deploy(point, surroundings)
@@ -51,11 +58,22 @@ def make_plan(
             raise BadInput(message, hint="split it, or choose some cells with --only")
         if (len(deployment.services) + 1) * len(chosen) > MAX_PROCESSES:
             raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
-        if may_share and point.body.servers == "shared" and _same_servers(deployments[-1], deployment):
-            deployments[-1].cells += deployment.cells
+        [cell], is_shared = deployment.cells, point.body.servers == "shared"
+        must_be_cold = point.body.prefix_cache == "cold" and may_hit_a_cache(deployment, cell)
+        if must_be_cold:
+            vary_seeds(cell, [point.body.benchmark.warmup, point.body.benchmark], is_shared=is_shared)
+        joins = may_share and is_shared and _same_servers(deployments[-1], deployment)
+        seed = seed_of(cell.benchmark)
+        if joins and must_be_cold and (seed is None or seed in seeds):
+            joins = False
+            notes = [_NOT_SHARED]
+        if joins:
+            deployments[-1].cells.append(cell)
         else:
             deployments.append(deployment)
-        may_share = point.body.servers == "shared"
+            seeds.clear()
+        seeds |= {seed, seed_of(cell.warmup)}
+        may_share = is_shared
     used = dict.fromkeys(process.target for deployment in deployments for process in deployment.processes())
     own = images.get(own_target, recipe.target).name
     plan = Plan(
@@ -66,6 +84,7 @@ def make_plan(
         deployments=deployments,
         lacking=list(host.lacking),
         unchecked=list(images.unchecked),
+        notes=notes,
     )
     if site.gpus_per_node is not None and plan.gpus_per_node > site.gpus_per_node:
         message = f"{recipe.name} needs {plan.gpus_per_node} GPUs on a node, and the site's have {site.gpus_per_node}"

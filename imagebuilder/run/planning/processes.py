@@ -10,7 +10,8 @@ from imagebuilder.model.plan import FILES_FOLDER, Cache, CommandProbe, Generated
 from imagebuilder.model.plan_binding import shown
 from imagebuilder.model.recipe import RecipeBody, Vllm
 from imagebuilder.model.recipe_rules import check_command, check_option, check_texts, container_path
-from imagebuilder.model.yaml_file import fail, overlay
+from imagebuilder.model.yaml_file import fail, overlay, where_of
+from imagebuilder.run.planning.command_lines import check_flags_arrive, check_no_variable_is_meant
 from imagebuilder.run.planning.drafts import Draft
 from imagebuilder.run.planning.environment import DEFAULTS, Layer, settle
 from imagebuilder.run.planning.host_files import HostFiles
@@ -111,9 +112,12 @@ class ProcessMaker:
                 _, below = options.get(_spelling(name), (name, None))
                 both_mappings = isinstance(below, dict) and isinstance(value, dict)
                 options[_spelling(name)] = (name, overlay(below, value) if both_mappings else value)
+        command = list(argv)
         for name, value in (*draft.derived.items(), *(v for key, v in options.items() if key not in draft.without)):
             with blamed_on([name, value]):
                 argv += option_words(name, scope.value(value))
+        if argv != command:
+            check_flags_arrive(command, [settings.flags for settings in draft.settings])
         check_command(argv, [draft.command, *draft.settings])
         return argv
 
@@ -125,6 +129,8 @@ class ProcessMaker:
         for cache in process.caches:
             if any(mount.destination == cache.destination for mount in process.mounts):
                 fail([s.caches for s in draft.settings], f"{cache.destination} is both a cache and a mount")
+        if where_of(typed := [draft.command, *draft.settings]):  # The words of `exec` have been through a shell.
+            check_no_variable_is_meant(process.argv, {*process.env, *process.secrets}, typed)
         texts = [*process.argv, *(variable.value for variable in process.env.values())]
         texts += [file.content for file in process.files]
         for probe in process.ready:

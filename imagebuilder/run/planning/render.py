@@ -27,7 +27,8 @@ def render_plan(plan: Plan) -> str:
     renderer = _Renderer()
     for deployment in plan.deployments:
         lines += renderer.deployment(deployment)
-    notes = [*(f"note: {note}" for note in plan.unchecked), *(f"a run needs {note}" for note in plan.lacking)]
+    notes = [f"note: {note}" for note in (*plan.notes, *plan.unchecked)]
+    notes += [f"a run needs {note}" for note in plan.lacking]
     return "\n".join([*lines, *([""] * bool(notes)), *notes])
 
 

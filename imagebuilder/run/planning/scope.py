@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import re
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
 from imagebuilder.model.errors import suggest
 from imagebuilder.model.plan import Text
 from imagebuilder.model.yaml_file import Scalar, fail
+from imagebuilder.run.planning.command_lines import words_of
 from imagebuilder.run.planning.expressions import CONSTANTS, Evaluator, is_name
 from imagebuilder.run.planning.values import (
     MAX_WORD,
@@ -34,7 +34,6 @@ MAX_CHAIN = 20
 MAX_CELL_VALUES = 2_000_000
 _CHARACTERS_A_VALUE = 64
 _EXPRESSION = re.compile(r"\$\$\{\{|\$\{\{(.*?)(\}\}|\Z)", re.DOTALL)
-_SHELL_OPERATOR = re.compile(r"&&|\|\|?|;|&|[012&]?>>?(&[12])?|<")
 
 
 @contextlib.contextmanager
@@ -158,7 +157,7 @@ class Scope:
     def words(self, command: str | list[Any]) -> list[Text]:
         """A word that gives a list becomes several, and one that gives null, none."""
         words: list[Text] = []
-        for typed in _split(command) if isinstance(command, Scalar) else command:
+        for typed in words_of(command):
             value = self.value(typed)
             with blamed_on(typed):
                 words += map(as_text, value if isinstance(value, list) else [] if value is None else [value])
@@ -171,19 +170,3 @@ def _size(value: Any) -> int:
     if isinstance(value, list | dict):
         return 1 + sum(map(_size, value.values() if isinstance(value, dict) else value))
     return 1 + _size(value.pieces) if isinstance(value, Joined) else 1
-
-
-def _split(line: Scalar) -> list[Scalar]:
-    """As a shell would, but before expressions are filled in, so that no value is ever split or unquoted."""
-    expressions = (found[0] for found in _EXPRESSION.finditer(line))
-    # Spaces after a closing backslash cannot be seen, and would become an argument.
-    masked = re.sub(r"\\[ \t]*\n", "", _EXPRESSION.sub("\0", line))
-    try:
-        words = shlex.split(masked)
-    except ValueError as error:
-        fail(line, f"cannot split the command into words: {str(error).lower()}", "write it as a list of words")
-    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "_", masked)
-    for word in unquoted.split():
-        if _SHELL_OPERATOR.fullmatch(word):
-            fail(line, f"no shell reads the command, so {word!r} would be an argument", "write [sh, -c, '…']")
-    return [Scalar.at(re.sub("\0", lambda _: next(expressions), word), line.where, quoted=True) for word in words]

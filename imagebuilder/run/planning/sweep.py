@@ -20,6 +20,7 @@ from imagebuilder.run.planning.values import Bare
 
 MAX_CELLS = 10_000
 MAX_CELL_NAME = 100
+_SEVERAL_NUMBERS = re.compile(r"[\d.]+(\s+[\d.]+)+")
 
 
 class Point(NamedTuple):
@@ -39,7 +40,7 @@ def points(recipe: Recipe, only: Sequence[str], settings: Sequence[str]) -> list
         raise BadInput(f"{recipe.path}: the sweep has {count} cells, and the limit is {MAX_CELLS}", hint="split it")
     found: dict[str, Point] = {}
     for arm, body in recipe.arms.items():
-        fixed = body.vars | {name: Bare(value) for name, value in changes.items() if name in body.vars}
+        fixed = _variables(body, changes)
         for values in itertools.product(*axes[arm].values()):
             chosen = dict(zip(axes[arm], values, strict=True))
             swept = {str(name): str(value) for name, value in chosen.items()}
@@ -69,17 +70,43 @@ def _parse_settings(recipe: Recipe, settings: Sequence[str]) -> dict[str, str]:
     return changes
 
 
+def _variables(body: RecipeBody, changes: dict[str, str]) -> dict[str, Any]:
+    """The recipe's `vars`, as --set has changed them. A list stays a list, and null is the recipe's null."""
+    variables = dict(body.vars)
+    for name in changes.keys() & variables.keys():
+        if changes[name] == "null":
+            variables[name] = None
+        elif isinstance(variables[name], list):
+            variables[name] = _listed(name, changes[name])
+        else:
+            variables[name] = Bare(changes[name])
+    return variables
+
+
+def _listed(name: str, text: str) -> list[Bare]:
+    """The values of --set for a list: 4,8 or [4, 8]."""
+    inner = text.strip()
+    if inner.startswith("[") and inner.endswith("]"):
+        inner = inner[1:-1]
+    values = [Bare(part.strip()) for part in inner.split(",")] if inner.strip() else []
+    if "" in values or any(map(_SEVERAL_NUMBERS.fullmatch, values)):
+        raise BadInput(f"--set {name}={text} is no list of values", hint="put one comma between each two")
+    return values
+
+
 def _axes(body: RecipeBody, changes: dict[str, str]) -> dict[str, list[Any]]:
-    scope = Scope(body.vars | {name: Bare(value) for name, value in changes.items() if name in body.vars}, {})
+    scope = Scope(_variables(body, changes), {})
     axes = {}
     for name, typed in body.sweep.items():
         check_name(name, "variable")
-        value = [Bare(part.strip()) for part in changes[name].split(",")] if name in changes else scope.value(typed)
+        value = _listed(name, changes[name]) if name in changes else scope.value(typed)
         values = value if isinstance(value, list) else [value]
         if not values or not all(isinstance(item, str | int | float) for item in values):
             fail(name, f"the sweep's {name} must be a list of numbers or words", "`arms` vary several things together")
-        if name not in changes and isinstance(value, Bare) and "," in value:
-            fail(name, f"the sweep's {name} is the one value {str(value)!r}", f"write a list: [{value}]")
+        for item in values:
+            if isinstance(item, Bare) and (_SEVERAL_NUMBERS.fullmatch(item) or (item is value and "," in item)):
+                listed = ", ".join(item.replace(",", " ").split())
+                fail(name, f"the sweep's {name} is the one value {str(item)!r}", f"write a list: [{listed}]")
         axes[name] = [item if isinstance(item, str) else Bare(scope.string(item)) for item in values]
         if len(set(axes[name])) < len(values):
             fail(name, f"the sweep's {name} holds a value twice", "to repeat a cell, add `repeat: [1, 2]`")

@@ -14,6 +14,8 @@ from imagebuilder.model.yaml_file import BOOLEANS
 MAX_WORD = 2**17 - 1
 """Linux takes no longer argument or variable."""
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+# Numbers to Python and to YAML, which JSON spells otherwise.
+_LOOSE_NUMBER = re.compile(r"-?(\.[0-9]{1,30}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
 
 
 class Invalid(Exception):
@@ -96,6 +98,8 @@ def _json(value: Any) -> Iterator[str | Slot]:
         yield '"'
     elif isinstance(value, Bare) and NUMBER.fullmatch(value):
         yield str(value)
+    elif isinstance(value, Bare) and _LOOSE_NUMBER.fullmatch(value):
+        yield json.dumps(float(value) if "." in value else int(value))
     elif (boolean := as_boolean(value)) is not None:
         yield json.dumps(boolean)
     else:

@@ -263,9 +263,10 @@ def test_k25_dynamo_layouts(layout, prefills, decodes, decode_dp, nodes, batch, 
         assert (env["ETCD_ENDPOINTS"], env["NATS_SERVER"]) == ("http://IP0:2379", "nats://IP0:4222")
     frontend = deployment.services[-1]
     assert binding(deployment).argv(frontend) == ["python3", "-m", "dynamo.frontend", "--http-port", "8000"]
-    assert [probe.at_least for probe in frontend.ready] == [prefills, decodes]
+    assert [probe.at_least for probe in frontend.ready] == [prefills * 4, decodes * decode_dp]
     client = options(bound(deployment)["benchmark"])
     lengths = (int(client[f"--random-{side}-len"][0]) for side in ("input", "output"))
     assert sum(lengths) * (1 + float(client["--random-range-ratio"][0])) <= 10240
     assert client["--num-prompts"] == [str(10 * concurrencies[-1])]
+    assert client["--temperature"] == ["0"]
     assert "--save-result" not in bound(deployment)["warmup"]
