@@ -14,7 +14,6 @@ from imagebuilder.model.lock import GitPin, SubmodulePin
 from imagebuilder.model.names import COMMIT
 from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import Component, Source
-from imagebuilder.store.sources import open_commit
 from imagebuilder.store.upstream import Upstream
 
 MAX_SUBMODULE_DEPTH = 8
@@ -101,7 +100,7 @@ def _submodules(
     links = upstream.store.recall("submodules", commit, dict[str, tuple[str, str]])
     if links is None:
         with upstream.store.scratch() as folder:
-            links = open_commit(upstream, what, commit, folder, bare=True).submodules(commit)
+            links = upstream.open_commit(what, commit, folder, bare=True).submodules(commit)
         upstream.store.remember("submodules", commit, links)
     for inner, (address, pinned) in sorted(links.items()):
         path = prefix + inner

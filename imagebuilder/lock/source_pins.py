@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 
 from imagebuilder.image.base import LockedBase
 from imagebuilder.lock import git_pins, published
+from imagebuilder.lock.lfs_pins import pin_lfs
 from imagebuilder.lock.moves import Moves, is_followed
 from imagebuilder.lock.rust import RustPinner
 from imagebuilder.lock.scm_version import describe
@@ -155,6 +156,8 @@ class SourcePinner:
             if moving and source.commit and name in self.moves.names:
                 self.upstream.workspace.progress.warn(f"{what} stays where `commit` in the target puts it")
             pin.git = git_pins.complete(self.upstream, what, pin.git, source.submodules)
+            kept = earlier.git if earlier and not self._is_updated(name, source, earlier) else None
+            pin.git.lfs = pin_lfs(self.upstream, what, source, pin.git, kept)
             stated = stated_commit(source, pin.git)
             if stated and pin.git.commit and not pin.git.commit.startswith(stated) and name not in self.moves.commits:
                 pin.git.peeled = {stated: pin.git.commit}

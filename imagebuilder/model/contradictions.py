@@ -126,7 +126,7 @@ def _in_published(what: str, requirement: str, find_links: str | None, pin: Pack
 
 def _in_component(name: str, component: Component, pin: ComponentPin) -> Iterator[str]:
     yield from in_source(name, component, pin)
-    yield from _in_submodules(name, component, pin.git)
+    yield from _in_parts(name, component, pin.git)
     yield from _differ(f"build-only of {name}", component.build_only, pin.build_only)
     yield from _differ(f"patches of {name}", component.patches, [patch.path for patch in pin.patches])
     if component.from_base:
@@ -149,11 +149,16 @@ def _in_component(name: str, component: Component, pin: ComponentPin) -> Iterato
         yield from _differ(f"inputs of {name}", sorted(component.inputs), sorted(build.inputs))
         for key in sorted(component.inputs.keys() & build.inputs.keys()):
             yield from in_source(f"{name} (input {key})", component.inputs[key], build.inputs[key])
-            yield from _in_submodules(f"{name} (input {key})", component.inputs[key], build.inputs[key].git)
+            yield from _in_parts(f"{name} (input {key})", component.inputs[key], build.inputs[key].git)
 
 
-def _in_submodules(what: str, source: Source, pin: GitPin | None) -> Iterator[str]:
-    if pin is None or source.submodules is True:
+def _in_parts(what: str, source: Source, pin: GitPin | None) -> Iterator[str]:
+    """What is taken beside the commit. Another choice of these does not move the commit."""
+    if pin is None:
+        return
+    if not all(map(source.takes_from_lfs, pin.lfs)):
+        yield from _differ(f"lfs of {what}", source.lfs, list(pin.lfs))
+    if source.submodules is True:
         return
     chosen = [f"{path.strip('/')}/" for path in source.submodules or []]
     pinned = [f"{submodule.path}/" for submodule in pin.submodules]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -29,8 +30,23 @@ class Source(Table, kw_only=True):
         str | None, _doc("The commit that `ref` stands for, if known. With `from-base`, the declared commit.")
     ] = None
     submodules: Annotated[bool | list[str], _doc("Whether to take submodules, or the paths of those to take.")] = True
+    lfs: Annotated[
+        bool | list[str] | None,
+        _doc("Whether to take Git LFS files, or paths and patterns of those to take. By default, all that can be had."),
+    ] = None
     url: Annotated[str | None, _doc("An archive or other file: a URL, or a path from the project's root.")] = None
     sha256: Annotated[str | None, _doc("The hash that the download must have, if known.")] = None
+
+    def takes_from_lfs(self, path: str) -> bool:
+        if isinstance(self.lfs, list):
+            return any(lfs_pattern_matches(pattern, path) for pattern in self.lfs)
+        return self.lfs is not False
+
+
+def lfs_pattern_matches(pattern: str, path: str) -> bool:
+    """A pattern names files, or folders."""
+    pattern = pattern.removeprefix("./").strip("/")
+    return path == pattern or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}/*")
 
 
 class Component(Source, kw_only=True):

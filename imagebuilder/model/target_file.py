@@ -32,10 +32,10 @@ _BUILD_KEYS = (
 )
 _KEYS_THAT_DO_NOT_APPLY = {
     "git": ("sha256", "find-links"),
-    "archive": ("ref", "commit", "submodules", "find-links", "follow"),
-    "sdist": ("ref", "commit", "submodules", "follow"),
-    "wheel": ("ref", "commit", "submodules", "follow", "version", "distribution", *_BUILD_KEYS),
-    "base": ("ref", "submodules", "follow", "sha256", "find-links", "build-only", "replaces", *_BUILD_KEYS),
+    "archive": ("ref", "commit", "submodules", "lfs", "find-links", "follow"),
+    "sdist": ("ref", "commit", "submodules", "lfs", "follow"),
+    "wheel": ("ref", "commit", "submodules", "lfs", "follow", "version", "distribution", *_BUILD_KEYS),
+    "base": ("ref", "submodules", "lfs", "follow", "sha256", "find-links", "build-only", "replaces", *_BUILD_KEYS),
 }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import Refused
-from imagebuilder.model.lock import ComponentPin, DebPin, FilePin, Lock, PackagePin, ProjectFile, SourcePin
+from imagebuilder.model.lock import ComponentPin, DebPin, FilePin, GitPin, Lock, PackagePin, ProjectFile, SourcePin
 from imagebuilder.model.project import Project
 from imagebuilder.store.shared import commit_tag, file_tag
 from imagebuilder.store.upstream import Upstream
@@ -70,7 +70,31 @@ class OwnFile:
         upstream.store.add(content)
 
 
-Input = Download | Commit | OwnFile
+@dataclass(frozen=True)
+class LfsFile:
+    what: str
+    sha256: str
+    source: str
+    pin: GitPin
+
+    def blob(self, upstream: Upstream) -> str | None:
+        return self.sha256 if upstream.store.has(self.sha256) else None
+
+    def fetch(self, upstream: Upstream) -> None:
+        """With the others of its source, as a repository may have thousands."""
+        from imagebuilder.store.lfs import fetch_data
+
+        if not self.blob(upstream):
+            fetch_data(upstream, self.source, self.pin, set(self.pin.lfs.values()))
+        if not self.blob(upstream):
+            raise Refused(f"{self.what}: the commit has no pointer to {self.sha256}", hint="restore the lock")
+
+
+Input = Download | Commit | OwnFile | LfsFile
+
+
+def lfs_inputs(what: str, pin: GitPin) -> list[LfsFile]:
+    return [LfsFile(f"{path} of {what}", digest, what, pin) for path, digest in pin.lfs.items()]
 
 
 def package_input(upstream: Upstream, pin: PackagePin) -> Download:
@@ -91,6 +115,7 @@ def source_inputs(upstream: Upstream, what: str, source: SourcePin) -> Iterator[
         yield Commit(what, source.git.url, source.git.commit)
         for submodule in source.git.submodules:
             yield Commit(f"{what} (submodule {submodule.path})", submodule.url, submodule.commit)
+        yield from lfs_inputs(what, source.git)
     if (file := source.file) and file.sha256:
         yield Download(what, file.sha256, lambda: [upstream.url(file.url)])
     if isinstance(source, ComponentPin):

@@ -33,7 +33,7 @@ _CACHED = {
     "logs": ("*/*", r".+\.log"),
 }
 # A few bytes each, and nothing could make them again.
-_TESTIMONY = ("built-here", "listings", "pushed")
+_TESTIMONY = ("built-here", "listings", "pushed", "tagged")
 
 
 class Item(NamedTuple):
@@ -137,15 +137,29 @@ def _locked(store: Store, roots: Roots) -> set[Path]:
         blobs |= {lock.base.id, *(item.blob(upstream) for item in inputs)}
         blobs |= {digest for pin in lock.components.values() for digest in pin.patched_files.values()}
     blobs |= set(map(upstream.stored_pack, commits))
-    return {store.blob_path(blob) for blob in blobs if blob} | {store.record_path("commits", c) for c in commits}
+    files = {store.blob_path(blob) for blob in blobs if blob} | {store.record_path("commits", c) for c in commits}
+    return files | set(_downloaded_builds(store, roots))
+
+
+def _downloaded_builds(store: Store, roots: Roots) -> Iterator[Path]:
+    """A build that had a network took what no lock pins, so another build might not give the same."""
+    for lock in roots.locks.values():
+        for name, key in component_keys(lock).items():
+            build = lock.components[name].build
+            if build and build.network:
+                yield from _artefact_files(store, key)
 
 
 def _builds(store: Store, roots: Roots) -> Iterator[Path]:
     for lock in roots.locks.values():
         for key in (system_key(lock), *component_keys(lock).values()):
-            if artefact := stored_artefact(store, key):
-                yield store.record_path("artefacts", key)
-                yield from map(store.blob_path, artefact.blobs())
+            yield from _artefact_files(store, key)
+
+
+def _artefact_files(store: Store, key: str) -> Iterator[Path]:
+    if artefact := stored_artefact(store, key):
+        yield store.record_path("artefacts", key)
+        yield from map(store.blob_path, artefact.blobs())
 
 
 def _cached(root: Path) -> Iterator[Item]:

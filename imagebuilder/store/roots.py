@@ -77,13 +77,21 @@ def find_roots(store: Store, cutoff: float, leased: Collection[Path], folder: Pa
     roots.in_files = set(filter(None, (roots.read(store, path) for path in sorted(files) if _may_exist(path))))
     roots.unreadable = [path for path in roots.unreadable if path in places]  # Other programs write *.lock too.
     for path in (path for path in _entries(store.root / "roots") if path not in roots.locks):
-        if is_old(path) and not roots.unreadable:
+        if is_old(path) and not roots.unreadable and not _is_mentioned(path, roots):
             roots.expired.append(path)
         else:
             roots.read(store, path)
     if roots.unreadable:
         roots.expired = []
     return roots
+
+
+def _is_mentioned(root: Path, roots: Roots) -> bool:
+    """Whether a file that cannot be parsed may hold this lock. Only the whole lock tells the keys of its artefacts."""
+    try:
+        return bool(roots.mentioned) and read_lock(root).target_checksum in roots.mentioned
+    except BadInput:
+        return False
 
 
 def _root_path(store: Store, lock: Lock) -> Path:

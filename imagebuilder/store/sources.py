@@ -6,13 +6,14 @@ import posixpath
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.model.errors import BadInput, Refused
 from imagebuilder.model.lock import ComponentPin, GitPin, ProjectFile, SourcePin
-from imagebuilder.store.archives import unpack
+from imagebuilder.store.archives import copy_file, unpack
 from imagebuilder.store.inputs import fetch_missing, source_inputs
 from imagebuilder.store.store import Store
 from imagebuilder.store.upstream import Upstream
 from imagebuilder.tools import git
+from imagebuilder.tools.git_lfs import pointer_at
 
 
 def write_source(upstream: Upstream, what: str, source: SourcePin, destination: Path) -> str | None:
@@ -39,23 +40,23 @@ def apply_patches(
         git.apply_patch(folder, content, f"{patch.path}, a patch of {what},", checked_out=checked_out)
 
 
-def open_commit(upstream: Upstream, what: str, commit: str, folder: Path, *, bare: bool = False) -> git.Repository:
-    pack = upstream.stored_pack(commit)
-    assert pack, "it was fetched first"
-    repository = git.Repository(folder, bare=bare)
-    repository.read_pack(commit, upstream.store.path(pack, f"{what} at {commit}"))
-    return repository
-
-
 def _check_out(upstream: Upstream, what: str, pin: GitPin, destination: Path) -> str:
     assert pin.commit
     # .git stays, as setuptools-scm finds a project's data files through it and some builds ask it for the commit.
-    seen = open_commit(upstream, what, pin.commit, destination).check_out(pin.commit)
+    seen = upstream.open_commit(what, pin.commit, destination).check_out(pin.commit)
     for submodule in pin.submodules:
         folder = inside(destination, submodule.path, f"a submodule of {what}")
         if ".git" in folder.relative_to(destination.resolve()).parts:
             raise BadInput(f"{submodule.path}, a submodule of {what}, leads into git's own files")
-        open_commit(upstream, what, submodule.commit, folder).check_out(submodule.commit)
+        upstream.open_commit(what, submodule.commit, folder).check_out(submodule.commit)
+    for path, digest in pin.lfs.items():
+        file = inside(destination, path, f"a Git LFS file of {what}")
+        pointer = pointer_at(file)
+        if pointer is None or pointer.sha256 != digest:
+            found = pointer.sha256 if pointer else "no pointer"
+            message = f"{path}, a Git LFS file of {what}: the lock has {digest}, and the commit has {found}"
+            raise Refused(message, hint="set `lfs` in the target, or update this pin, so that `lock` looks again")
+        copy_file(upstream.store.path(digest, f"{path} of {what}"), file)
     return seen
 
 

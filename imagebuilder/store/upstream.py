@@ -113,6 +113,14 @@ class Upstream:
         digest = self.store.recall("commits", commit, str)
         return digest if digest and self.store.has(digest) else None
 
+    def open_commit(self, what: str, commit: str, folder: Path, *, bare: bool = False) -> git.Repository:
+        """A new repository in that folder, which holds a stored commit."""
+        pack = self.stored_pack(commit)
+        assert pack, "it was fetched first"
+        repository = git.Repository(folder, bare=bare)
+        repository.read_pack(commit, self.store.path(pack, f"{what} at {commit}"))
+        return repository
+
     def snapshot(self, what: str, address: str, object_id: str) -> str:
         """Keep a commit in the store. The id may be an annotated tag's; the commit is returned."""
         if self.stored_pack(object_id):

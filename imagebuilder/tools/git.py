@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -92,10 +92,10 @@ class Repository:
     def fetch_commit(self, url: str, object_id: str, *, files: bool = True) -> str:
         """One commit, and never another in its place."""
         fetch = ("fetch", "--quiet", *(() if files else ("--filter=tree:0",)))
-        done = self._remote(url, *fetch, "--no-tags", "--depth=1", "origin", object_id)
+        done = self.remote(url, *fetch, "--no-tags", "--depth=1", "origin", object_id)
         if done.status and _REFUSES_ID.search(done.stderr):
             # Some servers give only what a ref leads to.
-            done = self._remote(url, *fetch, "origin", *_ALL_REFS, _PULL_REQUESTS)
+            done = self.remote(url, *fetch, "origin", *_ALL_REFS, _PULL_REQUESTS)
         _require_answer(url, done)
         commit = self.peel(object_id)
         if commit is None:
@@ -109,11 +109,11 @@ class Repository:
         """The commits and tags, without their files where the server allows."""
         fetch = ("fetch", "--quiet", "--force", "--filter=tree:0", "--no-auto-gc", "origin")
         refs = (*_ALL_REFS, *([_PULL_REQUESTS] if pull_requests else []))
-        _require_answer(url, self._remote(url, *fetch, "--prune", *refs))
+        _require_answer(url, self.remote(url, *fetch, "--prune", *refs))
         known = set(self.git("rev-list", "--all").split()) if commits else set()
         for commit in set(commits) - known:
-            if self._remote(url, *fetch, f"{commit}:refs/pinned/{commit}").status:
-                self._remote(url, *fetch, _PULL_REQUESTS)
+            if self.remote(url, *fetch, f"{commit}:refs/pinned/{commit}").status:
+                self.remote(url, *fetch, _PULL_REQUESTS)
 
     def commits(self, old: str, new: str) -> list[tuple[str, str]]:
         """Along first parents, oldest first: what `new` has and `old` lacks, each with its subject."""
@@ -165,8 +165,9 @@ class Repository:
         urls = {path: settings.get(f"{key[:-4]}url") for key, path in settings.items() if key.endswith(".path")}
         return {path: (url, pinned) for path, pinned in links.items() if (url := urls.get(path))}
 
-    def _remote(self, url: str, *arguments: str) -> process.Finished:
-        return _talk(url, arguments, self.folder, self._git_dir)
+    def remote(self, url: str, *arguments: str, settings: Mapping[str, str] | None = None) -> process.Finished:
+        """A git command for which `origin` is that address. The caller judges its status."""
+        return _talk(url, arguments, self.folder, self._git_dir, settings)
 
 
 def remote_refs(url: str, scratch: Path) -> dict[str, str]:
@@ -182,7 +183,9 @@ def remote_refs(url: str, scratch: Path) -> dict[str, str]:
     return {name: refs.get(f"{name}^{{}}", object_id) for name, object_id in refs.items() if not name.endswith("^{}")}
 
 
-def _talk(url: str, arguments: Sequence[str], folder: Path, git_dir: str) -> process.Finished:
+def _talk(
+    url: str, arguments: Sequence[str], folder: Path, git_dir: str, more: Mapping[str, str] | None = None
+) -> process.Finished:
     """With the user's own config, for its credentials. The address goes by environment, so no token is saved."""
     stall_seconds = str(max(1, int(timeout_seconds())))
     settings = {
@@ -191,6 +194,8 @@ def _talk(url: str, arguments: Sequence[str], folder: Path, git_dir: str) -> pro
         "http.lowSpeedTime": stall_seconds,
         "protocol.ext.allow": "never",
         "core.hooksPath": os.devnull,
+        "lfs.activityTimeout": stall_seconds,
+        **(more or {}),
     }
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     env = {**_COMMON, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}

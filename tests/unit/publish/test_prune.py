@@ -4,10 +4,23 @@ import subprocess
 import sys
 import time
 
+import msgspec
 import pytest
 
 from imagebuilder.model.digests import digest_of
-from imagebuilder.model.lock import BasePin, ComponentPin, GitPin, Lock, PackagePin, ProjectFile, write_lock
+from imagebuilder.model.keys import component_keys
+from imagebuilder.model.lock import (
+    BasePin,
+    BuildPin,
+    ComponentPin,
+    GitPin,
+    Lock,
+    PackagePin,
+    ProjectFile,
+    read_lock,
+    write_lock,
+)
+from imagebuilder.store.artefacts import Artefact, keep_artefact
 from imagebuilder.store.pruning import DAY, prune
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.store import Store
@@ -92,6 +105,33 @@ def test_a_lock_in_the_middle_of_a_merge_keeps_both_sides(store, tmp_path):
     age(store, 400)
     prune(store.root, max_bytes=0)
     assert surviving(ours + theirs) == 1
+
+
+@pytest.mark.parametrize("in_a_merge", [False, True])
+def test_what_was_built_with_a_network_stays_while_its_lock_is_in_use(store, tmp_path, in_a_merge):
+    place = tmp_path / "app.lock"
+    locked(store, place, "1")
+    lock, files = read_lock(place), {}
+    for name, network in (("online", "it downloads kernels"), ("offline", None)):
+        build = BuildPin(dockerfile=ProjectFile("Dockerfile", digest_of(b"")), network=network)
+        lock.components[name] = msgspec.structs.replace(lock.components["tool"], build=build)
+        artefact = Artefact(key=component_keys(lock)[name], rootfs=store.add(name.encode()))
+        keep_artefact(store, artefact)
+        files[name] = [store.record_path("artefacts", artefact.key), store.blob_path(artefact.rootfs)]
+    write_lock(place, lock)
+    register_root(store, lock, place)
+    if in_a_merge:
+        place.write_text(f"<<<<<<< ours\n{place.read_text()}=======\n>>>>>>> theirs\n")
+
+    age(store, 31)
+    imagebuilder("prune", cwd=tmp_path)
+    assert (surviving(files["online"]), surviving(files["offline"])) == (1, 0)
+    prune(store.root, max_bytes=0)
+    assert surviving(files["online"]) == 1
+    place.unlink()
+    age(store, 31)
+    prune(store.root, max_age=30 * DAY)
+    assert surviving(files["online"]) == 0
 
 
 def test_nothing_expires_while_a_lock_cannot_be_read(store, tmp_path):
