@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, NamedTuple
 
 
@@ -25,6 +26,15 @@ HARDWARE = {
         Hardware("cpu", "linux/amd64"),
     )
 }
+
+_MODEL = re.compile(r"(?i)\b(MI\d{3}[A-Z]?|G?[ABHL]\d{1,3}[A-Z]?|RTX( PRO)? \w+)\b")
+
+
+def gpu_model(name: str) -> str | None:
+    """`h200` for the driver's `NVIDIA H200 NVL`. An architecture such as `gfx942` names no model."""
+    found = _MODEL.search(name)
+    return found[0].lower().replace(" ", "") if found else None
+
 
 # What `uname -m` and wheel tags call each platform.
 MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}

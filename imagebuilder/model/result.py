@@ -120,6 +120,8 @@ class Cell(msgspec.Struct, kw_only=True):
     """Keys of `Result.images`. Empty means all of them."""
     nodes: int = 1
     gpus: int = 0
+    gpu_names: list[str] = []
+    """Of those that it ran on, once each. A resumed run's `hosts` has those of every attempt."""
     pools: dict[str, Pool] = {}
     """`prefill` and `decode`, or one pool of any other name."""
     about: dict[str, Any] = {}
@@ -181,7 +183,7 @@ class ImageRecord(msgspec.Struct, kw_only=True):
 class Host(msgspec.Struct, kw_only=True):
     name: str
     gpus: list[str] = []
-    """One entry a device, such as `gfx942` or `NVIDIA H100 80GB HBM3`."""
+    """One entry a device, such as `AMD Instinct MI300X`, `gfx90a` or `NVIDIA H100 80GB HBM3`."""
     driver: str | None = None
     kernel: str | None = None
     cpu: str | None = None

@@ -9,7 +9,7 @@ from imagebuilder.model.result import Pool
 from imagebuilder.report.rows import Row
 
 _AGENTIC_STATISTICS = {"mean": "mean", "p50": "median", "p75": "p75", "p90": "p90", "p95": "p95", "std": "std"}
-_NO_POOL = Pool(gpus=0, workers=0, tp=0, pp=0, ep=0, dcp=0, pcp=0)
+_NO_POOL = Pool(gpus=0, workers=0, tp=0, ep=0)
 
 
 @dataclass
@@ -37,9 +37,11 @@ def aggregate(rows: list[Row]) -> Aggregate:
 def _lacking(row: Row) -> str | None:
     if row.measurement.total_tokens_per_s is None or row.measurement.output_tokens_per_s is None:
         return "it measured no token throughput"
+    if row.measurement.completed is None or row.measurement.failed is None:
+        return "its failed requests were not counted"
     if not row.concurrency:
         return "its concurrency is not known"
-    if not row.cell.gpus:
+    if not row.cell.gpus or not all(pool.gpus for pool in row.cell.pools.values()):
         return "the format's rates are per GPU, and it used none"
     if not _fixed_length(row) and row.metrics.format != "aiperf":
         return "its recipe gives no isl and osl"
@@ -53,7 +55,7 @@ def _fixed_length(row: Row) -> bool:
 def _entry(row: Row) -> dict[str, Any]:
     pools = row.cell.pools
     disaggregated = "prefill" in pools and "decode" in pools
-    served = max(row.images.values(), key=lambda image: (image.hardware == row.hardware, len(image.components)))
+    served = max(row.images.values(), key=lambda image: (image.hardware == row.built_for, len(image.components)))
     entry: dict[str, Any] = {
         "hw": row.hardware,
         "conc": row.concurrency,
@@ -80,9 +82,14 @@ def _entry(row: Row) -> dict[str, Any]:
         entry |= _sizes(only)
     total, output = row.measurement.total_tokens_per_s or 0, row.measurement.output_tokens_per_s or 0
     rates = {"total": total, "input": total - output, "output": output}
-    gpus = {"total": row.cell.gpus, "input": prefill.gpus, "output": decode.gpus} if disaggregated else {}
-    per_gpu = {name: rate / (gpus.get(name) or row.cell.gpus) for name, rate in rates.items()}
-    entry |= _fixed(row, per_gpu) if _fixed_length(row) else _agentic(row, rates, per_gpu)
+    gpus = prefill.gpus + decode.gpus
+    if _fixed_length(row):
+        # Only this shape divides by role: the input by the prefill GPUs, and the output by the decode GPUs.
+        divisors = {"total": gpus, "input": prefill.gpus, "output": decode.gpus or gpus}
+        entry |= _fixed(row, {name: rate / divisors[name] for name, rate in rates.items()})
+    else:
+        entry |= _both_roles(prefill, decode)
+        entry |= _agentic(row, rates, {name: rate / gpus for name, rate in rates.items()})
     return entry | {"imagebuilder": {"run_id": row.run.result.run_id, "image_ids": _image_ids(row)}}
 
 
@@ -99,6 +106,15 @@ def _sizes(pool: Pool) -> dict[str, Any]:
         "pcp_size": pool.pcp,
         "ep": pool.ep,
         "dp_attention": "true" if pool.dp > 1 else "false",
+    }
+
+
+def _both_roles(prefill: Pool, decode: Pool) -> dict[str, Any]:
+    """The agentic shape has these on any number of nodes."""
+    return {
+        "tp": prefill.tp * prefill.dp + decode.tp * decode.dp,
+        "ep": max(prefill.ep, decode.ep),
+        "dp_attention": "true" if max(prefill.dp, decode.dp) > 1 else "false",
     }
 
 
@@ -120,7 +136,7 @@ def _fixed(row: Row, per_gpu: dict[str, float]) -> dict[str, Any]:
     for name, statistics in row.measurement.latency_ms.items():
         for statistic, milliseconds in statistics.items():
             entry[f"{statistic}_{name}"] = milliseconds / 1000
-            if name == "tpot" and milliseconds:
+            if name == "tpot" and statistic != "std" and milliseconds:
                 entry[f"{statistic}_intvty"] = 1000 / milliseconds
     return entry
 
@@ -136,7 +152,7 @@ def _agentic(row: Row, rates: dict[str, float], per_gpu: dict[str, float]) -> di
         "scenario_type": "agentic-coding",
         "kv_offloading": "dram" if offload else "none",
         "kv_offload_backend": _versioned(row, offload) if offload else None,
-        "allocated_cpu_dram_gb": row.about("offload-gb") or 0,
+        "allocated_cpu_dram_gb": row.about("offload-gb") if offload else 0,
         "num_requests_total": (measurement.completed or 0) + (measurement.failed or 0),
         "num_requests_successful": measurement.completed,
         "request_metrics": {

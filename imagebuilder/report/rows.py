@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from imagebuilder.model.hardware import gpu_model
 from imagebuilder.model.result import Cell, ImageRecord, Measurement, Metrics, Result
 from imagebuilder.report.runs import Run
 
@@ -72,6 +73,14 @@ class Row:
 
     @property
     def hardware(self) -> str | None:
+        """The nodes' own GPUs, since an image for one model also runs on others of its architecture."""
+        of_the_run = [name for host in self.run.result.hosts for name in host.gpus] if self.cell.gpus else []
+        models = {gpu_model(name) or self.built_for for name in self.cell.gpu_names or of_the_run}
+        return "+".join(sorted(filter(None, models))) or self.built_for
+
+    @property
+    def built_for(self) -> str | None:
+        """The hardware of the image that was measured."""
         named = sorted({image.hardware for image in self.images.values() if image.hardware})
         return self.about("hardware") or "+".join([name for name in named if name != "cpu"] or named) or None
 

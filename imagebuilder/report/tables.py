@@ -44,7 +44,9 @@ def needle_text(outcomes: Counter[str]) -> str:
 
 def _requests(row: Row) -> str:
     completed, failed = row.measurement.completed, row.measurement.failed
-    return "" if completed is None else f"{completed}/{completed + (failed or 0)}"
+    if completed is None:
+        return ""
+    return f"{completed}/{'?' if failed is None else completed + failed}"
 
 
 def _values(row: Row) -> str:

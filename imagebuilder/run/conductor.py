@@ -151,6 +151,8 @@ class _Conductor:
         """Whether the services can be used again."""
         entry, folder = self.record.begin(cell.name), self.record.unused_folder("cells", cell.name)
         entry.logs |= stage.logs
+        with_gpus = {process.node for process in (*stage.deployment.services, cell.benchmark) if process.gpus}
+        entry.gpu_names = sorted({gpu.name for node in with_gpus for gpu in self.nodes[node].facts.gpus})
         self.unscrubbed.append(folder)
         self.progress.say(f"running {cell.name}")
         error: ImagebuilderError | None = None

@@ -40,18 +40,23 @@ class Summary:
             return
         count = min(len(unfinished), measured.completed)
         lost_in, lost_out = map(sum, zip(*unfinished, strict=True))
-        total = (measured.input_tokens or 0) + (measured.output_tokens or 0)
+        self.take_out_tokens(lost_in, lost_out)
         measured.requests_per_s = _reduced(measured.requests_per_s, count, measured.completed)
+        measured.completed -= count
+        if measured.failed is not None:
+            measured.failed += count
+        self.causes.insert(0, f"{count} answers were empty or cut short")
+
+    def take_out_tokens(self, lost_in: float, lost_out: float) -> None:
+        """Leave these out of the totals and the rates."""
+        measured = self.measurement
+        total = (measured.input_tokens or 0) + (measured.output_tokens or 0)
         measured.output_tokens_per_s = _reduced(measured.output_tokens_per_s, lost_out, measured.output_tokens)
         measured.total_tokens_per_s = _reduced(measured.total_tokens_per_s, lost_in + lost_out, total)
         if measured.input_tokens is not None:
             measured.input_tokens = max(measured.input_tokens - lost_in, 0)
         if measured.output_tokens is not None:
             measured.output_tokens = max(measured.output_tokens - lost_out, 0)
-        measured.completed -= count
-        if measured.failed is not None:
-            measured.failed += count
-        self.causes.insert(0, f"{count} answers were empty or cut short")
 
     def judged(self, max_failed: float, least_tokens: int | None) -> list[str]:
         """Each reason why the measurement is no success."""

@@ -59,8 +59,8 @@ def from_vllm(source: str, data: dict[str, Any], *, max_failed: float, least_tok
     if error := next(filter(None, map(text, _listed(data, "errors"))), None):
         summary.causes.append(error)
     summary.take_out(_unfinished(data, fewest_tokens(least_tokens)))
-    if problem := _credited_too_much(data, measurement.output_tokens, max(max_failed, _RETOKENIZING_SLACK)):
-        summary.problems.append(problem)
+    if data.get("backend") not in (None, *_SGLANG_OWN_API):
+        _believe_the_texts(summary, number(data.get(_ONLY_SGLANG)), max(max_failed, _RETOKENIZING_SLACK))
     return summary
 
 
@@ -110,9 +110,11 @@ def _unfinished(data: dict[str, Any], fewest: float) -> list[Unfinished]:
     return sorted(found, key=lambda request: request.output_tokens)[max(silent, 0) :]
 
 
-def _credited_too_much(data: dict[str, Any], credited: float | None, slack: float) -> str | None:
-    """Where the server gives no count, SGLang's client takes the asked length for the answer's."""
-    in_text = number(data.get(_ONLY_SGLANG))
-    if in_text is None or not credited or data.get("backend") in _SGLANG_OWN_API or in_text >= credited * (1 - slack):
-        return None
-    return f"the client counts {credited:.0f} output tokens, and the answers hold {in_text:.0f}"
+def _believe_the_texts(summary: Summary, in_texts: float | None, slack: float) -> None:
+    """Through OpenAI's API, SGLang's client asks for no count, and takes the asked length for each answer's."""
+    credited = summary.measurement.output_tokens
+    if in_texts is None or credited is None or in_texts >= credited:
+        return
+    summary.take_out_tokens(0, credited - in_texts)
+    if in_texts < credited * (1 - slack):
+        summary.problems.append(f"answers were cut short: they hold {in_texts:.0f} of {credited:.0f} tokens")

@@ -14,6 +14,20 @@ from imagebuilder.tools import process
 
 KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 _QUERY_SECONDS = 120
+# By PCI device ID, as in libdrm's amdgpu.ids. Several models share an architecture.
+_AMD_MODELS = {
+    0x74A0: "MI300A",
+    0x74A1: "MI300X",
+    0x74A2: "MI308X",
+    0x74A5: "MI325X",
+    0x74A8: "MI308X HF",
+    0x74A9: "MI300X HF",
+    0x74B5: "MI300X VF",
+    0x74B6: "MI308X",
+    0x74BD: "MI300X HF",
+    0x75A0: "MI350X",
+    0x75A3: "MI355X",
+}
 
 
 class Gpu(msgspec.Struct, kw_only=True):
@@ -42,12 +56,15 @@ def find_gpus() -> list[Gpu]:
 
 
 def _amd() -> list[Gpu]:
-    architectures = re.findall(r"\bgfx(?!000)[0-9a-f]+\b(?!-generic)", _ask(["rocm_agent_enumerator"])) or _from_kfd()
+    of_the_kernel = _from_kfd()
+    architectures = re.findall(r"\bgfx(?!000)[0-9a-f]+\b(?!-generic)", _ask(["rocm_agent_enumerator"]))
+    architectures = architectures or [architecture for architecture, _ in of_the_kernel]
+    names = dict(of_the_kernel)
     version = Path("/sys/module/amdgpu/version")
     driver = version.read_text().strip() if version.exists() else None
     gpus = [
-        Gpu(vendor="amd", architecture=name, name=name, index=str(index), host_index=str(index), driver=driver)
-        for index, name in enumerate(architectures)
+        Gpu(vendor="amd", architecture=gfx, name=names.get(gfx, gfx), index=str(at), host_index=str(at), driver=driver)
+        for at, gfx in enumerate(architectures)
     ]
     # HIP counts among those that ROCr has left. Launchers also copy the one variable into the other.
     copied = os.environ.get("HIP_VISIBLE_DEVICES") == os.environ.get("ROCR_VISIBLE_DEVICES")
@@ -55,17 +72,18 @@ def _amd() -> list[Gpu]:
     return gpus if copied else _allowed(gpus, "HIP_VISIBLE_DEVICES")
 
 
-def _from_kfd() -> list[str]:
-    """A host needs only the kernel's driver, so ROCm's own tools may be absent."""
+def _from_kfd() -> list[tuple[str, str]]:
+    """Each GPU's architecture and name. A host needs only the kernel's driver, so ROCm's own tools may be absent."""
     found = []
     for node in sorted(KFD_NODES.glob("[0-9]*"), key=lambda path: int(path.name)):
         try:
-            stated = re.search(r"(?m)^gfx_target_version ([1-9]\d*)$", (node / "properties").read_text())
+            properties = dict(re.findall(r"(?m)^(\w+) (\d+)$", (node / "properties").read_text()))
         except OSError:  # A GPU that our control group was not given.
             continue
-        if stated:
-            version = int(stated[1])
-            found.append(f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}")
+        if version := int(properties.get("gfx_target_version", 0)):
+            architecture = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+            model = _AMD_MODELS.get(int(properties.get("device_id", 0)))
+            found.append((architecture, f"AMD Instinct {model}" if model else architecture))
     return found
 
 

@@ -25,6 +25,7 @@ MAX_LENGTH = 20_000_000
 MAX_CONCURRENCY = 4096
 MAX_ANSWER_BYTES = 16 * 2**20
 USUAL_CHARS_PER_TOKEN = 4.0
+MAX_CHARS_PER_TOKEN = 8.0
 
 # Repeated filler makes some models miss, so each sentence is drawn anew. It has no digits to mistake for a passcode.
 PARTS = [
@@ -129,7 +130,7 @@ def measure_tokens(server: Server, settings: dict[str, Any], shortest: int) -> t
         return USUAL_CHARS_PER_TOKEN, 0
     if not bare or not full or full <= bare:
         return USUAL_CHARS_PER_TOKEN, 0
-    return min(sum(len(sentence) + 1 for sentence in sentences) / (full - bare), 8.0), bare
+    return min(sum(len(sentence) + 1 for sentence in sentences) / (full - bare), MAX_CHARS_PER_TOKEN), bare
 
 
 def mentions(text: str, keyword: str) -> bool:
@@ -137,13 +138,18 @@ def mentions(text: str, keyword: str) -> bool:
     return re.search(rf"{name}[\W_]{{0,3}}{number}(?!\d)", text, re.IGNORECASE) is not None
 
 
-def ask(server: Server, settings: dict[str, Any], probe: dict[str, Any], prompt: str, batch: list[str]) -> None:
+def ask(
+    server: Server, settings: dict[str, Any], probe: dict[str, Any], prompt: str, batch: list[str], least: float
+) -> None:
+    """Fills the probe in. A prompt that the server counts at under `least` tokens has been cut."""
     started = time.monotonic()
     try:
         text, ending, counted = server.chat(prompt, settings)
         probe.update(prompt_tokens=counted, finish_reason=ending)
-        if counted and counted < probe["length"] / 2:
+        if counted and counted < least:
             raise RequestFailed(f"the server counted only {counted} prompt tokens, so this length was not tested")
+        if not text.strip() and ending != "length":
+            raise RequestFailed("the answer is empty")
     except RequestFailed as error:
         probe.update(outcome="error", detail=str(error))
     else:
@@ -189,13 +195,15 @@ def run(options: argparse.Namespace, planned: list[list[dict[str, Any]]], record
     for batch in planned:
         length, keywords = batch[0]["length"], [probe["keyword"] for probe in batch]
         size = (length - overhead) * scale
+        # With a measured scale the prompt's size is known well, so that a smaller cut shows too.
+        least = length * (0.85 if overhead and scale < MAX_CHARS_PER_TOKEN else 0.5)
         # Made before any is sent, so that the requests really overlap.
         prompts = {
             p["keyword"]: prompt_of(filler(size, options.unit, random.Random(p["keyword"])), p["depth"], p["keyword"])
             for p in batch
         }
         with ThreadPoolExecutor(len(batch)) as pool:
-            for sent in [pool.submit(ask, server, settings, p, prompts[p["keyword"]], keywords) for p in batch]:
+            for sent in [pool.submit(ask, server, settings, p, prompts[p["keyword"]], keywords, least) for p in batch]:
                 sent.result()
         record["probes"] += batch
         save(record, options.output)

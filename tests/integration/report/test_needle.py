@@ -86,6 +86,7 @@ def test_the_passcode_counts_in_any_part_of_the_answer(needle, field):
         (lambda prompt: reply(prompt, content=passcode(prompt) + "7"), "missed", "answered"),
         (lambda prompt: reply(prompt, "length", content=None, reasoning="Hm"), "missed", "cut off by --max-tokens"),
         (lambda prompt: reply(prompt, "abort", content=""), "error", "gave up"),
+        (lambda prompt: reply(prompt, content=""), "error", "the answer is empty"),
         (lambda prompt: reply(prompt, prompt_tokens=90, content=passcode(prompt)), "error", "counted only 90"),
         (lambda prompt: (400, {"error": f"too long: {passcode(prompt)}"}), "error", "HTTP 400"),
         (lambda prompt: (200, {"error": "engine dead"}), "error", "engine dead"),

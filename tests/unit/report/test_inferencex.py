@@ -1,6 +1,6 @@
 import pytest
 
-from imagebuilder.model.result import Pool, Taint
+from imagebuilder.model.result import Host, Pool, Taint
 from tests.support.cli import imagebuilder
 from tests.support.results import image, needle_cell, save_run, serving_cell
 
@@ -75,6 +75,39 @@ def test_disaggregated_rates_divide_by_their_own_pools(tmp_path):
         "kv_p2p_transfer": "nixl",
     }
     assert {key: entry[key] for key in expected} == expected
+
+
+def test_the_agentic_shape_divides_by_all_gpus_and_has_the_sizes_of_both_roles(tmp_path):
+    pools = {"prefill": Pool(gpus=8, tp=8), "decode": Pool(gpus=8, dp=8, ep=8)}
+    [entry] = entries(tmp_path, serving_cell(10, client="aiperf", about={}, gpus=16, nodes=2, pools=pools))
+    per_gpu = entry["request_metrics"]["throughput"]["per_gpu"]
+    assert per_gpu == {"total_tput_tps": 4500 / 16, "input_tput_tps": 4000 / 16, "output_tput_tps": 500 / 16}
+    assert [entry[key] for key in ("tp", "ep", "dp_attention", "prefill_tp", "decode_tp")] == [16, 8, "true", 8, 8]
+
+
+def test_one_pool_on_two_nodes_has_no_decode_side_and_a_clients_gpu_does_not_count(tmp_path):
+    cell = serving_cell(10, client="aiperf", about={}, gpus=17, nodes=3, pools={"serve": Pool(gpus=16, tp=8, pp=2)})
+    [entry] = entries(tmp_path, cell)
+    assert [entry[key] for key in ("tp", "decode_tp", "decode_ep", "decode_pp", "num_decode_gpu")] == [8, 0, 0, 1, 0]
+    assert entry["request_metrics"]["throughput"]["per_gpu"]["total_tput_tps"] == 4500 / 16
+
+
+def test_the_hardware_is_the_nodes_own(tmp_path):
+    names = {"NVIDIA H100 80GB HBM3": "h100", "NVIDIA GH200 480GB": "gh200", "AMD Instinct MI325X": "mi325x"}
+    names["gfx942"] = "built-for"
+    cells = [serving_cell(load, gpu_names=[name]) for load, name in enumerate(names, 1)]
+    images = {"client": image("cpu", a="1", b="1"), "serve": image("built-for", vllm="1")}
+    found = entries(tmp_path, *cells, serving_cell(9), images=images, hosts=[Host(name="n", gpus=["NVIDIA H200"])])
+    assert [entry["hw"] for entry in found] == [*names.values(), "h200"]
+    assert {entry["image"] for entry in found} == {images["serve"].image_id}
+
+
+def test_failures_that_were_not_counted_are_never_shown_as_none(tmp_path):
+    cell = serving_cell(1)
+    cell.metrics.measurements[0].failed = None
+    save_run(tmp_path, 1, [cell])
+    shown = imagebuilder("report", tmp_path, "--inferencex", tmp_path / "agg.json", expect=1)
+    assert "10/?" in shown.stdout and "its failed requests were not counted" in shown.stderr
 
 
 def test_the_agentic_shape_names_the_verified_version(tmp_path):

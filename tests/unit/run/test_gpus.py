@@ -35,6 +35,13 @@ def test_the_kernel_names_amd_gpus_where_rocm_is_not_installed(stub, tmp_path):
     assert [gpu.architecture for gpu in gpus.find_gpus()] == ["gfx942", "gfx950", "gfx90a"]
 
 
+def test_the_kernel_tells_an_mi325x_from_an_mi300x(stub, tmp_path):
+    stub("rocm_agent_enumerator", "gfx942")
+    (tmp_path / "kfd/2").mkdir(parents=True)
+    (tmp_path / "kfd/2/properties").write_text(f"gfx_target_version 90402\ndevice_id {0x74A5}\n")
+    assert [(gpu.architecture, gpu.name) for gpu in gpus.find_gpus()] == [("gfx942", "AMD Instinct MI325X")]
+
+
 def test_under_slurm_docker_gets_the_nodes_numbers_and_not_the_steps(stub, monkeypatch):
     stub("rocm_agent_enumerator", "gfx000", "gfx942", "gfx9-4-generic", "gfx942")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,1")
