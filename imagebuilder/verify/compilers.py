@@ -16,7 +16,7 @@ from imagebuilder.verify.content.programs import Programs
 from imagebuilder.verify.subject import Subject
 
 NAME = "compilers"
-Tool = Literal["cc", "c++", "Python.h", "ninja", "nvcc", "wheel nvcc", "hipcc"]
+Tool = Literal["cc", "c++", "Python.h", "ninja", "nvcc", "wheel nvcc", "toolkit", "hipcc"]
 
 
 class Package(NamedTuple):
@@ -25,18 +25,23 @@ class Package(NamedTuple):
     """A file or folder that only it has, below a site folder."""
     vendors: tuple[str, ...]
     tools: tuple[Tool, ...]
-    essential: bool = False
-    """No server runs without it. The others are back ends, which count where the target makes them a component."""
+    needed: Literal["always", "as a component", "never"] = "as a component"
+    """When a lack fails the image. Servers do without most of these, unless the target has chosen one."""
     prebuilt: str | None = None
     """A distribution that holds its kernels ready made."""
 
 
 _PACKAGES = (
-    Package("Triton", "triton/__init__.py", ("amd", "nvidia"), ("cc", "Python.h"), essential=True),
+    Package("Triton", "triton/__init__.py", ("amd", "nvidia"), ("cc", "Python.h"), needed="always"),
     Package(
-        "FlashInfer", "flashinfer/jit/core.py", ("nvidia",), ("nvcc", "c++", "ninja"), prebuilt="flashinfer-jit-cache"
+        "FlashInfer",
+        "flashinfer/jit/core.py",
+        ("nvidia",),
+        ("toolkit", "c++", "ninja"),
+        prebuilt="flashinfer-jit-cache",
     ),
     Package("DeepGEMM", "deep_gemm/include", ("nvidia",), ("nvcc", "c++")),
+    Package("DeepGEMM", "vllm/third_party/deep_gemm/include", ("nvidia",), ("nvcc", "c++"), "never"),
     Package("TileLang", "tilelang/jit", ("nvidia",), ("wheel nvcc", "c++")),
     Package("AITER", "aiter/jit/core.py", ("amd",), ("hipcc", "ninja", "Python.h")),
     Package("MoRI", "mori/jit", ("amd",), ("hipcc",)),
@@ -75,7 +80,7 @@ def tools_in_use(native: Native) -> Iterator[tuple[Owner, str]]:
 
 
 def _counts(package: Package, owner: Owner) -> bool:
-    return package.essential or owner.role == "component"
+    return package.needed == "always" or (package.needed == "as a component" and owner.role == "component")
 
 
 def _in_the_image(native: Native) -> Iterator[tuple[Package, Owner, list[Need]]]:
@@ -90,7 +95,7 @@ def _in_the_image(native: Native) -> Iterator[tuple[Package, Owner, list[Need]]]
         if owner is None or package.prebuilt in python.distributions:
             continue
         # PyPI's torch brings Triton to CPU images too, where nothing calls it.
-        if subject.hardware.vendor in package.vendors or (package.essential and owner.role == "component"):
+        if subject.hardware.vendor in package.vendors or (package.needed == "always" and owner.role == "component"):
             yield package, owner, [tools.need(tool) for tool in package.tools]
 
 
@@ -131,6 +136,8 @@ class _Tools:
                 return self._nvcc([])
             case "wheel nvcc":
                 return self._nvcc(self._in_wheels("nvidia/cu13/bin/nvcc"))
+            case "toolkit":
+                return self._toolkit()
             case "hipcc":
                 return self._hipcc()
 
@@ -172,6 +179,24 @@ class _Tools:
             names, lack = ["nvcc", "/usr/local/cuda/bin/nvcc", *last], "nvcc is not on PATH or in /usr/local/cuda"
         advice = "start from a base with the CUDA toolkit, or name one in CUDA_HOME under [env]"
         return self._program(names, Need(lack=lack, advice=advice))
+
+    def _toolkit(self) -> Need:
+        """NVIDIA's wheels are no toolkit yet: they may be of several releases, and have no names to link with."""
+        nvcc = self._nvcc([])
+        compiler, runtime = map(self._python.distributions.get, ("nvidia-cuda-nvcc", "nvidia-cuda-runtime"))
+        if not (nvcc.path and compiler and runtime and self._view.resolve(nvcc.path) in compiler.files):
+            return nvcc
+        release = ".".join(runtime.version.split(".")[:2])
+        if not compiler.version.startswith(f"{release}."):
+            pins = [f"nvidia-{name}=={release}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm")]
+            lack = f"nvcc {compiler.version} does not go with the headers of CUDA {release}"
+            return Need(lack=lack, advice=f"add packages = {json.dumps(pins)} to the target")
+        libraries = posixpath.normpath(f"{nvcc.path}/../../lib64")
+        folders = [libraries, *self._env.get("LIBRARY_PATH", "").split(":")]
+        if not any(self._view.stat(f"{folder}/libcudart.so") for folder in folders):
+            advice = "start from a base with the CUDA toolkit, or have a component make that link"
+            return Need(lack=f"there is no {libraries}/libcudart.so to link with", advice=advice)
+        return nvcc
 
     def _hipcc(self) -> Need:
         homes = [self._env[name] for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH") if name in self._env]

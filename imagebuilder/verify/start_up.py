@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from imagebuilder.image.entry import Kind
 from imagebuilder.model.verdict import Finding, Severity
-from imagebuilder.verify.content.faults import Fault, findings
-from imagebuilder.verify.content.hooks import missing_imports
+from imagebuilder.verify.content.faults import Fault, findings, some
 from imagebuilder.verify.content.native import Native
 from imagebuilder.verify.content.owners import Owner
 from imagebuilder.verify.content.programs import Programs
+from imagebuilder.verify.content.start_imports import missing_for_commands, missing_for_hook
 from imagebuilder.verify.subject import Subject
 
 NAME = "start-up"
@@ -30,6 +30,7 @@ def check(subject: Subject) -> Iterator[Finding]:
         if owner.role != "base":
             faults += _programs(native, programs, owner)
             faults += _dead_module_links(subject, owner)
+            faults += _entry_points(native, owner)
     return findings(NAME, faults)
 
 
@@ -68,12 +69,27 @@ def _shell(subject: Subject, programs: Programs) -> Iterator[Fault]:
 
 def _hooks(native: Native) -> Iterator[Fault]:
     """Python prints a traceback for such a line at every start, and goes on without the rest of the file."""
-    for hook, module in missing_imports(native.modules) if native.modules else ():
-        owner = next((owner for owner in native.owners if hook in owner.files), None)
-        severity: Severity = "error" if owner and owner.role != "base" else "warning"
-        problem = f"imports {module} whenever Python starts, and the image has no such module"
-        hint = "add the package that provides it to the target's `packages`"
-        yield Fault(hook, owner.name if owner else None, severity, problem, hint=hint)
+    if native.modules is None:
+        return
+    for hook in native.modules.hooks:
+        if missing := missing_for_hook(native.modules, hook):
+            owner = next((owner for owner in native.owners if hook.path in owner.files), None)
+            severity: Severity = "error" if owner and owner.role != "base" else "warning"
+            problem = f"imports {some(missing)} whenever Python starts, which the image does not have"
+            hint = "add the package that provides it to the target's `packages`"
+            yield Fault(hook.path, owner.name if owner else None, severity, problem, hint=hint)
+
+
+def _entry_points(native: Native, owner: Owner) -> Iterator[Fault]:
+    """Only a component's: libraries often declare commands for tools that they do not ship."""
+    if owner.role != "component" or owner.distribution is None or native.modules is None:
+        return
+    launchers = {posixpath.basename(path): path for path, on_path in commands_of(native, owner) if on_path}
+    for command, module in missing_for_commands(native.modules, owner.distribution):
+        if command in launchers:
+            problem = f"starts by importing {module}, which the image does not have"
+            hint = "have the build pack that module; if the command is not needed, waive this"
+            yield Fault(launchers[command], owner.name, "error", problem, hint=hint)
 
 
 def _programs(native: Native, programs: Programs, owner: Owner) -> Iterator[Fault]:

@@ -191,3 +191,13 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     started = len(enroot())
     assert "is not the squashfs that was verified" in bench.run(env=NO_ENGINE, expect=1).stderr
     assert len(enroot()) == started
+
+
+def test_a_components_own_package_is_tried_where_a_process_has_gpus(bench, cluster, enroot):
+    target = bench.root / "locks" / f"{bench.gpu_target}.toml"
+    target.write_text(target.read_text().partition("imports =")[0])
+    bench.stub("rocm_agent_enumerator", "echo gfx950")
+    bench.site(slurm={"request-gpus": False}, runtime="enroot", squashfs="images")
+    broken = ("exec", bench.gpu_target, "-e", "BREAK_ALPHA=1")
+    assert "import alpha fails" in bench(*broken, "--gpus", "1", "--", "true", expect=1).stderr
+    bench(*broken, "--", "true")

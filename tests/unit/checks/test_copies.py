@@ -143,6 +143,18 @@ class TestShadowing:
         scene.files |= {"/src/tests/__init__.py": "", **installed("dep", {"dep.py": ""}, site="/src")}
         assert only_error(scene.check("shadowing", env={"PYTHONPATH": "/src"})).path == "/src/dep.py"
 
+    def test_one_file_that_stands_in_for_a_distribution_gives_way_to_it(self, scene):
+        scene.component("pytest", {"pytest/__init__.py": "", "py.py": ""})
+        scene.files[f"{SITE}/py/__init__.py"] = "of nobody"
+        assert only_error(scene.check("shadowing")).component == "pytest"
+        scene.base("py", {"py/__init__.py": ""})
+        assert scene.check("shadowing") == []
+
+    def test_a_fork_does_not_give_way_to_its_original(self, scene):
+        scene.component("six-fork", {"six.py": ""})
+        scene.base("six", {"six/__init__.py": ""})
+        assert only_error(scene.check("shadowing")).component == "six-fork"
+
     def test_pythonhome(self, scene):
         assert "PYTHONHOME" in only_error(scene.check("shadowing", env={"PYTHONHOME": "/opt/conda"})).message
 

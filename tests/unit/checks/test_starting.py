@@ -77,6 +77,15 @@ class TestPrograms:
         scene.files["/usr/bin/sh"] = symlink("dash")
         assert only_error(scene.check("start-up")).path == "/bin/sh"
 
+    def test_a_command_whose_module_was_not_packed(self, scene):
+        files = {"pkg/__init__.py": "", "pkg-1.0.dist-info/entry_points.txt": "[console_scripts]\ntool = pkg.cli:main"}
+        scene.component("pkg", files)
+        scene.files[TOOL] = script("/usr/local/bin/python3")
+        scene.component_files["pkg"].append(TOOL)
+        assert "importing pkg.cli" in only_error(scene.check("start-up")).message
+        scene.files[f"{SITE}/pkg/cli.py"] = ""
+        assert scene.check("start-up") == []
+
     def test_a_module_that_is_a_link_into_the_build(self, scene):
         scene.component("pkg", {"pkg/__init__.py": "", "pkg/_C.abi3.so": ""})
         scene.files[f"{SITE}/pkg/_C.abi3.so"] = symlink("/src/build/_C.abi3.so")
@@ -113,6 +122,12 @@ class TestHooks:
         scene.dependency("pkg", hook)
         assert "imports tracer.auto" in only_error(scene.check("start-up")).message
         scene.files[f"{SITE}/tracer/auto.py"] = ""
+        assert scene.check("start-up") == []
+
+    def test_sitecustomize_unless_it_catches_the_error(self, scene):
+        scene.dependency("pkg", {"sitecustomize.py": '"""Traces."""\nfrom tracer import start\n'})
+        assert "imports tracer" in only_error(scene.check("start-up")).message
+        scene.dependency("pkg", {"sitecustomize.py": "try:\n    import tracer\nexcept ImportError:\n    pass\n"})
         assert scene.check("start-up") == []
 
     def test_an_import_after_other_code_is_not_judged(self, scene):
@@ -157,6 +172,17 @@ class TestCompilers:
         assert Path(compiler).name in only_error(scene.check("compilers", hardware)).message
         scene.files[compiler] = PROGRAM
         assert scene.check("compilers", hardware) == []
+
+    @pytest.mark.parametrize(("version", "expected"), [("13.0.88", []), ("13.5.37", ["error"])])
+    def test_nvcc_from_a_wheel_must_be_of_the_runtimes_release(self, scene, version, expected):
+        scene.component("flashinfer-python", {"flashinfer/jit/core.py": ""})
+        scene.dependency("nvidia-cuda-runtime", {}, version="13.0.96")
+        scene.dependency("nvidia-cuda-nvcc", {"nvidia/cu13/bin/nvcc": ""}, version=version)
+        scene.files |= dict.fromkeys(["/usr/bin/c++", "/usr/bin/ninja", f"{SITE}/nvidia/cu13/bin/nvcc"], PROGRAM)
+        env = {"CUDA_HOME": f"{SITE}/nvidia/cu13"}
+        assert severities(scene.check("compilers", env=env)) == ["error"]
+        scene.files[f"{SITE}/nvidia/cu13/lib64/libcudart.so"] = ""
+        assert severities(scene.check("compilers", env=env)) == expected
 
 
 class TestTheImagesOwnDriver:
