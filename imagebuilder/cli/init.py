@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +22,14 @@ from imagebuilder.model.project import Project
 @click.option("--base", metavar="IMAGE", help="Build on this image instead. The other pins stay.")
 @click.option("--from-image", metavar="REF", help="Describe an existing image, so that verify and exec guard it.")
 @click.option("--hardware", type=click.Choice(list(HARDWARE), case_sensitive=False), help="With --from-image: its GPU.")
+@click.option(
+    "-e",
+    "--env",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="With --from-image: a variable that its entrypoint sets. `build` then bakes it in.",
+)
+@click.option("--skip-entrypoint", is_flag=True, help="With --from-image: do without what else its entrypoint sets.")
 @json_option
 @click.pass_obj
 def command(
@@ -29,6 +38,8 @@ def command(
     base: str | None,
     from_image: str | None,
     hardware: str | None,
+    env: tuple[str, ...],
+    skip_entrypoint: bool,
     as_json: bool,
 ) -> None:
     """Start a project here, or add to this one: copy shipped targets (by default demo-cpu) with their recipes.
@@ -38,18 +49,23 @@ def command(
     """
     if (from_image and (base or len(targets) > 1)) or (hardware and not from_image):
         raise click.UsageError("--from-image takes one target's name and --hardware, and no --base")
+    if (env or skip_entrypoint) and not from_image:
+        raise click.UsageError("--env and --skip-entrypoint go with --from-image")
+    if not all(re.match(r"[A-Za-z_]\w*=", text) for text in env):
+        raise click.BadParameter("expected NAME=VALUE", param_hint="--env")
     project, kept = Project(invocation.directory), list[str]()
     name, restored = targets[0].lower() if targets else None, None
-    if from_image and not hardware:
+    if from_image and not hardware and not env:
         from imagebuilder.publish.restoring import restore_project
 
         restored = restore_project(invocation.workspace, project, from_image, name)
     if restored:
         names, written, kept = [restored.target], restored.written, restored.kept
     elif from_image:
-        from imagebuilder.lock.adoption import adopt
+        from imagebuilder.lock.adoption import Variables, adopt
 
-        names = [adopt(invocation.workspace, project, from_image, name, hardware)]
+        variables = Variables(dict(text.split("=", 1) for text in env), skip_entrypoint)
+        names = [adopt(invocation.workspace, project, from_image, name, hardware, variables)]
         written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
     else:
         shipped = Project.shipped()
@@ -61,7 +77,8 @@ def command(
     for line in (*(f"wrote {path}" for path in written), *(f"kept your own {path}" for path in kept)):
         click.echo(line)
     as_it_is = f" --lock locks/{restored.target}.lock" if restored and not restored.fresh else ""
-    click.echo(f"next: imagebuilder {'verify' if from_image and not restored else 'build'} {' '.join(names)}{as_it_is}")
+    is_finished = from_image and not restored and not env
+    click.echo(f"next: imagebuilder {'verify' if is_finished else 'build'} {' '.join(names)}{as_it_is}")
 
 
 def _shipped_name(shipped: Project, typed: str) -> str:

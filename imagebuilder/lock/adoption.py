@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from imagebuilder.image import entrypoint
 from imagebuilder.image.image import FILE_PREFIXES, Image, open_image
 from imagebuilder.image.python import find_python
 from imagebuilder.lock.resolution import resolve
@@ -26,7 +28,18 @@ _NAMED = (
 )
 
 
-def adopt(workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None) -> str:
+class Variables(NamedTuple):
+    """The user's answer for an entrypoint that sets variables."""
+
+    env: dict[str, str]
+    """To bake into a layer of their own, which makes the image the base of a build."""
+    skip_entrypoint: bool
+    """Whatever else it sets may be lost."""
+
+
+def adopt(
+    workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None, variables: Variables
+) -> str:
     """Writes both files, and returns the target's name."""
     is_file = reference.startswith(FILE_PREFIXES)
     if name is None and not is_file:
@@ -41,7 +54,7 @@ def adopt(workspace: Workspace, project: Project, reference: str, name: str | No
             f"{project.target_path(name)} exists already", hint="give another name: `init NAME --from-image …`"
         )
     image = open_image(workspace, reference, HARDWARE[hardware].platform if hardware and hardware != "cpu" else None)
-    text = "\n".join(_target_lines(image, default_tag(name) if is_file else reference, hardware))
+    text = "\n".join(_target_lines(image, default_tag(name) if is_file else reference, hardware, variables))
     with workspace.store.scratch() as scratch:
         (scratch / f"{name}.toml").write_text(text)
         target = load_target(scratch / f"{name}.toml")
@@ -51,20 +64,38 @@ def adopt(workspace: Workspace, project: Project, reference: str, name: str | No
     return name
 
 
-def _target_lines(image: Image, base: str, hardware: str | None) -> Iterator[str]:
+def _target_lines(image: Image, base: str, hardware: str | None, variables: Variables) -> Iterator[str]:
+    import tomli_w
+
     python = find_python(image.view(), image.config.env)
     held = python.distributions if python else {}
     hardware = hardware or _evident_hardware(image, list(held))
-    yield "# An image that was made elsewhere. Its lock pins every byte, and nothing is built on it."
+    added = "only variables are added to it" if variables.env else "nothing is built on it"
+    yield f"# An image that was made elsewhere. Its lock pins every byte, and {added}."
     yield f'hardware = "{hardware}"'
     if image.config.platform != HARDWARE[hardware].platform:
         yield f"platform = {json.dumps(image.config.platform)}"
-    yield f"base = {json.dumps(base)}\nprebuilt = true\n"
+    yield f"base = {json.dumps(base)}"
+    yield "\n" + tomli_w.dumps({"env": variables.env}) if variables.env else "prebuilt = true\n"
+    yield from _entrypoint_waiver(image, variables)
     for name in sorted(held):
         # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none of which must load.
         is_build = any(name.startswith(f"{known}-") for known in _NAMED if known != "torch")
         if NAME.fullmatch(name) and (name in _NAMED or is_build):
             yield f"[components.{name}]\nfrom-base = true\n"
+
+
+def _entrypoint_waiver(image: Image, variables: Variables) -> Iterator[str]:
+    """Stops if variables would be lost, and the user has not accepted that."""
+    effects = entrypoint.effects_in(image.config, image.view(), entrypoint.script_reader(image))
+    lost = entrypoint.what_is_lost(effects, variables.env)
+    if lost and not variables.skip_entrypoint:
+        raise BadInput(
+            f"the entrypoint of {image.name} {lost}",
+            hint="give each as -e NAME=VALUE to bake it in, and --skip-entrypoint to do without any others",
+        )
+    if lost:
+        yield f'[[waivers]]\ncheck = "{entrypoint.CHECK}"\nreason = "adopted with --skip-entrypoint"\n'
 
 
 def _evident_hardware(image: Image, distributions: list[str]) -> str:

@@ -21,6 +21,7 @@ from imagebuilder.model.verdict import Verdict
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.receipt import Receipt, as_of_today, damage, find_for_lock, is_for_lock, read_receipt
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.verify import entrypoint
 from imagebuilder.verify.gate import built_image, gate, require_ok
 from imagebuilder.verify.signature import require_trusted
 
@@ -63,6 +64,7 @@ class ImageFinder:
                 signature=signature,
             )
             gated.require_ok()
+            entrypoint.require_answered(gated.verdict)
             image, verdict = gated.image, gated.verdict
         found = self._describe(name, verdict, _facts(name, image))
         if self.site.runtime == "enroot":
@@ -89,7 +91,7 @@ class ImageFinder:
         found = find_for_lock(self._squashfs_folder(), self._lock(name, lock_file).digest)
         if found is None:
             return None
-        exported = self._examined(name, *found)
+        exported = self._examined(name, lock_file, *found)
         if exported.fault:
             self.workspace.progress.warn(f"{exported.path} is damaged ({exported.fault}); looking for its image")
             return None
@@ -103,26 +105,31 @@ class ImageFinder:
             raise Refused(f"cannot run {path}: it has no receipt", hint=hint)
         if not self.unverified and not is_for_lock(receipt, self._lock(name, lock_file).digest):
             raise Refused(f"cannot run {path}: its image was not verified against this lock of {name}", hint=hint)
-        exported = self._examined(name, path, receipt)
+        exported = self._examined(name, lock_file, path, receipt)
         if exported.fault:
             raise Refused(f"cannot run {path}: {exported.fault}", hint=hint)
         return exported
 
-    def _examined(self, name: str, path: Path, receipt: Receipt) -> _Exported:
+    def _examined(self, name: str, lock_file: Path | None, path: Path, receipt: Receipt) -> _Exported:
         """Looks for damage. A file that was never read back is read now."""
-        from imagebuilder.run.unread_squashfs import read_now
+        from imagebuilder.run.unread_squashfs import entrypoint_findings, read_now
 
         fault = damage(path, receipt, read_all=False)
         if fault or receipt.read_back or self.unverified or not receipt.verdict:
             return _Exported(path, receipt, receipt.read_back, fault)
-        pushed = self.site.registry and f"{self.site.registry}/{name}:{lock_tag(receipt.verdict.lock_digest)}"
+        lock = self._lock(name, lock_file)
+        pushed = self.site.registry and f"{self.site.registry}/{name}:{lock_tag(lock.digest)}"
         reading = read_now(self.workspace, path, receipt, pushed)
-        if not reading.complete and not reading.fault:
+        if reading.fault:
+            return _Exported(path, receipt, False, reading.fault)
+        if entrypoint.NAME not in receipt.verdict.checks:
+            receipt.verdict.findings += entrypoint_findings(path, receipt, lock)
+        if not reading.complete:
             self.workspace.progress.warn(
                 f"{path} was never read back, and its image is not at hand to compare it with. "
                 f"Run `imagebuilder export {name}` again where the image is"
             )
-        return _Exported(path, receipt, reading.complete, reading.fault)
+        return _Exported(path, receipt, reading.complete)
 
     def _pushed(self, name: str, lock_file: Path | None) -> str | None:
         """A cluster's nodes share its registry, so that comes first. One machine prefers what it has built."""
@@ -157,6 +164,7 @@ class ImageFinder:
             require_trusted(self.workspace.settings, receipt.verdict, str(path))
             verdict = as_of_today(receipt.verdict, self.project.target(name))
             require_ok(verdict)
+            entrypoint.require_answered(verdict)
         facts = JobImage(
             target=name,
             record=ImageRecord(image_id=receipt.image_id, name=str(path), platform=receipt.platform),

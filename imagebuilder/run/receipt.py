@@ -82,9 +82,10 @@ def is_for_lock(receipt: Receipt, lock_digest: str) -> bool:
 
 def as_of_today(verdict: Verdict, target: Target) -> Verdict:
     """No lock covers waivers or `gpu-code`, so they may have changed since a receipt was written."""
-    from imagebuilder.verify import gpu_code
+    from imagebuilder.verify import entrypoint, gpu_code
 
     findings = [gpu_code.under_demand(msgspec.structs.replace(f, waived=None), target) for f in verdict.findings]
-    apply_waivers(findings, target.waivers, [gpu_code.NAME, *(f.check for f in verdict.findings if f.waived)], [])
+    waivable = [gpu_code.NAME, entrypoint.NAME, *(f.check for f in verdict.findings if f.waived)]
+    apply_waivers(findings, target.waivers, waivable, [])
     ok = verdict.ok and not any(finding.fails for finding in findings)
     return msgspec.structs.replace(verdict, ok=ok, findings=findings, waivers=target.waivers)

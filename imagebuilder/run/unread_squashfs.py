@@ -9,6 +9,7 @@ import base64
 import contextlib
 import csv
 import posixpath
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,14 +17,20 @@ from typing import NamedTuple
 from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.engine_source import intact_blob
 from imagebuilder.image.entry import Entry, Kind
+from imagebuilder.image.entrypoint import MAX_SCRIPT_BYTES, effects_in, effects_of
 from imagebuilder.image.image import REGISTRY_PREFIX, Image, find_in_engine, indexed_view, open_image
+from imagebuilder.image.oci import MAX_DOCUMENT_BYTES
 from imagebuilder.image.view import View
+from imagebuilder.model import manifest
 from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.verdict import Finding
 from imagebuilder.run.receipt import Receipt, damage
 from imagebuilder.run.squashfs import outline_of, read_back
 from imagebuilder.run.squashfs_contents import Contents, read_contents, summary
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.squashfs import Unreadable
+from imagebuilder.tools.squashfs import Unreadable, start_of
+from imagebuilder.verify import entrypoint
 
 _SOUND = "sound-squashfs"
 
@@ -47,6 +54,25 @@ def read_now(workspace: Workspace, path: Path, receipt: Receipt, pushed: str | N
     if fault is None:
         workspace.store.remember(_SOUND, receipt.sha256, receipt.image_id)
     return Reading(fault, complete=True)
+
+
+def entrypoint_findings(path: Path, receipt: Receipt, lock: Lock) -> list[Finding]:
+    """What verify says of the entrypoint, for a verdict that was reached without that check."""
+    outline = outline_of(path)
+
+    def read(member: str) -> str | None:
+        data = start_of(path, member, MAX_SCRIPT_BYTES)
+        return None if b"\0" in data else data.decode(errors="replace")
+
+    if lock.prebuilt:
+        # Our /etc/rc starts with `mkdir -p WORKDIR`, and ends with `exec ENTRYPOINT "$@"`.
+        script = read(outline.resolve("/etc/rc")) or ""
+        workdir, last_command = shlex.split(script)[2], script.partition("\nexec ")[2]
+        effects = effects_of(shlex.split(last_command)[:-1], outline, read, receipt.env, workdir)
+    else:
+        base = parse_config(start_of(path, outline.resolve(manifest.BASE_CONFIG), MAX_DOCUMENT_BYTES))
+        effects = effects_in(base, outline, read)
+    return list(entrypoint.findings(effects, lock))
 
 
 def _index(workspace: Workspace, receipt: Receipt, pushed: str | None) -> tuple[ImageConfig, View] | None:

@@ -63,6 +63,18 @@ def pseudo_file(path: Path) -> Generator[bytes, None, None]:
             raise Unreadable(f"unsquashfs cannot read it (status {status}): {_last_words(said)}")
 
 
+def start_of(path: Path, member: str, size: int) -> bytes:
+    """Up to `size` bytes of one file in the squashfs."""
+    _require("unsquashfs")
+    argv = ["unsquashfs", "-no-wildcards", "-cat", str(path), member]
+    with tempfile.TemporaryFile() as said, process.started(argv, stdout=subprocess.PIPE, stderr=said) as child:
+        assert child.stdout
+        data = child.stdout.read(size)
+        if len(data) < size and child.wait():
+            raise Unreadable(f"unsquashfs cannot read {member} in {path}: {_last_words(said)}")
+    return data
+
+
 def _require(program: str) -> None:
     if not shutil.which(program):
         raise Unavailable(f"{program} is not installed", hint="install squashfs-tools 4.5 or newer")

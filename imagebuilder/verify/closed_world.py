@@ -37,6 +37,15 @@ def check(subject: Subject, claims: Claims, base_env: dict[str, str]) -> Iterato
         return
     _assign_files(subject, tree)
     yield from _overwrites(subject, tree)
+    yield from _first_differences(subject, tree)
+
+
+def against(subject: Subject, expected: View) -> Iterator[Finding]:
+    """For an image that should hold just these files."""
+    return _first_differences(subject, PlannedTree(expected))
+
+
+def _first_differences(subject: Subject, tree: PlannedTree) -> Iterator[Finding]:
     differences = _differences(subject, tree, subject.view)
     yield from itertools.islice(differences, MAX_FINDINGS)
     if more := sum(1 for _ in differences):

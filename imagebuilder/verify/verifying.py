@@ -44,6 +44,12 @@ def verify_image(
     # In an image of another lock every build is unlisted, and saying so would only bury the cause.
     if not any(finding.fails and finding.check in ("lock", "base") for finding in findings):
         findings += evidence.self_reported(examination.components, vouchers, lock.target)
+    if lock.prebuilt and image.id != lock.base.id:
+        from imagebuilder.verify import adopted
+
+        # The examination has compared what it could: all, if the image only adds to the adopted one.
+        said = set(map(str, findings))
+        findings += [finding for finding in adopted.changes(workspace, image, lock) if str(finding) not in said]
     findings += permissions.judge(workspace, examination.barriers)
     apply_waivers(findings, waivers, waivable, [])
     not_now = None if probe_imports else "it was not asked for"

@@ -56,10 +56,10 @@ with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as source:
 
 
 class Adopted:
-    def __init__(self, tmp_path):
+    def __init__(self, tmp_path, *options, more=None, runtime=None):
         self.root, self.folder = tmp_path, tmp_path / "images"
-        self.reference = TinyImage([FILES]).write_oci(tmp_path / "oci")
-        imagebuilder("init", "t", "--from-image", self.reference, cwd=tmp_path)
+        self.reference = TinyImage([FILES | (more or {})], runtime=runtime).write_oci(tmp_path / "oci")
+        imagebuilder("init", "t", "--from-image", self.reference, *options, cwd=tmp_path)
 
     def export(self, **how):
         return imagebuilder("export", "t", "--image", self.reference, "--squashfs", self.folder, cwd=self.root, **how)
@@ -81,6 +81,8 @@ class Adopted:
             run_program(["mksquashfs", self.root / "tree", path, "-noappend", "-quiet"])
         receipt = json.loads(path.with_suffix(".sqsh.json").read_text())
         del receipt["read_back"]
+        receipt["verdict"]["checks"].remove("entrypoint")
+        receipt["verdict"]["findings"] = []
         receipt |= {"sha256": digest_of_file(path), "size": path.stat().st_size}
         path.with_suffix(".sqsh.json").write_text(json.dumps(receipt))
         return path
@@ -131,3 +133,18 @@ def test_a_damaged_file_of_release_0_1_is_refused_and_replaced(adopted, monkeypa
         adopted.find_for_a_run(path)
     assert "lib.so has other contents" in adopted.export().stderr
     assert adopted.find_for_a_run(path).record.verified
+
+
+def test_an_entrypoints_variables_are_not_lost_behind_a_receipt(tmp_path):
+    script = {"/app/start": file('#!/bin/sh\nexport TUNED=1\nexec "$@"', 0o755)}
+    runtime = {"Entrypoint": ["./start"], "WorkingDir": "/app"}
+    adopted = Adopted(tmp_path, "--skip-entrypoint", more=script, runtime=runtime)
+    target = tmp_path / "locks/t.toml"
+    waived = target.read_text()
+    for export in (lambda: adopted.export().stdout.strip(), lambda: adopted.export_as_release_0_1(damaged=False)):
+        target.write_text(waived.partition("[[waivers]]")[0])
+        path = export()
+        with pytest.raises(Refused, match="entrypoint sets TUNED"):
+            adopted.find_for_a_run(path)
+        target.write_text(waived)
+        assert adopted.find_for_a_run(path).record.verified

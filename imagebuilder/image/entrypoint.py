@@ -1,0 +1,264 @@
+"""The variables that an entrypoint gives to what it starts, found by reading it. Nothing is run.
+
+Every branch counts as taken. What cannot be followed, such as `eval`, is reported as that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import posixpath
+import re
+import shlex
+import string
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from imagebuilder.image.config import ImageConfig
+from imagebuilder.image.entry import Kind, Trait
+from imagebuilder.image.image import Image
+from imagebuilder.image.python import DEFAULT_PATH, find_python
+from imagebuilder.image.view import View
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+CHECK = "entrypoint"
+"""The name under which verify reports them, and a target waives that."""
+MAX_SCRIPT_BYTES = 2**20
+ReadScript = Callable[[str], str | None]
+"""The text of the file at a real path. None for one that is no script of the image's author."""
+
+_MAX_DEPTH = 20
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
+_ENVIRONMENT_MANAGERS = {"conda", "mamba", "micromamba", "pixi", "poetry", "pipenv", "uv", "module", "scl"}
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?=|$)")
+_PASSES_ARGUMENTS = re.compile(r"\$\{?[@*]")
+_SET_IN_PYTHON = re.compile(r"""(?:environ\[(?=[^\]]*\]\s*\+?=[^=])|environ\.setdefault\(|putenv\()["'](\w+)""")
+_UNREAD_IN_PYTHON = re.compile(r"environ\.update\(|\bexec[lv]p?e\(")
+# NVIDIA's entrypoint sets it where there is no GPU, for its own banners.
+_OF_NO_EFFECT = {"NVIDIA_CPU_ONLY"}
+
+
+@dataclass
+class Effects:
+    names: set[str] = field(default_factory=set)
+    """The variables that it sets or unsets."""
+    unread: set[str] = field(default_factory=set)
+    """What may set others."""
+
+
+def effects_of(argv: Sequence[str], view: View, read: ReadScript, env: Mapping[str, str], workdir: str) -> Effects:
+    """`env` and `workdir` are those that the image starts with."""
+    reader = _Reader(view, read, env, workdir)
+    reader.command(argv, 0)
+    return Effects(reader.effects.names - _OF_NO_EFFECT, reader.effects.unread)
+
+
+def effects_in(config: ImageConfig, view: View, read: ReadScript) -> Effects:
+    """Of the entrypoint that this config names."""
+    argv = [str(word) for word in config.runtime.get("Entrypoint") or ()]
+    return effects_of(argv, view, read, config.env, str(config.runtime.get("WorkingDir") or "/"))
+
+
+def what_is_lost(effects: Effects, given: Collection[str]) -> str | None:
+    """In words. `given` are the variables that the user sets in its place."""
+    clauses = []
+    if names := sorted(effects.names.difference(given)):
+        clauses.append(f"sets {', '.join(names)}")
+    if effects.unread:
+        clauses.append(f"may set variables through {', '.join(sorted(effects.unread))}")
+    if not clauses:
+        return None
+    return f"{' and '.join(clauses)}; commands do not go through it"
+
+
+def script_reader(image: Image) -> ReadScript:
+    """Reading a file may take a whole layer from a registry, so programs and packages' launchers are left alone."""
+    view = image.view()
+
+    def is_of_a_package(path: str) -> bool:
+        python = find_python(view, image.config.env)
+        return any(path in distribution.files for distribution in (python.all_distributions if python else ()))
+
+    @functools.cache
+    def read(path: str) -> str | None:
+        entry = view.entries[path]
+        if entry.size > MAX_SCRIPT_BYTES or entry.traits & Trait.BINARY.value:
+            return None
+        if "python" in entry.link and is_of_a_package(path):
+            return None
+        return image.read_files([path])[path].decode(errors="replace")
+
+    return read
+
+
+class _Reader:
+    def __init__(self, view: View, read: ReadScript, env: Mapping[str, str], workdir: str) -> None:
+        self._view, self._read, self._env, self._workdir = view, read, env, workdir
+        self._seen: set[str] = set()
+        self._exports_all = False
+        self.effects = Effects()
+
+    def command(self, argv: Sequence[str], depth: int) -> None:
+        """Finds the first word that is a script or a shell. Those before it are wrappers, such as tini, and options."""
+        if depth > _MAX_DEPTH:
+            self.effects.unread.add(f"commands nested more than {_MAX_DEPTH} deep")
+            return
+        after_env = False
+        for position, word in enumerate(argv):
+            program, rest = posixpath.basename(word), argv[position + 1 :]
+            if after_env and "=" in word and (assignment := _ASSIGNMENT.match(word)):
+                self.effects.names.add(assignment[1])
+            elif program == "env":
+                after_env = True
+            elif program in _SHELLS:
+                self._shell(rest, depth)
+                return
+            elif program in _ENVIRONMENT_MANAGERS and "run" in rest:
+                self.effects.unread.add(f"`{program} run`")
+                return
+            elif self._program(word, depth):
+                # It may hand over to the words that follow.
+                self.command(rest, depth + 1)
+                return
+
+    def _shell(self, arguments: Sequence[str], depth: int) -> None:
+        letters, words = "", list(arguments)
+        while words and words[0].startswith(("-", "+")):
+            option = words.pop(0)
+            if option == "--login":
+                letters += "l"
+            elif not option.startswith("--"):
+                letters += option[1:]
+                if option.endswith("o"):
+                    del words[:1]
+        if "l" in letters or "i" in letters:
+            self.effects.unread.add("a shell that reads its profile")
+        if words and "c" in letters:
+            self._script(words[0], "", depth)
+            self.command(words[2:], depth + 1)
+        elif words:
+            self._source(words[0], "", depth)
+            self.command(words[1:], depth + 1)
+
+    def _program(self, word: str, depth: int) -> bool:
+        """Reads it if it is a script, and says whether it was."""
+        path = self._find(word)
+        text = self._read(path) if path and path not in self._seen else None
+        if path is None or text is None:
+            return False
+        first_line = text.partition("\n")[0]
+        interpreter = first_line[2:].split() if first_line.startswith("#!") else []
+        if path.endswith(".py") or any("python" in part for part in interpreter):
+            self.effects.names.update(_SET_IN_PYTHON.findall(text))
+            if _UNREAD_IN_PYTHON.search(text):
+                self.effects.unread.add(path)
+        elif _SHELLS.intersection(map(posixpath.basename, interpreter)):
+            self.command([*interpreter, path], depth + 1)
+        elif path.endswith(".sh"):
+            self._source(path, "", depth)
+        else:
+            return False
+        return True
+
+    def _source(self, word: str, by: str, depth: int) -> None:
+        """`by` is the script that names it."""
+        word = string.Template(word).safe_substitute(self._env)
+        parts = f"{posixpath.dirname(by)}/entrypoint.d"
+        if not re.search(r"[$`~*]", word):
+            paths = [self._find(word)]
+        elif by and self._view.stat(parts) and "entrypoint.d" in (self._read(by) or ""):  # NVIDIA's loop.
+            paths = [self._find(f"{parts}/{name}") for name in self._view.listdir(parts) if name.endswith(".sh")]
+        else:
+            self.effects.unread.add(f"`source {word}`")
+            return
+        for path in paths:
+            if path and path not in self._seen:
+                self._seen.add(path)
+                self._script(self._read(path) or "", path, depth + 1)
+
+    def _script(self, text: str, path: str, depth: int) -> None:
+        import tree_sitter_bash
+        from tree_sitter import Language, Parser
+
+        if depth > _MAX_DEPTH:
+            self.effects.unread.add(f"scripts nested more than {_MAX_DEPTH} deep")
+            return
+        tree = Parser(Language(tree_sitter_bash.language())).parse(text.encode(errors="replace") + b"\n")
+        for node in _statements(tree.root_node):
+            words = [_word(child) for child in node.children if not child.type.endswith("redirect")]
+            if node.type == "variable_assignment":
+                self._assign(words[0])
+            elif node.type == "declaration_command":
+                self._declare(words)
+            elif node.type == "unset_command":
+                self.effects.names.update(self._env.keys() & set(words))
+            else:
+                self._call(words, path, depth)
+
+    def _assign(self, name: str) -> None:
+        """A variable of the image is exported already."""
+        if self._exports_all or name in self._env:
+            self.effects.names.add(name)
+
+    def _declare(self, words: Sequence[str]) -> None:
+        options = "".join(word for word in words if word.startswith("-"))
+        exports = words[0] == "export" or "x" in options
+        if "f" in options or (words[0] == "local" and not exports):
+            return
+        for word in (word for word in words[1:] if not word.startswith("-")):
+            assignment = _ASSIGNMENT.match(word)
+            if assignment and exports:
+                self.effects.names.add(assignment[1])
+            elif assignment:
+                self._assign(assignment[1])
+            elif exports:
+                self.effects.unread.add(f"`export {word}`")
+
+    def _call(self, words: list[str], path: str, depth: int) -> None:
+        prefixes = []
+        while words and "=" in words[0] and (assignment := _ASSIGNMENT.match(words[0])):
+            prefixes.append(assignment[1])
+            del words[0]
+        program, arguments = words[0] if words else "", words[1:]
+        if program in ("source", ".") and arguments:
+            self._source(arguments[0], path, depth)
+        elif program == "eval" or (program in _ENVIRONMENT_MANAGERS and {"activate", "load"} & set(arguments)):
+            self.effects.unread.add(f"`{program}` in {path or 'its command line'}")
+        elif program == "set":
+            self._exports_all |= any(re.fullmatch(r"-\w*a\w*|allexport", word) for word in arguments)
+        elif program == "exec" or any(map(_PASSES_ARGUMENTS.search, words)):
+            self.effects.names.update(prefixes)
+            self.command(words, depth + 1)
+
+    def _find(self, word: str) -> str | None:
+        folders = [self._workdir]
+        if "/" not in word:
+            folders = [*self._env.get("PATH", DEFAULT_PATH).split(":"), *folders]
+        for folder in folders:
+            path = posixpath.join("/", folder, word)
+            entry = self._view.stat(path)
+            if entry and entry.kind is Kind.FILE:
+                return self._view.resolve(path)
+        return None
+
+
+def _statements(root: Node) -> Iterator[Node]:
+    """In the order written. What a substitution sets is lost with it."""
+    ahead = [root]
+    while ahead:
+        node = ahead.pop()
+        if node.type in ("command", "declaration_command", "unset_command", "variable_assignment"):
+            yield node
+        elif node.type != "command_substitution":
+            ahead += reversed(node.children)
+
+
+def _word(node: Node) -> str:
+    """Without its quotes, and with nothing expanded."""
+    text = (node.text or b"").decode(errors="replace")
+    with contextlib.suppress(ValueError):
+        return " ".join(shlex.split(text))
+    return text

@@ -1,0 +1,77 @@
+import pytest
+
+from imagebuilder.image.entrypoint import effects_in, script_reader
+from imagebuilder.image.image import open_image
+from imagebuilder.store.workspace import Workspace
+from tests.support.images import TinyImage, file, symlink
+
+NVIDIA = """#!/bin/bash
+shopt -s nullglob extglob
+_SCRIPT_DIR="$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")"
+declare -a _PARTS=( "${_SCRIPT_DIR}/entrypoint.d"/*@(.txt|.sh) )
+for _file in "${_PARTS[@]}"; do
+  case "${_file}" in
+    *.txt) cat "${_file}";;
+    *.sh)  source "${_file}";;
+  esac
+done
+exec "$@"
+"""
+FILES = {
+    "/usr/bin/tini": file(b"\x7fELF", 0o755),
+    "/usr/bin/start": symlink("/entry"),
+    "/opt/env.sh": "export SOURCED=1\n. /opt/env.sh\n",
+    "/opt/plain.env": "PLAIN=1\n",
+    "/opt/next": file('#!/usr/bin/env bash\nexport NEXT=1\nexec "$@"\n', 0o755),
+    "/opt/nvidia/nvidia_entrypoint.sh": file(NVIDIA, 0o755),
+    "/opt/nvidia/entrypoint.d/50-gpu-driver-check.sh": "if true; then export NVIDIA_CPU_ONLY=1; fi\n",
+}
+UNREAD = "?"
+
+
+def found(tmp_path, argv, more):
+    source = TinyImage([FILES | more], env={"PATH": "/usr/bin", "OPT": "/opt"}, runtime={"Entrypoint": argv})
+    with Workspace.open() as workspace:
+        image = open_image(workspace, source.write_oci(tmp_path / "oci"))
+        effects = effects_in(image.config, image.view(), script_reader(image))
+    return " ".join(sorted(effects.names)) + UNREAD * bool(effects.unread)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ('export A=1 B="x y"\nC=2; export C\ndeclare -x D=1\nexec "$@"', "A B C D"),
+        ('PATH=/opt/bin:$PATH\nown=1\nunset OPT\nexec "$@"', "OPT PATH"),
+        ('A=1 exec env B=2 vllm serve "$@"', "A B"),
+        ('. "$OPT/env.sh"\n[ -f /absent ] && source /absent\n"$@"', "SOURCED"),
+        ("set -ea; . /opt/plain.env; exec serve", "PLAIN"),
+        ('exec /opt/next "$@"', "NEXT"),
+        ('eval "$(conda shell.bash hook)"\nexec "$@"', UNREAD),
+        ('export $(cat /opt/plain.env)\nexec "$@"', UNREAD),
+        ('source "$HOME/.bashrc"\nexec "$@"', UNREAD),
+        ('set -euo pipefail\n# export A=1\necho "export B=1"\nn=$(export C=1; id -u)\nLC_ALL=C ls\nexec "$@"', ""),
+    ],
+)
+def test_what_a_script_sets(tmp_path, script, expected):
+    assert found(tmp_path, ["/entry"], {"/entry": file(f"#!/bin/bash\n{script}\n", 0o755)}) == expected
+
+
+@pytest.mark.parametrize(
+    ("argv", "more", "expected"),
+    [
+        (["tini", "-g", "--", "start"], {"/entry": file("#!/bin/sh\nexport A=1", 0o755)}, "A"),
+        (["/usr/bin/env", "A=1", "/opt/next"], {}, "A NEXT"),
+        (["/bin/bash", "-eo", "pipefail", "-c", 'source /opt/env.sh && exec "$@"', "--"], {}, "SOURCED"),
+        (["sh", "/opt/env.sh"], {}, "SOURCED"),
+        (["python3", "/e.py"], {"/e.py": "import os\nos.environ['A'] = '1'\nos.environ['B'] == '1'"}, "A"),
+        (["bash", "-lc"], {}, UNREAD),
+        (["conda", "run", "-n", "serving"], {}, UNREAD),
+        (["/opt/nvidia/nvidia_entrypoint.sh"], {"/opt/nvidia/entrypoint.d/99.sh": "export A=1"}, "A"),
+        (["/opt/nvidia/nvidia_entrypoint.sh"], {}, ""),
+        (["vllm", "serve"], {}, ""),
+        (["/bin/bash", "-c"], {}, ""),
+        (None, {}, ""),
+    ],
+)
+def test_how_an_entrypoint_reaches_it(tmp_path, argv, more, expected):
+    assert found(tmp_path, argv, more) == expected
