@@ -21,7 +21,7 @@ def run_nightly(
 ) -> Night:
     """The reports are written after each target, so that a run that is cut short still leaves what it found."""
     if options.key and options.registry:
-        cosign.require_signing_key(options.key)
+        cosign.public_key(options.key)  # A wrong password should show before anything is built.
     night = Night(started=now(), exit_code=Unavailable.exit_code, unfinished=list(names))
     _write_reports(night, options)  # last night's must not pass for tonight's
     for name in names:
