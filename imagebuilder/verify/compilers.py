@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 
 from imagebuilder.image.python import Python
 from imagebuilder.model.verdict import Finding, Severity
-from imagebuilder.verify.content.faults import some
 from imagebuilder.verify.content.native import Native
 from imagebuilder.verify.content.owners import Owner
 from imagebuilder.verify.content.programs import Programs
@@ -62,7 +61,7 @@ def check(subject: Subject) -> Iterator[Finding]:
     for package, owner, needs in _in_the_image(Native.of(subject)):
         if lacking := [need for need in needs if need.lack]:
             severity: Severity = "error" if _counts(package, owner) else "warning"
-            lacks = some(str(need.lack) for need in lacking)
+            lacks = ", and ".join(need.lack for need in lacking if need.lack)
             yield Finding(
                 check=NAME,
                 severity=severity,
