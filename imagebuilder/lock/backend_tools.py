@@ -12,18 +12,35 @@ _CMAKE_MINIMUM = re.compile(r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+\
 
 def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
     """As requirements. `declared` has the names of the source's own build requirements."""
-    setup = source.text(source.folder / "setup.py")
     tools = []
     if "scikit-build-core" in declared:
         tools += _for_scikit_build_core(source)
-    elif "scikit-build" in declared or ("cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()):
-        tools += [_cmake_of(source, "."), "ninja"]
     if "meson-python" in declared:
         # Older pips cannot pass the number of jobs on.
         tools += ["ninja>=1.8.2", "patchelf>=0.11.0", "pip>=22.1"]
+    return tools
+
+
+def likely_tools(source: SourceTree, declared: set[str]) -> list[str]:
+    """The same for setuptools, whose projects say less of what they need."""
+    setup = source.text(source.folder / "setup.py")
+    tools = []
+    if "scikit-build" in declared or ("cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()):
+        tools += [_cmake_of(source, "."), "ninja"]
     if "cpp_extension" in setup:
         tools.append("ninja")  # Without it torch compiles one file at a time.
+    if "setuptools" in declared:
+        tools += _setuptools_that_can_read(source.toml(source.folder / "pyproject.toml"))
     return tools
+
+
+def _setuptools_that_can_read(pyproject: dict[str, Any]) -> list[str]:
+    """pip gives a build the newest one, so many projects state a minimum that is too low, and that a base meets."""
+    if isinstance(setting(pyproject, "project", "license"), str) or setting(pyproject, "project", "license-files"):
+        return ["setuptools>=77.0.3", "packaging>=24.2"]
+    if setting(pyproject, "tool", "setuptools", "ext-modules"):
+        return ["setuptools>=74.1"]
+    return ["setuptools>=61"] if "project" in pyproject else []
 
 
 def _for_scikit_build_core(source: SourceTree) -> list[str]:

@@ -10,7 +10,6 @@ import msgspec
 
 from imagebuilder.lock.source_tree import SourceTree, setting, strings_in
 from imagebuilder.model.documents import convert
-from imagebuilder.store.sources import inside
 
 _CRATES_IO = ("registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/")
 _GIT_SOURCE = re.compile(r"git\+[a-z]+://[^#]+#[0-9a-f]{40}")
@@ -97,7 +96,7 @@ def _manifests(source: SourceTree, declared: set[str]) -> list[Path]:
     found = [path for path in paths if path.is_file()]
     if not found and declared & {"maturin", "setuptools-rust"}:
         found = _topmost_manifests(source.folder)  # It is the default, or setup.py computes the path.
-    return sorted({inside(source.root, str(path), f"a manifest of {source.what}") for path in found})
+    return sorted({source.inside(path) for path in found})
 
 
 def _topmost_manifests(folder: Path) -> list[Path]:
@@ -110,7 +109,7 @@ def _topmost_manifests(folder: Path) -> list[Path]:
 def _workspace_of(source: SourceTree, manifest: Path) -> Path:
     """The manifest beside which cargo keeps this one's Cargo.lock."""
     if named := setting(source.toml(manifest), "package", "workspace"):
-        return inside(source.root, str(manifest.parent / str(named) / "Cargo.toml"), f"a workspace of {source.what}")
+        return source.inside(manifest.parent / str(named) / "Cargo.toml")
     for folder in manifest.parents:
         if not folder.is_relative_to(source.root):
             break

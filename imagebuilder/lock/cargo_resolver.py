@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import ssl
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from imagebuilder.store.inputs import fetch_missing, rust_inputs
 from imagebuilder.store.rust import RUST_PREFIX, add_toolchain
 from imagebuilder.store.sources import write_source
 from imagebuilder.store.upstream import Upstream
+from imagebuilder.tools import trust
 
 _INDEX = "https://index.crates.io/"
 _TIMEOUT_SECONDS = 900
@@ -25,7 +25,7 @@ _NO_INDEX = 75
 # The second call tells an index that is out of reach from requirements that nothing meets.
 _SCRIPT = rf"""
 export PATH={RUST_PREFIX}/bin:$PATH CARGO_HOME=/tmp/cargo CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback
-if [ -f /.imagebuilder/certificates ]; then export CARGO_HTTP_CAINFO=/.imagebuilder/certificates; fi
+export CARGO_HTTP_CAINFO=/.imagebuilder/certificates
 cd / || exit
 if ! cargo generate-lockfile --quiet --manifest-path "$MANIFEST" "$@"; then
     cargo init --quiet --vcs none /tmp/probe && echo 'libc = "*"' >> /tmp/probe/Cargo.toml || exit
@@ -77,8 +77,7 @@ def _write_files(upstream: Upstream, name: str, pin: ComponentPin, toolchain: li
     with tarfile.open(scratch / "files.tar", "w") as tar:
         add_toolchain(upstream.store, toolchain, tar)
         tar.add(scratch / "src", ".imagebuilder/src", filter=_owned_by_root)
-        if certificates := ssl.get_default_verify_paths().cafile:
-            tar.add(os.path.realpath(certificates), ".imagebuilder/certificates", filter=_owned_by_root)
+        tar.add(trust.bundle(scratch), ".imagebuilder/certificates", filter=_owned_by_root)
     return scratch / "files.tar"
 
 

@@ -123,17 +123,28 @@ class PythonPinner:
 
     def _pin_build(self, name: str, runtime: Mapping[str, PackagePin]) -> None:
         pin = self._lock.components[name]
-        if pin.build:
-            facts = self._facts[name]
-            from_source = [*facts.build_requires, "pip"] if facts.is_python and pin.distribution else []
-            needs = self._lock.all_needs(name)
-            if any(canonical(r.name) == "torch" for r in requirements([*from_source, *(facts.requires or [])])):
-                self._require_built_torch(name, needs)
-            needed = list(filter(None, map(self._provided, needs)))
-            earlier = self._not_moving(pin.build.packages)
-            pin.build.packages = build_packages(
-                self._resolver, name, from_source, facts.requires or [], needed, runtime, earlier
-            )
+        if pin.build is None:
+            return
+        facts = self._facts[name]
+        from_source = [*facts.build_requires, "pip"] if facts.is_python and pin.distribution else []
+        needs = self._lock.all_needs(name)
+        if any(canonical(r.name) == "torch" for r in requirements([*from_source, *(facts.requires or [])])):
+            self._require_built_torch(name, needs)
+        needed = list(filter(None, map(self._provided, needs)))
+        earlier = self._not_moving(pin.build.packages)
+
+        def resolved(asked: list[str]) -> list[PackagePin]:
+            return build_packages(self._resolver, name, asked, facts.requires or [], needed, runtime, earlier)
+
+        likely = facts.likely_build_requires if from_source else []
+        try:
+            pin.build.packages = resolved([*from_source, *likely])
+        except Refused as error:
+            if not likely:
+                raise
+            pin.build.packages = resolved(from_source)
+            warning = f"{name} is locked without {', '.join(likely)}, which it may need"
+            self._upstream.workspace.progress.warn(f"{warning}: {error.message}")
 
     def _require_built_torch(self, name: str, needs: list[str]) -> None:
         for other, pin in self._lock.installed().items():

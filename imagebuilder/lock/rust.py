@@ -15,6 +15,7 @@ from imagebuilder.lock.cargo_facts import CargoFacts, Crates
 from imagebuilder.lock.cargo_resolver import generate_lock
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.lock import ComponentPin, FilePin, GitCratesPin, GitPin
 from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import Component
@@ -33,7 +34,6 @@ _RUST_FOR_AMD64 = (
         sha256="sha256:e8c453fc331eedd6b7a02356d177802a2c03b0bc6490d86c0e63c15ef172d53f",
     ),
 )
-_PROCESSORS = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 _RUST_FROM_APT = re.compile(r"(cargo|rustc|rustup|rust-all)\b")
 
 
@@ -127,12 +127,12 @@ def _default_toolchain(facts: CargoFacts, platform: str) -> list[FilePin]:
     version = max([RUST_VERSION, *map(Version, facts.rust_versions)])
     if version == RUST_VERSION and platform == "linux/amd64":
         return list(_RUST_FOR_AMD64)
-    release = f"rust-{version.major}.{version.minor}.{version.micro}-{_PROCESSORS[platform]}-unknown-linux-gnu"
+    release = f"rust-{version.major}.{version.minor}.{version.micro}-{MACHINES[platform]}-unknown-linux-gnu"
     return [FilePin(url=f"https://static.rust-lang.org/dist/{release}.tar.xz")]
 
 
 def _are_for(files: list[FilePin], platform: str) -> bool:
-    return any(_PROCESSORS[platform] in file.url for file in files)
+    return any(MACHINES[platform] in file.url for file in files)
 
 
 def _built_from(pin: ComponentPin) -> object:

@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.lock.backend_tools import backend_tools
+from imagebuilder.lock.backend_tools import backend_tools, likely_tools
 from imagebuilder.lock.cargo_facts import CargoFacts, read_cargo
+from imagebuilder.lock.late_requirements import late_requirements
 from imagebuilder.lock.source_tree import SourceTree
 from imagebuilder.model.documents import convert
 from imagebuilder.model.errors import BadInput
@@ -32,6 +33,8 @@ class SourceFacts(msgspec.Struct, kw_only=True):
     requires: list[str] | None = None
     """None where only running the build would tell."""
     build_requires: list[str] = []
+    likely_build_requires: list[str] = []
+    """Inferred from its code, and so left out if they cannot be had."""
     version_from_tags: bool = False
     local_part: bool = True
     cargo: CargoFacts | None = None
@@ -65,8 +68,12 @@ def read_facts(tree: Path, what: str, component: Component, *, generic: bool) ->
         facts.requires = [*(component.requires or []), *listed]
     declared = set()
     if generic:
-        declared = {canonical(r.name) for r in requirements([*facts.build_requires, *component.build_requires])}
+        late = late_requirements(source)
+        declared = {canonical(r.name) for r in requirements([*facts.build_requires, *late, *component.build_requires])}
         facts.build_requires += backend_tools(source, declared)
+        facts.likely_build_requires = [*late, *likely_tools(source, declared)]
+        if facts.requires is None:
+            facts.requires = source.recorded_requirements()
     facts.cargo = read_cargo(source, component.cargo_lock, declared)
     return facts
 
@@ -117,6 +124,22 @@ class _Source(SourceTree):
         optional = [_for_extra(line, extra) for extra, lines in named.items() for line in _lines(lines)]
         required = listed or _lines(setup.get("install_requires") or [])
         return [*required, *optional] if required or "install_requires" in setup else []
+
+    def recorded_requirements(self) -> list[str] | None:
+        """What setup.py computed when the sdist was made. Older setuptools left that out of PKG-INFO."""
+        if not (self.folder / "PKG-INFO").is_file():
+            return None
+        records = [*self.folder.glob("*.egg-info"), *self.folder.glob("*/*.egg-info")]
+        if len(records) != 1:
+            return None
+        found, extra, marker = [], "", ""
+        for line in _lines(self.text(records[0] / "requires.txt")):
+            if line.startswith("["):
+                extra, _, marker = line.strip("[]").partition(":")
+                continue
+            conditional = f"{line} ; {marker}" if marker else line
+            found.append(_for_extra(conditional, extra) if extra else conditional)
+        return found or None
 
     def requirements(self, path: Path, depth: int = 0) -> list[str]:
         if depth > _MAX_INCLUDE_DEPTH:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,12 @@ class SourceTree:
         if not self.folder.is_dir():
             raise BadInput(f"the source of {what} has no folder {subdir!r}")
 
+    def inside(self, path: Path) -> Path:
+        """The real path, which must be part of the source."""
+        return inside(self.root, str(path), f"a file of {self.what}")
+
     def text(self, path: Path, *, required: bool = False) -> str:
-        real = inside(self.root, str(path), f"a file of {self.what}")
+        real = self.inside(path)
         if real.is_file():
             return decode(read_bytes(real), "replace")
         if required:
@@ -36,7 +41,9 @@ class SourceTree:
         """A file's syntax tree, which is empty if this Python cannot read the file."""
         text = self.text(path)
         try:
-            return ast.parse(text)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # Its stray backslashes are no news to our user.
+                return ast.parse(text)
         except (SyntaxError, ValueError, RecursionError):
             return ast.Module([], [])
 

@@ -21,8 +21,8 @@ def project(tmp_path, store, compiler_base, unique_name):
     return scratch
 
 
-def build_offline(project, files, more=""):
-    project.target(f'[components.tiny]\ngit = "{project.repo("tiny", files).path}"\n{more}')
+def build_offline(project, files, more="", hardware="cpu"):
+    project.target(f'[components.tiny]\ngit = "{project.repo("tiny", files).path}"\n{more}', hardware=hardware)
     project("fetch")
     project.build("--offline", "--locked")
 
@@ -36,6 +36,13 @@ def test_a_back_end_gets_the_programs_that_it_runs_and_the_image_does_not(projec
     build_offline(project, files)
     script = "import shutil, tiny; print(tiny.answer(), shutil.which('ninja'))"
     assert inside(project, "python3", "-c", script) == "42 None"
+
+
+def test_the_bases_setuptools_gives_way_where_it_cannot_read_the_project(project):
+    text = tiny_projects.pyproject(["setuptools>=61"], "setuptools.build_meta", 'license = "MIT"')
+    hook = "import os, setuptools; open('tiny.py', 'w').write(f'ARCH = {os.environ[\"TORCH_CUDA_ARCH_LIST\"]}')"
+    build_offline(project, {"pyproject.toml": text, "setup.py": f"{hook}; setuptools.setup()"}, hardware="b200")
+    assert inside(project, "python3", "-c", "import tiny; print(tiny.ARCH)") == "10.0"
 
 
 @pytest.mark.parametrize("table", ["", pytest.param('cargo-lock = "python/Cargo.lock"', marks=pytest.mark.heavy)])

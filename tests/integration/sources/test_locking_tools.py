@@ -55,6 +55,48 @@ def test_cmake_is_of_a_version_that_the_source_and_the_table_accept(project):
     assert cmake == {"limited": ["3.30"], "overruled": ["3.20"], "by-hand": ["4.1"], "plain": [], "own": []}
 
 
+OWN_BACKEND = """
+def get_requires_for_build_wheel(config_settings=None):
+    if mode("pure"):
+        more = ["Cython ~= 2.0"]
+    else:
+        more = ["Cython >= 3"]
+    return inner(setting="unwanted") + more
+"""
+COMPUTED = """
+CYTHON = "Cython<3"
+needed = []
+if not exists("x.c"):
+    needed.append(CYTHON)
+setup(setup_requires=needed, install_requires=read("requirements.txt"))
+"""
+
+
+def test_requirements_that_only_the_sources_code_states_are_locked(project):
+    for name, version in (
+        ("cython", "2.0"),
+        ("cython", "3.1"),
+        ("setuptools", "80"),
+        ("packaging", "25"),
+        ("dep", "1"),
+    ):
+        project.wheel(name, version)
+    own = '[build-system]\nrequires = []\nbuild-backend = "own.hooks"\nbackend-path = ["packaging"]'
+    recorded = "dep\n\n[:sys_platform == 'win32']\ncolorama\n\n[test:python_version > '3']\npytest\n"
+    sources = {
+        "in-tree": ({"pyproject.toml": own, "packaging/own/_inner.py": OWN_BACKEND}, ""),
+        "computed": ({"setup.py": COMPUTED, "PKG-INFO": "Version: 1", "src/x.egg-info/requires.txt": recorded}, ""),
+        "windows": ({"setup.py": "setup(setup_requires=['pywin32'] if WINDOWS else [])"}, ""),
+        "licensed": ({"pyproject.toml": pyproject(["setuptools"], "setuptools.build_meta", 'license = "MIT"')}, ""),
+    }
+    builds = lock_all(project, sources)
+    locked = {name: {p["name"]: p["version"] for p in build["packages"]} for name, build in builds.items()}
+    assert (locked["in-tree"]["cython"], locked["computed"]["cython"]) == ("3.1", "2.0")
+    assert locked["windows"].keys() == {"pip", "setuptools", "wheel"}
+    assert locked["licensed"]["packaging"] == "25"
+    assert [package["name"] for package in project.lock()["packages"]] == ["dep"]
+
+
 def test_rust_is_new_enough_for_the_source_unless_the_table_chooses(project):
     release = "dist/rust-1.200.0-x86_64-unknown-linux-gnu.tar.xz"
     published = make_archive(project.index.folder / release, {"version": "1.200.0"})
