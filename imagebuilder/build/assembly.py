@@ -93,7 +93,9 @@ def _observed(lock: Lock, base: LockedBase, pieces: Mapping[str, Piece]) -> dict
             versions[pin.distribution] = base.python.distributions[pin.distribution].version
         from_tree = part is not None and part.working_tree
         seen = {
-            manifest.variable(name, "VERSION"): versions.get(pin.distribution or ""),
+            manifest.variable(name, "VERSION_GUESS" if pin.version_is_guess else "VERSION"): versions.get(
+                pin.distribution or ""
+            ),
             manifest.variable(name, "COMMIT"): part.commit if part else None,
             manifest.variable(name, "DECLARED_COMMIT"): pin.declared_commit,
             # The store checked the bytes against this hash when it handed them over.

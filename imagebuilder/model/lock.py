@@ -17,6 +17,7 @@ from imagebuilder.model.digests import Digest, digest_of_value
 from imagebuilder.model.documents import Table, TomlFile, convert
 from imagebuilder.model.errors import BadInput
 from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.model.guessed_versions import is_guess
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.model.target import BUILT_KINDS, Kind
@@ -165,6 +166,12 @@ class ComponentPin(SourcePin, kw_only=True):
     @property
     def commit(self) -> str | None:
         return self.git.commit if self.git else self.declared_commit
+
+    @property
+    def version_is_guess(self) -> bool:
+        """Whether tags gave it, and from too far back to be believed."""
+        described = self.git.described if self.git else None
+        return described is not None and described == self.version and is_guess(described)
 
     @property
     def download(self) -> FilePin | PackagePin | None:

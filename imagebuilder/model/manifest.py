@@ -80,7 +80,9 @@ def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:
     return {key: value for key, value in values.items() if value}
 
 
-def variable(component: str, what: Literal["VERSION", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE"]) -> str:
+def variable(
+    component: str, what: Literal["VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE"]
+) -> str:
     return f"{component.upper().replace('-', '_')}_{what}"
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from imagebuilder.model.digests import shortened
+from imagebuilder.model.guessed_versions import is_guess
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.target import Waiver
 
@@ -65,6 +66,14 @@ class ComponentVerdict(msgspec.Struct, kw_only=True):
     network: str | None = None
     """Why its build had a network."""
     ok: bool = True
+
+    @property
+    def known_version(self) -> str | None:
+        """The version that a report may state. Only a Python distribution's files have one; else it is the lock's."""
+        version = self.version or (self.locked_version if self.ok else None)
+        if version and self.kind == "git" and is_guess(version):
+            return None
+        return version
 
 
 class DeferredImport(msgspec.Struct):

@@ -87,9 +87,7 @@ def components_of(image: ImageRecord) -> list[ComponentVerdict]:
 
 
 def describe(component: ComponentVerdict) -> str:
-    # Only a Python distribution's files state a version.
-    version = component.version or (component.locked_version if component.ok else None)
-    words = [version] if version else []
+    words = [component.known_version] if component.known_version else []
     if component.commit:
         words.append(f"@{short(component.commit)}{' (declared)' if component.commit_evidence == 'declared' else ''}")
     if not words:

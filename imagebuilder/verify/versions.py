@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from imagebuilder.image.system import system_packages
 from imagebuilder.model import manifest
@@ -25,7 +25,7 @@ def describe_components(subject: Subject, claims: Claims) -> list[ComponentVerdi
             kind=pin.kind,
             distribution=pin.distribution,
             locked_version=pin.version,
-            manifest_version=said.get(manifest.variable(name, "VERSION")),
+            manifest_version=said.get(_version_key(name, pin, said)),
             version=distribution.version if distribution else None,
             sha256=pin.download.sha256 if pin.download else None,
             network=pin.build.network if pin.build else None,
@@ -70,6 +70,12 @@ def check(subject: Subject, claims: Claims, components: list[ComponentVerdict]) 
         yield from _other_lines(subject, claims, claims.versions)
 
 
+def _version_key(name: str, pin: ComponentPin, said: Mapping[str, str]) -> str:
+    """The line of versions.txt with its version. An image that was built earlier may give a guess as NAME_VERSION."""
+    guess = manifest.variable(name, "VERSION_GUESS")
+    return guess if pin.version_is_guess and guess in said else manifest.variable(name, "VERSION")
+
+
 def _from_working_tree(claims: Claims, name: str) -> bool:
     return name in claims.parts and claims.parts[name].working_tree
 
@@ -99,6 +105,7 @@ def _other_lines(subject: Subject, claims: Claims, lines: list[tuple[str, str]])
         key: (None, value) for key, value in manifest.heading(lock, lock.platform, str(lock.base.id)).items()
     }
     judged_elsewhere: set[str] = set()
+    said = dict(lines)
     for name, pin in lock.installed().items():
         values = {
             manifest.variable(name, "COMMIT"): pin.git.commit if pin.git else None,
@@ -108,8 +115,7 @@ def _other_lines(subject: Subject, claims: Claims, lines: list[tuple[str, str]])
         }
         expected |= {key: (name, value) for key, value in values.items()}
         judged_elsewhere |= values.keys() if _from_working_tree(claims, name) else set()
-        judged_elsewhere |= {manifest.variable(name, "VERSION")} if pin.distribution else set()
-    said = dict(lines)
+        judged_elsewhere |= {_version_key(name, pin, said)} if pin.distribution else set()
     accounted_for = expected.keys() | judged_elsewhere
     for key, value in lines:
         if not key and CONFLICT_MARKER.match(value):

@@ -36,6 +36,7 @@ class Need(NamedTuple):
 class _Held(NamedTuple):
     version: str | None
     commit: str | None = None
+    version_is_guess: bool = False
 
 
 @dataclass
@@ -96,6 +97,12 @@ class Images:
         specifiers = None if wanted == "*" or _COMMIT_PREFIX.fullmatch(wanted.lower()) else _specifiers(name, wanted)
         if held and wanted == "*":
             return
+        if held and held.version_is_guess and specifiers and not _holds_from(specifiers, str(held.version)):
+            raise Refused(
+                f"{where}: the recipe requires {name} {wanted}, and the lock of {image.name} cannot say: "
+                f"{held.version} is counted from a far-away tag, so the code may be of any later release",
+                hint=f"set the `version` of {name} in locks/{image.name}.toml, or require its commit",
+            )
         found = held and (held.commit if specifiers is None else held.version)
         if not found and not image.is_complete:
             self.unchecked[f"{name} {wanted} is not checked, as the lock of {image.name} does not say yet"] = None
@@ -121,6 +128,11 @@ def _allows(specifiers: SpecifierSet, found: str) -> bool:
         return all(specifier.operator in ("==", "===") and specifier.version == found for specifier in specifiers)
 
 
+def _holds_from(specifiers: SpecifierSet, version: str) -> bool:
+    """Whether this version and every later one are allowed."""
+    return all(specifier.operator in (">", ">=") for specifier in specifiers) and _allows(specifiers, version)
+
+
 def _describe(name: str, target: Target, lock: Lock | None, lock_alone: bool) -> KnownImage:
     """Where the lock is silent, what the target pins stands in."""
     held: dict[str, _Held] = {}
@@ -134,7 +146,7 @@ def _describe(name: str, target: Target, lock: Lock | None, lock_alone: bool) ->
         for key, pin in lock.installed().items():
             if lock_alone or key in target.components:
                 declared = held.get(key, _Held(None)) if lock.pending else _Held(None)
-                pinned = _Held(pin.version or declared.version, pin.commit or declared.commit)
+                pinned = _Held(pin.version or declared.version, pin.commit or declared.commit, pin.version_is_guess)
                 held |= dict.fromkeys(filter(None, (key, pin.distribution)), pinned)
     if lock and lock_alone:
         planned = PlannedImage(hardware=lock.hardware, platform=lock.platform, env=lock.env)
