@@ -36,7 +36,7 @@ After the [commands](#commands) come the keys of [targets](#target-keys), [recip
 FILES = {
     "Target keys": {
         "Top level": (target.Target, None),
-        "`[components.NAME]`; `inputs.NAME` takes the first six": (target.Component, None),
+        "`[components.NAME]`; `inputs.NAME` takes the first seven": (target.Component, None),
         "`[dependencies.NAME]`": (target.Dependency, None),
         "`[[waivers]]`": (target.Waiver, None),
         "`[nightly]`": (target.Nightly, None),

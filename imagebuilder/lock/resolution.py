@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from imagebuilder.image.base import LockedBase, registry_reference
 from imagebuilder.image.image import Image
@@ -12,15 +12,13 @@ from imagebuilder.lock.base_pin import pin_base
 from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.python_pins import PythonPinner, pin_base_components
+from imagebuilder.lock.slips import refuse_slips
 from imagebuilder.lock.source_pins import SourcePinner
 from imagebuilder.model.contradictions import consistent, in_base, in_debs, stated_settings
 from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Unavailable
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, Lock
 from imagebuilder.model.project import Project
-from imagebuilder.model.runtime_config import given_to_build, given_to_env
 from imagebuilder.model.target import Target, target_checksum
-from imagebuilder.model.target_file import locate_in_target
-from imagebuilder.model.variables import BadVariable, expand_in_order
 from imagebuilder.store.shared_upstream import UpstreamOrShared
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -81,12 +79,9 @@ class _Resolution:
         self._stop_on_failures()
         if self.base:
             with self._or_pending("the base's Python"):
-                self._check_variables(self.base.config.env)
+                refuse_slips(self.upstream, self.sources.project, self.target, self.lock, self.base)
                 self.lock.base.python = self.base.python.layout if self.base.python else None
                 pin_base_components(self.upstream, self.target, self.lock, self.base)
-                view = self.base.view
-                for path in (p for p in self.lock.remove_paths if not view.get(view.resolve(p, follow_last=False))):
-                    self.upstream.workspace.progress.warn(f"`remove-paths` names {path}, which the base does not have")
         each(self._pin_rust, sorted(self.sources.facts), workers=4)
         if self._has_python_parts():
             with self._or_pending("Python packages"):
@@ -116,19 +111,6 @@ class _Resolution:
             with self._or_pending("the base's layers" if given else "the base's digest and layers"):
                 self.base = pin_base(workspace, self.target.base, lock.platform, base_image)
                 lock.base = self.base.pin
-
-    def _check_variables(self, base_env: Mapping[str, str]) -> None:
-        """Refuse, with its line, a value of `[env]` or `build-args` that names what is not set."""
-        tables = [(["env"], self.target.env, given_to_env(self.lock, base_env))]
-        for name, component in self.target.components.items():
-            given = {**base_env, **given_to_build(self.lock, name, jobs=1)}
-            tables.append((["components", name, "build-args"], component.build_args, given))
-        for keys, table, given in tables:
-            try:
-                expand_in_order(table, given)
-            except BadVariable as error:
-                where = locate_in_target(self.sources.project.target_path(self.lock.target), [*keys, error.variable])
-                raise BadInput(f"{where}: {error.message}", hint=error.hint) from None
 
     def _pin_rust(self, name: str) -> None:
         pin = self.lock.components[name]

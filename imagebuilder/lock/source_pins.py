@@ -97,7 +97,7 @@ class SourcePinner:
         elif source.git:
             pin.git = git_pins.known_pin(source)
         elif source.url:
-            pin.file = FilePin(url=without_credentials(source.url), sha256=source.sha256 and f"sha256:{source.sha256}")
+            pin.file = FilePin(url=without_credentials(source.url), sha256=source.stated_digest)
         return pin
 
     def _keep(self, path: str, content: bytes) -> ProjectFile:

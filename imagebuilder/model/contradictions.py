@@ -92,8 +92,8 @@ def in_source(what: str, source: Source, pin: SourcePin) -> Iterator[str]:
     if pin.git:
         yield from _in_git(what, source, pin.git)
     download = pin.download if isinstance(pin, ComponentPin) else pin.file
-    if source.sha256 and download and download.sha256:
-        yield from _differ(f"sha256 of {what}", f"sha256:{source.sha256}", download.sha256)
+    if source.stated_digest and download and download.sha256:
+        yield from _differ(f"sha256 of {what}", source.stated_digest, download.sha256)
     if isinstance(source, Component) and isinstance(pin, ComponentPin):
         yield from _differ(f"the kind of {what}", source.kind, pin.kind)
         if (requirement := source.wheel or source.sdist) and (package := pin.wheel or pin.sdist):

@@ -26,11 +26,12 @@ class Settings(Table, kw_only=True):
     @classmethod
     def load(cls) -> Settings:
         default = _user_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
-        path = Path(os.environ.get("IMAGEBUILDER_CONFIG") or default)
+        path = Path(os.path.expanduser(os.environ.get("IMAGEBUILDER_CONFIG") or default))
         settings = cls()
         if path.exists():
             file = TomlFile(path)
             settings = convert(file.data, cls, file.locate)
+            settings._tidy(file)
             if settings.verify_key and "://" not in settings.verify_key:
                 settings.verify_key = str(path.parent / Path(settings.verify_key).expanduser())
         # A space also ends a pair, unless what follows is the rest of a folder's name.
@@ -46,6 +47,19 @@ class Settings(Table, kw_only=True):
         settings.refuse_self_reported = _switch("IMAGEBUILDER_REFUSE_SELF_REPORTED", settings.refuse_self_reported)
         return settings
 
+    def _tidy(self, file: TomlFile) -> None:
+        """Drop the spaces around what the file gives, and refuse a mirror that cannot have been meant as one."""
+        for original, mirror in self.mirrors.items():
+            where = file.locate(["mirrors", original])
+            if original.replace("-", "_") in self.__struct_fields__:
+                message = f"`{original}` is below [mirrors], so it would be a mirror"
+                raise BadInput(f"{where}: {message}", hint="move it above that table")
+            if not original.strip() or not mirror.strip():
+                raise BadInput(f"{where}: a mirror needs two addresses", hint='write "FROM" = "TO"')
+        self.mirrors = {original.strip(): mirror.strip() for original, mirror in self.mirrors.items()}
+        self.shared_store = self.shared_store and self.shared_store.strip()
+        self.verify_key = self.verify_key and self.verify_key.strip()
+
     def mirrored(self, location: str) -> str:
         """Where to really ask for a URL. The longest start that ends at a boundary wins."""
         for start in sorted(self.mirrors, key=len, reverse=True):
@@ -60,7 +74,9 @@ class Settings(Table, kw_only=True):
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("IMAGEBUILDER_CACHE") or _user_folder("XDG_CACHE_HOME", ".cache")).absolute()
+    # No shell expands the ~ in a CI job's or a service's variables.
+    named = os.path.expanduser(os.environ.get("IMAGEBUILDER_CACHE", ""))
+    return Path(named or _user_folder("XDG_CACHE_HOME", ".cache")).absolute()
 
 
 def _switch(variable: str, otherwise: bool) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -36,6 +37,13 @@ class Source(Table, kw_only=True):
     ] = None
     url: Annotated[str | None, _doc("An archive or other file: a URL, or a path from the project's root.")] = None
     sha256: Annotated[str | None, _doc("The hash that the download must have, if known.")] = None
+
+    @property
+    def stated_digest(self) -> str | None:
+        """From `sha256`, or from the end of an address as an index lists it."""
+        in_url = re.search(r"#sha256=([0-9a-fA-F]{64})$", self.url or "")
+        stated = self.sha256 or (in_url and in_url[1].lower())
+        return f"sha256:{stated}" if stated else None
 
     def takes_from_lfs(self, path: str) -> bool:
         if isinstance(self.lfs, list):
@@ -73,7 +81,7 @@ class Component(Source, kw_only=True):
     patches: Annotated[list[str], _doc("Patch files (-p1), as paths from the project's root.")] = []
     subdir: Annotated[str | None, _doc("The folder of the source that is built.")] = None
     dockerfile: Annotated[str | None, _doc("A name in dockerfiles/, or a path from the project's root.")] = None
-    build_args: Annotated[dict[str, str], _doc("Further arguments for its Dockerfile.")] = {}
+    build_args: Annotated[dict[str, str], _doc("Values for its Dockerfile's ARG lines, read like `env`.")] = {}
     build_requires: Annotated[list[str], _doc("Python packages for the build alone; they win over the source's.")] = []
     build_apt: Annotated[list[str], _doc("System packages for the build alone.")] = []
     build_only: Annotated[bool, _doc("Built for other components, and left out of the image.")] = False
@@ -81,7 +89,7 @@ class Component(Source, kw_only=True):
     inputs: Annotated[dict[str, Source], _doc("Further sources, given to its build as `inputs`.")] = {}
     cargo_lock: Annotated[str | None, _doc("A Cargo.lock in the source, whose crates become `inputs/crates`.")] = None
     network: Annotated[Text | None, _doc("Allows its build a network, for this reason. verify shows it.")] = None
-    memory_per_job: Annotated[float, Meta(gt=0), _doc("GiB that one compile job may need; sets JOBS.")] = 2.0
+    memory_per_job: Annotated[float, Meta(gt=0, le=4096), _doc("GiB that one compile job may need; sets JOBS.")] = 2.0
     imports: Annotated[list[str], _doc("Modules that must import.")] = []
     gpu_imports: Annotated[list[str], _doc("Modules that import only with a GPU, and so are tried at launch.")] = []
     gpu_code: Annotated[bool, _doc("It must hold compiled code for the target's GPU.")] = False
@@ -142,7 +150,7 @@ class Target(Table, kw_only=True):
     remove: Annotated[list[str], _doc("Python distributions to take out of the base.")] = []
     remove_paths: Annotated[list[str], _doc("Files or folders to take out of the base.")] = []
     bytecode: Annotated[bool, _doc("Compile the added Python files, so that containers start sooner.")] = False
-    env: Annotated[dict[str, str], _doc("Baked in and verified. ${NAME} is the base's value, or GPU_ARCH.")] = {}
+    env: Annotated[dict[str, str], _doc("Baked in and verified. $NAME is read as in a Dockerfile.")] = {}
     unset_env: Annotated[list[str], _doc("Variables of the base to drop.")] = []
     dependencies: Annotated[dict[str, Dependency], _doc("Requirements to leave out or override, by name.")] = {}
     components: Annotated[dict[str, Component], _doc("The named parts.")] = {}

@@ -25,6 +25,7 @@ _APT_PACKAGE = re.compile(r"[a-z0-9][a-z0-9.+-]+(=[\w.+:~-]+)?")
 _MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*")
 # Most requirements are this simple, and importing the real parser takes a tenth of a command that has nothing to do.
 _PLAIN_REQUIREMENT = re.compile(rf"(?P<name>{NAME.pattern})((==|>=|<)\d+(\.\d+)*(rc\d+)?(\.post\d+)?)?", re.ASCII)
+_WORDS_FOR_NO = ("false", "no", "none", "off", "0")
 _SOURCE_KEYS = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
 _BUILD_KEYS = (
     *("subdir", "dockerfile", "build-args", "build-requires", "build-apt", "needs", "inputs", "cargo-lock"),
@@ -116,7 +117,12 @@ class _Reader:
             self.fail(["base"], error.message, error.hint)
         target.apt = self._apt(["apt"], target.apt)
         target.packages = [self._requirement(["packages"], text) for text in target.packages]
-        target.remove = [canonical(name) for name in target.remove]
+        target.remove = self._names(["remove"], target.remove)
+        for name in target.unset_env:
+            if re.search(r"[\s,=$]", name):
+                self.fail(["unset-env"], f"{name!r} is not the name of one variable", 'write ["ONE", "OTHER"]')
+        for key in target.env.keys() & _keys_of(Target):
+            self.fail(["env", key], f"`{key}` is below [env], so it would be a variable", "move it above all tables")
         self._variables(["env"], target.env)
         for path in target.remove_paths:
             if not path.startswith("/") or ".." in PurePosixPath(path).parts or not path.strip("/."):
@@ -124,6 +130,10 @@ class _Reader:
         for name, change in target.dependencies.items():
             if change.omit == (change.use is not None):
                 self.fail(["dependencies", name], f"dependency {name} needs exactly one of `omit = true` and `use`")
+            self._names(["dependencies", name], [name])
+            if change.use and change.use[0].isalnum():
+                message = f"{change.use!r} is not a version specifier"
+                self.fail(["dependencies", name, "use"], message, f'write "=={change.use}" or ">={change.use}"')
             self._requirement(["dependencies", name], name + (change.use or ""))
         for name, component in target.components.items():
             self._component(["components", name], name, component)
@@ -145,6 +155,9 @@ class _Reader:
             self.fail([*keys, "distribution"], "`distribution` takes a name, or false")
         if component.from_base and component.distribution is False and (component.patches or component.version):
             self.fail(keys, f"{name} is no Python distribution, so its `patches` or `version` would go unchecked")
+        for key, text in (("network", component.network), ("hold", component.hold)):
+            if text and text.lower() in _WORDS_FOR_NO:
+                self.fail([*keys, key], f"`{key}` takes a reason, so {text!r} would turn it on", "delete the line")
         component.subdir = component.subdir or None
         if isinstance(component.distribution, str):
             component.distribution = canonical(self._requirement([*keys, "distribution"], component.distribution))
@@ -154,7 +167,7 @@ class _Reader:
         if component.requires is not None:
             component.requires = [self._requirement([*keys, "requires"], text) for text in component.requires]
         component.build_apt = self._apt([*keys, "build-apt"], component.build_apt)
-        component.replaces = [canonical(other) for other in component.replaces]
+        component.replaces = self._names([*keys, "replaces"], component.replaces)
         component.needs = [canonical(other) for other in component.needs]
         self._variables([*keys, "build-args"], component.build_args)
         if FRONTEND_ARGUMENT in component.build_args:
@@ -173,6 +186,8 @@ class _Reader:
                 self.fail([*keys, "inputs", input_name], f"{input_name!r} cannot name an input")
             if bool(source.git) == bool(source.url):
                 self.fail([*keys, "inputs", input_name], f"input {input_name} needs exactly one of `git` and `url`")
+            for key in msgspec.to_builtins(source).keys() & _KEYS_THAT_DO_NOT_APPLY["git" if source.git else "archive"]:
+                self.fail([*keys, "inputs", input_name, key], f"`{key}` does not apply to the input {input_name}")
             self._source([*keys, "inputs", input_name], source)
 
     def _source(self, keys: KeyPath, source: Source) -> None:
@@ -209,6 +224,14 @@ class _Reader:
         requirement.name = canonical(requirement.name)
         return str(requirement)
 
+    def _names(self, keys: KeyPath, names: list[str]) -> list[str]:
+        for name in names:
+            if not NAME.fullmatch(canonical(name)):
+                self.fail(
+                    keys, f"{name!r} is not the name of one distribution", 'write ["one", "other"], with no version'
+                )
+        return [canonical(name) for name in names]
+
     def _apt(self, keys: KeyPath, packages: list[str]) -> list[str]:
         lowered = [name.lower() + equals + version for name, equals, version in (p.partition("=") for p in packages)]
         for package in lowered:
@@ -243,6 +266,10 @@ class _Reader:
         if additions:
             message = f"a prebuilt image cannot be changed, and the target asks for {', '.join(sorted(additions))}"
             self.fail(["prebuilt"], message, "drop `prebuilt = true` to build on top of it")
+
+
+def _keys_of(table: type[msgspec.Struct]) -> set[str]:
+    return set(table.__struct_encode_fields__)
 
 
 def _stripped(value: Any, keep: bool = False) -> Any:

@@ -5,6 +5,7 @@ import json
 import tomli_w
 
 from tests.support.engine import docker
+from tests.support.packages import make_archive
 
 TABLE = {
     "UCX_HOME": "/opt/ucx",
@@ -58,3 +59,16 @@ def test_an_unknown_name_is_refused_with_its_line(tiny):
     tiny.target('extends = "_shared"\n[env]\nROOT = "/r"\nBIN = "$ROOT/bin:$BIN"\n')
     tiny.build()
     assert variables(tiny.name)["BIN"] == "/r/bin"
+
+
+def test_what_would_silently_come_to_nothing_is_refused_with_its_line(tiny):
+    tiny.write({"dockerfiles/lib.Dockerfile": "FROM scratch\nARG NIC=cx7\nCOPY --from=src . /rootfs/$NIC\n"})
+    source = f'[components.lib]\ngit = "{tiny.repo("lib", {"data": "one"}).path}"\n'
+    tiny.target(f'{source}[components.lib.build-args]\nNIC = "io"\nref = "v1"\n')
+    assert ".toml:7: dockerfiles/lib.Dockerfile has no ARG ref" in tiny("lock", expect=2).stderr
+    tiny.target('remove-paths = ["/root/.ssh/*"]')
+    assert ".toml:3: `remove-paths` takes no pattern" in tiny("lock", expect=2).stderr
+    make_archive(tiny.root / "lib.tar.gz", {"data": "one"})
+    tiny.target(f'[components.lib]\nurl = "{tiny.index.url}/lib.tar.gz#sha256={"0" * 64}"')
+    (tiny.root / "lib.tar.gz").rename(tiny.index.folder / "lib.tar.gz")
+    assert "has other bytes" in tiny("lock", expect=1).stderr

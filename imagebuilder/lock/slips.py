@@ -1,0 +1,72 @@
+"""What a target says that would silently come to nothing, and that only its base or its Dockerfiles can show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from imagebuilder.image.base import LockedBase
+from imagebuilder.model.dockerfile import parse_dockerfile
+from imagebuilder.model.documents import KeyPath
+from imagebuilder.model.errors import BadInput
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.project import Project
+from imagebuilder.model.runtime_config import given_to_build, given_to_env
+from imagebuilder.model.target import Target
+from imagebuilder.model.target_file import locate_in_target
+from imagebuilder.model.variables import BadVariable, expand_in_order, names_in
+from imagebuilder.store.upstream import Upstream
+
+# BuildKit reads the first ones itself, and every build is given the last three.
+_NEEDS_NO_ARG = re.compile(r"(?i:(https?|ftp|no|all)_proxy)|BUILDKIT_\w+|SOURCE_DATE_EPOCH|GPU_ARCH|JOBS|VERSION")
+
+
+class _Slip(NamedTuple):
+    keys: KeyPath
+    message: str
+    hint: str | None
+
+
+def refuse_slips(upstream: Upstream, project: Project, target: Target, lock: Lock, base: LockedBase) -> None:
+    """Refuse the first, with its line. Taking out what the base lacks anyway only warns."""
+    for slip in _slips(upstream, target, lock, base):
+        where = locate_in_target(project.target_path(lock.target), slip.keys)
+        raise BadInput(f"{where}: {slip.message}", hint=slip.hint)
+
+
+def _slips(upstream: Upstream, target: Target, lock: Lock, base: LockedBase) -> Iterator[_Slip]:
+    yield from _unreadable(["env"], target.env, given_to_env(lock, base.config.env))
+    for name, pin in lock.components.items():
+        if pin.build and pin.build.args:
+            keys, given = ["components", name, "build-args"], given_to_build(lock, name, jobs=1)
+            yield from _unreadable(keys, pin.build.args, {**base.config.env, **given})
+            dockerfile = pin.build.dockerfile
+            text = upstream.store.read(dockerfile.sha256, dockerfile.path).decode()
+            yield from _undeclared(keys, pin.build.args, text, dockerfile.path)
+    for path in lock.remove_paths:
+        if base.view.get(base.view.resolve(path, follow_last=False)):
+            continue
+        if re.search(r"[*?]", path):
+            yield _Slip(
+                ["remove-paths"], f"`remove-paths` takes no pattern such as {path}", "name each, or their folder"
+            )
+        upstream.workspace.progress.warn(f"`remove-paths` names {path}, which the base does not have")
+
+
+def _unreadable(keys: KeyPath, table: Mapping[str, str], given: Mapping[str, str]) -> Iterator[_Slip]:
+    try:
+        expand_in_order(table, given)
+    except BadVariable as error:
+        yield _Slip([*keys, error.variable], error.message, error.hint)
+
+
+def _undeclared(keys: KeyPath, arguments: Mapping[str, str], dockerfile: str, path: str) -> Iterator[_Slip]:
+    """BuildKit drops an argument that no ARG line names."""
+    lines = (line.arguments for line in parse_dockerfile(dockerfile, path).instructions if line.keyword == "ARG")
+    used = {word.partition("=")[0] for line in lines for word in line.split()}
+    used |= {name for text in arguments.values() for name in names_in(text)}
+    for name in arguments:
+        if name not in used and not _NEEDS_NO_ARG.fullmatch(name):
+            hint = f"add `ARG {name}` to a Dockerfile of the component's own, or take it out of `build-args`"
+            yield _Slip([*keys, name], f"{path} has no ARG {name}, so its build would never see that value", hint)
