@@ -22,3 +22,9 @@ def private_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("IMAGEBUILDER_CONFIG", str(home / "config.toml"))
     monkeypatch.delenv("IMAGEBUILDER_MIRRORS", raising=False)
     return home
+
+
+@pytest.fixture(autouse=True)
+def no_declared_secrets(monkeypatch):
+    """A secret that one test declares in this process is not hidden in the next."""
+    monkeypatch.setattr("imagebuilder.model.declared_secrets._declared", set())
