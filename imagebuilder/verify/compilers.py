@@ -31,7 +31,7 @@ class Package(NamedTuple):
 
 
 _PACKAGES = (
-    Package("Triton", "triton/__init__.py", ("amd", "nvidia"), ("cc", "Python.h"), needed="always"),
+    Package("Triton", "triton", ("amd", "nvidia"), ("cc", "Python.h"), needed="always"),
     Package(
         "FlashInfer",
         "flashinfer/jit/core.py",
@@ -89,8 +89,8 @@ def _in_the_image(native: Native) -> Iterator[tuple[Package, Owner, list[Need]]]
     tools = _Tools(native, python)
     for package in _PACKAGES:
         paths = (subject.view.resolve(f"{folder}/{package.sign}") for folder in native.modules.folders)
-        sign = next((path for path in paths if subject.view.get(path)), None)
-        owner = _owner_of(native, sign) if sign else None
+        owners = (_owner_of(native, path) for path in paths if subject.view.get(path))
+        owner = next(filter(None, owners), None)
         if owner is None or package.prebuilt in python.distributions:
             continue
         # PyPI's torch brings Triton to CPU images too, where nothing calls it.

@@ -107,7 +107,7 @@ def probe(
         if error.startswith(_CRASH) and workspace.engine.platform != lock.platform:
             left.append(item.deferred("it crashes under emulation"))
         elif _may_need_the_gpu(item, lock):
-            left.append(item.deferred(f"it fails here, without the GPU: {error}"))
+            left.append(item.deferred(f"it fails here: {error}"))
         else:
             findings.append(failure(item.component, item.module, error, _hint(item, lock)))
     return Probed(findings, [*left, *need_the_gpu], ran=not left)
@@ -155,7 +155,13 @@ class _Trial:
                 untried.append(module)
             else:
                 errors[module] = known or None
-        for module, error in self._run(untried).items() if untried else ():
+        try:
+            outcomes = self._run(untried) if untried else {}
+        except CannotRun as cannot:
+            if decided_here.intersection(untried):
+                raise
+            outcomes = dict.fromkeys(untried, cannot.message)
+        for module, error in outcomes.items():
             errors[module] = error
             store.remember("import-errors", self._key(module), error or "")
         return errors

@@ -114,7 +114,8 @@ class LibrarySearch:
     @cached_property
     def configured_folders(self) -> list[str]:
         """Those of ld.so.conf, in ldconfig's order: an included file is read in the place of its line."""
-        folders, read = [], set()
+        folders = []
+        read: set[str] = set()
         lines = ["include /etc/ld.so.conf"]
         while lines:
             line = lines.pop().strip()

@@ -76,7 +76,9 @@ class Programs:
         load = self._native.link_program(path)
         if load is None:
             return Start([path])
-        if needs := [name for problem in load.problems for name in problem.names]:
+        # What Python lacks, loadability reports once. Here it would come again for every script.
+        reported = self._native.interpreter.load.problems if self._native.interpreter else []
+        if needs := [name for problem in load.problems if problem not in reported for name in problem.names]:
             return Start(obstacle=f"will not load, for want of {some(needs)}")
         return Start([path, *(library.path for library in load.libraries)])
 
