@@ -90,7 +90,7 @@ class Component(Source, kw_only=True):
     cargo_lock: Annotated[str | None, _doc("A Cargo.lock in the source, whose crates become `inputs/crates`.")] = None
     network: Annotated[Text | None, _doc("Allows its build a network, for this reason. verify shows it.")] = None
     memory_per_job: Annotated[float, Meta(gt=0, le=4096), _doc("GiB that one compile job may need; sets JOBS.")] = 2.0
-    imports: Annotated[list[str], _doc("Modules that must import.")] = []
+    imports: Annotated[list[str], _doc("Modules that must import; by default its top-level packages.")] = []
     gpu_imports: Annotated[list[str], _doc("Modules that import only with a GPU, and so are tried at launch.")] = []
     gpu_code: Annotated[bool, _doc("It must hold compiled code for the target's GPU.")] = False
     follow: Annotated[str | None, _doc("For nightly: a tag pattern, such as v*, whose newest tag is taken.")] = None

@@ -100,6 +100,9 @@ class Scene:
 
     def check(self, name, hardware="h100", **config):
         """The findings of one check. `config` is as for TinyImage."""
+        return self.ask(lambda subject: list(CONTENT_CHECKS[name](subject)), hardware, **config)
+
+    def ask(self, question, hardware="h100", **config):
         platform = HARDWARE[hardware].platform
         reference = TinyImage([self.files], platform=platform, **config).write_oci(self.root / "image")
         pins = {
@@ -118,7 +121,7 @@ class Scene:
         target = Target(hardware=hardware, base=reference, components=self.components)
         with Workspace.open() as workspace:
             subject = Subject(open_image(workspace, reference), lock, target, self.component_files, self.package_files)
-            return list(CONTENT_CHECKS[name](subject))
+            return question(subject)
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,9 @@ def missing_for_commands(search: ModuleSearch, distribution: Distribution) -> It
     text = search.view.read_text(f"{distribution.info_path}/entry_points.txt") or ""
     section = text.partition("[console_scripts]")[2].partition("\n[")[0]
     for command, module in re.findall(r"(?m)^\s*([^\s=]+)\s*=\s*([\w.]+)", section):
-        if not _may_exist(search, module):
+        # Start-up code may put any folder of its files on the path, as that of NVIDIA's CuTe DSL does.
+        ends = tuple(f"/{module.replace('.', '/')}{end}" for end in (".py", "/__init__.py"))
+        if not _may_exist(search, module) and not any(path.endswith(ends) for path in distribution.files):
             yield command, module
 
 

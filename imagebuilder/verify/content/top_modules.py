@@ -42,10 +42,11 @@ def _of_component(native: Native, search: ModuleSearch, owner: Owner) -> list[st
     public = [module for module in modules if not module.rpartition(".")[2].startswith("_")] or list(modules)
     in_python = [module for module in public if modules[module].endswith(".py")] or public
     usable = [module for module in in_python if not _is_for_another_torch(native, owner, modules[module])] or in_python
+    if len(usable) == 1 and usable[0].count(".") <= 1:
+        return usable
+    # Other parts of a namespace tend to be back ends with requirements of their own, as dynamo.trtllm is.
     words = {namesake, *namesake.split("_")}
-    # The parts of a namespace tend to be back ends with requirements of their own, as dynamo.trtllm is.
-    own = [module for module in usable if "." not in module or module.rpartition(".")[2].lower() in words]
-    return sorted(own or (usable if len(usable) == 1 else {module.partition(".")[0] for module in usable}))
+    return sorted(module for module in usable if words.issuperset(module.lower().split(".")[1:]))
 
 
 def _outermost(search: ModuleSearch, owner: Owner) -> Iterator[tuple[str, str]]:

@@ -86,6 +86,13 @@ class TestPrograms:
         scene.files[f"{SITE}/pkg/cli.py"] = ""
         assert scene.check("start-up") == []
 
+    def test_a_command_whose_package_is_put_on_the_path_by_start_up_code(self, scene):
+        entry_points = {"pkg-1.0.dist-info/entry_points.txt": "[console_scripts]\ntool = iket.cli:main"}
+        scene.component("pkg", {"dsl/packages/iket/cli.py": "", **entry_points})
+        scene.files[TOOL] = script("/usr/local/bin/python3")
+        scene.component_files["pkg"].append(TOOL)
+        assert scene.check("start-up") == []
+
     def test_a_module_that_is_a_link_into_the_build(self, scene):
         scene.component("pkg", {"pkg/__init__.py": "", "pkg/_C.abi3.so": ""})
         scene.files[f"{SITE}/pkg/_C.abi3.so"] = symlink("/src/build/_C.abi3.so")
