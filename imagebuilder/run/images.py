@@ -24,6 +24,8 @@ from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify import entrypoint
 from imagebuilder.verify.gate import built_image, gate, require_ok
 from imagebuilder.verify.signature import require_trusted
+from imagebuilder.verify.subject import Subject
+from imagebuilder.verify.waivers import apply_waivers
 
 
 class _Exported(NamedTuple):
@@ -50,6 +52,7 @@ class ImageFinder:
         verdict = None
         if self.unverified:
             image = self._unverified(name, ref)
+            self._warn_of_entrypoint(name, image)
         else:
             # Under Slurm this host may have no engine, or one of another platform: the nodes try the imports.
             here = self.site.slurm is None
@@ -148,6 +151,15 @@ class ImageFinder:
         if not ref and (built := built_image(self.workspace, name, self.project.lock(name))):
             return built
         return open_image(self.workspace, ref or default_tag(name), self.project.target(name).platform)
+
+    def _warn_of_entrypoint(self, name: str, image: Image) -> None:
+        """`--unverified` skips the gate that would refuse it."""
+        lock, target = self.project.lock(name), self.project.target(name)
+        findings = list(entrypoint.check(Subject(image, lock, target))) if lock else []
+        apply_waivers(findings, target.waivers, [entrypoint.NAME], [])
+        for finding in findings:
+            if not finding.waived:
+                self.workspace.progress.warn(finding.message)
 
     def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
         from imagebuilder.run.squashfs import outline_of

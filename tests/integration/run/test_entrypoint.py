@@ -22,6 +22,7 @@ def test_init_asks_and_exec_waits_for_the_answer(tmp_path, slim_base, derive_ima
         target.write_text(target.read_text().partition("[[waivers]]")[0])
         assert "[entrypoint]" in app("verify", "theirs").stdout
         assert "sets PATH, TUNED" in app("exec", "theirs", *ECHO, expect=1).stderr
+        assert "sets PATH, TUNED" in app("exec", "theirs", "--unverified", *ECHO).stderr
 
         answers = ("-e", "TUNED=fast", "-e", "PATH=/opt/tools:$PATH")
         assert "next: imagebuilder build" in app("init", app.name, "--from-image", image, *answers).stdout
