@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from imagebuilder.lock.cargo_freshness import is_behind
 from imagebuilder.lock.source_tree import SourceTree, setting, strings_in
 from imagebuilder.model.documents import convert
 
@@ -42,7 +43,7 @@ class Crates(msgspec.Struct, kw_only=True):
 class CargoFacts(msgspec.Struct, kw_only=True):
     crates: Crates
     unlocked: list[str] = []
-    """The manifests that have no Cargo.lock, as paths from the source's root."""
+    """The manifests whose Cargo.lock is missing or behind them, as paths from the source's root."""
     rust_versions: list[str] = []
     """The oldest Rust that each manifest accepts."""
 
@@ -76,7 +77,11 @@ def read_cargo(source: SourceTree, cargo_lock: str | None, declared: set[str]) -
         else:
             facts.unlocked.append(str(manifest.relative_to(source.root)))
     for path in sorted(lock_files):
-        facts.crates.add(source.toml(path, required=True), source.what)
+        locked, workspace = source.toml(path, required=True), source.inside(path.with_name("Cargo.toml"))
+        facts.crates.add(locked, source.what)
+        members = [manifest for manifest in manifests if _workspace_of(source, manifest) == workspace]
+        if any(is_behind(locked, source.toml(each), source.toml(workspace)) for each in (workspace, *members)):
+            facts.unlocked.append(str(workspace.relative_to(source.root)))
     return facts
 
 

@@ -1,4 +1,4 @@
-"""Choosing the crates of a source that has no Cargo.lock, by asking cargo in a container of the base."""
+"""Choosing the crates of a source whose Cargo.lock is missing or behind, by asking cargo in a container of the base."""
 
 from __future__ import annotations
 
@@ -22,12 +22,13 @@ _TIMEOUT_SECONDS = 900
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
 _NO_INDEX = 75
 # It runs outside the source, whose .cargo/config.toml could name programs.
+# --workspace keeps every crate that a Cargo.lock has pinned already.
 # The second call tells an index that is out of reach from requirements that nothing meets.
 _SCRIPT = rf"""
 export PATH={RUST_PREFIX}/bin:$PATH CARGO_HOME=/tmp/cargo CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback
 export CARGO_HTTP_CAINFO=/.imagebuilder/certificates
 cd / || exit
-if ! cargo generate-lockfile --quiet --manifest-path "$MANIFEST" "$@"; then
+if ! cargo update --workspace --quiet --manifest-path "$MANIFEST" "$@"; then
     cargo init --quiet --vcs none /tmp/probe && echo 'libc = "*"' >> /tmp/probe/Cargo.toml || exit
     cargo generate-lockfile --manifest-path /tmp/probe/Cargo.toml "$@" 2> /dev/null || exit {_NO_INDEX}
     exit 1
@@ -58,8 +59,11 @@ def generate_lock(
         if done.status == _NO_INDEX:
             raise Unavailable(f"cargo cannot reach {_INDEX}: {done.stderr}")
     if done.status:
-        hint = "add a Cargo.lock to the source with a patch"
-        raise BadInput(f"{name} has no Cargo.lock, and cargo cannot choose its crates: {done.stderr}", hint=hint)
+        hint = "give the source a whole Cargo.lock with a patch"
+        raise BadInput(
+            f"{name} has no Cargo.lock that fits its manifest, and cargo cannot choose its crates: {done.stderr}",
+            hint=hint,
+        )
     return TomlFile(Path(name) / "Cargo.lock", done.text).data
 
 

@@ -63,7 +63,8 @@ class RustPinner:
         for manifest in facts.unlocked:
             if base is None:
                 raise Unavailable("they follow from the base")
-            toolchain = build.rust or self._with_hashes(_default_toolchain(facts, platform))
+            # With the Rust that will compile them, so that none is too new for it.
+            toolchain = self._toolchain(facts, platform) or self._with_hashes(_default_toolchain(facts, platform))
             crates.add(generate_lock(self.upstream, base, self.name, self.current, toolchain, manifest), self.name)
         self._refuse_other_registries(crates)
         build.crates = crates.published

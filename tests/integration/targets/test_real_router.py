@@ -29,19 +29,35 @@ def pack_this_machines_rust(folder):
     return folder / "rust.tar"
 
 
-def test_the_router_compiles_from_locked_crates(tmp_path, compiler_base, derive_image, unique_name):
-    source = Repo(tmp_path / "router")
-    unpack_sdist("vllm-router", VERSION, source.path)
-    run_program(["cargo", "generate-lockfile", "--manifest-path", source.path / "Cargo.toml"])
+def build_as_the_router(source, base, image, tmp_path):
+    """Its crates in the lock."""
     source.commit()
     router = shipped_component("kimik3-mi300x-mori", "vllm-router")
     router |= {"git": str(source.path), "ref": "main", "commit": source.head}
     router["inputs"]["rust"] = {"url": str(pack_this_machines_rust(tmp_path))}
-    project, image = ShippedCopy(tmp_path, "router"), unique_name("router")
-    base = derive_image(compiler_base, f"ENV {UNOPTIMISED}")
+    project = ShippedCopy(tmp_path, "router")
     project.table = {"hardware": "cpu", "base": base, "components": {"vllm-router": router}}
-
     project.build(image)
+    return project.lock()["components"]["vllm-router"]["build"]["crates"]
 
-    assert len(project.lock()["components"]["vllm-router"]["build"]["crates"]) > 100
+
+def test_a_fork_that_added_a_crate_to_its_manifest_alone_builds(tmp_path, compiler_base, unique_name):
+    manifest = '[package]\nname = "vllm-router"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\nitoa = "1"\n'
+    main = 'fn main() { println!("{}", hex::encode(itoa::Buffer::new().format(42))); }'
+    source, image = Repo(tmp_path / "router", {"Cargo.toml": manifest, "src/main.rs": main}), unique_name("router")
+    run_program(["cargo", "update", "--manifest-path", source.path / "Cargo.toml", "itoa", "--precise", "1.0.1"])
+    write_files(source.path, {"Cargo.toml": manifest + 'hex = "=0.4.3"\n'})
+
+    assert set(build_as_the_router(source, compiler_base, image, tmp_path)) == {"itoa@1.0.1", "hex@0.4.3"}
+    assert docker("run", "--rm", "--network=none", image, "vllm-router") == "3432"
+
+
+def test_the_router_compiles_from_locked_crates(tmp_path, compiler_base, derive_image, unique_name):
+    source, image = Repo(tmp_path / "router"), unique_name("router")
+    unpack_sdist("vllm-router", VERSION, source.path)
+    run_program(["cargo", "generate-lockfile", "--manifest-path", source.path / "Cargo.toml"])
+
+    crates = build_as_the_router(source, derive_image(compiler_base, f"ENV {UNOPTIMISED}"), image, tmp_path)
+
+    assert len(crates) > 100
     assert "moriio" in docker("run", "--rm", "--network=none", image, "vllm-router", "--help")

@@ -1,0 +1,54 @@
+"""Whether a Cargo.lock has every crate that its manifest asks for. A fork often edits the one and not the other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from imagebuilder.lock.source_tree import setting
+
+_KINDS = ("dependencies", "build-dependencies", "dev-dependencies")
+_PLAIN_REQUIREMENT = re.compile(r"([=^]?)\s*(\d+(?:\.\d+){0,2})")
+
+
+def is_behind(cargo_lock: dict[str, Any], manifest: dict[str, Any], workspace: dict[str, Any]) -> bool:
+    """True only where that is certain, as an offline cargo could then not mend it."""
+    locked: dict[str, list[str]] = {}
+    for package in cargo_lock.get("package", []):
+        locked.setdefault(package["name"], []).append(package["version"])
+    return any(
+        not any(_may_meet(version, requirement) for version in locked.get(name, ()))
+        for name, requirement in _dependencies(manifest, workspace)
+    )
+
+
+def _dependencies(manifest: dict[str, Any], workspace: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each one's name and version requirement, for every platform."""
+    platforms = _table(manifest, "target").values()
+    for table in (_table(holder, kind) for holder in (manifest, *platforms) for kind in _KINDS):
+        for name, wanted in table.items():
+            if setting(wanted, "workspace"):
+                wanted = setting(workspace, "workspace", "dependencies", name)
+            if isinstance(wanted, str):
+                yield name, wanted
+            elif isinstance(wanted, dict):
+                yield str(wanted.get("package", name)), str(wanted.get("version", "*"))
+
+
+def _table(holder: Any, key: str) -> dict[str, Any]:
+    value = setting(holder, key)
+    return value if isinstance(value, dict) else {}
+
+
+def _may_meet(version: str, requirement: str) -> bool:
+    """By cargo's rule for `1.2` and `=1.2`. Any other form gets the benefit of the doubt."""
+    plain = _PLAIN_REQUIREMENT.fullmatch(requirement.strip())
+    if plain is None:
+        return True
+    wanted = [int(number) for number in plain[2].split(".")]
+    found = [int(number) for number in re.findall(r"\d+", version)[:3]]
+    fixed = len(wanted)
+    if plain[1] != "=":
+        fixed = next((place + 1 for place, number in enumerate(wanted) if number), fixed)
+    return found[:fixed] == wanted[:fixed] and found >= wanted
