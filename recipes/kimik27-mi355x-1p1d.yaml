@@ -7,7 +7,7 @@
 description: Kimi-K2.7, 1 prefill and 1 decode MI355X node, NIXL with LMCache; agentic traces
 extends: _kimik27
 vars:
-  max_model_len: 16384  # upstream's, though the traces' prompts run to about 90,000 tokens
+  max_model_len: 262144  # what the traces need; upstream's 16384 refuses their prompts of about 90,000 tokens
 sweep: {concurrency: [16]}
 ports: {http: 30000, vllm: 2584, nixl: 5600, lmcache: 5555, lmcache_http: 8080}
 

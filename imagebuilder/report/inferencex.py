@@ -122,7 +122,7 @@ def _versioned(row: Row, name: str) -> dict[str, Any]:
     """With the version that was verified, where InferenceX's own configs only declare one."""
     parts = (part for image in row.images.values() for part in image.components)
     found = next((part for part in parts if name in (part.name, part.distribution)), None)
-    return {"name": name, **({"version": found.version or found.commit} if found else {})}
+    return {"name": name, **({"version": found.known_version or found.commit} if found else {})}
 
 
 def _fixed(row: Row, per_gpu: dict[str, float]) -> dict[str, Any]:

@@ -97,6 +97,19 @@ def test_a_job_that_is_cancelled_while_it_waits_is_no_verdict(bench, cluster):
     assert "Invalid partition" in bench.run(expect=3).stderr
 
 
+def test_a_secret_that_a_shell_put_into_a_command_waits_in_no_file_and_still_arrives(bench, cluster):
+    secret = 'Zq7w"x/Kp9v'
+    bench.site(slurm={"sbatch-options": ["--hold"]})
+    check = python("import os, sys; print(sys.argv[1] == os.environ['ENDPOINT'], sys.argv[1])", "${{ typed }}")
+    bench.recipe(vars={"typed": ""}, secrets=["ENDPOINT"], benchmark={"command": check})
+    bench.run("--detach", "--set", f"typed={secret}", env={"ENDPOINT": secret})
+    assert list(bench.root.rglob("job.json"))
+    assert not [file for file in bench.root.rglob("*") if file.is_file() and b"Zq7w" in file.read_bytes()]
+    cluster.ask("scontrol", "release", *cluster.jobs())
+    wait_for(lambda: not cluster.jobs(), "the job to end")
+    assert bench.log() == "True ***\n"
+
+
 def test_a_detached_job_finishes_its_own_record_and_a_taint_on_the_far_node_fails_it(bench, cluster):
     patch = ["sh", "-c", f"echo >> {SITE_PACKAGES}/alpha/__init__.py; echo done; exec sleep 600"]
     bench.recipe(

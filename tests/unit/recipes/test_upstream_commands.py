@@ -193,7 +193,7 @@ def test_k27_prefill_and_decode():
         assert_same(
             argv[name],
             f"""vllm serve /model --served-model-name {model} --port 2584 --trust-remote-code --tensor-parallel-size 8
-            --decode-context-parallel-size 8 --dcp-comm-backend a2a --enable-expert-parallel --max-model-len 16384
+            --decode-context-parallel-size 8 --dcp-comm-backend a2a --enable-expert-parallel --max-model-len 262144
             --no-enable-prefix-caching --block-size 16 --gpu-memory-utilization 0.80 --mm-encoder-tp-mode data
             --tool-call-parser kimi_k2 --reasoning-parser kimi_k2 --disable-custom-all-reduce
             --compilation-config '{{"cudagraph_mode":"PIECEWISE"}}' --kv-transfer-config '{{"kv_role":"{role}",
