@@ -26,9 +26,10 @@ FORMAT = 1
 RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 256 * 2**20
 # What a process printed or wrote, and what a shell may have put a secret into.
-_FREE_TEXT = frozenset(
-    ("argv", "env", "files", "ready", "workdir", "mounts", "about", "labels", "description", "error", "raw", "tainted")
-)
+_FREE_TEXT = {
+    *("argv", "env", "files", "ready", "workdir", "mounts"),
+    *("about", "labels", "point", "description", "error", "raw", "tainted"),
+}
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
 Label = str | int | float | bool

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from imagebuilder.model.declared_secrets import DISTINCT, hide
 from imagebuilder.model.digests import digest_of_value, short
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.recipe import RecipeBody
@@ -115,7 +116,7 @@ def _axes(body: RecipeBody, changes: dict[str, str]) -> dict[str, list[Any]]:
 
 def _cell_name(arm: str, swept: dict[str, str], taken: dict[str, Point]) -> str:
     wanted = "_".join([*filter(None, [arm]), *(f"{name}-{value}" for name, value in swept.items())]) or "default"
-    name = re.sub(r"[^A-Za-z0-9._-]+", "-", wanted)[:MAX_CELL_NAME]
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", hide(wanted, DISTINCT))[:MAX_CELL_NAME]
     if name == wanted and name.lower() not in taken:
         return name
     return f"{name}-{short(digest_of_value([arm, swept]))}"

@@ -13,6 +13,7 @@ from imagebuilder.model.result import read_result
 from imagebuilder.run.log import Log
 from imagebuilder.run.scrubbing import scrub
 from tests.support.results import save_run, serving_cell
+from tests.unit.recipes.planning import Recipes
 from tests.unit.report.test_metrics import VLLM, read
 
 SECRET = "Zq7'w \"x\\y/é<&😀+Kp9"
@@ -72,6 +73,15 @@ def test_no_part_of_it_survives_where_text_is_cut(tmp_path, monkeypatch):
     assert (tmp_path / "log").read_text().strip() == "***"
     summary = {**VLLM, "completed": 39, "errors": ["." * 295 + "open-sesame"], "open-sesame": {"as": "open-sesame"}}
     assert "open-" not in repr(read(tmp_path, "json", {"open-sesame.json": summary, "b.json": {"open-sesame": 1}}))
+
+
+def test_a_swept_secret_names_no_cell(tmp_path):
+    recipes = Recipes(tmp_path)
+    recipes.write(
+        "recipes/r.yaml", "target: cpu\nsecrets: [KEY]\nsweep: {key: [a]}\nbenchmark: {command: 'x ${{ key }}'}"
+    )
+    for form in ([], ["--json"]):
+        assert "sesame" not in recipes.dry_run("--set", "key=open-sesame", *form, env={"KEY": "open-sesame"}).text
 
 
 def test_a_value_that_is_also_one_of_our_names_does_not_damage_the_result(tmp_path):
