@@ -19,9 +19,9 @@ from imagebuilder.image.lock_facts import Facts, Group, described, expected_and_
 from imagebuilder.image.oci import require_platform
 from imagebuilder.image.python import find_python
 from imagebuilder.image.view import View
-from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import short
 from imagebuilder.model.lock import BasePin, Lock, read_lock
+from imagebuilder.model.secrets import shown_value
 from imagebuilder.store.workspace import Workspace
 
 _ORDER: tuple[Group, ...] = ("image", "base", "component", "package", "system", "env", "setting", "file")

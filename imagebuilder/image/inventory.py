@@ -18,7 +18,7 @@ from imagebuilder.image.stated_versions import Statement, check_statements
 from imagebuilder.image.system import system_packages
 from imagebuilder.image.view import View
 from imagebuilder.model import manifest
-from imagebuilder.model.credential_shapes import shown_value
+from imagebuilder.model.secrets import shown_value
 from imagebuilder.store.workspace import Workspace
 
 

@@ -26,7 +26,8 @@ def lock_target(
 ) -> Locked:
     """A fresh lock with no `moves` is left as it is, and nothing is looked up."""
     target, earlier = project.target(name), project.lock(name)
-    if earlier and not moves and freshness(project, name, target, earlier).state == "fresh":
+    is_fresh = freshness(project, name, target, earlier).state == "fresh"
+    if earlier and not moves and is_fresh and not _has_lost_entries(workspace, target, earlier):
         locked = Locked(earlier, False, [])
     else:
         from imagebuilder.lock.relatives import with_pins_of_relatives
@@ -37,6 +38,23 @@ def lock_target(
         locked = Locked(lock, write_lock(project.lock_path(name), lock), pin_changes(earlier, lock))
     register_root(workspace.store, locked.lock, project.lock_path(name))
     return locked
+
+
+def _has_lost_entries(workspace: Workspace, target: Target, lock: Lock) -> bool:
+    """As far as the store can tell. It knows the base once a build has been refused for them."""
+    if not (target.packages or target.remove) or not lock.base.id or not workspace.store.has(lock.base.id):
+        return False
+    from imagebuilder.image.config import parse_config
+    from imagebuilder.image.image import indexed_view
+    from imagebuilder.image.python import find_python
+    from imagebuilder.model.lost_entries import lost_entries
+
+    config = parse_config(workspace.store.read(lock.base.id, "the base's config"))
+    view = indexed_view(workspace, config.diff_ids)
+    python = view and find_python(view, config.env)
+    if not python:
+        return False
+    return any(lost_entries(target, lock, {name: held.version for name, held in python.distributions.items()}))
 
 
 def lock_for_building(workspace: Workspace, project: Project, name: str, target: Target, *, locked: bool) -> Lock:

@@ -8,10 +8,10 @@ from typing import Any
 
 from imagebuilder.image.config import parse_config
 from imagebuilder.model import manifest
-from imagebuilder.model.credential_shapes import shown_value
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.labels import LOCK_LABEL
 from imagebuilder.model.runtime_config import environment, runtime_config
+from imagebuilder.model.secrets import shown_value
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.subject import Subject
 

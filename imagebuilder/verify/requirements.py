@@ -1,10 +1,11 @@
-"""What a wheel that we built really requires is in the image. `lock` could only read static metadata."""
+"""What the target asks for is in the image, and what our wheels really require: `lock` read only static metadata."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from imagebuilder.model.interpreter import Interpreter, requirements, satisfies
+from imagebuilder.model.lost_entries import lost_entries
 from imagebuilder.model.names import canonical
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.subject import Subject
@@ -14,6 +15,9 @@ def check(subject: Subject) -> Iterator[Finding]:
     lock, python = subject.lock, subject.python
     if python is None:
         return
+    held = {name: distribution.version for name, distribution in python.distributions.items()}
+    for message in lost_entries(subject.target, lock, held) if subject.target else ():
+        yield Finding(check="requirements", message=message, hint=f"run `imagebuilder lock {lock.target}`")
     built = {pin.distribution: name for name, pin in lock.installed().items() if pin.build and pin.distribution}
     unforeseen = {distribution for distribution, name in built.items() if lock.components[name].version is None}
     # One build may make several wheels, and the lock names at most one of them.

@@ -10,7 +10,7 @@ from imagebuilder.model.digests import digest_of, digest_of_value
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES
-from imagebuilder.model.target import Target
+from imagebuilder.model.target import Target, target_checksum
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -91,7 +91,7 @@ def _key(image: Image, lock: Lock, target: Target | None) -> str:
     demands = {
         name: (c.imports, c.gpu_imports, c.gpu_code) for name, c in (target.components if target else {}).items()
     }
-    return digest_of_value([image.id, lock.digest, demands, _checks_version()])
+    return digest_of_value([image.id, lock.digest, demands, target and target_checksum(target), _checks_version()])
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import tomli_w
 
 from tests.support.engine import docker
+from tests.support.projects import errors
 
 FILES_ONLY = "FROM scratch\nCOPY --from=src . /rootfs/opt/lib\n"
 
@@ -46,3 +47,20 @@ def test_the_lock_is_stale_and_locking_repairs_it_and_moves_nothing_else(tiny, t
     tiny("lock")
     assert tiny.lock_path().read_bytes() == right
     assert tiny.lock()["components"]["branch"]["git"]["commit"] == old
+
+
+def test_an_entry_that_a_merge_dropped_fails_the_build_and_is_put_back(tiny, tiny_base):
+    tiny.wheel("dep", "1.0")
+    tiny.target('packages = ["dep", "kept>=1"]\nremove = ["gone"]', base=tiny_base(("kept", "1.0"), ("gone", "1.0")))
+    tiny("lock")
+    right = tiny.lock_path().read_bytes()
+    tiny.lock_path().write_text(
+        tomli_w.dumps({k: v for k, v in tiny.lock().items() if k not in ("packages", "remove")})
+    )
+    assert [finding["message"] for finding in errors(tiny.build(expect=1)["verdict"])] == [
+        "the target asks for dep, the lock pins none, and the base has none",
+        "the target removes gone, and the lock keeps it",
+    ]
+    tiny("lock")
+    assert tiny.lock_path().read_bytes() == right
+    tiny.build()
