@@ -35,12 +35,8 @@ class Finding:
 
 
 def finding(rule: str, place: Place, message: str, related: Iterable[Place] = (), **values: str) -> Finding:
-    message, values = _safe(message), {key: _safe(value) for key, value in values.items()}
+    message, values = redact(message), {key: redact(value) for key, value in values.items()}
     return Finding(rule, place, message, values, tuple(each for each in dict.fromkeys(related) if each != place))
-
-
-def _safe(text: str) -> str:
-    return redact(text) if "://" in text and ("@" in text or "?" in text) else text
 
 
 def listed(names: list[str], limit: int = 6) -> str:

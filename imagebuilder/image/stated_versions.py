@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from imagebuilder.image.distributions import Distribution
 from imagebuilder.model.names import canonical
-from imagebuilder.model.secrets import redact
+from imagebuilder.model.secrets import shown_value
 
 State = Literal["agrees", "disagrees", "unconfirmed"]
 
@@ -58,7 +58,7 @@ def check_statements(
     for number, line in enumerate(text.split("\n"), 1):
         if not (pair := _LINE.fullmatch(line.strip())):
             continue
-        statement = Statement(line=number, key=pair[1].upper(), value=redact(pair[2]))
+        statement = Statement(line=number, key=pair[1].upper(), value=shown_value(pair[1], pair[2]))
         if statement.key == "GPU_ARCH":
             _judge_architecture(statement, architectures)
             subject = kind = statement.key

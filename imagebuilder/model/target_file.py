@@ -15,6 +15,7 @@ from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
 from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import Component, Source, Target
 from imagebuilder.model.variables import names_in
 
@@ -194,6 +195,11 @@ class _Reader:
         for key, location in (("git", source.git), ("url", source.url)):
             if location and NOT_AN_ADDRESS.search(location):
                 self.fail([*keys, key], f"{location!r} is not a URL or a path")
+        find_links = source.find_links if isinstance(source, Component) else None
+        for key, location in (("git", source.git), ("url", source.url), ("find-links", find_links)):
+            if location and credential_in(key, without_credentials(location)):
+                hint = "put it before the host, as in https://NAME:TOKEN@host/, which is left out of the lock"
+                self.fail([*keys, key], f"`{key}` holds a credential, which would end up in the lock", hint)
         if source.ref is not None and not _GIT_REF.fullmatch(source.ref):
             self.fail([*keys, "ref"], f"{source.ref!r} is not a branch, tag or commit")
         if source.ref and COMMIT.fullmatch(source.ref.lower()):

@@ -82,6 +82,15 @@ def test_every_place_judges_alike(recipes, scene, name, value):  # noqa: F811
         assert VALUE[:6] not in redact(line) + shown_value(name, value)
 
 
+def test_one_in_an_address_is_taken_only_where_the_lock_leaves_it_out(tmp_path):
+    def target(url):
+        (tmp_path / "t.toml").write_text(f'hardware = "cpu"\nbase = "b:1"\n[components.a]\nurl = "{url}"\n')
+        load_target(tmp_path / "t.toml")
+
+    assert not refuses(target, f"https://me:hf_{VALUE}@files.example/a.tar?token=hf_{VALUE}")
+    assert refuses(target, f"https://files.example/a.tar?key=hf_{VALUE}")
+
+
 def test_only_a_credential_of_our_environment_is_masked_wherever_it_stands(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not-needed")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "/run/google.json")
