@@ -120,6 +120,14 @@ def test_the_agentic_shape_names_the_verified_version(tmp_path):
     assert entry["request_metrics"]["throughput"]["per_gpu"]["total_tput_tps"] == 562.5
 
 
+@pytest.mark.parametrize("guess", ["0.3.2.dev7+guess", "0.3.2.dev900", "0.1.dev40+gaaf7c0d3a"])
+def test_a_version_from_a_far_away_tag_gives_way_to_the_commit(tmp_path, guess):
+    cell = serving_cell(10, client="aiperf", about={"kv-offload": "lmcache"})
+    fork = {"kind": "git", "version": guess, "commit": "aaf7c0d3" * 5}
+    [entry] = entries(tmp_path, cell, images={"serve": image(lmcache=fork)})
+    assert entry["kv_offload_backend"]["version"] == fork["commit"]
+
+
 def test_doubtful_results_are_left_out_and_named(tmp_path):
     tainted = serving_cell(2, tainted=[Taint(target="serve", path="/x", change="added")])
     cells = [serving_cell(1, status="failed"), tainted, serving_cell(3, gpus=0), needle_cell([(9, 0, 1, "found")])]
