@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from packaging.requirements import Requirement
+
 from imagebuilder.lock.python_packages import Provided, Resolver
 from imagebuilder.lock.solver import Solver
 from imagebuilder.model.contradictions import BOUND_AT_BUILD
@@ -56,5 +58,15 @@ def build_packages(
         try:
             return sorted(solver.solve().values(), key=lambda pin: pin.name)
         except NoSolution as error:
-            hint = "an entry in its `build-requires` takes the place of the source's requirement of that name"
-            raise Refused(f"the build requirements of {name} conflict: {error.message}", hint=hint) from error
+            raise _explained(resolver, name, asked, error) from error
+
+
+def _explained(resolver: Resolver, name: str, asked: list[Requirement], error: NoSolution) -> Refused:
+    own_build = f"make it a component with `build-only = true`, and list it in the `needs` of {name}"
+    if missing := resolver.not_published(error, asked):
+        hint = f"{missing.hint}. To take it from its source, {own_build}"
+        return Refused(f"{name} cannot be built: {missing.message}", hint=hint)
+    hint = "an entry in its `build-requires` takes the place of the source's requirement of that name"
+    return Refused(
+        f"the build requirements of {name} conflict: {error.message}", hint=f"{hint}. If one has no wheel, {own_build}"
+    )

@@ -89,13 +89,13 @@ class Resolver:
             try:
                 pins = solver.solve()
             except NoSolution as error:
-                raise self._not_published(error, asked) or _explained(error, staying) from error
+                raise self.not_published(error, asked) or _explained(error, staying) from error
         for name in pins.keys() & set(self.target.remove) - replaced:
             hint = f'add [dependencies.{name}] with omit = true and a reason, or take it out of "remove"'
             raise Refused(f"the target removes {name}, and a package that it adds requires it", hint=hint)
         return pins
 
-    def _not_published(self, error: NoSolution, asked: list[Requirement]) -> Refused | None:
+    def not_published(self, error: NoSolution, asked: list[Requirement]) -> Refused | None:
         """A slip in a name or a version is no conflict, though the resolver words it as one."""
         for wanted in asked:
             name = re.escape(wanted.name)

@@ -87,7 +87,9 @@ class Component(Source, kw_only=True):
     build_only: Annotated[bool, _doc("Built for other components, and left out of the image.")] = False
     needs: Annotated[list[str], _doc("Components whose artefacts its build is given as `deps`.")] = []
     inputs: Annotated[dict[str, Source], _doc("Further sources, given to its build as `inputs`.")] = {}
-    cargo_lock: Annotated[str | None, _doc("A Cargo.lock in the source, whose crates become `inputs/crates`.")] = None
+    cargo_lock: Annotated[
+        str | None, _doc("The Cargo.lock whose crates its build is given. The generic Dockerfile's is found.")
+    ] = None
     network: Annotated[Text | None, _doc("Allows its build a network, for this reason. verify shows it.")] = None
     memory_per_job: Annotated[float, Meta(gt=0, le=4096), _doc("GiB that one compile job may need; sets JOBS.")] = 2.0
     imports: Annotated[list[str], _doc("Modules that must import; by default its top-level packages.")] = []

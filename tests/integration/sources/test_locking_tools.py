@@ -12,7 +12,7 @@ from imagebuilder.store.rust import add_toolchain
 from imagebuilder.store.store import Store
 from tests.integration.sources.tiny_projects import cargo_lock, manifest, pyproject
 from tests.support.images import file, make_tar, symlink
-from tests.support.packages import make_archive
+from tests.support.packages import make_archive, source_files
 
 TOOLS = ("pip", "setuptools", "wheel", "scikit-build-core", "maturin", "ninja")
 RUST = {"pyproject.toml": pyproject(["maturin"], "maturin"), "Cargo.toml": manifest("x"), "Cargo.lock": cargo_lock()}
@@ -95,6 +95,14 @@ def test_requirements_that_only_the_sources_code_states_are_locked(project):
     assert locked["windows"].keys() == {"pip", "setuptools", "wheel"}
     assert locked["licensed"]["packaging"] == "25"
     assert [package["name"] for package in project.lock()["packages"]] == ["dep"]
+
+
+def test_a_build_requirement_that_no_index_has_is_named_and_can_come_from_its_source(project):
+    wanting = {"pyproject.toml": pyproject(["plug-in>=0.1"], "plug_in")}
+    refusal = lock_all(project, {"x": (wanting, "")}, expect=1).stderr
+    assert "x cannot be built: the index has no wheel" in refusal and "plug-in>=0.1" in refusal and "`needs`" in refusal
+    sources = {"x": (wanting, 'needs = ["plug-in"]'), "plug-in": (source_files("plug-in", "1"), "build-only = true")}
+    assert lock_all(project, sources)["x"]["needs"] == ["plug-in"]
 
 
 def test_rust_is_new_enough_for_the_source_unless_the_table_chooses(project):

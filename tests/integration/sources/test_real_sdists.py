@@ -1,6 +1,8 @@
 """The sdists of sdists.toml, from PyPI, each through the generic Dockerfile. Needs crates.io and conda-forge too."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,10 @@ def store(tmp_path_factory):
     return os.environ.get("IMAGEBUILDER_TEST_STORE") or tmp_path_factory.mktemp("store")
 
 
+def pip_finds(name):
+    return subprocess.run([sys.executable, "-m", "pip", "index", "versions", name], capture_output=True).returncode == 0
+
+
 @pytest.mark.parametrize("name", SDISTS)
 def test_it_builds_offline_from_a_table_with_only_its_source_and_libraries(
     name, store, tmp_path, compiler_base, unique_name
@@ -31,6 +37,9 @@ def test_it_builds_offline_from_a_table_with_only_its_source_and_libraries(
     project.close()
     project.use_the_real_index()
     project.target(tomli_w.dumps({"apt": sdist.get("apt", []), "components": {name: component}}))
+    if (required := sdist.get("may-be-missing")) and not pip_finds(required):
+        assert f"that matches {required}" in project("lock", expect=1).stderr
+        pytest.xfail(f"pip cannot build it either: this index lacks {required}")
     project("lock")
     project("fetch")
 
