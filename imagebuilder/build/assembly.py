@@ -18,6 +18,7 @@ from imagebuilder.image.base_patches import patch_base_package
 from imagebuilder.image.composition import compose, part_bytes, part_names
 from imagebuilder.image.planned_tree import Change, PlannedTree
 from imagebuilder.model import manifest
+from imagebuilder.model.digests import digest_of
 from imagebuilder.model.keys import bytecode_key
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.runtime_config import runtime_config
@@ -102,6 +103,9 @@ def _observed(lock: Lock, base: LockedBase, pieces: Mapping[str, Piece]) -> dict
             manifest.variable(name, "SHA256"): pin.download.sha256 if pin.download and not from_tree else None,
             manifest.variable(name, "SOURCE"): "working-tree" if from_tree else None,
         }
+        if part and part.checkout:
+            seen[manifest.variable(name, "CHECKOUT")] = part.checkout.commit
+            seen[manifest.variable(name, "DIFF")] = part.checkout.diff and digest_of(part.checkout.diff.encode())
         values |= {key: value.removeprefix("sha256:") for key, value in seen.items() if value}
     return values
 

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.recording import builds_to_record, record_builds
-from imagebuilder.build.steps import Step, plan_steps, take_shared
+from imagebuilder.build.steps import Step, drop_outdated, plan_steps, take_shared
 from imagebuilder.image.image import Image, find_in_engine
 from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.digests import digest_of_value
 from imagebuilder.model.errors import Refused
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.manifest import Checkout
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
@@ -38,6 +39,8 @@ class Built:
     seconds: float
     builds: set[RecordedBuild]
     """The lines for locks/T.built."""
+    checkouts: dict[str, Checkout]
+    """Of the components that were built from a working tree in git."""
 
     @property
     def taggable(self) -> bool:
@@ -55,7 +58,7 @@ def build_image(
     lock_file: Path | None = None,
     record: bool = True,
 ) -> Built:
-    """Raises BuildFailed, naming the component, if one does not build. An image that fails verify is returned.
+    """Raises one error with the `failures` of all that does not build. An image that fails verify is returned.
 
     `lock_file` is where a lock other than the project's came from. `record` writes what was compiled beside the lock.
     """
@@ -71,13 +74,17 @@ def build_image(
         try:
             steps = plan_steps(workspace.store, lock, options)
             take_shared(workspace, steps, options)
-            rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
-            image = _image(workspace, project, lock, target, options, steps)
+            image = _known_image(workspace, lock, options, steps)
+            if image is None:
+                drop_outdated(workspace, lock, target, steps, options)
+                rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
+                image = _new_image(workspace, project, lock, target, options, steps)
             verdict = verify_image(workspace, image, lock, target, vouchers)
             builds = builds_to_record(workspace.store, vouchers, steps, verdict)
             if record and verdict.ok and not options.sources:
                 _record(workspace, lock_file or project.lock_path(lock.target), lock, builds)
-            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds)
+            checkouts = {s.name: s.artefact.checkout for s in steps if s.artefact and s.artefact.checkout}
+            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds, checkouts)
         except Corrupt as error:
             # The damaged file is gone from the store, so the next round fetches or makes it again.
             repairs += 1
@@ -104,20 +111,22 @@ def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
     workspace.engine.tag(str(built.image.engine_id), tag)
 
 
-def _image(
+def _known_image(workspace: Workspace, lock: Lock, options: BuildOptions, steps: list[Step]) -> Image | None:
+    """The one that these artefacts were last assembled into, if the engine still has it."""
+    store = workspace.store
+    known = None if options.no_cache else store.recall("images", _image_key(store, lock, steps), str)
+    return find_in_engine(workspace, known) if known else None
+
+
+def _new_image(
     workspace: Workspace, project: Project, lock: Lock, target: Target | None, options: BuildOptions, steps: list[Step]
 ) -> Image:
-    known = (
-        None if options.no_cache else workspace.store.recall("images", _image_key(workspace.store, lock, steps), str)
-    )
-    if image := known and find_in_engine(workspace, known):
-        return image
-
     # Late, as these take longer to import than a build with nothing to do takes.
     from imagebuilder.build.assembly import assemble
     from imagebuilder.build.compiler import Compiler
     from imagebuilder.build.loading import load_and_index
-    from imagebuilder.build.making import make_missing, preflight, remember_inputs
+    from imagebuilder.build.making import make_missing
+    from imagebuilder.build.preflight import gather_inputs, remember_inputs
     from imagebuilder.image.base import LockedBase
     from imagebuilder.store.upstream import Upstream
 
@@ -125,7 +134,7 @@ def _image(
     if lock.prebuilt:
         return base.in_engine()
     compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
-    inputs = preflight(compiler, upstream, steps)
+    inputs = gather_inputs(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
     image = load_and_index(workspace, base.in_engine(), config, target)

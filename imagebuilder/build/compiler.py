@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
+import json
 import os
 import re
+import tarfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from imagebuilder.build.build_log import BuildLog
 from imagebuilder.build.diagnosis import diagnose
+from imagebuilder.build.frame import RUN_SECRET, Frame, cache_mount, install_compile_cache, write_helpers
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.image.base import LockedBase, registry_reference
-from imagebuilder.model.component_dockerfile import check_dockerfile
-from imagebuilder.model.dockerfile import parse_dockerfile
 from imagebuilder.model.errors import BadInput, Unavailable
 from imagebuilder.model.lock import Lock
 from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.buildx import Builder
-
-_LINES_KEPT = 2000
+from imagebuilder.tools.in_build.entries import CACHE
+from imagebuilder.tools.in_build.install import MARK
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Job:
         self.context, self.output = self.folder / "context", self.folder / "output.tar"
         self.src, self.inputs, self.deps = (self.folder / name for name in ("src", "inputs", "deps"))
         self.preparation: list[str] = []
+        self.failed_step: int | None = None
         self.context.mkdir()
 
 
@@ -85,60 +87,102 @@ class Compiler:
     def log_path(self, name: str) -> Path:
         return self.workspace.store.root / "logs" / self.lock.target / f"{name}.log"
 
-    def run(self, name: str, job: Job, dockerfile: str, arguments: Mapping[str, str], *, network: bool = False) -> None:
+    def run(self, name: str, job: Job, dockerfile: str, arguments: Mapping[str, str]) -> None:
         """Leaves the last stage's /wheels and /rootfs in `job.output`."""
+        started = time.monotonic()
+        self.workspace.progress.say(f"building {name}")
+        cached = name in self.lock.components and not self.options.no_cache
+        frame = self.frame(name, job, dockerfile, cached=cached)
+        self.solve(name, job, frame, frame.whole(), arguments, job.output)
+        if cached and _holds_a_stand_in(job.output):
+            self.workspace.progress.say(f"{name} ships a compiler of its base: building it without the compile cache")
+            frame = self.frame(name, job, dockerfile, cached=False)
+            self.solve(name, job, frame, frame.whole(), arguments, job.output)
+        self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
+
+    def frame(self, name: str, job: Job, dockerfile: str, *, cached: bool) -> Frame:
+        """`cached` puts the compile cache in front of the base's compilers."""
+        front = [f"FROM {self.ready()[1]} AS base", "USER 0"]
+        if not self.base.view.stat("/bin/sh"):
+            return Frame(name, dockerfile, [*front, *job.preparation], None)
+        front += [write_helpers(job.context, self.base.id), *job.preparation]
+        if cached and self.lock.base.python:
+            front.append(install_compile_cache(self.lock.base.python))
+        elif re.search(r"(?im)^\s*USER\s", dockerfile):
+            front.append("RUN true")  # Only root can open the cache mount to others.
+        return Frame(name, dockerfile, front, self.base.config.runtime.get("Shell") or ["/bin/sh", "-c"])
+
+    def solve(
+        self, name: str, job: Job, frame: Frame, text: str, arguments: Mapping[str, str], output: Path | str
+    ) -> None:
+        """Build `text`, which the frame wrote, into a tar or an image of that name."""
         builder, base_name = self.ready()
+        pin = self.lock.components.get(name)
+        build = pin.build if pin else None
+        network = bool(build and build.network)
         contexts = {"src": job.src, "inputs": job.inputs, "deps": job.deps}
         for folder in contexts.values():
             folder.mkdir(exist_ok=True)
-            (folder / ".dockerignore").unlink(
-                missing_ok=True
-            )  # it is meant for upstream's image, and would hide sources
-        (job.context / "Dockerfile").write_text(_framed(dockerfile, name, base_name, job.preparation))
+            # It is meant for upstream's image, and would hide sources.
+            (folder / ".dockerignore").unlink(missing_ok=True)
+        (job.context / "Dockerfile").write_text(text)
+        run = os.urandom(8).hex()
         _stamp(job.folder)
-        log, started = self.log_path(name), time.monotonic()
-        log.parent.mkdir(parents=True, exist_ok=True)
-        lines: collections.deque[str] = collections.deque(maxlen=_LINES_KEPT)
-        self.workspace.progress.say(f"building {name}")
-        with log.open("w", buffering=1) as file, self.workspace.progress.task(f"building {name}") as task:
-
-            def on_line(line: str) -> None:
-                file.write(f"{line}\n")
-                lines.append(line)
-                task.status(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line).strip())
-
+        log = BuildLog(self.log_path(name))
+        with self._writing(log, f"building {name}") as on_line:
             succeeded = builder.build(
                 job.context,
                 contexts=contexts,
                 arguments=arguments,
+                secrets={RUN_SECRET: run},
                 platform=self.lock.platform,
                 network=network,
                 no_cache=self.options.no_cache,
-                output=job.output,
+                output=output,
                 on_line=on_line,
             )
-        if not succeeded:
-            if builder.is_the_engines_own:
-                self.workspace.engine.inspect(base_name)  # Raises if the engine has gone, whatever words the log has.
-            raise diagnose(name, list(lines), log, network=network)
-        self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
+        if log.clipped_steps:
+            self._make_whole(name, log, run)
+        if succeeded:
+            return
+        if builder.is_the_engines_own:
+            self.workspace.engine.inspect(base_name)  # Raises if the engine has gone, whatever words the log has.
+        job.failed_step = frame.step_at(log.line_at_fault or 0)
+        line = None if job.failed_step is None else frame.own_line(job.failed_step)
+        place = f"{build.dockerfile.path}:{line}" if build and line else None
+        raise diagnose(name, log.lines(), log.path, network=network, place=place, build_apt=build.apt if build else ())
+
+    @contextlib.contextmanager
+    def _writing(self, log: BuildLog, title: str) -> Iterator[Callable[[str], None]]:
+        log.path.parent.mkdir(parents=True, exist_ok=True)
+        with log.path.open("w", buffering=1, encoding="utf-8") as file, self.workspace.progress.task(title) as task:
+
+            def on_line(line: str) -> None:
+                file.write(f"{line}\n")
+                log.note(line)
+                task.status(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line).strip())
+
+            yield on_line
+
+    def _make_whole(self, name: str, log: BuildLog, run: str) -> None:
+        """Only a build can read a cache mount, where each step left all that it printed."""
+        builder, base_name = self.ready()
+        moves = "".join(f" mv {CACHE}/{run}.{step}.log /logs/{step};" for step in log.clipped_steps.values())
+        command = json.dumps(["/bin/sh", "-c", f"set -e; chmod 777 {CACHE}; mkdir /logs;{moves}"])
+        lines = [f"FROM {base_name}", "USER 0", f"RUN {cache_mount(name)} {command}"]
+        with self.workspace.store.scratch() as folder:
+            (folder / "Dockerfile").write_text("\n".join([*lines, "FROM scratch", "COPY --from=0 /logs /", ""]))
+            if builder.build(folder, platform=self.lock.platform, output=folder / "logs.tar"):
+                log.make_whole(folder / "logs.tar")
+            else:
+                self.workspace.progress.warn(f"BuildKit clipped {log.path}, and the rest cannot be had")
 
 
-def _framed(dockerfile: str, name: str, base_name: str, preparation: list[str]) -> str:
-    """`base` is defined in front, and behind comes a stage that takes only the results, whatever the last one holds."""
-    first = check_dockerfile(dockerfile, name) - 1
-    last_stage = sum(instruction.keyword == "FROM" for instruction in parse_dockerfile(dockerfile).instructions)
-    lines = dockerfile.split("\n")
-    front = [f"FROM {base_name} AS base", "USER 0", *preparation]
-    # WORKDIR makes a missing folder, and needs no shell. COPY with a pattern would fail on a link into the base.
-    results = ("/wheels", "/rootfs")
-    back = [
-        "",
-        *(f"WORKDIR {folder}" for folder in results),
-        "FROM scratch",
-        *(f"COPY --from={last_stage} {folder} {folder}" for folder in results),
-    ]
-    return "\n".join([*lines[:first], *front, *lines[first:], *back, ""])
+def _holds_a_stand_in(output: Path) -> bool:
+    """Whether the Dockerfile copied a compiler to its results, and so got our few lines in its place."""
+    with tarfile.open(output) as tar:
+        small = (member for member in tar if member.isfile() and member.mode & 0o100 and member.size < 1024)
+        return any(MARK.encode() in file.read() for file in map(tar.extractfile, small) if file)
 
 
 def _stamp(folder: Path) -> None:

@@ -2,65 +2,113 @@
 
 from __future__ import annotations
 
-import os
+import posixpath
 from collections.abc import Mapping
 
-from imagebuilder.build.cargo import prepare_with_rust, write_crates
+from imagebuilder.build.base_changes import BaseChanges, needed_pieces, paths_of
+from imagebuilder.build.cargo import write_crates
 from imagebuilder.build.compiler import Compiler, Job
 from imagebuilder.build.diagnosis import BuildFailed
+from imagebuilder.build.foresight import foreseen_failures
 from imagebuilder.build.ingest import component_artefact
-from imagebuilder.build.layers import write_tar
-from imagebuilder.build.parts import Piece, built_piece, contents_of, published_piece
-from imagebuilder.build.system_packages import prepare_with_debs
+from imagebuilder.build.parts import built_piece, published_piece
+from imagebuilder.build.preparation import prepare_base
 from imagebuilder.build.working_tree import WorkingTree
-from imagebuilder.image.composition import add_listing
-from imagebuilder.image.entry import Kind
-from imagebuilder.image.planned_tree import PlannedTree
-from imagebuilder.image.removal import distribution_paths
-from imagebuilder.image.view import View
 from imagebuilder.model.component_dockerfile import is_generic
+from imagebuilder.model.errors import BadInput, ImagebuilderError, together
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import BuildPin
-from imagebuilder.model.manifest import Listing
+from imagebuilder.model.manifest import Checkout
 from imagebuilder.model.runtime_config import build_arguments
 from imagebuilder.store.archives import copy_file
 from imagebuilder.store.artefacts import Artefact
-from imagebuilder.store.sources import apply_patches, inside, write_source
+from imagebuilder.store.sources import inside, write_source
 from imagebuilder.store.upstream import Upstream
 
 
-def build_component(
-    compiler: Compiler, upstream: Upstream, name: str, key: str, needed: Mapping[str, Artefact | None], jobs: int
-) -> Artefact:
-    """`needed` has all that it needs, directly or not: the artefact of each, or None for a wheel or the base's."""
-    lock, store = compiler.lock, upstream.store
-    pin = lock.components[name]
-    build = pin.build
-    assert build
-    with compiler.job() as job:
-        tree, commit = job.folder / "tree", None
-        if name in compiler.options.sources:
-            WorkingTree(compiler.options.sources[name]).copy_to(tree)
-            apply_patches(store, name, pin.patches, tree)
+class ComponentBuild:
+    """`check` comes first, for all components. It lays the sources out, and they stay for `run`."""
+
+    def __init__(self, compiler: Compiler, upstream: Upstream, name: str, job: Job) -> None:
+        self.name, self.job, self._compiler, self._upstream = name, job, compiler, upstream
+        self._pin = compiler.lock.components[name]
+        assert self._pin.build
+        self.pin: BuildPin = self._pin.build
+        self._commit: str | None = None
+        self._checkout: Checkout | None = None
+
+    @property
+    def dockerfile(self) -> str:
+        return self._upstream.store.read(self.pin.dockerfile.sha256, self.pin.dockerfile.path).decode()
+
+    def check(self) -> None:
+        """Raises all that is sure to stop this build."""
+        self.write_sources()
+        self.arguments(jobs=1)
+        if failures := foreseen_failures(self._compiler, self.name, self.job, self.dockerfile, self._arriving()):
+            raise together(failures)
+
+    def write_sources(self) -> None:
+        """Its `src` and `inputs`."""
+        self._write_source()
+        _write_inputs(self._upstream, self.job, self.name, self.pin)
+
+    def failed_step(self, key: str) -> int | None:
+        """Where its last build under this key failed."""
+        return self._upstream.store.recall("failed-steps", self._attempt(key), int)
+
+    def _attempt(self, key: str) -> str:
+        """Steps are numbered with those that make `base`."""
+        return f"{key} {len(self.job.preparation)} {self._compiler.options.no_cache}"
+
+    def arguments(self, jobs: int) -> dict[str, str]:
+        """For its Dockerfile."""
+        arguments = build_arguments(self._compiler.lock, self.name, self._compiler.base.config.env, jobs)
+        if is_generic(self.dockerfile):
+            arguments["SUBDIR"] = self.pin.subdir or "."
+        return arguments
+
+    def run(self, key: str, needed: Mapping[str, Artefact | None], changes: BaseChanges, jobs: int) -> Artefact:
+        """`needed` has all that it needs, directly or not: the artefact of each, or None for a wheel or the base's."""
+        compiler, name = self._compiler, self.name
+        prepare_base(compiler, self.job, name, needed, changes)
+        try:
+            compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
+        except ImagebuilderError:
+            self._upstream.store.remember("failed-steps", self._attempt(key), self.job.failed_step)
+            raise
+        self._upstream.store.remember("failed-steps", self._attempt(key), None)
+        artefact = component_artefact(self._upstream.store, name, key, self.job.output)
+        artefact.commit, artefact.checkout, artefact.base_changes = self._commit, self._checkout, changes.digest
+        artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)
+        _check_result(compiler, name, artefact)
+        return artefact
+
+    def _write_source(self) -> None:
+        name, tree = self.name, self.job.folder / "tree"
+        if name in self._compiler.options.sources:
+            working_tree = WorkingTree(self._compiler.options.sources[name])
+            working_tree.copy_to(tree)
+            for patch in working_tree.add_patches(self._upstream.store, name, self._pin.patches, tree):
+                self._compiler.workspace.progress.say(f"the working tree of {name} has {patch.path} already")
+            self._checkout = working_tree.checkout()
         else:
-            commit = write_source(upstream, name, pin, tree)
-        dockerfile = store.read(build.dockerfile.sha256, build.dockerfile.path).decode()
-        folder = inside(tree, build.subdir, f"the subdir of {name}")
+            self._commit = write_source(self._upstream, name, self._pin, tree)
+        folder = inside(tree, self.pin.subdir, f"the subdir of {name}")
+        if not folder.is_dir():
+            raise BadInput(f"{self.pin.subdir}, the subdir of {name}, is no folder of its source")
         # A package in a larger repository often reaches out of its folder.
-        (tree if is_generic(dockerfile) else folder).rename(job.src)
-        _write_inputs(upstream, job, name, build)
-        prepare_with_rust(store, job, build)
-        prepare_with_debs(store, job, build.debs)
-        _prepare_packages(compiler, job, name, build, needed)
-        arguments = build_arguments(lock, name, compiler.base.config.env, jobs)
-        if is_generic(dockerfile):
-            arguments["SUBDIR"] = build.subdir or "."
-        compiler.run(name, job, dockerfile, arguments, network=bool(build.network))
-        artefact = component_artefact(store, name, key, job.output)
-    artefact.commit = commit
-    artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)
-    _check_result(compiler, name, artefact)
-    return artefact
+        (tree if is_generic(self.dockerfile) else folder).rename(self.job.src)
+
+    def _arriving(self) -> set[str] | None:
+        """The names of the files that wheels add to its base. None if it needs a build, which may hold anything."""
+        lock, store = self._compiler.lock, self._upstream.store
+        pieces = [published_piece(store, self.name, self.pin.packages)]
+        needs = lock.all_needs(self.name)
+        if any(lock.components[other].build for other in needs):
+            return None
+        pieces += needed_pieces(store, lock, dict.fromkeys(needs))
+        return {posixpath.basename(path) for piece in pieces for path in paths_of(lock, piece)}
 
 
 def _write_inputs(upstream: Upstream, job: Job, name: str, build: BuildPin) -> None:
@@ -72,61 +120,6 @@ def _write_inputs(upstream: Upstream, job: Job, name: str, build: BuildPin) -> N
         else:
             write_source(upstream, what, source, job.inputs / input_name)
     write_crates(upstream, job.inputs, name, build)
-
-
-def _prepare_packages(
-    compiler: Compiler, job: Job, name: str, build: BuildPin, needed: Mapping[str, Artefact | None]
-) -> None:
-    """Install the build packages and what it needs into `base`, and lay the latter out as `deps` too."""
-    lock, store = compiler.lock, compiler.workspace.store
-    pieces = [published_piece(store, name, build.packages)] if build.packages else []
-    (job.deps / "wheels").mkdir(parents=True)
-    (job.deps / "rootfs").mkdir()
-    for other, artefact in needed.items():
-        pin = lock.components[other]
-        wheels = artefact.wheels if artefact else {str(pin.wheel.filename): str(pin.wheel.sha256)} if pin.wheel else {}
-        for filename, blob in wheels.items():
-            copy_file(store.path(blob, filename), job.deps / "wheels" / filename)
-        if artefact:
-            pieces.append(built_piece(store, other, artefact))
-        elif pin.wheel:
-            pieces.append(published_piece(store, other, [pin.wheel], pin.patches))
-    if not pieces:
-        return
-    _write_deps_rootfs(compiler, job, pieces)
-    base, tree = compiler.base, PlannedTree(compiler.base.view)
-    arriving = {distribution for piece in pieces for distribution in piece.wheels}
-    leaving = [path for _, path in distribution_paths(base.python, arriving)] if base.python else []
-    if removed := list(filter(None, (tree.remove(name, path) for path in leaving))):
-        (job.context / "removed").write_bytes(b"\0".join(map(os.fsencode, removed)))
-        job.preparation.append(
-            "RUN --mount=type=bind,source=removed,target=/.imagebuilder xargs -0 rm -rf < /.imagebuilder"
-        )
-    tree.end_layer()
-    for piece in pieces:
-        add_listing(tree, piece.owner, piece.part.listing, lock.base.python)
-    with (job.context / "packages.tar").open("wb") as tar, contents_of(store, pieces) as contents:
-        write_tar(tar, tree.end_layer(), contents)
-    job.preparation.append("ADD packages.tar /")
-
-
-def _write_deps_rootfs(compiler: Compiler, job: Job, pieces: list[Piece]) -> None:
-    """Through a tree of its own, whose paths hold no link, so that nothing is written outside the folder."""
-    tree = PlannedTree(View([]))
-    for piece in pieces:
-        add_listing(tree, piece.owner, Listing(files=piece.part.listing.files), None)
-    with contents_of(compiler.workspace.store, pieces) as contents:
-        for path, change in sorted(tree.end_layer().items()):
-            assert change.entry
-            place = job.deps / "rootfs" / path.lstrip("/")
-            if change.entry.kind is Kind.FOLDER:
-                place.mkdir()
-            elif change.entry.kind is Kind.SYMLINK:
-                place.symlink_to(change.entry.link)
-            else:
-                with contents.open(change)[1] as source, place.open("xb") as copy:
-                    copy.writelines(iter(lambda: source.read(2**20), b""))
-                place.chmod(change.entry.mode & 0o777 | 0o400)
 
 
 def _check_result(compiler: Compiler, name: str, artefact: Artefact) -> None:

@@ -1,14 +1,19 @@
-"""From a failed build's log to its likely cause."""
+"""From a failed build's log to its first real error, and what to do about it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from imagebuilder.build.build_log import OUTPUT
+from imagebuilder.build.first_error import COMPILER_ERROR, excerpt, first_error, last_words
+from imagebuilder.build.remedies import Remedies
 from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable
 
-_LINES_SHOWN = 20
+_LINES_WITH_NO_ERROR = 20
+_WIDTH = 400
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 # Faults of the machine: these blame no commit.
 _MACHINE_FAULTS = (
@@ -22,38 +27,18 @@ _MACHINE_FAULTS = (
     ),
 )
 # As the shell, gcc, clang and hipcc, nvcc and cargo each report a killed process.
-_OUT_OF_MEMORY = (
+_KILLED = re.compile(
     r"exit code: 137|Killed signal terminated|execute command: Killed|died due to signal 9|signal: 9, SIGKILL"
-    r"|(?i:out of memory|cannot allocate memory)"
 )
+_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|cannot allocate memory")
 _NETWORK_FAULT = re.compile(
     r"(?i)could not resolve (host|proxy)|failure in name resolution|name or service not known|failed to lookup address"
     r"|network is unreachable|no route to host|connection (timed out|reset|refused)|failed to connect to"
     r"|error:? (429|50[234])\b"
 )
-# pip says all this after the failure's own words, which it would push out of sight.
-_PIP_CLOSING = re.compile(
-    r"\s*(error: subprocess-exited-with-error|[×│╰].*|note: This error originates from a subprocess.*"
-    r"|(full command|cwd): .*|Building wheel for .* finished with status 'error'"
-    r"|(ERROR: )?Failed (building wheel for|to build) .*)?\s*"
-)
-_CAUSES = (
-    (
-        r"Could not resolve (?:host|proxy)|failure in name resolution|Network is unreachable|failed to lookup address",
-        "it tried to download something, and builds have no network: list that under `inputs` or `build-requires`",
-    ),
-    (r"fatal error: '?Python\.h", "Python's headers are missing: add python3-dev to `build-apt`"),
-    (
-        r"fatal error: '?([\w./+-]+\.h\w*)'?(?::| file) (?:No such|not found)",
-        "{} is missing: add its -dev package to `build-apt`",
-    ),
-    (r"No module named '?([\w.]+)", "the module {} is missing: add its package to `build-requires`"),
-    (
-        r"command '([^']+)' failed: No such file|([\w+.-]+): (?:command )?not found",
-        "{} is missing: add its package to `build-apt`",
-    ),
-    (r"cannot find -l(\S+?):?\s", "lib{} is missing: add its -dev package to `build-apt`"),
-    (r"(?m)(\S+:\d+)(?::\d+)?: (?:fatal )?error\b", "the source does not compile, at {}"),
+_NO_NETWORK = re.compile(
+    r"Could(?: not|n't) resolve (?:host|proxy)|failure in name resolution|Network is unreachable"
+    r"|failed to lookup address"
 )
 
 
@@ -67,29 +52,67 @@ class OutOfMemory(Refused):
     """The build failed, and no commit is to blame for it."""
 
 
-def diagnose(component: str, lines: Sequence[str], log: Path, *, network: bool = False) -> ImagebuilderError:
-    # BuildKit closes with the failed step's text and the Dockerfile around it, which would hide the step's own output.
-    output = [found[1] for line in lines if (found := re.match(r"#\d+ \d+\.\d+ (.*)", line))]
-    closing = [re.sub(r'process ".*" did not', "the step did not", line) for line in lines if line.startswith("ERROR")]
-    telling = [line for line in output if not _PIP_CLOSING.fullmatch(line)]
-    shown = [*(telling or output or lines[:-1])[-_LINES_SHOWN:], *closing[-1:]]
-    message = _quoted(component, log, shown)
+def diagnose(
+    component: str,
+    lines: Iterable[str],
+    log: Path,
+    *,
+    network: bool = False,
+    place: str | None = None,
+    build_apt: Sequence[str] = (),
+) -> ImagebuilderError:
+    """`lines` are the log's. `place` is the step that failed, as FILE:LINE."""
+    output, closing = _failed_step(lines)
+    start = first_error(output, status_127=any(line.endswith("exit code: 127") for line in closing))
+    if start is None:
+        error, shown = [], last_words(output, _LINES_WITH_NO_ERROR)
+    else:
+        span = excerpt(output, start)
+        error = [line for line in output[span.start : span.stop] if line.strip()]
+        after = last_words(output[span.stop :])
+        is_next = after == output[span.stop : span.stop + len(after)]
+        shown = [*error, *([] if is_next else ["…"]), *after]
+    where = f", at {place}" if place else ""
+    quoted = "".join(f"\n  | {line[:_WIDTH]}" for line in (*shown, *closing[-1:]))
+    message = f"{component} failed to build{where}. From {log}:{quoted}"
+
+    ending = "\n".join([*error, *output[-200:], *closing])
     for pattern, cause in _MACHINE_FAULTS:
-        if re.search(pattern, "\n".join([*output[-200:], *closing])):
+        if re.search(pattern, ending):
             return Unavailable(message, hint=f"likely cause: {cause}")
-    if network and _NETWORK_FAULT.search("\n".join(shown)):
+    if network and _NETWORK_FAULT.search("\n".join([*shown, *last_words(output, _LINES_WITH_NO_ERROR), *closing])):
         return Unavailable(message, hint="likely cause: this build uses the network, which failed: run it again")
-    if re.search(_OUT_OF_MEMORY, "\n".join([*output[-200:], *closing])):
+    if any(map(_KILLED.search, [*output, *closing])) or _OUT_OF_MEMORY.search("\n".join([*shown, *closing])):
         cause = "it was killed for lack of memory: lower --jobs, or raise the component's `memory-per-job`"
         return OutOfMemory(message, hint=f"likely cause: {cause}")
-    for pattern, cause in _CAUSES:
-        if matches := list(re.finditer(pattern, "\n".join(output))):
-            culprit = next(filter(None, matches[-1].groups()), "")
-            line = output[matches[-1].string.count("\n", 0, matches[-1].start())]
-            message = message if line in shown else _quoted(component, log, [line, "…", *shown])
-            return BuildFailed(component, message, hint=f"likely cause: {cause.format(culprit)}")
-    return BuildFailed(component, message, hint="the log has the whole output")
+    found = Remedies(component, build_apt).for_error("\n".join(error)) or _other_cause(error, output)
+    return BuildFailed(component, message, hint=f"likely cause: {found}" if found else "the log has the whole output")
 
 
-def _quoted(component: str, log: Path, lines: Sequence[str]) -> str:
-    return f"{component} failed to build. The end of {log}:" + "".join(f"\n  | {line[:400]}" for line in lines)
+def _failed_step(lines: Iterable[str]) -> tuple[list[str], list[str]]:
+    """What the step printed, and BuildKit's own errors. Those quote the whole step, which is left out."""
+    outputs: dict[str, list[str]] = {}
+    closing: list[str] = []
+    failed = last_said = ""
+    for line in lines:
+        if found := OUTPUT.match(line):
+            if not found[2].startswith("imagebuilder: step "):
+                outputs.setdefault(found[1], []).append(_COLOUR.sub("", found[2]))
+        elif found := re.match(r"(#\d+) ERROR", line):
+            failed = failed or found[1]
+        elif line.startswith("ERROR"):
+            closing.append(re.sub(r'process ".*" did not', "the step did not", line))
+        elif line.strip():
+            last_said = line
+    failed = failed or next(reversed(outputs), "")
+    return outputs.get(failed, []), closing or last_said.splitlines()
+
+
+def _other_cause(error: Sequence[str], output: Sequence[str]) -> str | None:
+    if found := COMPILER_ERROR.match(error[0]) if error else None:
+        return f"the source does not compile, at {found[1]}:{found[2] or found[3]}"
+    if any(map(_NO_NETWORK.search, output)):
+        return (
+            "it tried to download something, and builds have no network: list that under `inputs` or `build-requires`"
+        )
+    return None

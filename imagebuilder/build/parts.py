@@ -41,6 +41,7 @@ def built_piece(store: Store, owner: str, artefact: Artefact) -> Piece:
         artefact=build_name(artefact.key, listing.digest),
         commit=artefact.commit,
         working_tree=artefact.working_tree,
+        checkout=artefact.checkout,
         listing=listing,
     )
     return Piece(owner, part, {c.name: wheel for c, wheel in zip(listing.wheels, stored, strict=True)}, artefact.rootfs)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.model.errors import BadInput, Unavailable, suggest
 from imagebuilder.model.freshness import Freshness, freshness
 from imagebuilder.model.keys import key_parts, system_key
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project
-from imagebuilder.store.artefacts import Artefact, stored_artefact
+from imagebuilder.model.target import Target
+from imagebuilder.store.artefacts import Artefact, stored_artefact, variant_key
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -69,13 +71,18 @@ class Intent(NamedTuple):
 
 
 def preview(
-    store: Store, project: Project, name: str, lock_file: Path | None, options: BuildOptions
+    workspace: Workspace, project: Project, name: str, lock_file: Path | None, options: BuildOptions
 ) -> tuple[Freshness, list[Intent]]:
     """What a build would do with each part. Looks nothing up, so a lock that is not fresh leaves questions open."""
     target = project.target(name)
     lock = read_lock(lock_file) if lock_file else project.lock(name)
     state = Freshness([], lock.pending) if lock and lock_file else freshness(project, name, target, lock)
-    steps = {step.name: step for step in plan_steps(store, lock, options)} if lock and state.state == "fresh" else None
+    steps = None
+    if lock and state.state == "fresh":
+        planned = plan_steps(workspace.store, lock, options)
+        with contextlib.suppress(Unavailable):  # The base is not at hand, and is not fetched for a preview.
+            drop_outdated(replace(workspace, offline=True), lock, target, planned, options)
+        steps = {step.name: step for step in planned}
     kinds = {n: c.kind for n, c in (lock.components if lock and steps is not None else target.components).items()}
     intents = []
     for part in dict.fromkeys([*(steps or ()), *kinds]):
@@ -92,10 +99,48 @@ def preview(
 
 def reusable_artefact(store: Store, key: str, options: BuildOptions) -> Artefact | None:
     """The store's build of the key, if something vouches for it. It may have come from a shared store."""
-    if options.no_cache and key not in options.rebuilt:
-        return None
     artefact = stored_artefact(store, key)
-    return artefact if artefact and options.vouchers.accept(store, artefact) else None
+    return artefact if artefact and _may_reuse(store, artefact, options) else None
+
+
+def reusable_for(store: Store, key: str, base_changes: str | None, options: BuildOptions) -> Artefact | None:
+    """As `reusable_artefact`, among the builds of the key that saw these changes to the base."""
+    for place in (key, variant_key(key, base_changes)):
+        artefact = stored_artefact(store, place)
+        if artefact and artefact.base_changes == base_changes and _may_reuse(store, artefact, options):
+            return artefact
+    return None
+
+
+def _may_reuse(store: Store, artefact: Artefact, options: BuildOptions) -> bool:
+    return (not options.no_cache or artefact.key in options.rebuilt) and options.vouchers.accept(store, artefact)
+
+
+def needed_artefacts(lock: Lock, steps: list[Step], name: str) -> dict[str, Artefact | None]:
+    """For all that a component needs, directly or not. A wheel, a package of the base or a missing build has None."""
+    artefacts = {step.name: step.artefact for step in steps}
+    return {other: artefacts.get(other) for other in lock.all_needs(name)}
+
+
+def drop_outdated(
+    workspace: Workspace, lock: Lock, target: Target | None, steps: list[Step], options: BuildOptions
+) -> None:
+    """Takes out each artefact that was compiled against other files of the base than this image will hold."""
+    from imagebuilder.build.base_changes import ChangeFinder
+    from imagebuilder.image.base import LockedBase
+
+    finder = ChangeFinder(workspace.store, LockedBase(workspace, lock.base, lock.platform), lock, target)
+    dropped: set[str] = set()
+    for step in steps:
+        if step.artefact is None or step.name == SYSTEM:
+            continue
+        needed = needed_artefacts(lock, steps, step.name)
+        changes = finder.changes(step.name, needed).digest
+        if step.artefact.base_changes != changes:
+            step.artefact = reusable_for(workspace.store, step.key, changes, options)
+        if step.artefact is None or not dropped.isdisjoint(needed):
+            step.artefact, step.reason = None, "changed: what the image puts in place of the base's files"
+            dropped.add(step.name)
 
 
 def remember_step(store: Store, lock: Lock, step: Step) -> None:

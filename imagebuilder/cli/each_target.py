@@ -36,10 +36,15 @@ def for_each_target(
             if invocation.debug:
                 raise
             print_error(error)
-            ok, entry = False, {"error": {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}}
+            failures = [{"component": f.component, **_described(f), "blocks": f.blocks} for f in error.failures]
+            ok, entry = False, {"error": _described(error), "failures": failures}
             statuses.add(error.exit_code)
         entries.append({"target": name, "ok": ok, **entry})
     status = worst_status(statuses)
     if as_json:
         print_json({"ok": status == 0, "targets": entries})
     return status
+
+
+def _described(error: ImagebuilderError) -> dict[str, Any]:
+    return {"message": error.message, "hint": error.hint, "exit_code": error.exit_code}

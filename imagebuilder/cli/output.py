@@ -66,6 +66,13 @@ def print_remarks(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_error(error: ImagebuilderError) -> None:
-    click.echo(f"{paint('error:', 'red')} {printable(error.message)}", err=True)
-    if error.hint:
-        click.echo(f"{paint('help:', 'cyan')} {printable(error.hint)}", err=True)
+    """Each failure that it stands for."""
+    for failure in error.failures:
+        click.echo(f"{paint('error:', 'red')} {printable(failure.message)}", err=True)
+        if failure.hint:
+            click.echo(f"{paint('help:', 'cyan')} {printable(failure.hint)}", err=True)
+        if failure.blocks:
+            click.echo(f"not built, for want of {failure.component}: {', '.join(failure.blocks)}", err=True)
+    if len(error.failures) > 1:
+        components = dict.fromkeys(failure.component for failure in error.failures if failure.component)
+        click.echo(f"{len(error.failures)} failures{': ' if components else ''}{', '.join(components)}", err=True)

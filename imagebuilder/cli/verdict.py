@@ -17,6 +17,20 @@ _COLOURS = {"error": "red", "warning": "yellow", "waived": "cyan", "note": "blue
 
 
 def print_verdict(verdict: Verdict, err: bool = False) -> None:
+    print_findings(verdict, err)
+    failures = sum(finding.fails for finding in verdict.findings)
+    outcome = (
+        paint("verified", "green")
+        if verdict.ok
+        else paint(f"REFUSED, {failures} mismatch{'es' * (failures != 1)}", "red")
+    )
+    image = verdict.image_id if verdict.ok else short(verdict.image_id)
+    click.echo(f"{verdict.target}: {outcome}: image {image}, lock {short(verdict.lock_digest)}", err=err)
+
+
+def print_findings(verdict: Verdict, err: bool = False) -> None:
+    """All of a verdict but its last line."""
+
     def echo(text: str) -> None:
         click.echo(text, err=err)
 
@@ -46,14 +60,6 @@ def print_verdict(verdict: Verdict, err: bool = False) -> None:
     for reason in dict.fromkeys(item.reason for item in verdict.deferred):
         modules = ", ".join(item.module for item in verdict.deferred if item.reason == reason)
         echo(printable(f"deferred: import {modules} ({reason})"))
-    failures = sum(finding.fails for finding in verdict.findings)
-    outcome = (
-        paint("verified", "green")
-        if verdict.ok
-        else paint(f"REFUSED, {failures} mismatch{'es' * (failures != 1)}", "red")
-    )
-    image = verdict.image_id if verdict.ok else short(verdict.image_id)
-    echo(f"{verdict.target}: {outcome}: image {image}, lock {short(verdict.lock_digest)}")
 
 
 def _label(finding: Finding) -> str:

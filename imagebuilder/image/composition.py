@@ -45,14 +45,8 @@ def compose(
             add_listing(tree, name, parts[part_name].listing, lock.base.python)
             if (content := remaining.pop(manifest.part_path(part_name), None)) is not None:
                 tree.add(MANIFEST, manifest.part_path(part_name), entry_of_bytes(content), content)
-        for path, digest in lock.components[name].patched_files.items() if name in lock.components else ():
-            earlier = tree.get(path)
-            before = earlier if earlier and earlier.kind is Kind.FILE else Entry(Kind.FILE, 0o644)
-            tree.add(
-                name,
-                path,
-                Entry(Kind.FILE, before.mode, 0, bytes.fromhex(hex_of(digest)), uid=before.uid, gid=before.gid),
-            )
+        if name in lock.components:
+            add_patched_files(tree, name, lock.components[name].patched_files)
         yield name, tree.end_layer()
     for path, content in remaining.items():
         tree.add(MANIFEST, path, entry_of_bytes(content), content)
@@ -66,6 +60,15 @@ def add_listing(tree: PlannedTree, owner: str, listing: Listing, python: PythonL
         assert python
         for path, entry, source in wheel_entries(wheel, python):
             tree.add(wheel.name if owner == DEPENDENCIES else owner, path, entry, source)
+
+
+def add_patched_files(tree: PlannedTree, owner: str, files: Mapping[str, str]) -> None:
+    """`files` has the digest of each path. A file keeps its mode and owner."""
+    for path, digest in files.items():
+        earlier = tree.get(path)
+        before = earlier if earlier and earlier.kind is Kind.FILE else Entry(Kind.FILE, 0o644)
+        entry = Entry(Kind.FILE, before.mode, 0, bytes.fromhex(hex_of(digest)), uid=before.uid, gid=before.gid)
+        tree.add(owner, path, entry)
 
 
 def part_bytes(part: Part) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from imagebuilder.model.secrets import redact
 
@@ -14,12 +14,20 @@ class ImagebuilderError(Exception):
     exit_code = 1
     component: str | None = None
     """The one that is at fault, where that is known."""
+    blocks: Sequence[str] = ()
+    """The components that were not built because they need that one."""
+    _several: Sequence[ImagebuilderError] = ()
 
     def __init__(self, message: str, *, hint: str | None = None) -> None:
         # Here, because a message also reaches JSON, tracebacks and the callers of the Python API.
         self.message = redact(message)
         self.hint = hint and redact(hint)
         super().__init__(self.message)
+
+    @property
+    def failures(self) -> list[ImagebuilderError]:
+        """Each failure that it stands for: itself, unless it was made by `together`."""
+        return list(self._several or [self])
 
 
 class Refused(ImagebuilderError):
@@ -48,6 +56,18 @@ def worst_status(statuses: Iterable[int]) -> int:
     """Of several: bad input comes before a no, and a no before "could not find out"."""
     seen = set(statuses)
     return next((kind.exit_code for kind in (BadInput, Refused, Unavailable) if kind.exit_code in seen), 0)
+
+
+def together(failures: Sequence[ImagebuilderError]) -> ImagebuilderError:
+    """One error for all, of the worst kind among them. Its component and hint are those of the first of that kind."""
+    if len(failures) == 1:
+        return failures[0]
+    status = worst_status(failure.exit_code for failure in failures)
+    first = next(failure for failure in failures if failure.exit_code == status)
+    kind = next(kind for kind in (BadInput, Refused, Unavailable) if kind.exit_code == status)
+    error = kind("\n".join(dict.fromkeys(failure.message for failure in failures)), hint=first.hint)
+    error.component, error._several = first.component, failures
+    return error
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

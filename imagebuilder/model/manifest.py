@@ -53,6 +53,14 @@ class Listing(msgspec.Struct, omit_defaults=True, kw_only=True):
         return digest_of_value(self)
 
 
+class Checkout(msgspec.Struct):
+    """The git checkout that `build --source` was given."""
+
+    commit: str
+    diff: str
+    """From that commit to the files that were built, new ones included."""
+
+
 class Part(msgspec.Struct, omit_defaults=True, kw_only=True):
     """A component, the Python dependencies, the system packages, or the bytecode of one of them."""
 
@@ -62,6 +70,7 @@ class Part(msgspec.Struct, omit_defaults=True, kw_only=True):
     """The digest of the one build of that key that went in."""
     commit: str | None = None
     working_tree: bool = False
+    checkout: Checkout | None = None
     listing: Listing
 
 
@@ -81,7 +90,8 @@ def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:
 
 
 def variable(
-    component: str, what: Literal["VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE"]
+    component: str,
+    what: Literal["VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE", "CHECKOUT", "DIFF"],
 ) -> str:
     return f"{component.upper().replace('-', '_')}_{what}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from imagebuilder.build.building import Built, build_image
 from imagebuilder.build.diagnosis import OutOfMemory
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.model.errors import Unavailable
+from imagebuilder.model.errors import Refused, Unavailable, together
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
@@ -19,8 +19,11 @@ def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: T
     """As `build_image`, but every fault of the machine is Unavailable."""
     try:
         built = build_image(workspace, project, lock, target, options, record=False)
-    except OutOfMemory as error:
-        raise Unavailable(error.message, hint=error.hint) from error
+    except Refused as error:
+        blamed = [f for f in error.failures if isinstance(f, Refused) and not isinstance(f, OutOfMemory)]
+        if not blamed:
+            raise Unavailable(error.message, hint=error.hint) from error
+        raise together(blamed) from None
     failures = [finding for finding in built.verdict.findings if finding.fails]
     if failures and all(finding.message.endswith(_KILLED_IMPORT) for finding in failures):
         raise Unavailable(str(failures[0]), hint="it was most likely killed for lack of memory")

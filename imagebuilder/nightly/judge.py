@@ -87,7 +87,7 @@ class Judge:
         try:
             built = build_to_judge(self._workspace, self._project, lock, self._target, self._options)
         except Refused as error:
-            trial = Trial("build", error.message, [("build", error.component or "")])
+            trial = Trial("build", error.message, [("build", failure.component or "") for failure in error.failures])
         else:
             try:
                 trial = self._try_image(built, lock)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.manifest import Listing, PlainFile
+from imagebuilder.model.manifest import Checkout, Listing, PlainFile
 from imagebuilder.store.store import Store
 
 if TYPE_CHECKING:
@@ -27,6 +27,9 @@ class Artefact(msgspec.Struct, omit_defaults=True, kw_only=True):
     rootfs: str | None = None
     """The blob of a tar with the bytes of `files`, each named by its sha256."""
     removed: list[str] = []
+    base_changes: str | None = None
+    """The digest of what its build saw in place of the base's own files; see build/base_changes.py."""
+    checkout: Checkout | None = None
 
     @property
     def digest(self) -> str:
@@ -45,7 +48,15 @@ def stored_artefact(store: Store, key: str) -> Artefact | None:
 def keep_artefact(store: Store, artefact: Artefact, origin: Origin = "built here") -> None:
     if origin == "built here":
         store.remember("built-here", artefact.digest, True)
+    earlier = stored_artefact(store, artefact.key)
+    if earlier and earlier.base_changes != artefact.base_changes:
+        store.remember("artefacts", variant_key(earlier.key, earlier.base_changes), earlier)
     store.remember("artefacts", artefact.key, artefact)
+
+
+def variant_key(key: str, base_changes: str | None) -> str:
+    """Where a build stays when one that saw other changes to the base, for another target, takes its key."""
+    return f"{key} {base_changes}"
 
 
 def built_here(store: Store, artefact_digest: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 from collections.abc import Callable, Mapping
@@ -50,15 +51,17 @@ class Builder:
         self,
         folder: Path,
         *,
-        contexts: Mapping[str, Path],
-        arguments: Mapping[str, str],
         platform: str,
-        network: bool,
-        no_cache: bool,
-        output: Path,
-        on_line: Callable[[str], None],
+        output: Path | str,
+        contexts: Mapping[str, Path] = {},
+        arguments: Mapping[str, str] = {},
+        secrets: Mapping[str, str] = {},
+        network: bool = False,
+        no_cache: bool = False,
+        on_line: Callable[[str], None] = lambda line: None,
     ) -> bool:
-        """Build `folder`/Dockerfile, and write its last stage to `output` as a tar."""
+        """Build `folder`/Dockerfile. Its last stage goes to `output`: a tar at a path, or a tag in the engine."""
+        is_tar = isinstance(output, Path)
         allowed_network = "host" if self.is_the_engines_own else "default"
         command = [
             *("docker", "buildx", "build", f"--builder={self.name}", f"--platform={platform}", "--progress=plain"),
@@ -66,7 +69,9 @@ class Builder:
             *(f"--build-context={name}={path}" for name, path in contexts.items()),
             *(f"--build-arg={name}={value}" for name, value in arguments.items()),
             *(["--no-cache"] if no_cache else []),
-            *("--output=type=tar,dest=-", str(folder)),
+            *(f"--secret=id={name},env={_secret_variable(name)}" for name in secrets),
+            *(["--output=type=tar,dest=-"] if is_tar else ["--load", f"--tag={output}"]),
+            str(folder),
         ]
         env = {**self.engine.cli_env, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0", "NO_COLOR": "1"}
         if self.driver == "docker" and not self.is_the_engines_own:
@@ -74,7 +79,11 @@ class Builder:
             env |= {"DOCKER_HOST": None, "DOCKER_CONTEXT": self.name}
         # Either would reach into the build from outside the lock.
         env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
-        with output.open("wb") as tar, process.started(command, env=env, stdout=tar, stderr=subprocess.PIPE) as child:
+        env |= {_secret_variable(name): value for name, value in secrets.items()}
+        with (
+            open(output if is_tar else os.devnull, "wb") as tar,
+            process.started(command, env=env, stdout=tar, stderr=subprocess.PIPE) as child,
+        ):
             assert child.stderr
             for line in child.stderr:
                 on_line(redact(line.decode(errors="replace")).rstrip("\r\n"))
@@ -83,3 +92,7 @@ class Builder:
 
 def _own_name(engine: Engine) -> str:
     return engine.cli_env.get("DOCKER_CONTEXT") or "default"
+
+
+def _secret_variable(name: str) -> str:
+    return name.upper().replace("-", "_")

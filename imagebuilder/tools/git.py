@@ -23,10 +23,15 @@ _INHERITED = dict.fromkeys(
         *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
     )
 )
-_COMMON: process.Environment = {**_INHERITED, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+USERS_OWN: process.Environment = {
+    **_INHERITED,
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+}
 # The user's line-end conversion, filters and hooks would make the same commit give other bytes.
-_ISOLATED: process.Environment = {
-    **_COMMON,
+ISOLATED: process.Environment = {
+    **USERS_OWN,
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     **dict.fromkeys(("GIT_CONFIG", "GIT_CONFIG_PARAMETERS", "GIT_ATTR_SOURCE")),
@@ -72,7 +77,7 @@ class Repository:
         self.folder = folder
         # Named outright, so that git does not ask who owns it: a shared file system may give our files to another user.
         self._git_dir = "." if bare else ".git"
-        self._env = {**_ISOLATED, "GIT_DIR": self._git_dir}
+        self._env = {**ISOLATED, "GIT_DIR": self._git_dir}
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("**/*.lock") if bare else ():  # We are its only user, so these are a killed git's.
             stale.unlink()
@@ -198,7 +203,7 @@ def _talk(
         **(more or {}),
     }
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    env = {**_COMMON, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}
+    env = {**USERS_OWN, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}
     if not url.startswith("file:"):
         env |= _authorities(folder)
     for index, (key, value) in enumerate(settings.items(), first):
@@ -214,7 +219,7 @@ def _authorities(folder: Path) -> process.Environment:
         return {}
     if "GIT_SSL_CAINFO" not in os.environ:  # It wins over the config anyway.
         asked = ["git", "config", "--get-regexp", r"^http\.(.*\.)?sslca(info|path)$"]
-        if process.run(asked, cwd=folder, env=_COMMON).text:
+        if process.run(asked, cwd=folder, env=USERS_OWN).text:
             return {}
     return {"GIT_SSL_CAINFO": str(trust.bundle(folder))}
 
@@ -227,7 +232,7 @@ def _require_answer(url: str, done: process.Finished) -> None:
 
 def apply_patch(folder: Path, patch: bytes, name: str, *, checked_out: bool) -> None:
     """Only a .git of our own making is heeded. One that came in an archive could name programs to run."""
-    env = {**_ISOLATED, "GIT_DIR": ".git" if checked_out else os.devnull}
+    env = {**ISOLATED, "GIT_DIR": ".git" if checked_out else os.devnull}
     done = process.run(["git", "apply", "--whitespace=nowarn", "-"], cwd=folder, env=env, stdin=patch)
     if done.status:
         raise Refused(f"{name} does not apply: {done.stderr}", hint="refresh the patch, or drop it if upstream has it")
@@ -243,7 +248,7 @@ def patched_paths(patch: bytes) -> list[str]:
 def working_tree_files(folder: Path) -> list[str] | None:
     """What git tracks or would track there; None outside a repository."""
     listings = [
-        process.run(["git", "ls-files", "-z", *options], cwd=folder, env=_COMMON)
+        process.run(["git", "ls-files", "-z", *options], cwd=folder, env=USERS_OWN)
         for options in (["--cached", "--recurse-submodules"], ["--others", "--exclude-standard"])
     ]
     paths = sorted({path for done in listings for path in os.fsdecode(done.stdout).split("\0") if path})

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from imagebuilder.tools import process
@@ -34,17 +35,26 @@ def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R
 
     # Daemon threads, unlike an executor's, do not keep an interrupted command alive until a long download ends.
     threads = [threading.Thread(target=drain, daemon=True) for _ in range(min(workers, len(queue)))]
+    with stopping_on_interruption(threads):
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        finally:
+            queue.clear()
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in sorted(results)]
+
+
+@contextlib.contextmanager
+def stopping_on_interruption(threads: list[threading.Thread]) -> Iterator[None]:
+    """Ctrl-C reaches only the main thread. This ends the others' programs, and gives them a moment to clean up."""
     try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        yield
     except BaseException:
-        queue.clear()
         process.stop_all()
         for thread in filter(threading.Thread.is_alive, threads):
             thread.join(_UNWIND_SECONDS / len(threads))
         raise
-    if failures:
-        raise failures[min(failures)]
-    return [results[index] for index in sorted(results)]

@@ -112,6 +112,8 @@ def _other_lines(subject: Subject, claims: Claims, lines: list[tuple[str, str]])
             manifest.variable(name, "DECLARED_COMMIT"): pin.declared_commit,
             manifest.variable(name, "SHA256"): hex_of(str(pin.download.sha256)) if pin.download else None,
             manifest.variable(name, "SOURCE"): None,
+            manifest.variable(name, "CHECKOUT"): None,
+            manifest.variable(name, "DIFF"): None,
         }
         expected |= {key: (name, value) for key, value in values.items()}
         judged_elsewhere |= values.keys() if _from_working_tree(claims, name) else set()
