@@ -1,13 +1,17 @@
-"""The programs that a build back end asks for only once it runs, which in a build with no network is too late."""
+"""The packages that a build back end asks for only once it runs, which in a build with no network is too late."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from imagebuilder.lock.source_tree import SourceTree, setting
+from imagebuilder.lock.source_tree import SourceTree, setting, strings_at, table_at
 
 _CMAKE_MINIMUM = re.compile(r"(?im)^\s*cmake_minimum_required\s*\(\s*VERSION\s+\"?(\d+(?:\.\d+)*)")
+_METADATA_PROVIDERS = {
+    "scikit_build_core.metadata.setuptools_scm": "setuptools-scm",
+    "scikit_build_core.metadata.fancy_pypi_readme": "hatch-fancy-pypi-readme>=23.2",
+}
 
 
 def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
@@ -15,6 +19,8 @@ def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
     tools = []
     if "scikit-build-core" in declared:
         tools += _for_scikit_build_core(source)
+    if "hatchling" in declared:
+        tools += _for_hatchling(source.toml(source.folder / "pyproject.toml"))
     if "meson-python" in declared:
         # Older pips cannot pass the number of jobs on.
         tools += ["ninja>=1.8.2", "patchelf>=0.11.0", "pip>=22.1"]
@@ -47,7 +53,27 @@ def _for_scikit_build_core(source: SourceTree) -> list[str]:
     settings = setting(source.toml(source.folder / "pyproject.toml"), "tool", "scikit-build")
     folder = setting(settings, "cmake", "source-dir") or "."
     stated = [f"{program}{_versions(setting(settings, program))}" for program in ("cmake", "ninja")]
-    return ["cmake>=3.15", _cmake_of(source, str(folder)), *stated]
+    providers = {str(setting(field, "provider")) for field in table_at(settings, "metadata").values()}
+    plug_ins = [required for provider, required in _METADATA_PROVIDERS.items() if provider in providers]
+    return [
+        "cmake>=3.15",
+        _cmake_of(source, str(folder)),
+        *stated,
+        *strings_at(settings, "build", "requires"),
+        *plug_ins,
+    ]
+
+
+def _for_hatchling(pyproject: dict[str, Any]) -> list[str]:
+    build = table_at(pyproject, "tool", "hatch", "build")
+    wheel = table_at(build, "targets", "wheel")
+    hooks = (table_at(build, "hooks") | table_at(wheel, "hooks")).values()
+    tools = []
+    for table in (build, wheel, *(hook for hook in hooks if setting(hook, "enable-by-default") is not False)):
+        tools += strings_at(table, "dependencies")
+        if setting(table, "require-runtime-dependencies"):
+            tools += strings_at(pyproject, "project", "dependencies")
+    return tools
 
 
 def _versions(settings: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from imagebuilder.lock.cargo_freshness import is_behind
-from imagebuilder.lock.source_tree import SourceTree, setting, strings_in
+from imagebuilder.lock.source_tree import SourceTree, setting, strings_at, strings_in
 from imagebuilder.model.documents import convert
 
 _CRATES_IO = ("registry+https://github.com/rust-lang/crates.io-index", "sparse+https://index.crates.io/")
@@ -119,8 +119,8 @@ def _workspace_of(source: SourceTree, manifest: Path) -> Path:
         if not folder.is_relative_to(source.root):
             break
         workspace = source.toml(folder / "Cargo.toml").get("workspace")
-        excluded = setting(workspace, "exclude") or []
-        if workspace is not None and not any(manifest.is_relative_to(folder / str(path)) for path in excluded):
+        excluded = strings_at(workspace, "exclude")
+        if workspace is not None and not any(manifest.is_relative_to(folder / path) for path in excluded):
             return folder / "Cargo.toml"
     return manifest
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from imagebuilder.lock.source_tree import setting
+from imagebuilder.lock.source_tree import setting, table_at
 
 _KINDS = ("dependencies", "build-dependencies", "dev-dependencies")
 _PLAIN_REQUIREMENT = re.compile(r"([=^]?)\s*(\d+(?:\.\d+){0,2})")
@@ -25,8 +25,8 @@ def is_behind(cargo_lock: dict[str, Any], manifest: dict[str, Any], workspace: d
 
 def _dependencies(manifest: dict[str, Any], workspace: dict[str, Any]) -> Iterator[tuple[str, str]]:
     """Each one's name and version requirement, for every platform."""
-    platforms = _table(manifest, "target").values()
-    for table in (_table(holder, kind) for holder in (manifest, *platforms) for kind in _KINDS):
+    platforms = table_at(manifest, "target").values()
+    for table in (table_at(holder, kind) for holder in (manifest, *platforms) for kind in _KINDS):
         for name, wanted in table.items():
             if setting(wanted, "workspace"):
                 wanted = setting(workspace, "workspace", "dependencies", name)
@@ -34,11 +34,6 @@ def _dependencies(manifest: dict[str, Any], workspace: dict[str, Any]) -> Iterat
                 yield name, wanted
             elif isinstance(wanted, dict):
                 yield str(wanted.get("package", name)), str(wanted.get("version", "*"))
-
-
-def _table(holder: Any, key: str) -> dict[str, Any]:
-    value = setting(holder, key)
-    return value if isinstance(value, dict) else {}
 
 
 def _may_meet(version: str, requirement: str) -> bool:

@@ -55,5 +55,15 @@ def setting(table: Any, *keys: str) -> Any:
     return table
 
 
+def table_at(table: Any, *keys: str) -> dict[str, Any]:
+    value = setting(table, *keys)
+    return value if isinstance(value, dict) else {}
+
+
+def strings_at(table: Any, *keys: str) -> list[str]:
+    value = setting(table, *keys)
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
 def strings_in(node: ast.AST) -> list[str]:
     return [item.value for item in ast.walk(node) if isinstance(item, ast.Constant) and isinstance(item.value, str)]

@@ -97,6 +97,24 @@ def test_requirements_that_only_the_sources_code_states_are_locked(project):
     assert [package["name"] for package in project.lock()["packages"]] == ["dep"]
 
 
+def test_the_plug_ins_that_a_back_end_would_fetch_are_locked(project):
+    for name in ("hatchling", "hatch-vcs", "setuptools-scm"):
+        project.wheel(name, "1")
+    hooks = """
+        [tool.hatch.build.targets.wheel.hooks]
+        vcs.dependencies = ["hatch-vcs"]
+        mypyc = {dependencies = ["hatch-mypyc"], enable-by-default = false}
+    """
+    provider = '[tool.scikit-build]\nmetadata.version.provider = "scikit_build_core.metadata.setuptools_scm"'
+    sources = {
+        "hatch": ({"pyproject.toml": pyproject(["hatchling"], "hatchling.build", hooks)}, ""),
+        "scikit": ({"pyproject.toml": pyproject(["scikit-build-core"], "scikit_build_core.build", provider)}, ""),
+    }
+    locked = {name: {p["name"] for p in build["packages"]} for name, build in lock_all(project, sources).items()}
+    assert locked["hatch"] == {"pip", "hatchling", "hatch-vcs"}
+    assert "setuptools-scm" in locked["scikit"]
+
+
 def test_a_build_requirement_that_no_index_has_is_named_and_can_come_from_its_source(project):
     wanting = {"pyproject.toml": pyproject(["plug-in>=0.1"], "plug_in")}
     refusal = lock_all(project, {"x": (wanting, "")}, expect=1).stderr
