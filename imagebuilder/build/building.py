@@ -126,6 +126,7 @@ def _new_image(
     from imagebuilder.build.compiler import Compiler
     from imagebuilder.build.loading import load_and_index
     from imagebuilder.build.making import make_missing
+    from imagebuilder.build.placeholders import refuse_in_stored
     from imagebuilder.build.preflight import gather_inputs, remember_inputs
     from imagebuilder.image.base import LockedBase
     from imagebuilder.store.upstream import Upstream
@@ -136,6 +137,7 @@ def _new_image(
     compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
     inputs = gather_inputs(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
+    refuse_in_stored(upstream, lock, {step.name: step.artefact for step in steps})
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
     image = load_and_index(workspace, base.in_engine(), config, target)
     remember_inputs(compiler, inputs)

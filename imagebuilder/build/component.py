@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Mapping
 
+from imagebuilder.build import placeholders
 from imagebuilder.build.base_changes import BaseChanges, needed_pieces, paths_of
 from imagebuilder.build.cargo import write_crates
 from imagebuilder.build.compiler import Compiler, Job
@@ -36,6 +37,7 @@ class ComponentBuild:
         self.pin: BuildPin = self._pin.build
         self._commit: str | None = None
         self._checkout: Checkout | None = None
+        self._placeholders: placeholders.Placeholders = {}
 
     @property
     def dockerfile(self) -> str:
@@ -73,7 +75,8 @@ class ComponentBuild:
         compiler, name = self._compiler, self.name
         prepare_base(compiler, self.job, name, needed, changes)
         try:
-            compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
+            with placeholders.named_on_failure(compiler.workspace.progress, name, self._placeholders):
+                compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
         except ImagebuilderError:
             self._upstream.store.remember("failed-steps", self._attempt(key), self.job.failed_step)
             raise
@@ -82,6 +85,7 @@ class ComponentBuild:
         artefact.commit, artefact.checkout, artefact.base_changes = self._commit, self._checkout, changes.digest
         artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)
         _check_result(compiler, name, artefact)
+        placeholders.refuse_in(self._upstream.store, name, artefact, self._placeholders)
         return artefact
 
     def _write_source(self) -> None:
@@ -94,6 +98,8 @@ class ComponentBuild:
             self._checkout = working_tree.checkout()
         else:
             self._commit = write_source(self._upstream, name, self._pin, tree)
+        is_checkout = name in self._compiler.options.sources
+        self._placeholders = placeholders.of_build(self._upstream, name, self._pin, tree, is_checkout=is_checkout)
         folder = inside(tree, self.pin.subdir, f"the subdir of {name}")
         if not folder.is_dir():
             raise BadInput(f"{self.pin.subdir}, the subdir of {name}, is no folder of its source")
