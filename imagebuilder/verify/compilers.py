@@ -15,7 +15,21 @@ from imagebuilder.verify.content.programs import Programs
 from imagebuilder.verify.subject import Subject
 
 NAME = "compilers"
-Tool = Literal["cc", "c++", "Python.h", "ninja", "nvcc", "wheel nvcc", "toolkit", "hipcc"]
+_GET_ROCM = "start from a base with ROCm's compiler, or name it in ROCM_PATH under [env]"
+Tool = Literal[
+    "cc",
+    "c++",
+    "Python.h",
+    "ninja",
+    "nvcc",
+    "wheel nvcc",
+    "toolkit",
+    "hipcc",
+    "ROCm's hipcc",
+    "llvm-link",
+    "opt",
+    "ld.lld",
+]
 
 
 class Package(NamedTuple):
@@ -43,7 +57,8 @@ _PACKAGES = (
     Package("DeepGEMM", "vllm/third_party/deep_gemm/include", ("nvidia",), ("nvcc", "c++"), "never"),
     Package("TileLang", "tilelang/jit", ("nvidia",), ("wheel nvcc", "c++")),
     Package("AITER", "aiter/jit/core.py", ("amd",), ("hipcc", "ninja", "Python.h")),
-    Package("MoRI", "mori/jit", ("amd",), ("hipcc",)),
+    Package("MoRI", "mori/jit", ("amd",), ("ROCm's hipcc", "llvm-link", "opt")),
+    Package("FlyDSL", "flydsl/compiler", ("amd",), ("ld.lld",)),
 )
 
 
@@ -105,7 +120,7 @@ def _owner_of(native: Native, sign: str) -> Owner | None:
 
 def _hint(subject: Subject, lacking: list[Need]) -> str:
     apt = list(dict.fromkeys(name for need in lacking for name in need.apt))
-    steps = [need.advice for need in lacking if need.advice]
+    steps = list(dict.fromkeys(need.advice for need in lacking if need.advice))
     if apt and subject.lock.prebuilt:
         steps.insert(0, f"install {', '.join(apt)} where the image is made")
     elif apt:
@@ -139,6 +154,12 @@ class _Tools:
                 return self._toolkit()
             case "hipcc":
                 return self._hipcc()
+            case "ROCm's hipcc":
+                return self._in_rocm(["bin/hipcc"])
+            case "llvm-link" | "opt":
+                return self._in_rocm([f"lib/llvm/bin/{tool}", f"bin/{tool}"])
+            case "ld.lld":
+                return self._in_rocm(["llvm/bin/ld.lld"], "ROCM_ROOT", "ROCM_HOME")
 
     def _program(self, names: list[str], absent: Need) -> Need:
         path = next(filter(None, map(self._programs.find, names)), None)
@@ -201,8 +222,13 @@ class _Tools:
         homes = [self._env[name] for name in ("ROCM_HOME", "ROCM_PATH", "HIP_PATH") if name in self._env]
         names = [*(f"{home}/bin/hipcc" for home in homes), "hipcc", "/opt/rocm/bin/hipcc"]
         names += self._in_wheels("_rocm_sdk_core/bin/hipcc")
-        advice = "start from a base with ROCm's compiler, or name it in ROCM_PATH under [env]"
-        return self._program(names, Need(lack="hipcc is not on PATH or in /opt/rocm", advice=advice))
+        return self._program(names, Need(lack="hipcc is not on PATH or in /opt/rocm", advice=_GET_ROCM))
+
+    def _in_rocm(self, places: list[str], *other_variables: str) -> Need:
+        """A program that is looked for in ROCm's folder alone, and never on PATH."""
+        root = next(filter(None, map(self._env.get, ("ROCM_PATH", *other_variables))), "/opt/rocm")
+        paths = [posixpath.join(root, place) for place in places]
+        return self._program(paths, Need(lack=f"there is no {paths[0]}", advice=_GET_ROCM))
 
     def _in_wheels(self, path: str) -> list[str]:
         return [f"{site}/{path}" for site in self._python.site_folders]

@@ -180,6 +180,20 @@ class TestCompilers:
         scene.files[compiler] = PROGRAM
         assert scene.check("compilers", hardware) == []
 
+    @pytest.mark.parametrize(
+        ("source", "tools"),
+        [
+            ("mori/jit/core.py", ["bin/hipcc", "lib/llvm/bin/llvm-link", "bin/opt"]),
+            ("flydsl/compiler/__init__.py", ["llvm/bin/ld.lld"]),
+        ],
+    )
+    def test_mori_and_flydsl_look_only_in_rocms_folder(self, scene, source, tools):
+        scene.component("kernels", {source: ""})
+        scene.files |= {f"/usr/bin/{Path(tool).name}": PROGRAM for tool in tools}
+        assert f"there is no /opt/rocm/{tools[0]}" in only_error(scene.check("compilers", "mi300x")).message
+        scene.files |= {f"/sdk/{tool}": PROGRAM for tool in tools}
+        assert scene.check("compilers", "mi300x", env={"ROCM_PATH": "/sdk"}) == []
+
     @pytest.mark.parametrize(("version", "expected"), [("13.0.88", []), ("13.5.37", ["error"])])
     def test_nvcc_from_a_wheel_must_be_of_the_runtimes_release(self, scene, version, expected):
         scene.component("flashinfer-python", {"flashinfer/jit/core.py": ""})
