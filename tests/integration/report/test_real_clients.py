@@ -77,7 +77,8 @@ def measure(tools, tmp_path):
 
 def counted(metrics):
     [measured] = metrics.measurements
-    assert measured.output_tokens_per_s == pytest.approx(measured.output_tokens / measured.duration_s, rel=0.01)
+    seconds = measured.completed / measured.requests_per_s
+    assert measured.output_tokens_per_s * seconds == pytest.approx(measured.output_tokens)
     return measured.completed, measured.failed, measured.output_tokens, bool(metrics.problems)
 
 
