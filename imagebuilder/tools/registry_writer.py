@@ -43,14 +43,7 @@ class RegistryWriter(Registry):
 
     def serves_blob(self, digest: str, task: Task | None = None) -> bool:
         """Whether it has the blob, and the bytes that it sends for it have that digest."""
-        if not self.has_blob(digest):
-            return False
-        hasher, task = hashlib.sha256(), task or Task()
-        with contextlib.suppress(NotFound):
-            for chunk in self.blob(digest):
-                hasher.update(chunk)
-                task.advance(len(chunk))
-        return f"sha256:{hasher.hexdigest()}" == digest
+        return self.has_blob(digest) and self._hash_served(digest, task) == digest
 
     def mount(self, digest: str, repository: str) -> bool:
         """Whether the registry took the blob from another of its repositories. It need not."""
@@ -87,9 +80,10 @@ class RegistryWriter(Registry):
             except Unavailable as error:
                 if not attempt or isinstance(error, http.Denied | http.RateLimited):
                     raise
-        if not any(self.has_blob(digest) for _ in _while_it_settles()):
+        found = next(filter(None, (self._hash_served(digest, task) for _ in _while_it_settles())), None)
+        if found is None:
             raise Unavailable(f"{self.reference.registry} accepted {what}, and does not have it")
-        if not self.serves_blob(digest, task):
+        if found != digest:
             raise Unavailable(
                 f"{self.reference.registry} accepted {what}, and serves other bytes for it",
                 hint="its storage or a proxy is at fault; delete that blob there, and try again",
@@ -140,6 +134,17 @@ class RegistryWriter(Registry):
         """Whether the registry itself keeps the list of the manifests that have this one as their subject."""
         with self.request("GET", f"referrers/{digest}") as response:
             return response.status_code == 200
+
+    def _hash_served(self, digest: str, task: Task | None) -> str | None:
+        """Of the bytes that it sends for this blob. None if it denies having it."""
+        hasher, task = hashlib.sha256(), task or Task()
+        try:
+            for chunk in self.blob(digest):
+                hasher.update(chunk)
+                task.advance(len(chunk))
+        except NotFound:
+            return None
+        return f"sha256:{hasher.hexdigest()}"
 
     def _digest_under(self, tag_or_digest: str) -> str | None:
         found = self.find_manifest(tag_or_digest)
