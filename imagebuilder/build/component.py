@@ -20,6 +20,7 @@ from imagebuilder.model.errors import BadInput, ImagebuilderError, together
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import BuildPin
 from imagebuilder.model.manifest import Checkout
+from imagebuilder.model.project import is_earlier_generic
 from imagebuilder.model.runtime_config import build_arguments
 from imagebuilder.store.archives import copy_file
 from imagebuilder.store.artefacts import Artefact
@@ -77,8 +78,12 @@ class ComponentBuild:
         try:
             with placeholders.named_on_failure(compiler.workspace.progress, name, self._placeholders):
                 compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
-        except ImagebuilderError:
+        except ImagebuilderError as error:
             self._upstream.store.remember("failed-steps", self._attempt(key), self.job.failed_step)
+            if isinstance(error, BuildFailed) and is_earlier_generic(self.pin.dockerfile):
+                update = f"imagebuilder lock {compiler.lock.target} --update {name}"
+                newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
+                error.hint = "; or ".join(filter(None, (error.hint, newer)))
             raise
         self._upstream.store.remember("failed-steps", self._attempt(key), None)
         artefact = component_artefact(self._upstream.store, name, key, self.job.output)

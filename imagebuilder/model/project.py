@@ -9,14 +9,23 @@ from pathlib import Path
 from imagebuilder.model.digests import digest_of
 from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.files import read_bytes, read_text, refuse_conflict_markers
-from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.lock import Lock, ProjectFile, read_lock
 from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.target_file import load_target
 
 GENERIC_DOCKERFILE = "dockerfiles/python.Dockerfile"
-# Locks name these by their hashes, so none is ever changed or deleted.
-_EARLIER_GENERIC_DOCKERFILES = Path(__file__).with_name("earlier_dockerfiles")
+
+
+def is_earlier_generic(dockerfile: ProjectFile) -> bool:
+    """Whether it is the generic Dockerfile of an earlier release."""
+    return dockerfile.path == GENERIC_DOCKERFILE and dockerfile.sha256 in _earlier_generic_dockerfiles()
+
+
+def _earlier_generic_dockerfiles() -> dict[str, bytes]:
+    """By digest. Locks name them, so none is ever changed or deleted."""
+    contents = [read_text(file).encode() for file in Path(__file__).with_name("earlier_dockerfiles").iterdir()]
+    return {digest_of(content): content for content in contents}
 
 
 @dataclass(frozen=True)
@@ -104,8 +113,7 @@ class Project:
         if path != GENERIC_DOCKERFILE:
             return read_text(own).encode()
         todays = read_text(Project.shipped().root / path).encode()
-        earlier = [read_text(file).encode() for file in _EARLIER_GENERIC_DOCKERFILES.iterdir()]
-        versions = {digest_of(content): content for content in (todays, *earlier)}
+        versions = {digest_of(todays): todays, **_earlier_generic_dockerfiles()}
         copy = read_text(own).encode() if own.exists() else todays
         if digest_of(copy) not in versions:
             return copy

@@ -38,6 +38,7 @@ def test_a_back_end_gets_the_programs_that_it_runs_and_the_image_does_not(projec
     assert inside(project, "python3", "-c", script) == "42 None"
 
 
+@pytest.mark.heavy
 def test_the_bases_setuptools_gives_way_where_it_cannot_read_the_project(project):
     text = tiny_projects.pyproject(["setuptools>=61"], "setuptools.build_meta", 'license = "MIT"')
     hook = "import os, setuptools; open('tiny.py', 'w').write(f'ARCH = {os.environ[\"TORCH_CUDA_ARCH_LIST\"]}')"

@@ -79,6 +79,11 @@ def test_it_builds_on_a_fresh_store_with_the_dockerfile_that_it_names(project, s
     assert docker("run", "--rm", "--network=none", project.name, "python3", "-c", script) == "old"
 
 
+def test_a_build_that_fails_with_it_is_pointed_to_the_update(project):
+    failure = project("build", project.name, "--locked", expect=1)  # its base can run nothing
+    assert f"lock {project.name} --update lib" in failure.stderr
+
+
 def test_an_edited_copy_is_the_projects_own(project):
     project.write({GENERIC_DOCKERFILE: RELEASED_DOCKERFILE.read_text() + "RUN true\n"})
     assert "has changed since it was locked" in project("lock", "--check", expect=1).text
