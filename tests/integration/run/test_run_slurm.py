@@ -176,7 +176,7 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     bench.run("-e", "PASS", name="values", env={**NO_ENGINE, "PASS": "open-sesame", "OF_THE_HOST": "1"})
     env, arguments, writable = json.loads(next(bench.root.rglob("seen")).read_text())
     assert (arguments, writable) == ([awkward, ":"], False)
-    assert [env[name] for name in ("AWKWARD", "BAKED", "PASS", "HOME")] == [awkward, "recipe", "open-sesame", "/tmp"]
+    assert [env[name] for name in ("AWKWARD", "BAKED", "PASS", "HOME")] == [awkward, "recipe", "***", "/tmp"]
     assert "OF_THE_HOST" not in env and "pyxis" not in env["PATH"]
     covering = bench("exec", bench.target, "--mount", f"{bench.root}:/lib/python3.11", "--", "true", expect=1)
     assert "would cover verified files" in covering.stderr
