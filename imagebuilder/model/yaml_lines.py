@@ -14,6 +14,7 @@ FOLD = "\ud800"
 _SWITCHES = ("flags", "warmup")
 _SECTIONS = ("router", "dynamo", "warmup")
 _LISTS_OF_WORDS = ("command", "sbatch-options", "srun-options")
+_COLON = re.compile(r"\s*:")
 _SPLIT_AT_A_COMMA = re.compile(r"[^\s'\"],[^\s'\"-]")
 
 
@@ -43,7 +44,7 @@ class Lines:
     def check_empty_value(self, key: Any, section: object) -> None:
         """Refuse a key with nothing after it, where null is not what that means. `section` is the key above it."""
         where = f"{self._name}:{key.end_mark.line + 1}"
-        if not self._lines[key.end_mark.line][key.end_mark.column :].lstrip().startswith(":"):
+        if not _COLON.match(self._lines[key.end_mark.line], key.end_mark.column):
             hint = "inside { }, a comma ends a value: put text with commas in 'quotes', and a space after each colon"
             raise BadInput(f"{where}: YAML reads {key.value!r} as a key with no value", hint=hint)
         if section in _SWITCHES:

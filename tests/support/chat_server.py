@@ -36,7 +36,7 @@ def chat_server(answer=recall):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.requests.append((self.path, self.headers, body))
-            self.send(*answer(body["messages"][-1]["content"]))
+            self.send(*answer(body.get("prompt") or body["messages"][-1]["content"]))
 
         def send(self, status, body):
             data = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -51,6 +51,12 @@ def test_each_request_has_its_length_depth_passcode_and_filler(needle):
         assert len(set(prompt.split(". "))) > 0.99 * len(prompt.split(". "))
 
 
+def test_a_prompt_that_the_server_cut_by_a_quarter_was_not_tested(needle):
+    with chat_server(lambda prompt: recall(prompt[:75_000])) as server:
+        metrics, _ = needle(server.url, "--lengths", "20K", "--depths", "0.1", expect=3)
+    assert "counted only 15020" in metrics.problems[0]
+
+
 def test_a_batch_is_in_flight_at_once_and_its_depths_cycle(needle):
     together = threading.Barrier(8, timeout=20)
 
