@@ -1,14 +1,11 @@
 # Mooncake for ROCm as a wheel, with its store. After a plain `make install`, vLLM's workers cannot import it.
 FROM base
 ARG JOBS
-ENV PATH=/usr/lib/ccache:$PATH:${ROCM_PATH:-/opt/rocm}/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS \
-    CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
+ENV PATH=$PATH:${ROCM_PATH:-/opt/rocm}/bin CMAKE_BUILD_PARALLEL_LEVEL=$JOBS
 COPY --from=src . /src
 WORKDIR /src
-RUN --mount=type=cache,id=imagebuilder-ccache,target=/ccache <<'END'
+RUN <<'END'
 set -eu
-# CMake calls cc and c++, which /usr/lib/ccache may lack.
-if command -v ccache > /dev/null; then export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
 cmake -S extern/yalantinglibs -B /yalantinglibs -DBUILD_EXAMPLES=OFF -DBUILD_BENCHMARK=OFF -DBUILD_UNIT_TESTS=OFF
 cmake --build /yalantinglibs --target install
 # Without ENABLE_MULTI_PROTOCOL, HIP's transport within a node shuts out those between nodes.

@@ -1,11 +1,11 @@
 # vLLM for ROCm or CUDA, against the torch of `base`. Its optional Rust front end is left out.
 FROM base
 ARG GPU_ARCH JOBS VERSION
-ENV MAX_JOBS=$JOBS VLLM_VERSION_OVERRIDE=$VERSION CARGO_NET_OFFLINE=true CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
+ENV MAX_JOBS=$JOBS VLLM_VERSION_OVERRIDE=$VERSION CARGO_NET_OFFLINE=true
 COPY --from=inputs . /inputs
 COPY --from=src . /src
 WORKDIR /src
-RUN --mount=type=cache,id=imagebuilder-ccache,target=/ccache <<'END'
+RUN <<'END'
 set -eu
 case $GPU_ARCH in
 gfx*) export VLLM_TARGET_DEVICE=rocm PYTORCH_ROCM_ARCH="$GPU_ARCH" ;;

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import tarfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,8 +14,17 @@ from pathlib import Path
 
 from imagebuilder.build.build_log import BuildLog
 from imagebuilder.build.diagnosis import diagnose
-from imagebuilder.build.frame import RUN_SECRET, Frame, cache_mount, install_compile_cache, write_helpers
+from imagebuilder.build.frame import (
+    OUR_WORDS,
+    RUN_SECRET,
+    Frame,
+    cache_mount,
+    install_compile_cache,
+    with_an_open_cache,
+    write_helpers,
+)
 from imagebuilder.build.options import BuildOptions
+from imagebuilder.build.stand_ins import holds_a_stand_in
 from imagebuilder.image.base import LockedBase, registry_reference
 from imagebuilder.model.errors import BadInput, Unavailable
 from imagebuilder.model.lock import Lock
@@ -24,7 +32,6 @@ from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.buildx import Builder
 from imagebuilder.tools.in_build.entries import CACHE
-from imagebuilder.tools.in_build.install import MARK
 
 
 @dataclass
@@ -94,7 +101,7 @@ class Compiler:
         cached = name in self.lock.components and not self.options.no_cache
         frame = self.frame(name, job, dockerfile, cached=cached)
         self.solve(name, job, frame, frame.whole(), arguments, job.output)
-        if cached and _holds_a_stand_in(job.output):
+        if cached and holds_a_stand_in(job.output):
             self.workspace.progress.say(f"{name} ships a compiler of its base: building it without the compile cache")
             frame = self.frame(name, job, dockerfile, cached=False)
             self.solve(name, job, frame, frame.whole(), arguments, job.output)
@@ -102,14 +109,15 @@ class Compiler:
 
     def frame(self, name: str, job: Job, dockerfile: str, *, cached: bool) -> Frame:
         """`cached` puts the compile cache in front of the base's compilers."""
-        front = [f"FROM {self.ready()[1]} AS base", "USER 0"]
+        base_name = self.ready()[1]
+        front = [f"FROM {base_name} AS base", "USER 0"]
         if not self.base.view.stat("/bin/sh"):
             return Frame(name, dockerfile, [*front, *job.preparation], None)
         front += [write_helpers(job.context, self.base.id), *job.preparation]
         if cached and self.lock.base.python:
             front.append(install_compile_cache(self.lock.base.python))
-        elif re.search(r"(?im)^\s*USER\s", dockerfile):
-            front.append("RUN true")  # Only root can open the cache mount to others.
+        if re.search(r"(?im)^\s*USER\s", dockerfile):
+            front = with_an_open_cache(name, base_name, front)
         return Frame(name, dockerfile, front, self.base.config.runtime.get("Shell") or ["/bin/sh", "-c"])
 
     def solve(
@@ -158,6 +166,7 @@ class Compiler:
         with log.path.open("w", buffering=1, encoding="utf-8") as file, self.workspace.progress.task(title) as task:
 
             def on_line(line: str) -> None:
+                line = OUR_WORDS.sub("", line)
                 file.write(f"{line}\n")
                 log.note(line)
                 task.status(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line).strip())
@@ -168,7 +177,7 @@ class Compiler:
         """Only a build can read a cache mount, where each step left all that it printed."""
         builder, base_name = self.ready()
         moves = "".join(f" mv {CACHE}/{run}.{step}.log /logs/{step};" for step in log.clipped_steps.values())
-        command = json.dumps(["/bin/sh", "-c", f"set -e; chmod 777 {CACHE}; mkdir /logs;{moves}"])
+        command = json.dumps(["/bin/sh", "-c", f"set -e; mkdir /logs;{moves}"])
         lines = [f"FROM {base_name}", "USER 0", f"RUN {cache_mount(name)} {command}"]
         with self.workspace.store.scratch() as folder:
             (folder / "Dockerfile").write_text("\n".join([*lines, "FROM scratch", "COPY --from=0 /logs /", ""]))
@@ -176,13 +185,6 @@ class Compiler:
                 log.make_whole(folder / "logs.tar")
             else:
                 self.workspace.progress.warn(f"BuildKit clipped {log.path}, and the rest cannot be had")
-
-
-def _holds_a_stand_in(output: Path) -> bool:
-    """Whether the Dockerfile copied a compiler to its results, and so got our few lines in its place."""
-    with tarfile.open(output) as tar:
-        small = (member for member in tar if member.isfile() and member.mode & 0o100 and member.size < 1024)
-        return any(MARK.encode() in file.read() for file in map(tar.extractfile, small) if file)
 
 
 def _stamp(folder: Path) -> None:

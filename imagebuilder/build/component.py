@@ -84,6 +84,8 @@ class ComponentBuild:
                 update = f"imagebuilder lock {compiler.lock.target} --update {name}"
                 newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
                 error.hint = "; or ".join(filter(None, (error.hint, newer)))
+            if isinstance(error, BuildFailed):
+                error.hint = f"{error.hint}\n      to look: imagebuilder build {compiler.lock.target} --shell {name}"
             raise
         self._upstream.store.remember("failed-steps", self._attempt(key), None)
         artefact = component_artefact(self._upstream.store, name, key, self.job.output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -18,6 +19,10 @@ from imagebuilder.tools.in_build.entries import CACHE, HOME
 RUN_SECRET = "imagebuilder-run"
 """Names one run's logs. It is a secret only because BuildKit leaves those out of a step's cache key."""
 HELPERS = "helpers"
+OUR_WORDS = re.compile(
+    rf"--mount=type=(cache|secret),id=imagebuilder-\S+,target=/\.imagebuilder-\S+ |/bin/sh {HOME}/\S+ \d+ run "
+)
+"""In BuildKit's own lines they would hide the step's command."""
 _RESULTS = ("/wheels", "/rootfs")
 
 
@@ -91,6 +96,15 @@ def cache_mount(name: str) -> str:
     return f"--mount=type=cache,id=imagebuilder-{name},target={CACHE}"
 
 
+def with_an_open_cache(name: str, base_name: str, front: Sequence[str]) -> list[str]:
+    """For steps that are not root's. The mount's own `mode` would be subject to the engine's umask.
+
+    This must run each time, so it is a stage apart: all that `base` takes from it is an empty folder.
+    """
+    opening = f"RUN {cache_mount(name)} chmod 777 {CACHE} && mkdir /empty # {os.urandom(8).hex()}"
+    return [f"FROM {base_name} AS imagebuilder-open", "USER 0", opening, *front, f"COPY --from=0 /empty {HOME}"]
+
+
 def write_helpers(context: Path, base_id: str) -> str:
     """Returns the instruction that takes them into the build."""
     folder = context / HELPERS
@@ -118,8 +132,8 @@ def _shells(steps: Sequence[Instruction], of_the_base: Sequence[str] | None) -> 
     for step in steps:
         if step.keyword == "FROM":
             words = step.arguments.lower().split()
-            shell = by_stage.get(words[0]) if by_stage else of_the_base
             stage = words[2] if len(words) == 3 else ""
+            shell = of_the_base if stage == "base" else by_stage.get(words[0])
         elif step.keyword == "SHELL" and shell:
             shell = step.exec_form
         if stage:

@@ -122,14 +122,14 @@ class Remedies(NamedTuple):
 
     def _system_package(self, problem: str, package: str | None, search: str = "") -> str:
         if package in self.build_apt:
-            return f"{problem}, although `build-apt` has {package}: `--shell {self.component}` lets you look"
+            return f"{problem}, although `build-apt` has {package}"
         line = f"build-apt = {json.dumps([*self.build_apt, package or 'PACKAGE'])}"
         if package:
             return self._with_line(f"{problem}: add its package to `build-apt`", line)
         return self._with_line(f"{problem}: add the package that `apt-file search {search}` names to `build-apt`", line)
 
     def _with_line(self, advice: str, line: str) -> str:
-        return f"{advice}, under [components.{self.component}]:\n      {line}"
+        return f"{advice}, under [components.{self.component}]:\n          {line}"
 
 
 def _no_toolkit(name: str) -> str:

@@ -21,7 +21,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target, target_checksum
 from imagebuilder.store.shared_upstream import UpstreamOrShared
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.parallel import each
+from imagebuilder.tools.parallel import each_to_the_end
 
 
 def resolve(
@@ -61,6 +61,8 @@ class _Resolution:
         keeps_base = (
             earlier and earlier.platform == settings["platform"] and not any(in_base(target.base, earlier.base))
         )
+        names = sorted(target.components)
+        drafts = each_to_the_end(lambda n: self.sources.draft(n, self.before.get(n)), names, workers=1)
         self.lock = Lock(
             format=FORMAT,
             target=name,
@@ -69,20 +71,20 @@ class _Resolution:
             base=copy.copy(earlier.base)
             if earlier and keeps_base and not moves.includes(BASE, target)
             else BasePin(reference=target.base),
-            components={n: self.sources.draft(n, self.before.get(n)) for n in sorted(target.components)},
+            components=dict(zip(names, drafts, strict=True)),
             packages=consistent(earlier.packages) if earlier else [],
         )
 
     def run(self, base_image: Image | None) -> Lock:
         # Sources come first and together: one message names all that is out of reach, before the base is read.
-        each(lambda part: self._look_up(part, base_image), [BASE, *self.lock.components], workers=6)
+        each_to_the_end(lambda part: self._look_up(part, base_image), [BASE, *self.lock.components], workers=6)
         self._stop_on_failures()
         if self.base:
             with self._or_pending("the base's Python"):
                 refuse_slips(self.upstream, self.sources.project, self.target, self.lock, self.base)
                 self.lock.base.python = self.base.python.layout if self.base.python else None
                 pin_base_components(self.upstream, self.target, self.lock, self.base)
-        each(self._pin_rust, sorted(self.sources.facts), workers=4)
+        each_to_the_end(self._pin_rust, sorted(self.sources.facts), workers=4)
         if self._has_python_parts():
             with self._or_pending("Python packages"):
                 self._pin_python()

@@ -12,7 +12,7 @@ from imagebuilder.model.lock import ComponentPin, DebPin, FilePin, GitPin, Lock,
 from imagebuilder.model.project import Project
 from imagebuilder.store.shared import commit_tag, file_tag
 from imagebuilder.store.upstream import Upstream
-from imagebuilder.tools.parallel import each
+from imagebuilder.tools.parallel import each, each_to_the_end
 
 AptRoots = Callable[[], Sequence[str]]
 
@@ -170,7 +170,7 @@ def fetch_missing(upstream: Upstream, inputs: Iterable[Input], *, share: bool = 
         if not taken:
             item.fetch(upstream)
 
-    each(fetch, missing)
+    each_to_the_end(fetch, missing)
     if shared and share:
         each(lambda entry: shared.offer(*entry), shared_entries(upstream, inputs))
     return len(missing)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, together
 from imagebuilder.tools import process
 
 T = TypeVar("T")
@@ -46,6 +47,24 @@ def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in sorted(results)]
+
+
+def each_to_the_end(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
+    """As `each`, but a no to one item does not stop the others, and all are raised together.
+
+    A network or disk that is in the way does stop them, as each would wait for it in turn.
+    """
+
+    def answer(item: T) -> R | ImagebuilderError:
+        try:
+            return work(item)
+        except (BadInput, NotFound, Refused) as error:
+            return error
+
+    answers = each(answer, items, workers)
+    if failures := [failure for error in answers if isinstance(error, ImagebuilderError) for failure in error.failures]:
+        raise together(failures)
+    return [result for result in answers if not isinstance(result, ImagebuilderError)]
 
 
 @contextlib.contextmanager

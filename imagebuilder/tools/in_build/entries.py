@@ -7,7 +7,6 @@ import marshal
 import os
 import signal
 import sys
-import time
 import zlib
 
 TYPE_CHECKING = False  # `typing` would double the cost of each call of a compiler.
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
 
 HOME = "/.imagebuilder-build"
 CACHE = "/.imagebuilder-cache"
-_UNUSED_SECONDS = 14 * 86400
 _LARGE_FILE = 2**20
 
 
@@ -114,13 +112,3 @@ def keep(key: str, value: Any) -> None:
         write(f"{CACHE}/{key}", zlib.compress(marshal.dumps(value), 1))
     except OSError:
         return
-
-
-def forget_unused() -> None:
-    oldest = time.time() - _UNUSED_SECONDS
-    for entry in os.scandir(CACHE):
-        try:
-            if entry.stat().st_mtime < oldest:
-                os.unlink(entry.path)
-        except OSError:
-            continue  # Another build is at it too.

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 
-from .entries import HOME, forget_unused, moved
+from .entries import HOME, moved
 
 MARK = "# imagebuilder's compile cache"
 _COMPILER = re.compile(r"(\w[\w.-]*-)?(gcc|g\+\+|cc|c\+\+|clang|clang\+\+|nvcc)(-[\d.]+)?")
@@ -35,7 +35,6 @@ def main(prefix: str) -> None:
         os.rename(compiler, moved(compiler))
         _write_stand_in(compiler, objects.__name__)
     _write_stand_in(f"{HOME}/rustc", crates.__name__)
-    forget_unused()
 
 
 def _compilers(prefix: str) -> set[str]:

@@ -105,7 +105,8 @@ class _Call:
         """The words of the commands that the driver would run, with `-march=native` and the like spelled out."""
         lines = self._dry_run(self.compilation.compiling, scratch)
         words = (word for line in lines for word in re.findall(r"""[^\s"']+""", line))
-        return [word for word in words if scratch not in word and "tmpxft_" not in word]
+        # clang's `-cuid` is a hash of its arguments, and so of the scratch folder's name.
+        return [word for word in words if not any(passing in word for passing in (scratch, "tmpxft_", "-cuid="))]
 
     def _dry_run(self, arguments: list[str], scratch: str) -> list[str]:
         switch = "--dryrun" if self.is_nvcc else "-###"

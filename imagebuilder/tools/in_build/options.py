@@ -13,7 +13,10 @@ _PREPROCESSOR = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-includ
 _DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP", "--generate-dependencies-with-compile")
 _DEPENDENCY_FILE = ("-MF", "--dependency-output")
 _DEPENDENCY_TARGET = ("-MT", "-MQ")
-_PASSED_ON = ("-Xclang", "-Xcompiler", "-Xptxas", "-Xcudafe", "-Xfatbin", "-Xassembler", "-Xlinker", "-mllvm")
+_PASSED_ON = (
+    *("-Xclang", "-Xcompiler", "-Xptxas", "-Xcudafe", "-Xfatbin", "-Xassembler", "-Xlinker", "-mllvm"),
+    *("-Xarch_host", "-Xarch_device"),
+)
 # These do something else than compile.
 _OTHER_MODES = ("-E", "-S", "-M", "-MM", "-P", "-", "-v", "-###", "-fsyntax-only", "--dryrun", "-dryrun")
 # These hide options, write further files, or read files that no option names.

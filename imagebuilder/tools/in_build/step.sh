@@ -14,8 +14,6 @@ if [ -e $imagebuilder_home/rustc ]; then
     export CCACHE_DISABLE=1 RUSTC_WRAPPER="${RUSTC_WRAPPER-$imagebuilder_home/rustc}"
 fi
 
-# For later steps that run as another user. The mount's own `mode` is subject to the engine's umask.
-command -p chmod 777 $imagebuilder_cache 2> /dev/null
 echo "imagebuilder: step $imagebuilder_step"
 if command -p mkfifo "$imagebuilder_log.pipe" 2> /dev/null; then
     command -p tee "$imagebuilder_log" < "$imagebuilder_log.pipe" &
@@ -26,7 +24,8 @@ if command -p mkfifo "$imagebuilder_log.pipe" 2> /dev/null; then
     { command -p sleep 5 && kill $imagebuilder_tee; } > /dev/null 2>&1 &
     wait $imagebuilder_tee
     command -p rm -f "$imagebuilder_log.pipe"
-    command -p find $imagebuilder_cache -maxdepth 1 -name '*.log*' -mtime +1 -delete 2> /dev/null
+    # Old logs go, and so do the compile cache's entries that have not been used for two weeks.
+    command -p find $imagebuilder_cache -mindepth 1 \( -name '*.log*' -mtime +1 -o -mtime +14 \) -delete 2> /dev/null
 else
     "$@"
     imagebuilder_status=$?
