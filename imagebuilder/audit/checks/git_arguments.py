@@ -17,6 +17,7 @@ VALUED = {
     "merge": names("-m --message -F --file -s --strategy -X --strategy-option --into-name"),
     "rebase": names("--onto -s --strategy -X --strategy-option -x --exec"),
     "cherry-pick": names("-m --mainline --strategy -X --strategy-option"),
+    "archive": names("-o --output --format --prefix --remote"),
     "restore": names("-s --source"),
     "worktree": names("-b -B --reason"),
     "subtree": names("-P --prefix -m --message"),
@@ -46,6 +47,10 @@ def added_refs(
         return values_of(options, "--onto") + operands or [Word(UPSTREAM, call.place)]
     if action == "cherry-pick":
         return [word.with_text(word.text.rpartition("..")[2]) for word in operands]
+    if action == "archive" and operands and (operands[0].text.startswith("origin/") or "--remote" in options):
+        return operands[:1]
+    if action == "show" and call.stdout and operands and re.match(r"origin/.+:", operands[0].text):
+        return operands[:1]
     if action == "restore":
         return values_of(options, "-s", "--source")
     if action == "checkout" and operands[1:] and not _FILE.fullmatch(operands[0].text):

@@ -14,6 +14,13 @@ from imagebuilder.audit.words import Word, spelled_out, unknown, wholly_unknown
 
 _REVISION = ("--revision", "--hf_revision")
 _MODEL = ("--model", "--model-path", "--model_path", "--model-id")
+# What else a server downloads, and the option that pins it.
+_BESIDE_THE_MODEL = {
+    "--tokenizer": "--tokenizer-revision",
+    "--speculative-draft-model-path": "--speculative-draft-model-revision",
+}
+_DRAFT_CONFIG = ("--speculative-config", "--speculative_config")
+_SERVER_OPTIONS = (*_MODEL, *_REVISION, *_BESIDE_THE_MODEL, *_BESIDE_THE_MODEL.values(), *_DRAFT_CONFIG)
 _CLIENT_OPTIONS = names(
     "--revision --repo-type --type --local-dir --local_dir --cache-dir --cache_dir --include --exclude --token "
     "--max-workers --local-dir-use-symlinks --model --dataset"
@@ -24,6 +31,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 # `models/llama` has the shape of a hub's name, and is a folder.
 _FOLDER = re.compile(r"(?i)(models?|weights|checkpoints?|ckpts?|data|out(puts?)?|results|saves|tmp|build|examples?)/.*")
 _MAY_HOLD_OPTIONS = re.compile(r"(?i)\$\{?[@*]|args?\b|opts?\b|options\b|flags?\b|rev")
+_OPTION = re.compile(r"-[^=]+")
+_JSON_STRING = re.compile(r'"(\w+)"\s*:\s*"([^"]*)"')
 _PYTHON_CALL = re.compile(r"\b(snapshot_download|hf_hub_download|from_pretrained|load_dataset)\(")
 _PYTHON_NAME = re.compile(r"""(?:^\s*(?=[^=,]*(?:,|$))|\b(?:repo_id|model_id|path)\s*=\s*)([^,]+)""")
 _PYTHON_REVISION = re.compile(r"\brevision\s*=\s*([^,]+)")
@@ -101,11 +110,27 @@ def _by_server(call: Call) -> Iterator[_Download]:
     serves = call.program in BENCHMARKS and (call.program == "trtllm-serve" or call.texts[:1] == ["serve"])
     if not (serves or runs_an_image or _SERVER_MODULE.fullmatch(_module(call))):
         return
-    options, operands = split_options(call.arguments, (*_MODEL, *_REVISION))
-    leading = [word for word in call.arguments[:3] if word.text not in ("serve", "api_server")][:1] if serves else []
-    for name in (values_of(options, *_MODEL) or leading)[:1]:
-        if _is_a_hub_name(name.text):
-            yield _Download(name, _revision(options, operands), call.place)
+    options, operands = split_options(call.arguments, _SERVER_OPTIONS)
+    models = (values_of(options, *_MODEL) or (_positional(call) if serves else []))[:1]
+    wanted = [(name, _revision(options, operands)) for name in models]
+    for option, pin in _BESIDE_THE_MODEL.items():
+        others = [name for name in values_of(options, option) if name.text not in [each.text for each in models]]
+        wanted += [(name, next(iter(values_of(options, pin)), None)) for name in others]
+    for config in values_of(options, *_DRAFT_CONFIG):
+        # Not parsed as JSON, since parts of it are often variables.
+        fields = {key: config.with_text(value) for key, value in _JSON_STRING.findall(config.text)}
+        if "model" in fields:
+            wanted.append((fields["model"], fields.get("revision")))
+    yield from (_Download(name, revision, call.place) for name, revision in wanted if _is_a_hub_name(name.text))
+
+
+def _positional(call: Call) -> list[Word]:
+    """The words that are neither a subcommand, nor an option, nor perhaps an option's value."""
+    return [
+        word
+        for before, word in zip(["", *call.texts], call.arguments, strict=False)
+        if word.text not in ("serve", "api_server") and not word.text.startswith("-") and not _OPTION.fullmatch(before)
+    ]
 
 
 def _is_a_hub_name(text: str) -> bool:

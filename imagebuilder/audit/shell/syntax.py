@@ -20,7 +20,10 @@ from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.hints import hints_in
 
 # Substitutions are searched only in statements that could hold a call worth following.
-_WORTH_FOLLOWING = ("curl", "wget", "docker", "podman", "srun", "git clone", "pip install", "pip3 install", "download")
+_WORTH_FOLLOWING = (
+    *("curl", "wget", "docker", "podman", "srun", "pip install", "pip3 install", "download"),
+    *("git clone", " pull", " checkout ", " merge ", " rebase ", " reset "),
+)
 _NOTABLE_SUBSTITUTION = re.compile("|".join(_WORTH_FOLLOWING).encode())
 _NOTABLE = re.compile(rb"\b(git|install|curl|wget|docker|podman|enroot|srun|patch|source|download)\b")
 _DEFAULT_WITH_OPERATORS = re.compile(rb"\$\{\w+:?[-=?+](?:[^{}$\n]|\$\w|\$\{\w+\})*\}")
