@@ -80,9 +80,14 @@ def command(
         write_archive(workspace.progress, gated.image, default_tag(gated.lock.target), archive)
         written["archive"] = archive
     if squashfs:
-        from imagebuilder.run.squashfs import ensure_squashfs
+        from imagebuilder.run.squashfs import changed_by_enroot, ensure_squashfs
 
         written["squashfs"] = ensure_squashfs(workspace, gated.image, gated.verdict, squashfs).path
+        if names := changed_by_enroot(gated.image.config.env):
+            workspace.progress.warn(
+                f"enroot would drop or change the value of {', '.join(names)}. `run` and `exec` pass the values "
+                "themselves; in your own srun line, start the command with `env NAME=VALUE`"
+            )
     if as_json:
         print_json({"target": gated.lock.target, "image_id": gated.image.id, **written})
         return

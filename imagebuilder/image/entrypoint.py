@@ -17,8 +17,15 @@ from typing import TYPE_CHECKING
 
 from imagebuilder.image.config import ImageConfig
 from imagebuilder.image.entry import Kind, Trait
+from imagebuilder.image.entrypoint_programs import (
+    SERVERS,
+    hands_over,
+    imported_by_launcher,
+    may_set_variables,
+    set_in_python,
+)
 from imagebuilder.image.image import Image
-from imagebuilder.image.python import DEFAULT_PATH, find_python
+from imagebuilder.image.python import DEFAULT_PATH, Python, find_python
 from imagebuilder.image.view import View
 
 if TYPE_CHECKING:
@@ -28,15 +35,14 @@ CHECK = "entrypoint"
 """The name under which verify reports them, and a target waives that."""
 MAX_SCRIPT_BYTES = 2**20
 ReadScript = Callable[[str], str | None]
-"""The text of the file at a real path. None for one that is no script of the image's author."""
+"""The text of the file at a real path. None for one that is compiled, or too large for a script."""
 
 _MAX_DEPTH = 20
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
 _ENVIRONMENT_MANAGERS = {"conda", "mamba", "micromamba", "pixi", "poetry", "pipenv", "uv", "module", "scl"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?=|$)")
 _PASSES_ARGUMENTS = re.compile(r"\$\{?[@*]")
-_SET_IN_PYTHON = re.compile(r"""(?:environ\[(?=[^\]]*\]\s*\+?=[^=])|environ\.setdefault\(|putenv\()["'](\w+)""")
-_UNREAD_IN_PYTHON = re.compile(r"environ\.update\(|\bexec[lv]p?e\(")
+_PYTHON = re.compile(r"python[\d.]*")
 # NVIDIA's entrypoint sets it where there is no GPU, for its own banners.
 _OF_NO_EFFECT = {"NVIDIA_CPU_ONLY"}
 
@@ -75,19 +81,13 @@ def what_is_lost(effects: Effects, given: Collection[str]) -> str | None:
 
 
 def script_reader(image: Image) -> ReadScript:
-    """Reading a file may take a whole layer from a registry, so programs and packages' launchers are left alone."""
+    """Reading a file may take a whole layer from a registry, so compiled programs are left alone."""
     view = image.view()
-
-    def is_of_a_package(path: str) -> bool:
-        python = find_python(view, image.config.env)
-        return any(path in distribution.files for distribution in (python.all_distributions if python else ()))
 
     @functools.cache
     def read(path: str) -> str | None:
         entry = view.entries[path]
         if entry.size > MAX_SCRIPT_BYTES or entry.traits & Trait.BINARY.value:
-            return None
-        if "python" in entry.link and is_of_a_package(path):
             return None
         return image.read_files([path])[path].decode(errors="replace")
 
@@ -102,7 +102,7 @@ class _Reader:
         self.effects = Effects()
 
     def command(self, argv: Sequence[str], depth: int) -> None:
-        """Finds the first word that is a script or a shell. Those before it are wrappers, such as tini, and options."""
+        """Finds the first word that is a script or an interpreter. Those before it are wrappers and options."""
         if depth > _MAX_DEPTH:
             self.effects.unread.add(f"commands nested more than {_MAX_DEPTH} deep")
             return
@@ -118,6 +118,11 @@ class _Reader:
                 return
             elif program in _ENVIRONMENT_MANAGERS and "run" in rest:
                 self.effects.unread.add(f"`{program} run`")
+                return
+            elif _PYTHON.fullmatch(program):
+                self._python_command(rest, depth)
+                return
+            elif program in SERVERS:
                 return
             elif self._program(word, depth):
                 # It may hand over to the words that follow.
@@ -146,22 +151,76 @@ class _Reader:
     def _program(self, word: str, depth: int) -> bool:
         """Reads it if it is a script, and says whether it was."""
         path = self._find(word)
-        text = self._read(path) if path and path not in self._seen else None
-        if path is None or text is None:
+        if path is None or path in self._seen:
+            return False
+        if facts := self._view.binary(path):
+            if may_set_variables(posixpath.basename(word), facts):
+                self.effects.unread.add(f"the program {path}")
+            return False
+        text = self._read(path)
+        if text is None:
             return False
         first_line = text.partition("\n")[0]
         interpreter = first_line[2:].split() if first_line.startswith("#!") else []
         if path.endswith(".py") or any("python" in part for part in interpreter):
-            self.effects.names.update(_SET_IN_PYTHON.findall(text))
-            if _UNREAD_IN_PYTHON.search(text):
-                self.effects.unread.add(path)
+            self._python_file(path)
         elif _SHELLS.intersection(map(posixpath.basename, interpreter)):
             self.command([*interpreter, path], depth + 1)
         elif path.endswith(".sh"):
             self._source(path, "", depth)
+        elif interpreter:
+            self.effects.unread.add(path)
         else:
             return False
         return True
+
+    def _python_command(self, arguments: Sequence[str], depth: int) -> None:
+        words = list(arguments)
+        while words and words[0].startswith("-") and not words[0].endswith(("m", "c")):
+            del words[: 2 if words[0] in ("-W", "-X") else 1]
+        if len(words) > 1 and re.fullmatch(r"-\w*m", words[0]):
+            if words[1].partition(".")[0] in SERVERS:
+                return
+            self._python_module(words[1])
+        elif len(words) > 1 and re.fullmatch(r"-\w*c", words[0]):
+            self._python_code(words[1], "`python -c`")
+        elif words and (path := self._find(words[0])):
+            self._python_file(path)
+        self.command(words[1:], depth + 1)
+
+    def _python_module(self, module: str) -> None:
+        folders = [self._workdir, *self._env.get("PYTHONPATH", "").split(":")]
+        if python := self._python:
+            folders += [folder for site in python.site_folders for folder in (site, *python.pth_folders(site))]
+        stem = module.replace(".", "/")
+        for folder in filter(None, folders):
+            files = (f"{stem}.py", f"{stem}/__init__.py", f"{stem}/__main__.py")
+            if paths := [path for file in files if (path := self._find(posixpath.join(folder, file)))]:
+                for path in paths:
+                    self._python_file(path)
+                return
+
+    def _python_file(self, path: str) -> None:
+        """What a package's code sets for itself it sets again when a recipe starts it, so only a wrapper counts."""
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        text = self._read(path) or ""
+        distributions = self._python.all_distributions if self._python else ()
+        if hands_over(text) or not any(path in distribution.files for distribution in distributions):
+            self._python_code(text, path)
+        if module := imported_by_launcher(text):
+            self._python_module(module)
+
+    def _python_code(self, text: str, where: str) -> None:
+        names, there_may_be_others = set_in_python(text)
+        self.effects.names.update(names)
+        if there_may_be_others:
+            self.effects.unread.add(where)
+
+    @functools.cached_property
+    def _python(self) -> Python | None:
+        return find_python(self._view, self._env)
 
     def _source(self, word: str, by: str, depth: int) -> None:
         """`by` is the script that names it."""

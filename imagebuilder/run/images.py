@@ -23,6 +23,7 @@ from imagebuilder.run.receipt import Receipt, as_of_today, damage, find_for_lock
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify import entrypoint
 from imagebuilder.verify.gate import built_image, gate, require_ok
+from imagebuilder.verify.imports import is_tried_unasked
 from imagebuilder.verify.signature import require_trusted
 from imagebuilder.verify.subject import Subject
 from imagebuilder.verify.waivers import apply_waivers
@@ -206,7 +207,8 @@ class ImageFinder:
             # On GPU hardware nobody has said that a component's own packages import without one.
             unlisted = image.gpu_imports if HARDWARE[verdict.hardware].vendor else image.imports
             for item in verdict.deferred:
-                if not item.listed and item.component in components and not components[item.component].imports:
+                component = components.get(item.component)
+                if component and not item.listed and is_tried_unasked(item.component, component, item.module):
                     unlisted[item.module] = item.component
         return image
 

@@ -70,5 +70,5 @@ def judge_imports(image: JobImage, modules: list[str], output: str) -> None:
     if lines := [finding.message for finding in findings if finding.fails]:
         raise Refused(
             "\n  ".join([f"{image.target} fails imports that had to wait for the node:", *lines]),
-            hint="a component's `imports` and `gpu-imports` are tried; with no `imports`, its own packages too",
+            hint="a component's `imports` and `gpu-imports` are tried, and its own packages too",
         )

@@ -6,10 +6,11 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import shlex
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -170,6 +171,11 @@ def _enroot_files(config: ImageConfig, view: View) -> dict[str, bytes]:
     files = {"rc": start, "rc.local": [], "environment": variables, "fstab": []}
     etc = view.resolve("/etc")
     return {f"{etc}/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in files.items()}
+
+
+def changed_by_enroot(env: Mapping[str, str]) -> list[str]:
+    """The variables that /etc/environment cannot carry: enroot reads lines, fills in `${NAME}` and drops quotes."""
+    return sorted(name for name, value in env.items() if re.search(r"""\n|\$\{\w+\}|\A(["']).*\1\Z""", value))
 
 
 def _outline(view: View) -> list[tuple[bytes, Kind, bytes]]:

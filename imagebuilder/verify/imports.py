@@ -117,11 +117,23 @@ def failure(component: str, module: str, error: str, hint: str | None = None) ->
     return Finding(check="imports", component=component, message=f"import {module} fails: {error}", hint=hint)
 
 
+def is_tried_unasked(name: str, component: Component, module: str) -> bool:
+    """Of a component's own packages. `imports` chooses among them, but cannot drop the one that bears its name."""
+    if not component.imports:
+        return module not in component.gpu_imports
+    # Importing a module imports its package first.
+    covered = {listed.partition(".")[0] for listed in (*component.imports, *component.gpu_imports)}
+    return _is_namesake(name, module) and module not in covered
+
+
+def _is_namesake(component: str, module: str) -> bool:
+    return module.lower() == component.replace("-", "_")
+
+
 def _wanted(name: str, component: Component, examination: Examination) -> list[_Import]:
-    if component.imports:
-        return [_Import(name, module, listed=True) for module in component.imports]
-    own = examination.top_modules.get(name, [])
-    return [_Import(name, module, listed=False) for module in own if module not in component.gpu_imports]
+    own = (module for module in examination.top_modules.get(name, []) if is_tried_unasked(name, component, module))
+    listed = [_Import(name, module, listed=True) for module in component.imports]
+    return listed + [_Import(name, module, listed=False) for module in own]
 
 
 def _may_need_the_gpu(item: _Import, lock: Lock) -> bool:
@@ -130,6 +142,8 @@ def _may_need_the_gpu(item: _Import, lock: Lock) -> bool:
 
 
 def _hint(item: _Import, lock: Lock) -> str | None:
+    if not item.listed and _is_namesake(item.component, item.module):
+        return "the package that bears a component's name is always tried; if it is not needed, waive this"
     if not item.listed:
         return "a component's own packages are tried; if this one is not needed, name those that are in `imports`"
     return "if it needs a GPU or its driver, move it to `gpu-imports`" if lock.gpu_arch else None

@@ -25,7 +25,7 @@ _MODULE_FILE = re.compile(r"\.(py|(abi3|cpython-[\w-]+)\.so)\Z")
 def check(subject: Subject) -> Iterator[Finding]:
     native = Native.of(subject)
     programs = Programs(native)
-    faults = [*_preloads(native), *_shell(subject, programs), *_hooks(native)]
+    faults = [*_preloads(native), *_shell(native, programs), *_hooks(native)]
     for owner in native.owners:
         if owner.role != "base":
             faults += _programs(native, programs, owner)
@@ -61,10 +61,20 @@ def _preloads(native: Native) -> Iterator[Fault]:
             yield Fault(name, None, "error", f"is preloaded by {source}, and {what}", hint=hint)
 
 
-def _shell(subject: Subject, programs: Programs) -> Iterator[Fault]:
-    has_one = subject.view.get(subject.view.resolve(SHELL, follow_last=False))
-    if has_one and (obstacle := programs.start(SHELL).obstacle):
-        yield Fault(SHELL, None, "error", f"{obstacle}, and `run` starts every command through it")
+def _shell(native: Native, programs: Programs) -> Iterator[Fault]:
+    """An image that holds only data needs none."""
+    view = native.subject.view
+    obstacle = programs.start(SHELL).obstacle
+    if obstacle and (view.get(view.resolve(SHELL, follow_last=False)) or _has_a_program(native)):
+        hint = "start from a base that has a shell; if only your own harness runs the image, waive this"
+        yield Fault(SHELL, None, "error", f"{obstacle}, and `run` starts every command through it", hint=hint)
+
+
+def _has_a_program(native: Native) -> bool:
+    """Whether a compiled program is on PATH."""
+    view = native.subject.view
+    paths = (f"{folder}/{name}" for folder in native.finder.path_folders for name in view.listdir(folder))
+    return any(facts.kind == "program" or facts.interpreter for facts in map(view.binary, paths) if facts)
 
 
 def _hooks(native: Native) -> Iterator[Fault]:

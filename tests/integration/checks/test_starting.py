@@ -58,6 +58,13 @@ def test_a_package_that_was_installed_with_a_strict_umask(real, derive_image, as
     real("exec", real.name, "--", "python3", "-c", "import pkg")
 
 
+def test_an_image_with_no_shell(real, derive_image):
+    real.target("prebuilt = true", base=derive_image(real.base, ["RUN rm /bin/sh"]))
+    real("lock")
+    assert [(error["check"], error["path"]) for error in errors(real.verify(expect=1))] == [("start-up", "/bin/sh")]
+    assert real("exec", real.name, "--unverified", "--", "python3", "-V", expect=None).status != 0
+
+
 def test_triton_on_a_base_with_no_compiler_is_told_the_line_to_add(real):
     real.wheel("triton", "3.8.0")
     real.target('packages = ["triton"]', hardware="h100")
@@ -76,11 +83,13 @@ class TestAComponentsOwnPackages:
             "infer-python", "2.0", files={"infer/__init__.py": broken, "sound.py": ""} | dict.fromkeys(strays, "1/0")
         )
 
-    def test_are_imported_unless_the_target_chooses_others(self, real):
+    def test_are_imported_and_a_list_drops_all_but_the_one_with_its_name(self, real):
         real.target(self.TABLE)
         [error] = errors(real.build(expect=1)["verdict"])
         assert error["message"] == "import infer fails: RuntimeError: infer-cubin has another version"
         real.target(self.TABLE + 'imports = ["sound"]')
+        assert errors(real.build(expect=1)["verdict"])[0]["message"] == error["message"]
+        real.target('[components.helpers]\nwheel = "infer-python"\nimports = ["sound"]')
         assert real.build()["verdict"]["deferred"] == []
 
     def test_are_left_to_the_node_on_gpu_hardware_and_not_tried_here_twice(self, real):

@@ -56,6 +56,13 @@ def test_a_squashfs_goes_to_the_sites_folder(tiny, tmp_path):
     assert path.read_bytes().startswith(b"hsqs")
 
 
+def test_variables_that_enroot_would_change_are_named(tiny, tiny_base, tmp_path):
+    env = {"LINES": "a\nb", "QUOTED": '"a"', "TEMPLATE": "${HOME}/a", "PLAIN": 'a "b" $c', "PATH": "/usr/local/bin"}
+    tiny.target("prebuilt = true", base=tiny_base(env=env))
+    tiny("lock")
+    assert "value of LINES, QUOTED, TEMPLATE. " in tiny("export", tiny.name, "--squashfs", tmp_path / "images").stderr
+
+
 def test_an_image_that_fails_verify_is_not_written(tiny, derive_image, tmp_path):
     tiny.build()
     changed, out = derive_image(f"{tiny.name}:latest", ["COPY extra /extra"], {"extra": "x"}), tmp_path / "out"

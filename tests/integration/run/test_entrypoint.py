@@ -1,5 +1,7 @@
 """An image whose entrypoint exports variables never runs without them, unless its user has said so."""
 
+import pytest
+
 from tests.support.projects import Scratch
 
 SCRIPT = '#!/bin/sh\nexport TUNED=fast\nexport PATH="/opt/tools:$PATH"\nexec "$@"\n'
@@ -34,3 +36,11 @@ def test_init_asks_and_exec_waits_for_the_answer(tmp_path, slim_base, derive_ima
         assert "base's entrypoint sets PATH;" in app("exec", app.name, *ECHO, expect=1).stderr
     finally:
         app.close()
+
+
+@pytest.mark.parametrize(("program", "status"), [("/usr/bin/stdbuf", 2), ("/usr/bin/setsid", 0), ("sleep", 0)])
+def test_a_compiled_entrypoint_is_judged_by_what_it_calls(real, derive_image, program, status):
+    """stdbuf gives its command LD_PRELOAD, and setsid gives it nothing."""
+    image = derive_image(real.base, [f'ENTRYPOINT ["{program}"]'])
+    outcome = real("init", "theirs", "--from-image", image, expect=status)
+    assert (f"may set variables through the program {program}" in outcome.stderr) == bool(status)

@@ -3,7 +3,7 @@ import pytest
 from imagebuilder.image.entrypoint import effects_in, script_reader
 from imagebuilder.image.image import open_image
 from imagebuilder.store.workspace import Workspace
-from tests.support.images import TinyImage, file, symlink
+from tests.support.images import TinyImage, distribution_files, file, python_files, symlink
 
 NVIDIA = """#!/bin/bash
 shopt -s nullglob extglob
@@ -27,10 +27,19 @@ FILES = {
     "/opt/nvidia/entrypoint.d/50-gpu-driver-check.sh": "if true; then export NVIDIA_CPU_ONLY=1; fi\n",
 }
 UNREAD = "?"
+WRAPPER = "import os, sys\nos.environ['A'] = '1'\nos.execvp(sys.argv[1], sys.argv[1:])\n"
+LAUNCHER = "#!/usr/local/bin/python3\nimport sys\nfrom boot.cli import main\nif True:\n    sys.exit(main())\n"
+
+
+def package(code):
+    files = distribution_files("boot", "1.0", {"boot/cli.py": code})
+    return python_files() | files | {"/usr/bin/boot": file(LAUNCHER, 0o755)}
 
 
 def found(tmp_path, argv, more):
-    source = TinyImage([FILES | more], env={"PATH": "/usr/bin", "OPT": "/opt"}, runtime={"Entrypoint": argv})
+    source = TinyImage(
+        [FILES | more], env={"PATH": "/usr/local/bin:/usr/bin", "OPT": "/opt"}, runtime={"Entrypoint": argv}
+    )
     with Workspace.open() as workspace:
         image = open_image(workspace, source.write_oci(tmp_path / "oci"))
         effects = effects_in(image.config, image.view(), script_reader(image))
@@ -64,6 +73,16 @@ def test_what_a_script_sets(tmp_path, script, expected):
         (["/bin/bash", "-eo", "pipefail", "-c", 'source /opt/env.sh && exec "$@"', "--"], {}, "SOURCED"),
         (["sh", "/opt/env.sh"], {}, "SOURCED"),
         (["python3", "/e.py"], {"/e.py": "import os\nos.environ['A'] = '1'\nos.environ['B'] == '1'"}, "A"),
+        (["python3", "-u", "/e"], {"/e": "import os\nfor k in 'AB':\n    os.environ[k] = '1'"}, UNREAD),
+        (["python3", "/e.py"], {"/e.py": "subprocess.run(sys.argv[1:], env={**os.environ, 'A': '1'})"}, UNREAD),
+        (["python3", "/e.py"], {"/e.py": "# os.environ['A'] = '1'\nenv = os.environ['B']\nrun(env)"}, ""),
+        (["python3", "-c", WRAPPER], {}, "A"),
+        (["python3", "-m", "boot"], {"/boot/__main__.py": WRAPPER}, "A"),
+        (["python3", "-m", "boot.cli"], package(WRAPPER), "A"),
+        (["boot"], package(WRAPPER), "A"),
+        (["boot"], package("import os\nos.environ['FOR_ITSELF'] = '1'\nserve()"), ""),
+        (["python3", "-m", "vllm.entrypoints.openai.api_server"], {}, ""),
+        (["/e"], {"/e": file("#!/usr/bin/perl\n$ENV{A} = 1; exec @ARGV", 0o755)}, UNREAD),
         (["bash", "-lc"], {}, UNREAD),
         (["conda", "run", "-n", "serving"], {}, UNREAD),
         (["/opt/nvidia/nvidia_entrypoint.sh"], {"/opt/nvidia/entrypoint.d/99.sh": "export A=1"}, "A"),
