@@ -54,7 +54,9 @@ _SHAPES = {
 }
 _SHAPE = re.compile(r"\b(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")")
 _PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w+/=\s]|\\n)*")
-_HEADER = re.compile(r"""(?i)\bauthorization["']?: *["']?(?:bearer|basic|token) +([\w.+/=-]+)""")
+_HEADER = re.compile(
+    r"""(?i)(?:\bauthorization["']?: *["']?(?:bearer|basic|token) +|\b(?:x-api-key|private-token): *)([\w.+/=-]+)"""
+)
 _URL_LOGIN = re.compile(r"(?i)://[^/\s:@]{0,256}:([^/\s]{1,512})@(?!sha256:)|\bhttps?://([\w-]{20,512})@")
 _PARAMETER = re.compile(r"""[?&]([\w-]{1,128})=([^&#\s'"]+)""")
 # Each looks ahead for its value, since that may hold the next one: `--env HF_TOKEN=…`.

@@ -17,6 +17,7 @@ SHORTEST = 4
 """A shorter value would be found in every other line."""
 DISTINCT = 8
 """From this length on, a value is not mistaken for a word of our own, a number or a piece of a binary file."""
+_SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*[^A-Za-z]).{6,}")
 
 _declared: set[str] = set()
 
@@ -33,13 +34,18 @@ def declare_variables(names: Iterable[str]) -> None:
     declare(os.environ.get(name, "") for name in names)
 
 
+def is_distinct(value: str) -> bool:
+    """Whether it can be looked for anywhere: it is long, or like `hunter2` is neither a word nor a number."""
+    return len(value) >= DISTINCT or _SHORT_PASSWORD.fullmatch(value) is not None
+
+
 def declared(shortest: int = SHORTEST) -> frozenset[str]:
-    """The values of at least that length."""
-    return frozenset(value for value in _declared if len(value) >= shortest)
+    """The values of at least that length, and all distinct ones."""
+    return frozenset(value for value in _declared if len(value) >= shortest or is_distinct(value))
 
 
 def hide(text: str, shortest: int = SHORTEST) -> str:
-    """The text with `***` for each declared value of at least that length."""
+    """The text with `***` for each of `declared(shortest)`."""
     values = declared(shortest)
     return _in_text(values).sub(HIDDEN, text) if values else text
 
@@ -53,7 +59,7 @@ def pattern_of(values: Iterable[str]) -> str:
     """A regular expression for the values: as they are, escaped, or in base 64."""
     longest_first = sorted(values, key=len, reverse=True)
     spelled = ["".join(map(_spellings, value)) for value in longest_first]
-    encoded = [re.escape(text) for value in longest_first if len(value) >= DISTINCT for text in _in_base64(value)]
+    encoded = [re.escape(text) for value in longest_first if is_distinct(value) for text in _in_base64(value)]
     return "|".join([*spelled, *encoded])
 
 

@@ -60,12 +60,20 @@ class _Conductor:
 
     def run(self) -> ImagebuilderError | None:
         parallel.each(self._prepare, range(len(self.nodes)), workers=len(self.nodes))
+        self._scrub(self._left_by_earlier_attempts())
         self.record.note_hosts({node.name: node.facts for node in self.nodes})
         for deployment in self.job.plan.deployments:
             cells = [cell for cell in deployment.cells if self.record.cell(cell.name).status != "passed"]
             while cells:
                 self._deploy(deployment, cells)
         return self._summary()
+
+    def _left_by_earlier_attempts(self) -> list[Path]:
+        """The folders that a launcher may not have lived to scrub. A cell passes only once its own has been."""
+        run = self.job.path
+        passed = [cell for cell in self.record.result.cells if cell.status == "passed"]
+        clean = {(run / log).parent for cell in passed for log in cell.logs.values()}
+        return [*run.glob("services/*"), *(folder for folder in run.glob("cells/*") if folder not in clean)]
 
     def _prepare(self, index: int) -> None:
         node, site = self.nodes[index], self.job.site

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from imagebuilder.model.declared_secrets import DISTINCT
+from imagebuilder.model.declared_secrets import is_distinct
 from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.plan import Plan
@@ -65,7 +65,7 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
         """For a file that waits with the job. A shell may have put a secret into a command, so its name stands in."""
         text = json.dumps(msgspec.to_builtins(self))
         for name in self.secrets:
-            if len(os.environ[name]) >= DISTINCT:
+            if is_distinct(os.environ[name]):
                 text = text.replace(_in_json(name), f"\0{name}\0")
         return text
 

@@ -16,7 +16,7 @@ from imagebuilder.model.errors import BadInput, suggest
 from imagebuilder.model.result import Metrics, NeedleProbe
 from imagebuilder.run.metrics_aiperf import from_aiperf, is_aiperf_summary
 from imagebuilder.run.metrics_files import abridged, count, documents, member, number, text
-from imagebuilder.run.metrics_vllm import PER_REQUEST, from_vllm, is_of_a_known_client, is_vllm_summary
+from imagebuilder.run.metrics_vllm import PER_REQUEST, from_vllm, is_vllm_summary, tells_only_of_successes
 
 MAX_VALUES = 10_000
 
@@ -64,8 +64,9 @@ def read_metrics(format: str, folder: Path, *, max_failed: float = 0.0, least_to
         elif format in ("vllm-bench", "sa-bench", "sglang-bench", "json") and is_vllm_summary(data):
             summary = from_vllm(source, data, max_failed=max_failed, least_tokens=least_tokens)
             metrics.measurements.append(summary.measurement)
-            # A script of the user's that counts only its successes answers for the rest with its exit status.
-            is_own = format == "json" and not is_of_a_known_client(data)
+            # A script of the user's that counts only its successes answers for the rest with its exit status,
+            # unless the recipe expects failures.
+            is_own = format == "json" and not max_failed and tells_only_of_successes(data)
             if not (is_own and summary.measurement.completed and summary.measurement.requests_per_s):
                 metrics.problems += summary.judged(max_failed, least_tokens)
             metrics.raw[source] = abridged({key: value for key, value in data.items() if key not in PER_REQUEST})

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from imagebuilder.model.declared_secrets import DISTINCT, HIDDEN, declared, hide, pattern_of
+from imagebuilder.model.declared_secrets import DISTINCT, HIDDEN, declared, hide, is_distinct, pattern_of
 from imagebuilder.model.files import atomic_file
 
 _JSON_LITERAL = re.compile(r"true|false|null|[-+.\deE]+")
@@ -19,7 +19,7 @@ def scrub(folder: Path) -> list[str]:
     if not declared():
         return []
     # To replace every 1024 or true would ruin a client's data, for a value that is no secret.
-    in_text = {value for value in declared() if len(value) >= DISTINCT or not _JSON_LITERAL.fullmatch(value)}
+    in_text = {value for value in declared() if is_distinct(value) or not _JSON_LITERAL.fullmatch(value)}
     errors: list[OSError] = []
     for parent, folders, files in os.walk(folder, topdown=False, onerror=errors.append):
         for name in (*files, *folders):

@@ -101,7 +101,6 @@ def test_each_spoilt_request_has_failed_and_adds_no_token(measure, format, comma
 def test_sglangs_client_through_openais_api_gets_no_credit_for_tokens_that_never_came(measure):
     found = measure("sglang-bench", f"{SGLANG} --backend vllm")
     expected = {None: (9, 0, 144, False), **dict.fromkeys(FAULTS, (6, 3, 96, True))}
-    expected |= dict.fromkeys(("stops-short", "aborts"), (9, 0, 102, True))
     assert {fault: counted(metrics) for fault, metrics in found.items()} == expected
 
 

@@ -43,3 +43,15 @@ def test_a_secret_that_every_process_repeats(bench):
     assert json.loads(summary.read_text())["model_id"] == "***"
     files = {str(file): file.read_text(errors="replace") for file in bench.root.rglob("*") if file.is_file()}
     assert [name for name, text in (*enumerate(said), *files.items()) if "Zq7w" in text or "Kp9v" in text] == []
+
+
+def test_resuming_takes_it_out_of_what_a_killed_launcher_left(bench):
+    script = 'echo "$ENDPOINT" > key; echo written; exec sleep "$PAUSE"'
+    bench.recipe(benchmark={"command": ["sh", "-c", script], "secrets": ["ENDPOINT"]})
+    env = {"ENDPOINT": SECRET}
+    launcher = bench.launch("-e", "PAUSE=600", env=env)
+    bench.wait_for_log("written")
+    launcher.kill()
+    launcher.wait()
+    bench.run("--resume", "-e", "PAUSE=0", env=env)
+    assert [file.read_text() for file in bench.root.glob("results/bench/*/cells/*/output/key")] == ["***\n"] * 2

@@ -1,11 +1,22 @@
 """The measurement is the benchmark's own, on the image's own kernels."""
 
-from tests.support.bench import SITE_PACKAGES, python
+from tests.support.bench import FETCH, SITE_PACKAGES, python, url
 
 SAVE = """
 import json, os, sys
 count = int(sys.argv[-1])
 json.dump({"completed": count, "failed": 0, "request_throughput": 1}, open(f"/results/{count}.json", "w"))
+"""
+CACHING_SERVER = """
+import http.server, sys
+seen = set()
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"hit" if self.path in seen else b"miss")
+        seen.add(self.path)
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
 # As aiter/jit/core.py looks for a module, and compiles it if it is not there.
 AITER = """
@@ -45,3 +56,13 @@ def test_aiters_jit_folder_does_not_hide_the_images_kernels(bench, derive_image,
     bench.recipe("again", benchmark=benchmark | {"caches": ["/opt/cache"]})
     bench.run("--image", image, "--unverified", name="again")
     assert bench.log(name="again") == "prebuilt\ncompiled\n"
+
+
+def test_a_later_cell_finds_its_prompt_cached_only_if_the_recipe_asks(bench):
+    service = {"command": python(CACHING_SERVER, "${{ port.a }}"), "ready": {"port": "a"}}
+    body = {"model": {"name": "m", "path": "/m"}, "ports": ["a"], "servers": "shared", "sweep": {"c": [1, 2]}}
+    body |= {"services": {"server": service}, "benchmark": {"command": python(FETCH, url("a", "/prompt"))}}
+    for name, more, second in (("cold", {}, "got miss\n"), ("warm", {"prefix-cache": "warm"}, "got hit\n")):
+        bench.recipe(name, **body, **more)
+        bench.run(name=name)
+        assert [bench.log(name=name, cell=cell) for cell in (0, 1)] == ["got miss\n", second]

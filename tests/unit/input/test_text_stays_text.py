@@ -67,6 +67,7 @@ def test_a_lock_from_elsewhere_cannot_either(change, message):
         f"export HF_TOKEN={SECRET}; serve",
         f'cd /; DB_PASSWORD="{SECRET}" serve',
         f"curl -H 'Authorization: Bearer {SECRET}' localhost",
+        f"curl -H 'x-api-key: {SECRET}' localhost",
         f"login hf_{'a1' * 17}",
     ],
 )

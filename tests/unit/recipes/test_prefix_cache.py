@@ -45,6 +45,8 @@ def test_each_cell_and_warm_up_gets_a_seed_of_its_own(recipes, servers, command,
         (VLLM, "command: vllm bench serve --seed 7"),
         (VLLM, "command: vllm bench serve --dataset-name sharegpt"),
         (VLLM, "command: python3 own.py"),
+        (f"model: {{name: m, path: /m}}\n{SCRIPT}", "command: python3 own.py, metrics: json"),
+        (VLLM, "command: python3 -m sglang.bench_serving --backend vllm --flush-cache"),
         (SGLANG, "command: aiperf profile --public-dataset sharegpt"),
         (SCRIPT, "command: sh bench.sh, metrics: vllm-bench"),
         (SCRIPT, "command: [sh, -c, 'vllm bench serve | tee log']"),
@@ -99,3 +101,19 @@ def test_a_client_is_asked_for_its_single_requests_and_held_to_its_lengths(recip
 )
 def test_each_client_reads_its_ratio_in_its_own_way(command, least):
     assert least_tokens(command.split()) == least
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [("exec vllm \\\n  serve m", [1, 1, 1]), ('run(["python3", "-m", "dynamo.vllm"])', [1, 1, 1]), ("redis", [3])],
+)
+def test_a_server_is_known_in_the_script_that_starts_it(recipes, script, expected):
+    recipes.write("serve", script)
+    servers = "scripts: {serve: serve}\nservices: {s: {command: '${{ scripts.serve }}'}}"
+    assert sizes(plan(recipes, servers, "command: python3 own.py")) == expected
+
+
+def test_a_shell_around_the_client_does_not_hide_its_warm_up(recipes):
+    text = f"""target: gpu\n{VLLM}\nbenchmark:\n  command: [sh, -c, 'vllm bench serve "$@"', sh]\n  warmup: %s"""
+    recipes.refuses(text % "{num-prompts: 2}", "r.yaml:6: the warm-up would leave the benchmark's own prompts")
+    assert recipes.argv(text % "{seed: 1}")["warmup"][-2:] == ["--seed", "1"]

@@ -37,6 +37,7 @@ SGLANG = {
     "errors": [""] * 3,
 }
 SGLANG_BRIEF = without(SGLANG, "input_lens", "output_lens", "ttfts", "errors")
+OWN = {"completed": 200, "request_throughput": 9.5, "median_e2el_ms": 2}
 SKIPPED = {"skipped_context_overflow_count": {"avg": 3.0}, "context_overflow_count": {"avg": 3.0}}
 
 
@@ -60,6 +61,9 @@ def invalid(*reasons):
         ("sa-bench", {**without(DETAILED, "failed"), "completed": 3}, "1 of 4 requests failed"),
         ("json", {**SGLANG_BRIEF, "errors": ["", "Bad Request", "", ""]}, "1 of 4 requests failed: Bad Request"),
         ("json", {**SGLANG_BRIEF, "errors": 2}, "2 of 5 requests failed"),
+        ("json", {**OWN, "num_failed": 100}, "100 of 300 requests failed"),
+        ("json", {**OWN, "total_requests": 300}, "100 of 300 requests failed"),
+        ("json", {**OWN, "error_rate": 0.33}, "cannot be counted"),
         ("json", SGLANG_BRIEF, "cannot be counted"),
         ("vllm-bench", {"completed": 3, "request_throughput": 1.5}, "cannot be counted"),
         ("sglang-bench", {**SGLANG, "ttfts": [0.1, 0.0, 0.1]}, "1 of 3 requests failed"),
@@ -79,7 +83,9 @@ def test_it_is_no_success(tmp_path, format, content, problem):
         ("aiperf", invalid("unsafe_override")),
         ("aiperf", {**AIPERF, "osl_mismatch_diff_pct": {"min": -90}}),  # The model was free to stop.
         ("vllm-bench", {**DETAILED, "output_lens": [16, 1, 1, 16], "num_prompts": 1000}),  # A small data set.
-        ("json", {"completed": 200, "request_throughput": 9.5, "median_e2el_ms": 2}),
+        ("json", {**OWN, "error": None}),
+        ("json", {**OWN, "error_rate": 0}),
+        ("json", {**OWN, "failures": 0, "sent": 200, "std_error": 3}),
     ],
 )
 def test_but_these_are(tmp_path, format, content):
@@ -112,3 +118,24 @@ def test_aiperfs_records_show_which_answers_fell_short(tmp_path):
     files = {"profile_export_aiperf.json": summary, "profile_export.jsonl": "\n".join(records).encode()}
     [found] = read(tmp_path, "aiperf", files).measurements
     assert (found.completed, found.failed, found.input_tokens, found.output_tokens) == (4, 2, 320, 94)
+
+
+def test_a_share_that_may_fail_needs_a_count(tmp_path):
+    [found] = read(tmp_path, "json", {"a.json": OWN}, max_failed=0.1).problems
+    assert "cannot be counted" in found
+
+
+@pytest.mark.parametrize(
+    ("last", "chunks", "tokens", "expected"),
+    [(" the" * 2, 2, 2, (9, 1, 144)), ("." * 16, 16, 16, (10, 0, 160)), (" the" * 16, 3, 16, (10, 0, 160))],
+    ids=["cut off", "short tokens", "speculative decoding"],
+)
+def test_one_answer_in_ten_through_openais_api(tmp_path, last, chunks, tokens, expected):
+    summary = {**SGLANG, "backend": "vllm", "completed": 10, "total_output_tokens": 160}
+    summary |= {"input_lens": [100] * 10, "output_lens": [16] * 10, "ttfts": [0.1] * 10, "errors": [""] * 10}
+    summary |= {"generated_texts": [" the" * 16] * 9 + [last], "itls": [[0.1] * 15] * 9 + [[0.1] * (chunks - 1)]}
+    summary["total_output_tokens_retokenized"] = 144 + tokens
+    metrics = read(tmp_path, "sglang-bench", {"a.jsonl": summary}, least_tokens=16)
+    [found] = metrics.measurements
+    assert (found.completed, found.failed, found.output_tokens) == expected
+    assert len(metrics.problems) == found.failed

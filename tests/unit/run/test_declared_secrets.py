@@ -89,3 +89,13 @@ def test_a_value_that_is_also_one_of_our_names_does_not_damage_the_result(tmp_pa
     cell = serving_cell(1, name="kimi-mi300x", error="got kimi-mi300x")
     [stored] = read_result(save_run(tmp_path, 1, [cell])).cells
     assert (stored.name, stored.status, stored.error) == ("kimi-mi300x", "passed", "got ***")
+
+
+def test_a_short_password_is_looked_for_everywhere(tmp_path):
+    declare(["hunter2"])
+    (tmp_path / "hunter2.bin").write_bytes(b"\0hunter2")
+    assert scrub(tmp_path) == []
+    assert (tmp_path / "***.bin").read_bytes() == b"\0*******"
+    assert "***" in hide(base64.b64encode(b"user:hunter2").decode())
+    cell = serving_cell(1, error="got hunter2")
+    assert "hunter2" not in save_run(tmp_path, 1, [cell]).read_text()
