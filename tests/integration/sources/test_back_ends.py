@@ -102,3 +102,20 @@ def test_crates_with_no_cargo_lock_are_chosen_once(project):
     project("lock", env=no_index)
     assert project.lock()["components"]["tiny"]["build"] == pinned
     assert "cannot reach" in project("lock", "--update", "tiny", env=no_index, expect=3).stderr
+
+
+@pytest.mark.heavy
+def test_the_systems_rust_builds_a_crate_at_a_revision_with_its_submodule(project):
+    project.repo("data", {"text": "from the submodule"})
+    library = 'pub const TEXT: &str = include_str!("../data/text");'
+    crate = project.repo("part", {"Cargo.toml": manifest("part"), "src/lib.rs": library})
+    commit, url = crate.add_submodule("../data", "data"), crate.path.as_uri()
+    files = {
+        "pyproject.toml": tiny_projects.SETUPTOOLS_RUST,
+        "rust/Cargo.toml": manifest("tiny", f'[dependencies]\npart = {{git = "{url}", rev = "{commit[:8]}"}}\n'),
+        "rust/Cargo.lock": cargo_lock(("part", f"git+{url}?rev={commit[:8]}#{commit}", []), ("tiny", None, ["part"])),
+        "rust/src/main.rs": 'fn main() { println!("{}", part::TEXT); }',
+    }
+    build_offline(project, files, 'build-apt = ["cargo"]')
+    assert inside(project, "tiny") == "from the submodule"
+    assert "rust" not in project.lock()["components"]["tiny"]["build"]
