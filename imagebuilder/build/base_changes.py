@@ -61,7 +61,7 @@ class ChangeFinder:
         assert build
         own = {package.name for package in build.packages} | {lock.components[other].distribution for other in needed}
         own_debs = {deb.name for deb in build.debs}
-        development = [deb for deb in lock.debs if _DEVELOPMENT_PACKAGE.fullmatch(deb.name)]
+        development = development_packages(lock)
         installed = system_packages(self._base.view) if development else {}
         return BaseChanges(
             patched=self._patched(needed, {package.name for package in build.packages}),
@@ -113,6 +113,11 @@ class ChangeFinder:
             real = view.resolve(path, follow_last=False)
             for below in (real, *view.walk(real)) if view.get(real) else ():
                 yield from _known_as(below)
+
+
+def development_packages(lock: Lock) -> list[DebPin]:
+    """Those of the image's system packages that hold headers."""
+    return [deb for deb in lock.debs if _DEVELOPMENT_PACKAGE.fullmatch(deb.name)]
 
 
 def needed_pieces(store: Store, lock: Lock, needed: Mapping[str, Artefact | None]) -> list[Piece]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from imagebuilder.build.build_log import OUTPUT
-from imagebuilder.build.first_error import COMPILER_ERROR, excerpt, first_error, last_words
+from imagebuilder.build.first_error import COMPILER_ERROR, RUST_PLACE, excerpt, first_error, last_words
 from imagebuilder.build.remedies import Remedies
 from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable
 
@@ -111,6 +111,8 @@ def _failed_step(lines: Iterable[str]) -> tuple[list[str], list[str]]:
 def _other_cause(error: Sequence[str], output: Sequence[str]) -> str | None:
     if found := COMPILER_ERROR.match(error[0]) if error else None:
         return f"the source does not compile, at {found[1]}:{found[2] or found[3]}"
+    if found := RUST_PLACE.match("".join(error[1:2])):
+        return f"the source does not compile, at {found[1]}"
     if any(map(_NO_NETWORK.search, output)):
         return (
             "it tried to download something, and builds have no network: list that under `inputs` or `build-requires`"

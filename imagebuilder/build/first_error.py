@@ -9,6 +9,7 @@ _EXCERPT_LINES = 12
 _LAST_LINES = 6
 
 COMPILER_ERROR = re.compile(r"\s*(\S+?)(?::(\d+)(?::\d+)?|\((\d+)\)): (?:fatal |catastrophic )?error\b")
+RUST_PLACE = re.compile(r"\s*--> (\S+:\d+):\d+")
 # A tool that says one of these is about to stop.
 _FATAL = re.compile(
     r"\s*(?:CMake Error\b|(?:\S*meson\S*:\d+:\d+: )ERROR: |configure: error: |error\[E\d+\]: "
@@ -44,7 +45,7 @@ def first_error(output: Sequence[str], *, status_127: bool) -> int | None:
     # A script often carries on without a program, such as git, so that counts only where something stopped for it.
     stopped_for = {index for index in missing if any(map(_STATUS_127.search, output[index + 1 : index + 3]))}
     for index, line in enumerate(output):
-        if index in stopped_for or _is_fatal(line):
+        if index in stopped_for or _is_fatal(line) or _is_rusts(output, index):
             return index
     if (exception := _first_of_the_last_exceptions(output)) is not None:
         return exception
@@ -84,6 +85,10 @@ def _is_fatal(line: str) -> bool:
     if found := COMPILER_ERROR.match(line):
         return not _PROBE.search(found[1])
     return bool(_FATAL.match(line))
+
+
+def _is_rusts(output: Sequence[str], index: int) -> bool:
+    return output[index].lstrip().startswith("error") and any(map(RUST_PLACE.match, output[index + 1 : index + 2]))
 
 
 def _first_of_the_last_exceptions(output: Sequence[str]) -> int | None:

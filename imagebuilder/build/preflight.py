@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 
 from imagebuilder.build import resources
+from imagebuilder.build.base_changes import development_packages
 from imagebuilder.build.compiler import Compiler
 from imagebuilder.build.parts import published_piece
 from imagebuilder.build.stacking import require_room_for_layers
@@ -13,7 +14,7 @@ from imagebuilder.build.steps import Step
 from imagebuilder.image.base_patches import patch_base_package
 from imagebuilder.model.errors import ImagebuilderError, Unavailable, together
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.manifest import DEPENDENCIES
+from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
 from imagebuilder.model.runtime_config import environment
 from imagebuilder.store.inputs import Input, component_inputs, deb_inputs, fetch_missing, package_input
 from imagebuilder.store.store import Corrupt
@@ -67,7 +68,8 @@ def _needed_inputs(compiler: Compiler, upstream: Upstream, missing: set[str]) ->
             yield from component_inputs(upstream, name, pin, compiler.base.apt_roots)
     yield from (package_input(upstream, package) for package in lock.packages)
     # A component's build may install them too, where they change the base's headers.
-    yield from deb_inputs(upstream, lock.debs if missing else [], compiler.base.apt_roots)
+    if SYSTEM in missing or (missing and development_packages(lock)):
+        yield from deb_inputs(upstream, lock.debs, compiler.base.apt_roots)
 
 
 def check_all(compiler: Compiler, checks: Mapping[str, Callable[[], object]]) -> None:

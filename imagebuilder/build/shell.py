@@ -81,7 +81,7 @@ def _enter(compiler: Compiler, build: ComponentBuild, arguments: dict[str, str],
     if failed is None or failed >= len(frame.steps):
         failed = _find_failure(compiler, name, job, frame, arguments)
     stop = _stop_for(frame, failed)
-    is_a_command = frame.steps[stop].keyword == "RUN"
+    is_a_command = frame.steps[stop].keyword == "RUN" and failed in (stop, None)
     text = frame.through(stop) + "\n".join(_for_the_shell(job, frame, stop)) + "\n"
     image = f"localhost/imagebuilder/shell:{os.urandom(8).hex()}"
     try:

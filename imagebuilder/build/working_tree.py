@@ -13,7 +13,7 @@ from imagebuilder.model.manifest import Checkout
 from imagebuilder.model.secrets import redact
 from imagebuilder.store.sources import apply_patches
 from imagebuilder.store.store import Store
-from imagebuilder.tools.checkout import diff_from_head, head_commit, is_committed, take_back_patch
+from imagebuilder.tools.checkout import diff_from_head, has_lines_of, head_commit, is_committed, take_back_patch
 from imagebuilder.tools.git import working_tree_files
 
 
@@ -55,7 +55,7 @@ class WorkingTree:
                 apply_patches(store, name, [patch], copy)
             except Refused as error:
                 content = contents[patch.path]
-                if not (take_back_patch(copy, content, loosely=True) or is_committed(self._folder, content)):
+                if not (has_lines_of(copy, content) or is_committed(self._folder, content)):
                     hint = "if the working tree has this patch and you changed its lines, commit the patch by itself"
                     raise Refused(error.message, hint=hint) from None
                 had.add(patch.path)

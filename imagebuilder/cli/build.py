@@ -47,7 +47,7 @@ def _print_working_tree_image(built: Built, tag: str) -> None:
     ]
     print_findings(msgspec.structs.replace(verdict, findings=findings, components=components))
     for name, checkout in built.checkouts.items():
-        changed = len(re.findall(r"(?m)^diff --git ", checkout.diff))
+        changed = len(re.findall(r"(?m)^(diff --git|# new:) ", checkout.diff))
         click.echo(f"{name}: from commit {checkout.commit}, with {changed} changed file{'s' * (changed != 1)}")
     click.echo(f"{verdict.target}: built from a working tree: image {verdict.image_id}")
     click.echo(printable(f"to use it: imagebuilder exec {verdict.target} --image {tag} --unverified -- COMMAND"))

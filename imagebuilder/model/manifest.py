@@ -58,7 +58,7 @@ class Checkout(msgspec.Struct):
 
     commit: str
     diff: str
-    """From that commit to the files that were built, new ones included."""
+    """From that commit to the files that were built."""
 
 
 class Part(msgspec.Struct, omit_defaults=True, kw_only=True):

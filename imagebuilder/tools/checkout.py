@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
+from imagebuilder.model.digests import digest_of_file
 from imagebuilder.model.errors import Unavailable
 from imagebuilder.tools import process
 from imagebuilder.tools.git import ISOLATED, USERS_OWN
 
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/", "--unified=3")
+_SOURCES = (
+    *(".py", ".pyi", ".pyx", ".pxd", ".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".rs", ".go", ".S"),
+    *(".h", ".hh", ".hpp", ".cuh", ".inc", ".inl", ".cmake", "CMakeLists.txt", "meson.build"),
+)
 _COMMITS_SEARCHED = 20
 
 
@@ -23,23 +29,43 @@ def head_commit(folder: Path) -> str | None:
 
 
 def diff_from_head(folder: Path) -> bytes:
-    """With new files and submodules. Of a binary file it has only the hashes."""
+    """With submodules, and with new source files.
+
+    Any other file that git does not track is named with its hash, in a line that starts with `#`: it may be a
+    password or a data set, and the diff goes into the image.
+    """
+    untracked = os.fsdecode(_git(folder, "ls-files", "-z", "--others", "--exclude-standard").stdout).split("\0")
+    files = [name for name in untracked if (folder / name).is_file()]
+    sources = [name for name in files if name.endswith(_SOURCES)]
+    others = [f"# new: {name!a} {digest_of_file(folder / name)}\n" for name in files if not name.endswith(_SOURCES)]
     with tempfile.TemporaryDirectory() as scratch:
         index = folder / _git(folder, "rev-parse", "--git-path", "index").text
         own_index = {"GIT_INDEX_FILE": f"{scratch}/index"}
         if index.is_file():
             shutil.copy2(index, own_index["GIT_INDEX_FILE"])
-        _git(folder, "add", "--intent-to-add", "--ignore-errors", ".", env=own_index)
+        add = ("--literal-pathspecs", "add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
+        if sources:
+            _git(folder, *add, env=own_index, stdin=os.fsencode("\0".join(sources)))
         done = _git(folder, "diff", *_PLAIN_DIFF, "--full-index", "--submodule=diff", "HEAD", "--", ".", env=own_index)
     if done.status:
         raise Unavailable(f"git cannot say what has changed in {folder}: {done.stderr}")
-    return done.stdout
+    return "".join(others).encode() + done.stdout
 
 
-def take_back_patch(folder: Path, patch: bytes, *, loosely: bool = False) -> bool:
-    """Whether the files have the patch. `loosely` lets the lines around it differ, and leaves it in."""
-    options = ("--check", "-C0") if loosely else ()
-    command = ["git", "apply", "--reverse", "--whitespace=nowarn", *options, "-"]
+def take_back_patch(folder: Path, patch: bytes) -> bool:
+    """Whether the files had the patch."""
+    return _apply(folder, patch, "--reverse")
+
+
+def has_lines_of(folder: Path, patch: bytes) -> bool:
+    """Whether the lines that the patch adds are there and those that it removes are not, whatever is around them."""
+    removes_lines = re.search(rb"(?m)^-(?!-- |--$|- $)", patch)
+    still_applies = removes_lines and _apply(folder, patch, "--check", "-C0")
+    return not still_applies and _apply(folder, patch, "--check", "-C0", "--reverse")
+
+
+def _apply(folder: Path, patch: bytes, *options: str) -> bool:
+    command = ["git", "apply", "--whitespace=nowarn", *options, "-"]
     return not process.run(command, cwd=folder, env={**ISOLATED, "GIT_DIR": os.devnull}, stdin=patch).status
 
 

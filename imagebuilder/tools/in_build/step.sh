@@ -23,6 +23,7 @@ if command -p mkfifo "$imagebuilder_log.pipe" 2> /dev/null; then
     # A server that the step left running would hold the pipe open for ever.
     { command -p sleep 5 && kill $imagebuilder_tee; } > /dev/null 2>&1 &
     wait $imagebuilder_tee
+    kill $! 2> /dev/null
     command -p rm -f "$imagebuilder_log.pipe"
     # Old logs go, and so do the compile cache's entries that have not been used for two weeks.
     command -p find $imagebuilder_cache -mindepth 1 \( -name '*.log*' -mtime +1 -o -mtime +14 \) -delete 2> /dev/null

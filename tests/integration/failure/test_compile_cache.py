@@ -58,6 +58,36 @@ def test_after_a_failure_a_moved_pin_or_an_edit_only_what_changed_is_compiled(co
     assert run(compiling, "python3", "-c", VALUE, tag="working-tree") == "7 2"
 
 
+BACK_ENDS = {
+    "mesonpy": (
+        "meson-python",
+        "meson.build",
+        "project('pkg', 'c')\nshared_library('n', 'a.c', 'b.c', install: true, install_dir: import('python').find_installation(pure: false).get_install_dir())",
+    ),
+    "scikit_build_core.build": (
+        "scikit-build-core",
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)\nproject(pkg C)\nadd_library(n SHARED a.c b.c)\ninstall(TARGETS n DESTINATION .)",
+    ),
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("back_end", BACK_ENDS)
+def test_a_back_end_that_builds_in_a_new_folder_each_time_uses_the_cache_too(compiling, back_end):
+    package, file, text = BACK_ENDS[back_end]
+    pyproject = PYPROJECT.replace('["setuptools"]', f'["{package}"]\nbuild-backend = "{back_end}"')
+    files = {"pyproject.toml": pyproject, file: text, "a.c": nonce() + "int a;", "b.c": nonce() + "int b;"}
+    repo = compiling.repo("pkg", files)
+    compiling.use_the_real_index()
+    compiling.target(f'[components.pkg]\ngit = "{repo.path}"\nimports = ["os"]')
+    compiling.build()
+    assert {"a.c", "b.c"} <= set(compiled(compiling))
+    write_files(repo.path, {"b.c": nonce() + "int c;"})
+    compiling.build("--source", f"pkg={repo.path}")
+    assert {"a.c", "b.c"} & set(compiled(compiling)) == {"b.c"}
+
+
 # Each line compiles through the cache and past it. The objects must be equal, whatever came before.
 CHECK = r"""
 check() {

@@ -197,14 +197,16 @@ def test_a_working_tree_reads_as_a_success_and_is_recorded_with_the_patches_it_h
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=tree, text=True).strip()
     (tree / "src/pkg/v.py").write_text("A = 2\nB = 0\n")
     (tree / "src/pkg/new.py").write_text("NEW = 1\n")
+    (tree / "notes").write_text("private")
     status = subprocess.check_output(["git", "status", "--short"], cwd=tree)
 
     said = real("build", real.name, "--source", f"pkg={tree}").text
     assert not re.search("FAILED|REFUSED|error:|deferred", said), said
-    assert f"pkg: from commit {head}, with 2 changed files" in said and "has 2.patch already" in said
+    assert f"pkg: from commit {head}, with 3 changed files" in said and "has 2.patch already" in said
     script = "python3 -c 'import pkg.v as v, pkg.w as w; print(v.A, w.C)'; cat /app/versions.txt /app/imagebuilder/parts/pkg.json"
     seen = docker("run", "--rm", f"{real.name}:working-tree", "sh", "-c", script)
     assert seen.startswith("2 3\n") and f"PKG_CHECKOUT={head}\nPKG_DIFF=" in seen and r"+NEW = 1\n" in seen
+    assert "# new: 'notes' sha256:" in seen and "private" not in seen
     assert subprocess.check_output(["git", "status", "--short"], cwd=tree) == status
 
     (tree / "src/pkg/__init__.py").write_text("import absent\n")

@@ -70,7 +70,11 @@ MORE = {
         '["libnuma-dev"]',
     ),
     "download": (
-        {**calling("cargo build"), "Cargo.toml": CARGO["Cargo.toml"] + '[dependencies]\nitoa = "1"', "src/lib.rs": ""},
+        {
+            **calling("cargo build"),
+            "Cargo.toml": CARGO["Cargo.toml"] + '[dependencies]\nitoa.git = "https://nowhere.invalid/itoa"',
+            "src/lib.rs": "",
+        },
         "error: failed to get `itoa`",
         "builds have no network",
     ),

@@ -31,4 +31,4 @@ def test_containerds_own_disk_is_measured_and_not_dockers(make_engine, tmp_path)
         project.close()
     finally:
         engine.stop()
-        subprocess.run(["umount", "--lazy", root], check=True)
+        subprocess.run(["umount", "--lazy", "--quiet", root])

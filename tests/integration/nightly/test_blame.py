@@ -22,3 +22,11 @@ def test_an_import_that_is_killed_is_not_blamed_like_one_that_crashes(real, sign
     real.wheel("lib", "1.0", files={"lib/__init__.py": f"import os; os.kill(os.getpid(), {signal})"})
     real.target('[components.lib]\nwheel = "lib"\nimports = ["lib"]')
     assert outcome(real, status) == expected
+
+
+def test_of_several_failures_one_that_ran_out_of_memory_is_not_blamed(real):
+    real.write({"dockerfiles/big.Dockerfile": "FROM base\nRUN exit 137\n"})
+    real.write({"dockerfiles/lib.Dockerfile": "FROM base\nRUN exit 1\n"})
+    source = real.repo("lib", {"data": "1"}).path
+    real.target(f'[components]\nbig.git = "{source}"\nlib.git = "{source}"')
+    assert outcome(real, 1) == ("failed", "lib")
