@@ -157,7 +157,7 @@ class _Reader:
             if may_set_variables(posixpath.basename(word), facts):
                 self.effects.unread.add(f"the program {path}")
             return False
-        text = self._read(path)
+        text = self._text_of(path)
         if text is None:
             return False
         first_line = text.partition("\n")[0]
@@ -236,7 +236,15 @@ class _Reader:
         for path in paths:
             if path and path not in self._seen:
                 self._seen.add(path)
-                self._script(self._read(path) or "", path, depth + 1)
+                self._script(self._text_of(path) or "", path, depth + 1)
+
+    def _text_of(self, path: str) -> str | None:
+        """A file that is too large to read may set anything."""
+        entry = self._view.stat(path)
+        if entry and entry.size > MAX_SCRIPT_BYTES:
+            self.effects.unread.add(f"the large file {path}")
+            return None
+        return self._read(path)
 
     def _script(self, text: str, path: str, depth: int) -> None:
         import tree_sitter_bash

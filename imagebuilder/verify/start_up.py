@@ -25,7 +25,7 @@ _MODULE_FILE = re.compile(r"\.(py|(abi3|cpython-[\w-]+)\.so)\Z")
 def check(subject: Subject) -> Iterator[Finding]:
     native = Native.of(subject)
     programs = Programs(native)
-    faults = [*_preloads(native), *_shell(native, programs), *_hooks(native)]
+    faults = [*_preloads(native), *_shell(native, programs), *_python(subject), *_hooks(native)]
     for owner in native.owners:
         if owner.role != "base":
             faults += _programs(native, programs, owner)
@@ -68,6 +68,19 @@ def _shell(native: Native, programs: Programs) -> Iterator[Fault]:
     if obstacle and (view.get(view.resolve(SHELL, follow_last=False)) or _has_a_program(native)):
         hint = "start from a base that has a shell; if only your own harness runs the image, waive this"
         yield Fault(SHELL, None, "error", f"{obstacle}, and `run` starts every command through it", hint=hint)
+
+
+def _python(subject: Subject) -> Iterator[Fault]:
+    """An image with no components has no import to show that Python starts. Loadability checks its libraries."""
+    view, python = subject.view, subject.python
+    if python is None:
+        return
+    executable, hint = python.layout.executable, "start from a base whose Python works"
+    # Python reads this package from disk before anything else. A library with no codecs.py is zipped or frozen.
+    encodings = f"{python.stdlib}/encodings"
+    is_on_disk = view.stat(f"{python.stdlib}/codecs.py") is not None
+    if is_on_disk and not any(view.stat(f"{encodings}/__init__.{suffix}") for suffix in ("py", "pyc")):
+        yield Fault(encodings, None, "error", f"is missing, so {executable} cannot start", hint=hint)
 
 
 def _has_a_program(native: Native) -> bool:

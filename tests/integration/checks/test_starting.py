@@ -44,6 +44,16 @@ def test_a_python_behind_a_closed_folder_fails_for_those_whom_it_stops(real, der
     assert "status 126" in real("exec", real.name, "--unverified", "--", "python3", "-V", expect=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("gone", "check"), [("/usr/lib/python3.11/encodings", "start-up"), ("/usr/lib/*/libexpat.so*", "loadability")]
+)
+def test_a_python_that_cannot_start_in_an_image_with_nothing_to_import(real, derive_image, gone, check):
+    real.target("prebuilt = true", base=derive_image(real.base, [f"RUN rm -r {gone}"]))
+    real("lock")
+    assert errors(real.verify(expect=1), check)
+    real("exec", real.name, "--unverified", "--", "python3", "-c", "pass", expect=1)
+
+
 def test_a_package_that_was_installed_with_a_strict_umask(real, derive_image, as_a_user):
     files = {f"site/{path}": content for path, content in wheel_files("pkg", "1.0").items()}
     lines = [f"COPY site {SITE}", f"RUN chmod 640 {SITE}/pkg/__init__.py"]

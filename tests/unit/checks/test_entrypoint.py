@@ -94,3 +94,9 @@ def test_what_a_script_sets(tmp_path, script, expected):
 )
 def test_how_an_entrypoint_reaches_it(tmp_path, argv, more, expected):
     assert found(tmp_path, argv, more) == expected
+
+
+@pytest.mark.parametrize("argv", [["/large"], ["sh", "-c", ". /large"]])
+def test_a_script_that_is_too_large_to_read_is_not_taken_for_harmless(tmp_path, argv):
+    large = file("#!/bin/sh\nexport A=1\n" + "#" * 2**20, 0o755)
+    assert UNREAD in found(tmp_path, argv, {"/large": large})
