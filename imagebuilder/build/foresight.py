@@ -7,12 +7,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import tomli
 import tree_sitter_bash
+from packaging.specifiers import SpecifierSet
 from tree_sitter import Language, Node, Parser
 
 from imagebuilder.build.compiler import Compiler, Job
 from imagebuilder.build.diagnosis import BuildFailed
-from imagebuilder.build.native_code import cmake_compiles, python_project_compiles
+from imagebuilder.build.native_code import cmake_compiles, python_project_compiles, text_of
 from imagebuilder.build.remedies import PROGRAMS, Remedies
 from imagebuilder.model.component_dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
@@ -46,6 +48,10 @@ def foreseen_failures(
     for step, context, missing in _missing_files(steps, job):
         message = f"{name} cannot be built: {path}:{step.line} copies {missing}, which `{context}` does not have"
         failures.append(BuildFailed(name, message))
+    python = compiler.lock.base.python
+    if is_generic(dockerfile) and python and (asked := _other_python(job.src / (build.subdir or ""), python.version)):
+        message = f"{name} cannot be built: it needs Python {asked}, and the base has {python.version}"
+        failures.append(BuildFailed(name, message, hint="pin a version of it that takes this Python"))
     if arriving is None:
         return failures
     wanted = _wanted_programs(build, job, dockerfile, _first_command(steps))
@@ -57,6 +63,16 @@ def foreseen_failures(
                 BuildFailed(name, f"{name} cannot be built: it needs {what}, and its base has none", hint=hint)
             )
     return failures
+
+
+def _other_python(folder: Path, version: str) -> SpecifierSet | None:
+    """The project's `requires-python`, if pip will refuse for it. The lock's last digit may be a guess."""
+    try:
+        asked = SpecifierSet(tomli.loads(text_of(folder / "pyproject.toml"))["project"]["requires-python"])
+    except (ValueError, KeyError, TypeError):
+        return None
+    minor = ".".join(version.split(".")[:2])
+    return None if any(asked.contains(release, True) for release in (version, minor, f"{minor}.99")) else asked
 
 
 def _in_use(steps: Sequence[Instruction]) -> list[Instruction]:

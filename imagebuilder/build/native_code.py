@@ -14,18 +14,20 @@ _CMAKE_PROJECT = re.compile(r"(?im)^project\s*\(([^)]*)\)")
 
 def python_project_compiles(folder: Path) -> bool:
     try:
-        pyproject = tomli.loads(_text(folder / "pyproject.toml"))
+        pyproject = tomli.loads(text_of(folder / "pyproject.toml"))
         backend = pyproject.get("build-system", {}).get("build-backend", "setuptools.build_meta")
         tools = pyproject.get("tool", {})
         if backend == "mesonpy":
-            return bool(_MESON_LANGUAGE.search(_text(folder / "meson.build")))
+            return bool(_MESON_LANGUAGE.search(text_of(folder / "meson.build")))
         if backend == "scikit_build_core.build":
             settings = tools.get("scikit-build", {})
             elsewhere = "overrides" in settings or "source-dir" in settings.get("cmake", {})
             return not elsewhere and settings.get("wheel", {}).get("cmake", True) and cmake_compiles(folder)
         if backend.startswith("setuptools.build_meta") and "cmdclass" not in tools.get("setuptools", {}):
             modules = tools.get("setuptools", {}).get("ext-modules", [])
-            return any(not module.get("optional") for module in modules) or _setup_compiles(_text(folder / "setup.py"))
+            return any(not module.get("optional") for module in modules) or _setup_compiles(
+                text_of(folder / "setup.py")
+            )
     except (ValueError, SyntaxError, AttributeError, TypeError, RecursionError):
         pass  # The back end will say what is wrong with its files.
     return False
@@ -33,7 +35,7 @@ def python_project_compiles(folder: Path) -> bool:
 
 def cmake_compiles(folder: Path) -> bool:
     """`project()` looks for compilers unless its languages are NONE."""
-    text = _text(folder / "CMakeLists.txt")
+    text = text_of(folder / "CMakeLists.txt")
     project = _CMAKE_PROJECT.search(text)
     if project is None or re.search(r"(?im)^\s*(if|include)\s*\(", text[: project.start()]):
         return False
@@ -57,5 +59,6 @@ def _setup_compiles(script: str) -> bool:
     return False
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
+    """Empty for what is no plain file of the source."""
     return path.read_text(errors="replace") if path.is_file() and not path.is_symlink() else ""

@@ -45,13 +45,14 @@ def test_all_that_can_be_known_is_listed_before_anything_is_built(real):
             ),
             "native": (None, {"pyproject.toml": SETUPTOOLS.format(name="native"), "setup.py": native % ""}, ""),
             "tool": ("FROM base\nRUN <<END\nset -e\ncd /tmp\ncmake -B build\ntrue\nEND\n", data, ""),
+            "newer": (None, {"pyproject.toml": SETUPTOOLS.format(name="newer") + 'requires-python = ">=3.99"'}, ""),
             "typo": ("FROM base\nRUM true\n", data, ""),
             "absent": (COPY.format(name="absent"), {"other": "x"}, ""),
         },
     )
     outcome = real("build", real.name, "--json", expect=2)
     found = failures(outcome)
-    assert found.keys() == {"native", "tool", "typo", "absent"}
+    assert found.keys() == {"native", "newer", "tool", "typo", "absent"}
     assert (
         'build-apt = ["build-essential"]' in found["native"]["hint"]
         and 'build-apt = ["cmake"]' in found["tool"]["hint"]
@@ -59,7 +60,7 @@ def test_all_that_can_be_known_is_listed_before_anything_is_built(real):
     assert (
         "dockerfiles/typo.Dockerfile:2: RUM" in found["typo"]["message"] and "copies data" in found["absent"]["message"]
     )
-    assert "building" not in outcome.stderr and "4 failures: " in outcome.stderr
+    assert "building" not in outcome.stderr and "5 failures: " in outcome.stderr
 
 
 def test_all_patches_that_do_not_apply_are_listed_together_when_the_build_locks(tiny):
