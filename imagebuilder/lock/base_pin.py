@@ -8,7 +8,7 @@ from imagebuilder.image.base import LockedBase, base_hint, registry_reference
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.contradictions import base_checksum
 from imagebuilder.model.errors import NotFound, Refused, Unavailable
-from imagebuilder.model.lock import BasePin
+from imagebuilder.model.lock import BasePin, Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 
@@ -25,6 +25,34 @@ def pin_base(workspace: Workspace, reference: str, platform: str, image: Image |
     pin = BasePin(reference=reference, digest=digest, id=image.id, diff_ids=list(image.config.diff_ids))
     pin.checksum = base_checksum(pin)
     return LockedBase(workspace, pin, platform, image)
+
+
+def swapped_base(workspace: Workspace, lock: Lock) -> str | None:
+    """Says so if the pinned image is not the one that the reference's digest names.
+
+    A pin's checksum shows that offline. Without one it takes a look-up, since the digest may be that of an index.
+    """
+    pin = lock.base
+    if pin.checksum or not pin.id or "@" not in pin.reference:
+        return None
+    try:
+        named = _id_of(workspace, registry_reference(pin.reference), lock.platform)
+    except Unavailable:  # The locked image may be at hand all the same, as on a cluster with no network.
+        return None
+    if named == pin.id:
+        return None
+    return f"base: the target has {pin.reference}, with the ID {named}, and the lock has the ID {pin.id}"
+
+
+def _id_of(workspace: Workspace, reference: Reference, platform: str) -> str:
+    """What a digest names never changes, so it is asked once."""
+    key = f"{reference.digest} {platform}"
+    if known := workspace.store.recall("base-ids", key, str):
+        return known
+    in_engine = workspace.engine.reachable() and workspace.engine.inspect(str(reference))
+    image = open_image(workspace, str(reference) if in_engine else f"docker://{reference}", platform)
+    workspace.store.remember("base-ids", key, image.id)
+    return image.id
 
 
 def _find(workspace: Workspace, reference: str, platform: str) -> Image:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 from imagebuilder.lock.moves import Moves
-from imagebuilder.model.freshness import freshness, usable_lock
+from imagebuilder.model.errors import Unavailable
+from imagebuilder.model.freshness import Freshness, freshness, stale_lock, usable_lock
 from imagebuilder.model.lock import Lock, write_lock
 from imagebuilder.model.lock_changes import PinChange, pin_changes
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
+from imagebuilder.model.variables import names_in
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -24,10 +27,12 @@ class Locked(NamedTuple):
 def lock_target(
     workspace: Workspace, project: Project, name: str, moves: Moves | None = None, *, allow_pending: bool = False
 ) -> Locked:
-    """A fresh lock with no `moves` is left as it is, and nothing is looked up."""
+    """A fresh lock with no `moves` is left as it is."""
     target, earlier = project.target(name), project.lock(name)
-    is_fresh = freshness(project, name, target, earlier).state == "fresh"
-    if earlier and not moves and is_fresh and not _has_lost_entries(workspace, target, earlier):
+    is_fresh = not moves and _freshness(workspace, project, name, target, earlier).state == "fresh"
+    if earlier and is_fresh and not _has_lost_entries(workspace, target, earlier):
+        if workspace.store.has(str(earlier.base.id)):  # Or else `lock` would need the base, with nothing to do.
+            _refuse_unknown_names(workspace, project, target, earlier)
         locked = Locked(earlier, False, [])
     else:
         from imagebuilder.lock.relatives import with_pins_of_relatives
@@ -38,6 +43,28 @@ def lock_target(
         locked = Locked(lock, write_lock(project.lock_path(name), lock), pin_changes(earlier, lock))
     register_root(workspace.store, locked.lock, project.lock_path(name))
     return locked
+
+
+def _freshness(workspace: Workspace, project: Project, name: str, target: Target, lock: Lock | None) -> Freshness:
+    """With what only a look-up of the base can tell."""
+    state = freshness(project, name, target, lock)
+    if lock is None or state.stale or lock.base.checksum or "@" not in lock.base.reference:
+        return state
+    from imagebuilder.lock.base_pin import swapped_base
+
+    swapped = swapped_base(workspace, lock)
+    return state._replace(stale=[swapped]) if swapped else state
+
+
+def _refuse_unknown_names(workspace: Workspace, project: Project, target: Target, lock: Lock) -> None:
+    """A lock that holds an order had its names checked when it was made."""
+    if lock.env_order or not any(names_in(text) - {"GPU_ARCH"} for text in lock.env.values()):
+        return
+    from imagebuilder.image.base import LockedBase
+    from imagebuilder.lock.slips import refuse_unknown_names
+
+    with contextlib.suppress(Unavailable):  # A build names its missing base among all else that it lacks.
+        refuse_unknown_names(project, target, lock, LockedBase(workspace, lock.base, lock.platform))
 
 
 def _has_lost_entries(workspace: Workspace, target: Target, lock: Lock) -> bool:
@@ -60,8 +87,12 @@ def _has_lost_entries(workspace: Workspace, target: Target, lock: Lock) -> bool:
 def lock_for_building(workspace: Workspace, project: Project, name: str, target: Target, *, locked: bool) -> Lock:
     """Completes a lock that is missing, stale or pending, unless it must stay as it is."""
     lock = project.lock(name)
-    if lock and freshness(project, name, target, lock).state == "fresh":
+    state = _freshness(workspace, project, name, target, lock)
+    if lock and state.state == "fresh":
+        _refuse_unknown_names(workspace, project, target, lock)
         return lock
+    if locked and state.stale:
+        raise stale_lock(name, state.stale)
     if locked:
         return usable_lock(project, name, target)
     lock, _, changes = lock_target(workspace, project, name)

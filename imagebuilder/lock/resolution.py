@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from imagebuilder.image.base import LockedBase, registry_reference
 from imagebuilder.image.image import Image
-from imagebuilder.lock.base_pin import pin_base
+from imagebuilder.lock.base_pin import pin_base, swapped_base
 from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.python_pins import PythonPinner, pin_base_components
@@ -59,7 +59,10 @@ class _Resolution:
         self.before = earlier.components if earlier else {}
         settings = stated_settings(target)
         keeps_base = (
-            earlier and earlier.platform == settings["platform"] and not any(in_base(target.base, earlier.base))
+            earlier
+            and earlier.platform == settings["platform"]
+            and not any(in_base(target.base, earlier.base))
+            and not swapped_base(workspace, earlier)
         )
         names = sorted(target.components)
         drafts = each_to_the_end(lambda n: self.sources.draft(n, self.before.get(n)), names, workers=1)

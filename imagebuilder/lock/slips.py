@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from imagebuilder.image.base import LockedBase
+from imagebuilder.image.python import DEFAULT_PATH
 from imagebuilder.model.dockerfile import parse_dockerfile
 from imagebuilder.model.documents import KeyPath
 from imagebuilder.model.errors import BadInput
@@ -15,7 +16,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.runtime_config import given_to_build, given_to_env
 from imagebuilder.model.target import Target
 from imagebuilder.model.target_file import locate_in_target
-from imagebuilder.model.variables import BadVariable, expand_in_order, names_in
+from imagebuilder.model.variables import BadVariable, adds_to, expand_in_order, names_in
 from imagebuilder.store.upstream import Upstream
 
 # BuildKit reads the first ones itself, and every build is given the last three.
@@ -30,13 +31,22 @@ class _Slip(NamedTuple):
 
 def refuse_slips(upstream: Upstream, project: Project, target: Target, lock: Lock, base: LockedBase) -> None:
     """Refuse the first, with its line. Taking out what the base lacks anyway only warns."""
-    for slip in _slips(upstream, target, lock, base):
+    _refuse_first(project, lock, _slips(upstream, target, lock, base))
+
+
+def refuse_unknown_names(project: Project, target: Target, lock: Lock, base: LockedBase) -> None:
+    """The one slip that a fresh lock can hold: with no order, `[env]` reads an unknown name as nothing."""
+    _refuse_first(project, lock, _in_env(target, lock, base))
+
+
+def _refuse_first(project: Project, lock: Lock, slips: Iterator[_Slip]) -> None:
+    for slip in slips:
         where = locate_in_target(project.target_path(lock.target), slip.keys)
         raise BadInput(f"{where}: {slip.message}", hint=slip.hint)
 
 
 def _slips(upstream: Upstream, target: Target, lock: Lock, base: LockedBase) -> Iterator[_Slip]:
-    yield from _unreadable(["env"], target.env, given_to_env(lock, base.config.env))
+    yield from _in_env(target, lock, base)
     for name, pin in lock.components.items():
         if pin.build and pin.build.args:
             keys, given = ["components", name, "build-args"], given_to_build(lock, name, jobs=1)
@@ -52,6 +62,15 @@ def _slips(upstream: Upstream, target: Target, lock: Lock, base: LockedBase) -> 
                 ["remove-paths"], f"`remove-paths` takes no pattern such as {path}", "name each, or their folder"
             )
         upstream.workspace.progress.warn(f"`remove-paths` names {path}, which the base does not have")
+
+
+def _in_env(target: Target, lock: Lock, base: LockedBase) -> Iterator[_Slip]:
+    given = given_to_env(lock, base.config.env)
+    yield from _unreadable(["env"], target.env, given)
+    # An engine supplies a PATH only to an image that has none, so adding to nothing would lose /usr/bin.
+    if "PATH" not in given and adds_to("PATH", target.env.get("PATH", "")):
+        hint = f"write the usual folders in its place: {DEFAULT_PATH}"
+        yield _Slip(["env", "PATH"], "PATH uses $PATH, which the base does not set", hint)
 
 
 def _unreadable(keys: KeyPath, table: Mapping[str, str], given: Mapping[str, str]) -> Iterator[_Slip]:

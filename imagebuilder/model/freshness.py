@@ -70,9 +70,13 @@ def usable_lock(project: Project, name: str, target: Target, lock_file: Path | N
         raise BadInput(f"{lock_file} is a lock of {lock.target}, not of {name}")
     stale = [] if lock_file else freshness(project, name, target, lock).stale
     if stale or lock is None:
-        raise Refused(f"the lock of {name} is stale: {'; '.join(stale)}", hint=f"run `imagebuilder lock {name}`")
+        raise stale_lock(name, stale)
     require_complete(lock)
     return lock
+
+
+def stale_lock(name: str, reasons: list[str]) -> Refused:
+    return Refused(f"the lock of {name} is stale: {'; '.join(reasons)}", hint=f"run `imagebuilder lock {name}`")
 
 
 def require_complete(lock: Lock) -> None:

@@ -67,6 +67,11 @@ def names_in(text: str) -> set[str]:
         return set()
 
 
+def adds_to(name: str, text: str) -> bool:
+    """Whether a value reads that variable with no default."""
+    return name in _needed(_parse(text), {})
+
+
 def expand(
     table: Mapping[str, str], order: Sequence[str], unordered: re.Pattern[str], given: Mapping[str, str]
 ) -> dict[str, str]:

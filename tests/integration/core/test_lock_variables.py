@@ -72,3 +72,13 @@ def test_what_would_silently_come_to_nothing_is_refused_with_its_line(tiny):
     tiny.target(f'[components.lib]\nurl = "{tiny.index.url}/lib.tar.gz#sha256={"0" * 64}"')
     (tiny.root / "lib.tar.gz").rename(tiny.index.folder / "lib.tar.gz")
     assert "has other bytes" in tiny("lock", expect=1).stderr
+
+
+def test_adding_to_a_path_that_the_base_does_not_set_is_refused(tiny):
+    for text in ("/opt/x:$PATH", "${PATH}:/opt/x"):
+        tiny.target(table("env", {"PATH": text}))
+        said = tiny("lock", expect=2).stderr
+        assert ".toml:4: PATH uses $PATH" in said and "/usr/bin" in said
+    tiny.target(table("env", {"PATH": "/opt/x:${PATH:-/usr/local/bin}"}))
+    tiny.build()
+    assert variables(tiny.name)["PATH"] == "/opt/x:/usr/local/bin"
