@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -79,7 +79,22 @@ def no_match(
     return f"{place} has no {kind} that matches {requirement}", hint
 
 
-def choose(upstream: Upstream, what: str, component: Component, interpreter: Interpreter | None) -> PackagePin:
+def supports(requires_python: str | None, python: str) -> bool:
+    """Whether some release of that minor version does, since the last digit of a base's Python may be a guess."""
+    minor = ".".join(python.split(".")[:2])
+    try:
+        return any(version in SpecifierSet(requires_python or "") for version in (python, f"{minor}.0", f"{minor}.99"))
+    except InvalidSpecifier:
+        return True
+
+
+def choose(
+    upstream: Upstream,
+    what: str,
+    component: Component,
+    interpreter: Interpreter | None,
+    accepts: Callable[[Link], bool] = lambda _link: True,
+) -> PackagePin:
     """The newest match, into the store. With `find-links` only that place counts: an index may have a namesake."""
     pin, requirement = known_pin(component), Requirement(component.wheel or component.sdist or "")
     with upstream.asking(what):
@@ -87,7 +102,7 @@ def choose(upstream: Upstream, what: str, component: Component, interpreter: Int
             links = upstream.index.page(upstream.url(pin.find_links))
         else:
             links = choices(upstream, requirement, interpreter)
-        offers = usable(links, pin.name, interpreter)
+        offers = usable(filter(accepts, links), pin.name, interpreter)
         matches = [
             (v, link)
             for v, link in matching(offers, requirement)

@@ -87,7 +87,7 @@ class _Resolution:
                 refuse_slips(self.upstream, self.sources.project, self.target, self.lock, self.base)
                 self.lock.base.python = self.base.python.layout if self.base.python else None
                 pin_base_components(self.upstream, self.target, self.lock, self.base)
-        each_to_the_end(self._pin_rust, sorted(self.sources.facts), workers=4)
+        each_to_the_end(self._complete_source, sorted(self.sources.facts), workers=4)
         if self._has_python_parts():
             with self._or_pending("Python packages"):
                 self._pin_python()
@@ -117,14 +117,18 @@ class _Resolution:
                 self.base = pin_base(workspace, self.target.base, lock.platform, base_image)
                 lock.base = self.base.pin
 
-    def _pin_rust(self, name: str) -> None:
-        pin = self.lock.components[name]
-        with self._or_pending(f"the crates of {name}"):
-            try:
-                self.sources.look_up_rust(name, pin, self.before.get(name), self.lock.platform, self.base)
-            except ImagebuilderError as error:
-                error.component = name
-                raise
+    def _complete_source(self, name: str) -> None:
+        """The parts of it that depend on the base."""
+        pin, earlier = self.lock.components[name], self.before.get(name)
+        try:
+            with self._or_pending(f"the source of {name}"):
+                if self.lock.base.python:
+                    self.sources.fit_to_python(name, pin, earlier, self.lock.base.python.version)
+            with self._or_pending(f"the crates of {name}"):
+                self.sources.look_up_rust(name, pin, earlier, self.lock.platform, self.base)
+        except ImagebuilderError as error:
+            error.component = name
+            raise
 
     def _has_python_parts(self) -> bool:
         target = self.target

@@ -32,6 +32,8 @@ class SourceFacts(msgspec.Struct, kw_only=True):
     version: str | None = None
     requires: list[str] | None = None
     """None where only running the build would tell."""
+    requires_python: str = ""
+    """As an sdist states it."""
     build_requires: list[str] = []
     likely_build_requires: list[str] = []
     """Inferred from its code, and so left out if they cannot be had."""
@@ -104,6 +106,7 @@ class _Source(SourceTree):
             requires=released.requires
             if released.requires_are_final
             else self._requires(pyproject, setup) or released.requires or None,
+            requires_python=released.requires_python,
             build_requires=build_requires,
             version_from_tags=bool(_SCM_TOOLS.search(everything)) and not _VERSION_ELSEWHERE.search(everything),
             local_part="no-local-version" not in everything,

@@ -17,16 +17,17 @@ from imagebuilder.lock.source_facts import SourceFacts, read_facts
 from imagebuilder.model.component_dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.contradictions import consistent, in_source, stated_build_settings, stated_commit
 from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.errors import BadInput
+from imagebuilder.model.errors import BadInput, NotFound, Refused
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
 from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, source_checksum
+from imagebuilder.store.package_index import Link
 from imagebuilder.store.sources import write_source
 from imagebuilder.store.upstream import Upstream
 
-_FACTS_VERSION = 3
+_FACTS_VERSION = 4
 
 
 @dataclass
@@ -36,6 +37,7 @@ class SourcePinner:
     target: Target
     moves: Moves
     facts: dict[str, SourceFacts] = field(default_factory=dict)
+    _newly_chosen: set[str] = field(default_factory=set)
 
     def draft(self, name: str, earlier: ComponentPin | None) -> ComponentPin:
         """What the target and the earlier lock say, with no look-up. If the look-ups fail, this is what is pending."""
@@ -114,6 +116,7 @@ class SourcePinner:
             self._look_up_source(name, f"{name} (input {key})", source, pin.build.inputs[key], before)
         if pin.sdist and not pin.sdist.filename:
             pin.sdist = published.choose(self.upstream, name, component, None)
+            self._newly_chosen.add(name)
         facts = self.facts[name] = self._facts(name, component, pin)
         if pin.build.dockerfile.path == GENERIC_DOCKERFILE and not facts.is_python:
             raise BadInput(
@@ -130,6 +133,25 @@ class SourcePinner:
         if pin.distribution and not NAME.fullmatch(pin.distribution):
             message = f"{name}: {facts.name or pin.distribution!r} is not the name of a Python distribution"
             raise BadInput(message, hint="give its name as `distribution`")
+
+    def fit_to_python(self, name: str, pin: ComponentPin, earlier: ComponentPin | None, python: str) -> None:
+        """An sdist is chosen before the base is read. If it needs a newer Python, take the newest that does not."""
+        refused: set[str | None] = set()
+
+        def accepts(link: Link) -> bool:
+            return link.filename not in refused and published.supports(link.requires_python, python)
+
+        while pin.sdist and name in self._newly_chosen:
+            needed = self.facts[name].requires_python
+            if published.supports(needed, python):
+                return
+            refused.add(pin.sdist.filename)
+            try:
+                pin.sdist = published.choose(self.upstream, name, self.target.components[name], None, accepts)
+            except NotFound as error:
+                message = f"{name} {pin.sdist.version} requires Python {needed}, and the base has {python}"
+                raise Refused(message, hint="allow an older release, or choose a base with another Python") from error
+            self.look_up(name, pin, earlier)
 
     def look_up_rust(
         self, name: str, pin: ComponentPin, earlier: ComponentPin | None, platform: str, base: LockedBase | None

@@ -13,6 +13,7 @@ class Metadata(NamedTuple):
     extras: list[str]
     requires_are_final: bool = False
     """For an sdist: whether a wheel built from it is bound to have the same requirements (PEP 643)."""
+    requires_python: str = ""
 
 
 def parse_metadata(text: str) -> Metadata:
@@ -25,4 +26,5 @@ def parse_metadata(text: str) -> Metadata:
     name, version, standard = (fields.get(key, [""])[0] for key in ("name", "version", "metadata-version"))
     final = standard not in ("", "1.0", "1.1", "1.2", "2.0", "2.1")
     final = final and "requires-dist" not in map(str.lower, fields.get("dynamic", []))
-    return Metadata(name, version, fields.get("requires-dist", []), fields.get("provides-extra", []), final)
+    python = fields.get("requires-python", [""])[0]
+    return Metadata(name, version, fields.get("requires-dist", []), fields.get("provides-extra", []), final, python)

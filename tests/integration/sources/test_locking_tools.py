@@ -123,6 +123,17 @@ def test_a_build_requirement_that_no_index_has_is_named_and_can_come_from_its_so
     assert lock_all(project, sources)["x"]["needs"] == ["plug-in"]
 
 
+def test_an_sdist_is_the_newest_for_the_bases_python_though_only_the_file_says_so(project):
+    for version, python in (("1", ">=3.8"), ("2", ">=3.11.4"), ("3", ">=3.12"), ("4", ">=3.13")):
+        files = source_files("x", version) | {"PKG-INFO": f"Name: x\nVersion: {version}\nRequires-Python: {python}\n"}
+        make_archive(project.index.folder / f"x-{version}.tar.gz", files)
+    project.target('[components.x]\nsdist = "x"')
+    project("lock")
+    assert project.versions() == {"x": "2"}
+    project.target('[components.x]\nsdist = "x==3"')
+    assert "x 3 requires Python >=3.12, and the base has 3.11" in project("lock", expect=1).stderr
+
+
 def test_rust_is_new_enough_for_the_source_unless_the_table_chooses(project):
     release = "dist/rust-1.200.0-x86_64-unknown-linux-gnu.tar.xz"
     published = make_archive(project.index.folder / release, {"version": "1.200.0"})
