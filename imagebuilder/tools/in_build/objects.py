@@ -24,7 +24,10 @@ _PRAGMA = re.compile(rb"#pragma (.*)")
 _DEFINITION = re.compile(rb"#[ \t]*define[ \t]+(\w+)(.*)")
 _WORD = re.compile(rb"\w+")
 # The assembler would read a file that the preprocessor never saw.
-_READ_BY_THE_ASSEMBLER = re.compile(rb'\.incbin|\.include\s*\\"')
+_READ_BY_THE_ASSEMBLER = re.compile(rb'\.inc(?:bin|lude\s*["\\])', re.IGNORECASE)
+_BETWEEN_LITERALS = re.compile(rb'"\s*"')
+# gcc would load a precompiled header, which need not have been made from the header beside it.
+_PRECOMPILED = b"#pragma GCC pch_preprocess"
 # Build back ends work in a folder with a new name each time, which is gone afterwards.
 _THROWAWAY = re.compile(r"/tmp/[^/]+|.*/\.mesonpy-[^/]+")
 _THROWAWAY_NAME = "/<throwaway folder>"
@@ -58,7 +61,7 @@ class _Call:
         with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
             plan = self._plan(scratch)
             text = self._preprocessed(scratch)
-        if _READ_BY_THE_ASSEMBLER.search(text):
+        if _reads_unseen_files(text):
             raise Uncacheable
         names = dict.fromkeys(map(os.fsdecode, _LINE_MARKER.findall(text)))
         files = {name: entries.read(name) for name in names if os.path.isfile(name)}
@@ -131,7 +134,7 @@ class _Call:
         if self.compilation.is_for_a_gpu:
             sides = (["--cuda-host-only"], ["--cuda-device-only"])
             return b"".join(self._ask([*reading, *side, "-E", "-w"], scratch).stdout for side in sides)
-        return self._ask([*reading, "-E", "-w"], scratch).stdout
+        return self._ask([*reading, "-E", "-w", "-fpch-preprocess"], scratch).stdout
 
     def _preprocessed_for_nvcc(self, scratch: str) -> bytes:
         """Its own -E gives one pass of several, so the host compiler is called as nvcc would call it."""
@@ -157,6 +160,12 @@ class _Call:
 
     def _steady_bytes(self, text: bytes) -> bytes:
         return text.replace(os.fsencode(self.throwaway), _THROWAWAY_NAME.encode())
+
+
+def _reads_unseen_files(text: bytes) -> bool:
+    """Whether compiling this preprocessed text would read a file that is not in it."""
+    joined = _BETWEEN_LITERALS.sub(b"", _LINE_MARKER.sub(b"", text))
+    return _PRECOMPILED in text or bool(_READ_BY_THE_ASSEMBLER.search(joined))
 
 
 def _macros_in_pragmas(macros: list[str], text: bytes, sources: bytes) -> list[str]:

@@ -122,6 +122,15 @@ check miss gcc -Ifirst -DW=0 -g3 -DUNUSED=2 a.c
 printf '%s\n' '__asm__(".incbin \"data\"");' >> a.c
 echo 1 > data && check miss gcc -Ifirst -DW=0 a.c
 echo 2 > data && check miss gcc -Ifirst -DW=0 a.c
+printf '%s\n' '__asm__(".INC" "BIN \"data\"");' > joined.c
+printf '%s\n' '#define TAKE(file) __asm__(".include " #file);' 'TAKE("data")' > macro.c
+printf '%s\n' '__asm__(R"(.include "data")");' > raw.c
+printf '#include "stub.h"\nint g(void) { return f(); }\n' > precompiled.c && touch stub.h
+for value in 1 2; do
+    echo ".byte $value" > data
+    echo "static int f(void) { return $value; }" > whole.h && gcc whole.h -o stub.h.gch
+    for source in joined.c macro.c raw.c precompiled.c; do check miss gcc $source; done
+done
 for folder in /tmp/one:miss /tmp/two:hit; do
     mkdir ${folder%:*} && cd ${folder%:*} && echo 'int g;' > made.h
     check ${folder#*:} gcc -include $PWD/made.h /src/plain.c
