@@ -14,6 +14,8 @@ from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable
 _LINES_WITH_NO_ERROR = 20
 _WIDTH = 400
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+# As gcc, clang and rustc quote a line of the source, whose words say nothing of the machine.
+_QUOTED_SOURCE = re.compile(r"\s*\d+ \| ")
 
 # Faults of the machine: these blame no commit.
 _MACHINE_FAULTS = (
@@ -76,6 +78,7 @@ def diagnose(
     quoted = "".join(f"\n  | {line[:_WIDTH]}" for line in (*shown, *closing[-1:]))
     message = f"{component} failed to build{where}. From {log}:{quoted}"
 
+    error, output, shown = map(_without_quoted_source, (error, output, shown))
     ending = "\n".join([*error, *output[-200:], *closing])
     for pattern, cause in _MACHINE_FAULTS:
         if re.search(pattern, ending):
@@ -87,6 +90,10 @@ def diagnose(
         return OutOfMemory(message, hint=f"likely cause: {cause}")
     found = Remedies(component, build_apt).for_error("\n".join(error)) or _other_cause(error, output)
     return BuildFailed(component, message, hint=f"likely cause: {found}" if found else "the log has the whole output")
+
+
+def _without_quoted_source(lines: Iterable[str]) -> list[str]:
+    return [line for line in lines if not _QUOTED_SOURCE.match(line)]
 
 
 def _failed_step(lines: Iterable[str]) -> tuple[list[str], list[str]]:

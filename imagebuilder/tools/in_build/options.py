@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .entries import Uncacheable
+from .entries import Uncacheable, named_files
 
 _GPU_SOURCES = (".cu", ".hip")
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", *_GPU_SOURCES)
@@ -85,6 +85,9 @@ class Compilation:
                 self.macros.append(option + value)
         else:
             words = [word, value_of(word)] if word in (*_PASSED_ON, "-x") else [word]
+            # A further file for the assembler may include others.
+            if word.startswith(("-Wa,", "-Xassembler")) and named_files(words):
+                raise Uncacheable
             self.reading += words
             self.compiling += words
             if word.startswith("-x"):

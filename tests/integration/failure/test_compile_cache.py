@@ -130,6 +130,7 @@ for value in 1 2; do
     echo ".byte $value" > data
     echo "static int f(void) { return $value; }" > whole.h && gcc whole.h -o stub.h.gch
     for source in joined.c macro.c raw.c precompiled.c; do check miss gcc $source; done
+    echo '.include "data"' > outer.s && check miss gcc -Wa,outer.s plain.c
 done
 for folder in /tmp/one:miss /tmp/two:hit; do
     mkdir ${folder%:*} && cd ${folder%:*} && echo 'int g;' > made.h
