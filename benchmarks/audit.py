@@ -21,9 +21,9 @@ from imagebuilder.audit.auditor import audit_paths
 from imagebuilder.audit.discovery import kind_of
 from imagebuilder.audit.dockerfiles import shell_of
 from imagebuilder.audit.shell.syntax import parse_shell
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text
 from imagebuilder.model.dockerfile import parse_dockerfile
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text
 
 GOAL = 3.0
 ROUNDS = 5

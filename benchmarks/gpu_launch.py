@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from imagebuilder.image.binary.extract import extract
-from imagebuilder.verify.content.gpu_rules import best_fit
+from imagebuilder.verify.analysis.gpu_rules import best_fit
 
 TARGETS = [
     *("sm_80", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_100a", "sm_100f"),

@@ -10,7 +10,7 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from imagebuilder.api import build_target, lock_target, run_recipe, verify_target
-    from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
+    from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
     from imagebuilder.model.lock import Lock, read_lock
     from imagebuilder.model.result import Result, read_result
     from imagebuilder.model.verdict import Finding, Verdict
@@ -36,7 +36,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Loaded on first use, since every command imports this package."""
     if name in __all__:
-        for module in ("model.errors", "model.lock", "model.verdict", "model.result", "api"):
+        for module in ("common.errors", "model.lock", "model.verdict", "model.result", "api"):
             if found := getattr(importlib.import_module(f"imagebuilder.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'imagebuilder' has no attribute {name!r}")

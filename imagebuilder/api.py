@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from imagebuilder.build.building import build_image, tag_image
-from imagebuilder.lock import locking
+from imagebuilder.build.pipeline import build_image, tag_image
+from imagebuilder.lock import update as locking
 from imagebuilder.lock.moves import asked_moves
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import Lock
@@ -15,7 +15,7 @@ from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run import runner
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.gate import gate, require_ok
+from imagebuilder.verify.targets import check_target, require_ok
 
 
 def lock_target(target: str, *, update: Iterable[str] = (), directory: str | Path = ".") -> Lock:
@@ -46,7 +46,7 @@ def verify_target(
     """A mismatch is not raised: look at `ok`."""
     with Workspace.open() as workspace:
         lock_path = Path(lock_file) if lock_file else None
-        return gate(workspace, Project.find(Path(directory)), target, image=image, lock_file=lock_path).verdict
+        return check_target(workspace, Project.find(Path(directory)), target, image=image, lock_file=lock_path).verdict
 
 
 def run_recipe(recipe: str, *, image: str | None = None, directory: str | Path = ".") -> Result:

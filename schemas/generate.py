@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.recipe import RecipeBody
 from imagebuilder.model.site import Site
 from imagebuilder.model.target import Target
+from imagebuilder.plan.recipe.schema import RecipeBody
 
 
 def schemas() -> dict[str, str]:

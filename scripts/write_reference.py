@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from imagebuilder.cli.main import COMMANDS
-from imagebuilder.model import recipe, site, target
+from imagebuilder.model import site, target
+from imagebuilder.plan.recipe import schema
 
 HEAD = """# Reference
 
@@ -42,19 +43,19 @@ FILES = {
         "`[nightly]`": (target.Nightly, None),
     },
     "Recipe keys": {
-        "A recipe's top level": (recipe.RecipeBody, None),
-        "Any process: a service, the benchmark, `vllm` and its parts": (recipe.Settings, None),
-        "Any process but the benchmark also takes": (recipe.Server, recipe.Settings),
-        "`services.NAME` also takes": (recipe.Service, recipe.Server),
-        "`benchmark` also takes": (recipe.Benchmark, recipe.Settings),
-        "`vllm` also takes": (recipe.Vllm, recipe.Server),
-        "`vllm.roles.NAME` also takes": (recipe.Role, recipe.Server),
-        "`vllm.connectors.NAME`": (recipe.Connector, None),
-        "`vllm.dynamo`": (recipe.Dynamo, None),
-        "`ready`": (recipe.Ready, None),
-        "`ready.count`": (recipe.Count, None),
-        "`ports.NAME`": (recipe.Port, None),
-        "`model`": (recipe.Model, None),
+        "A recipe's top level": (schema.RecipeBody, None),
+        "Any process: a service, the benchmark, `vllm` and its parts": (schema.Settings, None),
+        "Any process but the benchmark also takes": (schema.Server, schema.Settings),
+        "`services.NAME` also takes": (schema.Service, schema.Server),
+        "`benchmark` also takes": (schema.Benchmark, schema.Settings),
+        "`vllm` also takes": (schema.Vllm, schema.Server),
+        "`vllm.roles.NAME` also takes": (schema.Role, schema.Server),
+        "`vllm.connectors.NAME`": (schema.Connector, None),
+        "`vllm.dynamo`": (schema.Dynamo, None),
+        "`ready`": (schema.Ready, None),
+        "`ready.count`": (schema.Count, None),
+        "`ports.NAME`": (schema.Port, None),
+        "`model`": (schema.Model, None),
         "An entry of `mounts`, here or in a site file": (site.HostMount, None),
     },
     "Site keys": {"A site file's top level": (site.Site, None), "`slurm`": (site.Slurm, None)},

@@ -27,4 +27,4 @@ def private_home(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_declared_secrets(monkeypatch):
     """A secret that one test declares in this process is not hidden in the next."""
-    monkeypatch.setattr("imagebuilder.model.declared_secrets._declared", set())
+    monkeypatch.setattr("imagebuilder.common.declared_secrets._declared", set())

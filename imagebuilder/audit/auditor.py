@@ -14,15 +14,15 @@ from imagebuilder.audit import inferencex, recipes, srtslurm
 from imagebuilder.audit.baseline import Baseline
 from imagebuilder.audit.discovery import Kind, files_under, is_excluded, kind_of
 from imagebuilder.audit.dockerfiles import audit_dockerfile, audit_inline_dockerfile
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.repeats import distinct, folded, without_settled_unknowns
 from imagebuilder.audit.rules import RULES, SEVERITIES
 from imagebuilder.audit.scripts import audit_script
 from imagebuilder.audit.shell.interpreter import TooComplex
 from imagebuilder.audit.tree import Tree
-from imagebuilder.audit.waivers import Waiver, read_waivers
-from imagebuilder.model.errors import BadInput
+from imagebuilder.audit.waivers import InlineWaiver, read_waivers
+from imagebuilder.common.errors import BadInput
 
 # Other YAML is not even parsed: a Helm template is no error of ours.
 _MAY_BE_A_CONFIG = re.compile(r"""\n["']?(model|base|target)["']? *:""")
@@ -34,9 +34,9 @@ class Audit:
     files: set[str] = field(default_factory=set)
     skipped: list[str] = field(default_factory=list)
     """Files that were named, but are of no kind that we read."""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[AuditFinding] = field(default_factory=list)
     """Unknowns too. The gravest come first."""
-    waived: list[tuple[Finding, str]] = field(default_factory=list)
+    waived: list[tuple[AuditFinding, str]] = field(default_factory=list)
     in_baseline: int = 0
     fixed_since_baseline: int = 0
 
@@ -51,7 +51,7 @@ def audit_paths(
     roots = [os.path.abspath(path) for path in paths]
     neighbours = Neighbours(Tree(roots))
     audit = Audit()
-    found: list[Finding] = []
+    found: list[AuditFinding] = []
     # Configs go first: they say which scripts run when a job starts, and those need no second look.
     files = sorted(_discover(roots, exclude, audit, found).items(), key=lambda item: item[1] != "yaml")
     with _rare_collections():
@@ -86,7 +86,7 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: list[Finding]) -> dict[str, Kind]:
+def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: list[AuditFinding]) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     unreadable: list[OSError] = []
     for root in roots:
@@ -104,7 +104,7 @@ def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: lis
     return kinds
 
 
-def _not_audited(path: str, reason: str) -> Finding:
+def _not_audited(path: str, reason: str) -> AuditFinding:
     located = re.match(rf"{re.escape(path)}(?::(\d+))?:? ", reason)
     place = Place(path, int(located[1] or 1) if located else 1)
     return finding(
@@ -112,7 +112,7 @@ def _not_audited(path: str, reason: str) -> Finding:
     )
 
 
-def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, named: bool) -> list[Finding]:
+def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, named: bool) -> list[AuditFinding]:
     try:
         if kind == "yaml":
             found = _audit_yaml(neighbours, path)
@@ -138,7 +138,7 @@ def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, 
     return found or []
 
 
-def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
+def _audit_yaml(neighbours: Neighbours, path: str) -> list[AuditFinding] | None:
     text = neighbours.tree.text(path)
     is_inferencex = "model-prefix" in text or "search-space" in text
     is_recipe = any(key in text for key in ("container", "resources", "command")) and _MAY_BE_A_CONFIG.search(
@@ -146,7 +146,7 @@ def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
     )
     if not (is_inferencex or is_recipe or "recipes" in path.split(os.sep)[-3:-1] or path in neighbours.tree.roots):
         return None
-    results: list[Iterable[Finding | None]] = []
+    results: list[Iterable[AuditFinding | None]] = []
     for document in neighbours.documents(path, keep=False):
         if srtslurm.is_recipe(document):
             results.append(srtslurm.audit_recipe(neighbours, document))
@@ -157,8 +157,8 @@ def _audit_yaml(neighbours: Neighbours, path: str) -> list[Finding] | None:
     return [found for result in results for found in result if found] if results else None
 
 
-def _apply_waivers(tree: Tree, findings: list[Finding], audit: Audit) -> None:
-    waivers: dict[str, list[Waiver]] = {}
+def _apply_waivers(tree: Tree, findings: list[AuditFinding], audit: Audit) -> None:
+    waivers: dict[str, list[InlineWaiver]] = {}
     for path in audit.files | {place.path for found in findings for place in (found.place, *found.related)}:
         waivers[path], problems = read_waivers(path, tree.texts.get(path, ""))
         audit.findings += problems if path in audit.files else []

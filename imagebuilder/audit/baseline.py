@@ -9,14 +9,14 @@ from typing import Literal
 
 import msgspec
 
-from imagebuilder.audit.findings import Finding
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.audit.findings import AuditFinding
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text, write_atomically
 
 _LIMIT = 64 * 2**20
 
 
-class Entry(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True):
+class BaselineEntry(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True):
     file: str
     """From the baseline's folder."""
     rule: str
@@ -25,14 +25,14 @@ class Entry(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True)
 
 class _Document(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     audit_baseline: Literal[1]
-    findings: list[Entry]
+    findings: list[BaselineEntry]
 
 
 class Baseline:
     def __init__(self, path: Path, *, may_be_new: bool = False) -> None:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path))
-        self.entries: Counter[Entry] = Counter()
+        self.entries: Counter[BaselineEntry] = Counter()
         if not path.exists():
             if not may_be_new:
                 raise BadInput(f"there is no baseline {path}", hint="add --update-baseline to write it")
@@ -44,15 +44,15 @@ class Baseline:
                 f"{path} is not an audit baseline: {error}", hint="restore it, or name a new file"
             ) from error
 
-    def _entry(self, found: Finding) -> Entry:
+    def _entry(self, found: AuditFinding) -> BaselineEntry:
         about = ", ".join(f"{key}={value}" for key, value in sorted(found.values.items()))
-        return Entry(os.path.relpath(found.place.path, self.folder), found.rule, about)
+        return BaselineEntry(os.path.relpath(found.place.path, self.folder), found.rule, about)
 
-    def _covers(self, entry: Entry, audited: set[str]) -> bool:
+    def _covers(self, entry: BaselineEntry, audited: set[str]) -> bool:
         path = os.path.normpath(os.path.join(self.folder, entry.file))
         return path in audited or not os.path.exists(path)
 
-    def subtract(self, findings: list[Finding], audited: set[str]) -> tuple[list[Finding], int]:
+    def subtract(self, findings: list[AuditFinding], audited: set[str]) -> tuple[list[AuditFinding], int]:
         """The new findings, and how many entries for the audited files are no longer found."""
         left = self.entries.copy()
         new = []
@@ -64,7 +64,7 @@ class Baseline:
                 new.append(found)
         return new, sum(count for entry, count in left.items() if self._covers(entry, audited))
 
-    def update(self, findings: list[Finding], audited: set[str]) -> None:
+    def update(self, findings: list[AuditFinding], audited: set[str]) -> None:
         """Entries for files that this run did not audit are kept."""
         kept = Counter({entry: count for entry, count in self.entries.items() if not self._covers(entry, audited)})
         self.entries = kept | Counter(map(self._entry, findings))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from imagebuilder.model.files import decode
+from imagebuilder.common.files import decode
 
 Kind = Literal["dockerfile", "script", "yaml"]
 

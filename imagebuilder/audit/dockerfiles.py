@@ -14,17 +14,16 @@ from imagebuilder.audit.checks.downloads import judge_url
 from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.images import judge_image
 from imagebuilder.audit.checks.refs import COMMIT, judge_ref, written_ref
-from imagebuilder.audit.findings import Finding, Place
+from imagebuilder.audit.findings import AuditFinding, Place
 from imagebuilder.audit.scripts import audit_calls
 from imagebuilder.audit.shell.calls import Call, Context, resolved
 from imagebuilder.audit.shell.expansion import Expander
-from imagebuilder.audit.shell.interpreter import Interpreter
-from imagebuilder.audit.shell.syntax import Source
-from imagebuilder.audit.shell.variables import Binding, Pick, Variables, captured, hints_of
+from imagebuilder.audit.shell.interpreter import ShellInterpreter
+from imagebuilder.audit.shell.syntax import ShellSource
+from imagebuilder.audit.shell.variables import AssignedValue, Pick, Variables, captured, hints_of
 from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import CLOSE, OPEN, Word, unknown
-from imagebuilder.model.component_dockerfile import CONTEXTS
-from imagebuilder.model.dockerfile import Instruction, parse_dockerfile
+from imagebuilder.model.dockerfile import CONTEXTS, Instruction, parse_dockerfile
 
 _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.|\S)+""")
 _QUOTED_OR_SPECIAL = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.)|[\s;&|<>()`#]""")
@@ -45,25 +44,29 @@ class _Stage:
         return _Stage(dict(self.variables), set(self.environment), self.directory, list(self.copies))
 
 
-def audit_dockerfile(tree: Tree, path: str) -> list[Finding]:
+def audit_dockerfile(tree: Tree, path: str) -> list[AuditFinding]:
     return list(_Build(tree, path, tree.text(path)).findings())
 
 
-def audit_inline_dockerfile(tree: Tree, content: Word) -> list[Finding]:
+def audit_inline_dockerfile(tree: Tree, content: Word) -> list[AuditFinding]:
     """One that a script feeds to `docker build -`."""
     text = "\n" * (content.place.line - 1) + (content.script or content.text)
     return list(_Build(tree, content.place.path, text).findings())
 
 
-def shell_of(path: str, instruction: Instruction) -> Source | None:
+def shell_of(path: str, instruction: Instruction) -> ShellSource | None:
     """The script that a RUN, CMD or ENTRYPOINT runs."""
     if (words := instruction.exec_form) is not None:
-        return Source(path, shlex.join(words), line_at=lambda _: instruction.line)
+        return ShellSource(path, shlex.join(words), line_at=lambda _: instruction.line)
     text, heredocs = instruction.arguments, instruction.heredocs
     if not heredocs:
-        return Source(path, text, line_at=instruction.line_at)
+        return ShellSource(path, text, line_at=instruction.line_at)
     if re.fullmatch(r"<<\S+", text):
-        return None if _OTHER_INTERPRETER.match(heredocs[0].body) else Source(path, heredocs[0].body, heredocs[0].line)
+        return (
+            None
+            if _OTHER_INTERPRETER.match(heredocs[0].body)
+            else ShellSource(path, heredocs[0].body, heredocs[0].line)
+        )
     whole = text + "\n" + "".join(f"{each.body}{each.name}\n" for each in heredocs)
 
     def line_at(offset: int) -> int:
@@ -73,7 +76,7 @@ def shell_of(path: str, instruction: Instruction) -> Source | None:
             else heredocs[0].line + whole.count("\n", len(text) + 1, offset)
         )
 
-    return Source(path, whole, line_at=line_at)
+    return ShellSource(path, whole, line_at=line_at)
 
 
 class _Build:
@@ -83,14 +86,14 @@ class _Build:
         self.instructions = parse_dockerfile(text, path).instructions
         self.before_stages = self.stage = _Stage()
         self.stages: dict[str, _Stage] = {}
-        self.building = Interpreter(self._find_script)
-        self.starting = Interpreter(self._find_script, is_job=True)
+        self.building = ShellInterpreter(self._find_script)
+        self.starting = ShellInterpreter(self._find_script, is_job=True)
         self.copies_seen_by: dict[int, list[tuple[str, str | None]]] = {}
-        self.found: list[Finding | None] = []
+        self.found: list[AuditFinding | None] = []
         self.later_images: list[Word] = []
         self._copies: list[tuple[str, str | None]] = []
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[AuditFinding]:
         for written in self.instructions:
             instruction = written.trigger or written
             keyword = instruction.keyword
@@ -125,7 +128,9 @@ class _Build:
             if binding:
                 (word,) = binding.value(Pick())
                 return word._replace(via=((variable[1] or variable[2], word.place), *word.via))
-        source = Source(self.path, "X=" + _QUOTED_OR_SPECIAL.sub(lambda found: found[1] or f"\\{found[0]}", text), line)
+        source = ShellSource(
+            self.path, "X=" + _QUOTED_OR_SPECIAL.sub(lambda found: found[1] or f"\\{found[0]}", text), line
+        )
         nodes = source.root.named_children
         value = None if source.root.has_error or not nodes else nodes[0].child_by_field_name("value")
         if value is None:
@@ -152,7 +157,7 @@ class _Build:
         for offset, name, equals, value in pairs:
             if equals:
                 seen = captured(stage.variables, value)
-                declared[name] = Binding(partial(self._value, instruction, value, offset, seen), value, seen)
+                declared[name] = AssignedValue(partial(self._value, instruction, value, offset, seen), value, seen)
             elif name in self.before_stages.variables:
                 declared[name] = self.before_stages.variables[name]
         if instruction.keyword == "ENV":
@@ -195,7 +200,7 @@ class _Build:
         *sources, target = words
         for heredoc in instruction.heredocs:
             if target.text.endswith(".sh") or re.match(r"#!.*sh\b", heredoc.body):
-                self._walk(self.building, Source(self.path, heredoc.body, heredoc.line), self.stage)
+                self._walk(self.building, ShellSource(self.path, heredoc.body, heredoc.line), self.stage)
         destination = resolved(self.stage.directory, target.text)
         for source in sources:
             local = source.text if origin is None and "://" not in source.text else None
@@ -222,7 +227,7 @@ class _Build:
         if instruction.flag("network") != "none" and (source := shell_of(self.path, instruction)):
             self._walk(self.building if instruction.keyword == "RUN" else self.starting, source, stage)
 
-    def _walk(self, shell: Interpreter, source: Source, stage: _Stage) -> None:
+    def _walk(self, shell: ShellInterpreter, source: ShellSource, stage: _Stage) -> None:
         if not shell.cares_about(hints_of(source.text, stage.variables)):
             return
         first = len(shell.calls)
@@ -246,7 +251,7 @@ class _Build:
                 return found
         return None
 
-    def _find_script(self, shell: Interpreter, _source: Source, name: Word) -> Source | None:
+    def _find_script(self, shell: ShellInterpreter, _source: ShellSource, name: Word) -> ShellSource | None:
         path = self._in_context(self._copies, resolved(shell.directory, name.text))
         return self.tree.script(path) if path else None
 
@@ -257,7 +262,7 @@ class _Build:
         return Word(self.tree.text(path), Place(path, 1))
 
 
-def _added(instruction: Instruction, source: Word, used: Place) -> Finding | None:
+def _added(instruction: Instruction, source: Word, used: Place) -> AuditFinding | None:
     checksum = instruction.flag("checksum")
     if git := _GIT_ADDRESS.fullmatch(source.text):
         query = dict(part.partition("=")[::2] for part in (git[2] or "").split("&"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from imagebuilder.audit.rules import RULES
-from imagebuilder.model.secrets import redact
+from imagebuilder.common.credentials import redact
 
 
 class Place(NamedTuple):
@@ -16,7 +16,7 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Finding:
+class AuditFinding:
     rule: str
     place: Place
     """The line to edit: for a value that comes from a variable, where the variable gets it."""
@@ -34,9 +34,9 @@ class Finding:
         return RULES[self.rule].severity
 
 
-def finding(rule: str, place: Place, message: str, related: Iterable[Place] = (), **values: str) -> Finding:
+def finding(rule: str, place: Place, message: str, related: Iterable[Place] = (), **values: str) -> AuditFinding:
     message, values = redact(message), {key: redact(value) for key, value in values.items()}
-    return Finding(rule, place, message, values, tuple(each for each in dict.fromkeys(related) if each != place))
+    return AuditFinding(rule, place, message, values, tuple(each for each in dict.fromkeys(related) if each != place))
 
 
 def listed(names: list[str], limit: int = 6) -> str:

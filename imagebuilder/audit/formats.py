@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from imagebuilder.audit.auditor import Audit
-from imagebuilder.audit.findings import Finding, Place
+from imagebuilder.audit.findings import AuditFinding, Place
 from imagebuilder.audit.rules import RULES, SEVERITIES
 
 _LONG_REPORT = 60
@@ -35,7 +35,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _message(found: Finding) -> str:
+def _message(found: AuditFinding) -> str:
     others = [f"line {place.line}" if place.path == found.place.path else _where(place) for place in found.related[:3]]
     return " ".join(found.message.split()) + (f" (see {', '.join(others)})" if others else "")
 
@@ -95,7 +95,7 @@ def as_data(audit: Audit) -> dict[str, object]:
     }
 
 
-def _record(found: Finding) -> dict[str, object]:
+def _record(found: AuditFinding) -> dict[str, object]:
     return {
         "file": _file(found.place.path),
         "line": found.place.line,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from imagebuilder.audit import srtslurm
 from imagebuilder.audit.checks.images import judge_image, same_image
-from imagebuilder.audit.findings import Finding, finding
+from imagebuilder.audit.findings import AuditFinding, finding
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.nodes import Value
 from imagebuilder.audit.versions import compare_version, installs_of
@@ -24,7 +24,7 @@ def entries(document: Value) -> list[Value]:
     return [entry for entry in values if entry["image"].text and (entry["model-prefix"] or entry["runner"])]
 
 
-def audit_entry(neighbours: Neighbours, entry: Value) -> Iterator[Finding | None]:
+def audit_entry(neighbours: Neighbours, entry: Value) -> Iterator[AuditFinding | None]:
     yield judge_image(entry["image"].word, entry["image"].place)
     for scenario, arm in _arms(entry):
         settings = _settings(arm)
@@ -79,7 +79,7 @@ def _script(neighbours: Neighbours, entry: Value, scenario: str, arm: Value) -> 
 
 def _against_script(
     neighbours: Neighbours, script: str | None, component: Value, overridden: set[str]
-) -> Finding | None:
+) -> AuditFinding | None:
     name, declared = component["name"].text, component["version"].word
     installs = installs_of(name, neighbours.job(script).installed) if script else []
     if script is None or not installs:
@@ -99,7 +99,7 @@ def _against_script(
 
 def _against_recipe(
     neighbours: Neighbours, setting: Word, images: list[Word], declared: list[Value]
-) -> Iterator[Finding | None]:
+) -> Iterator[AuditFinding | None]:
     name, _, selector = setting.text.partition(":")
     path = neighbours.tree.above(setting.place.path, f"{_OWN_RECIPES}/{name.removeprefix('recipes/')}", name)
     if path is None:

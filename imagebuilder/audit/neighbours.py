@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from imagebuilder.audit.findings import Finding, Place
+from imagebuilder.audit.findings import AuditFinding, Place
 from imagebuilder.audit.nodes import Value, compose
 from imagebuilder.audit.scripts import Audited, audit_script
 from imagebuilder.audit.tree import Tree
@@ -30,5 +30,5 @@ class Neighbours:
             self._documents[path] = found
         return found
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[AuditFinding]:
         return [found for audited in self.jobs.values() for found in audited.findings]

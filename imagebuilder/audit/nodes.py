@@ -6,7 +6,7 @@ import yaml
 
 from imagebuilder.audit.findings import Place
 from imagebuilder.audit.words import Word
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})

@@ -7,12 +7,12 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from imagebuilder.audit.findings import Finding, finding
+from imagebuilder.audit.findings import AuditFinding, finding
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.nodes import Value
 from imagebuilder.audit.scripts import audit_shell, interpreter_for
 from imagebuilder.audit.shell.calls import Context, is_script
-from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.shell.syntax import ShellSource
 from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import unknown
 
@@ -26,7 +26,7 @@ def is_recipe(tree: Tree, document: Value) -> bool:
     return "recipes" in document.path.split(os.sep)[-3:-1] and tree.in_project(document.path)
 
 
-def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
+def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[AuditFinding]:
     tree = neighbours.tree
     for value in _every_value(document, set()):
         if command := value["command"]:
@@ -37,30 +37,30 @@ def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
             neighbours.job(path)
 
 
-def audit_shell_text(tree: Tree, text: Value) -> list[Finding]:
+def audit_shell_text(tree: Tree, text: Value) -> list[AuditFinding]:
     """A value that a shell reads when a job starts."""
-    return _audit(tree, Source(text.path, _without_expressions(text), _first_line(text)))
+    return _audit(tree, ShellSource(text.path, _without_expressions(text), _first_line(text)))
 
 
-def _audit(tree: Tree, source: Source) -> list[Finding]:
+def _audit(tree: Tree, source: ShellSource) -> list[AuditFinding]:
     shell = interpreter_for(tree, is_job=True)
     shell.run(source, Context())
     return audit_shell(tree, shell).findings
 
 
-def _audit_command(tree: Tree, command: Value) -> list[Finding]:
+def _audit_command(tree: Tree, command: Value) -> list[AuditFinding]:
     """A list of words, or a line that is split into words."""
     if not command.items:
         try:
             text = shlex.join(shlex.split(_without_expressions(command)))
         except ValueError as error:
             return [finding("unknown", command.place, f"cannot split the command: {error}", about="syntax")]
-        return _audit(tree, Source(command.path, text, _first_line(command)))
+        return _audit(tree, ShellSource(command.path, text, _first_line(command)))
     # Continuations put each word on the line that it has in the recipe.
     text, first = "", command.place.line
     for item in command.items:
         text += " \\\n" * (_first_line(item) - first - text.count("\n")) + f" {shlex.quote(_without_expressions(item))}"
-    return _audit(tree, Source(command.path, text, first))
+    return _audit(tree, ShellSource(command.path, text, first))
 
 
 def _every_value(value: Value, seen: set[int]) -> Iterator[Value]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections import defaultdict
 
-from imagebuilder.audit.findings import Finding, Place, listed
+from imagebuilder.audit.findings import AuditFinding, Place, listed
 from imagebuilder.audit.neighbours import Neighbours
 
 
-def without_settled_unknowns(findings: list[Finding], neighbours: Neighbours) -> list[Finding]:
+def without_settled_unknowns(findings: list[AuditFinding], neighbours: Neighbours) -> list[AuditFinding]:
     """A sourced file's variables are open when it is read alone. What its callers make of the line counts instead."""
 
-    def is_settled(found: Finding) -> bool:
+    def is_settled(found: AuditFinding) -> bool:
         read_alone = found.script == found.place.path and found.script not in neighbours.jobs
         return (
             found.rule == "unknown" and read_alone and not neighbours.sourced.isdisjoint((found.place, *found.related))
@@ -21,21 +21,21 @@ def without_settled_unknowns(findings: list[Finding], neighbours: Neighbours) ->
     return [found for found in findings if not is_settled(found)]
 
 
-def distinct(findings: list[Finding]) -> list[Finding]:
+def distinct(findings: list[AuditFinding]) -> list[AuditFinding]:
     """One of each that has the same place, rule and values."""
-    first: dict[object, Finding] = {}
+    first: dict[object, AuditFinding] = {}
     for found in findings:
         values = {key: value for key, value in found.values.items() if key != "repository" or not found.values["ref"]}
         first.setdefault((found.place, found.rule, *values.values()), found)
     return list(first.values())
 
 
-def folded(findings: list[Finding]) -> list[Finding]:
+def folded(findings: list[AuditFinding]) -> list[AuditFinding]:
     """One script's findings for each line and rule. They mention the other values with which other scripts get there.
 
     This comes after the baseline, so that a new value is still a new finding.
     """
-    by_line: dict[tuple[Place, str], list[Finding]] = defaultdict(list)
+    by_line: dict[tuple[Place, str], list[AuditFinding]] = defaultdict(list)
     for found in findings:
         by_line[found.place, found.rule].append(found)
     result = []
@@ -46,7 +46,7 @@ def folded(findings: list[Finding]) -> list[Finding]:
     return result
 
 
-def _mentioning(found: Finding, others: list[Finding]) -> Finding:
+def _mentioning(found: AuditFinding, others: list[AuditFinding]) -> AuditFinding:
     values = (value for other in others for value in other.values.values() if value not in found.values.values())
     message = f"{found.message}; from other scripts also {listed(list(dict.fromkeys(values)))}"
     related = dict.fromkeys(place for each in (found, *others) for place in each.related)

@@ -15,10 +15,10 @@ from imagebuilder.audit.checks.jobs import check_job
 from imagebuilder.audit.checks.models import check_models
 from imagebuilder.audit.checks.pip import check_install, pip_installs
 from imagebuilder.audit.checks.requirements import FindFile
-from imagebuilder.audit.findings import Finding, Place
+from imagebuilder.audit.findings import AuditFinding, Place
 from imagebuilder.audit.shell.calls import ENGINES, Call, Context, resolved
-from imagebuilder.audit.shell.interpreter import Interpreter
-from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.shell.interpreter import ShellInterpreter
+from imagebuilder.audit.shell.syntax import ShellSource
 from imagebuilder.audit.tree import Tree
 from imagebuilder.audit.words import Word
 
@@ -35,7 +35,7 @@ class Installed(NamedTuple):
 
 @dataclass
 class Audited:
-    findings: list[Finding]
+    findings: list[AuditFinding]
     installed: list[Installed]
     dockerfiles: list[Word]
     """Those that are fed to `docker build -`."""
@@ -43,12 +43,12 @@ class Audited:
     """The commands of other files that it runs with its own variables."""
 
 
-def interpreter_for(tree: Tree, *, is_job: bool) -> Interpreter:
-    def find_script(shell: Interpreter, source: Source, name: Word) -> Source | None:
+def interpreter_for(tree: Tree, *, is_job: bool) -> ShellInterpreter:
+    def find_script(shell: ShellInterpreter, source: ShellSource, name: Word) -> ShellSource | None:
         path = _find(tree, source.path, shell.calls, shell.directory, name)
         return tree.script(path) if path else None
 
-    return Interpreter(find_script, is_job=is_job)
+    return ShellInterpreter(find_script, is_job=is_job)
 
 
 def _find(tree: Tree, path: str, calls: list[Call], directory: str, name: Word) -> str | None:
@@ -78,7 +78,7 @@ def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
     return audited
 
 
-def audit_shell(tree: Tree, shell: Interpreter) -> Audited:
+def audit_shell(tree: Tree, shell: ShellInterpreter) -> Audited:
     def find_file(call: Call, name: Word) -> Word | None:
         path = _find(tree, call.place.path, shell.calls, call.directory, name)
         return Word(tree.text(path), Place(path, 1)) if path else None
@@ -124,7 +124,7 @@ def audit_calls(tree: Tree, calls: list[Call], find_file: FindFile, *, at_start:
     return Audited(findings, installed, fed)
 
 
-def _without_open_parameters(findings: list[Finding], shell: Interpreter) -> Iterator[Finding]:
+def _without_open_parameters(findings: list[AuditFinding], shell: ShellInterpreter) -> Iterator[AuditFinding]:
     """What a library's function does with its arguments is judged where it is called."""
     places = {call.place for call in shell.calls if call.context.uncalled}
     for function in shell.uncalled:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from imagebuilder.audit.checks.images import is_squash_file, judge_image, same_image
 from imagebuilder.audit.checks.models import judge_revision
 from imagebuilder.audit.checks.refs import judge_ref
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.nodes import Value
 from imagebuilder.audit.recipes import audit_shell_text
@@ -35,7 +35,7 @@ _FALSE = frozenset({"false", "no", "off"})
 _TOKEN = re.compile(r"[a-z0-9]+")
 
 
-class Variant(NamedTuple):
+class RecipeVariant(NamedTuple):
     base: Value
     override: Value
     zipped: int | None = None
@@ -59,7 +59,7 @@ def is_recipe(document: Value) -> bool:
     return bool(recipe["model"].pairs and (recipe["resources"] or recipe["model"]["container"]))
 
 
-def variants(document: Value, selector: str = "") -> list[Variant]:
+def variants(document: Value, selector: str = "") -> list[RecipeVariant]:
     nothing = Value(document.path, None)
     base = document["base"] or document
     pattern, _, index = selector.rstrip("]").partition("[")
@@ -68,11 +68,11 @@ def variants(document: Value, selector: str = "") -> list[Variant]:
         if pattern and not fnmatch.fnmatchcase(key, pattern):
             continue
         if key.startswith("override_"):
-            found.append(Variant(base, document[key]))
+            found.append(RecipeVariant(base, document[key]))
         elif key.startswith("zip_override_"):
             positions = [int(index)] if index.isdecimal() else range(_longest_list(document[key]))
-            found += [Variant(base, document[key], position) for position in positions]
-    return found or [Variant(base, nothing)]
+            found += [RecipeVariant(base, document[key], position) for position in positions]
+    return found or [RecipeVariant(base, nothing)]
 
 
 def _longest_list(override: Value) -> int:
@@ -94,7 +94,7 @@ def resolve_container(neighbours: Neighbours, name: Value) -> Word | None:
     return word.with_text(re.sub(r"\$\{?\w+\}?", lambda variable: unknown(variable[0]), word.text))
 
 
-def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
+def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[AuditFinding]:
     if found := _name_mismatch(document["name"]):
         yield found
     for variant in variants(document):
@@ -125,7 +125,7 @@ def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[Finding]:
                 yield found
 
 
-def _images(neighbours: Neighbours, variant: Variant) -> Iterator[Finding]:
+def _images(neighbours: Neighbours, variant: RecipeVariant) -> Iterator[AuditFinding]:
     for keys in (("model", "container"), ("frontend", "nginx_container"), ("benchmark", "container_image")):
         if not (name := variant.get(*keys)).text:
             continue
@@ -146,7 +146,7 @@ def is_image_name(image: Word) -> bool:
     return image.known and not is_squash_file(image.text)
 
 
-def _setup_installs(neighbours: Neighbours, name: Value, path: str) -> Iterator[Finding]:
+def _setup_installs(neighbours: Neighbours, name: Value, path: str) -> Iterator[AuditFinding]:
     """The script's own lines are reported once; this marks each recipe that runs it."""
     places = [
         found.place for found in neighbours.job(path).findings if found.rule in ("install-at-start", "patch-at-start")
@@ -156,7 +156,7 @@ def _setup_installs(neighbours: Neighbours, name: Value, path: str) -> Iterator[
         yield finding("install-at-start", name.place, message, places[:3], script=name.text)
 
 
-def _missing_script(neighbours: Neighbours, name: Value) -> Finding:
+def _missing_script(neighbours: Neighbours, name: Value) -> AuditFinding:
     tree = neighbours.tree
     folders = tree.folders_above(name.path)
     # InferenceX copies its recipes into a checkout of srt-slurm, whose scripts we do not have.
@@ -172,7 +172,7 @@ def _missing_script(neighbours: Neighbours, name: Value) -> Finding:
     return finding("missing-setup-script", name.place, message, script=name.text)
 
 
-def dynamo_install(variant: Variant) -> Installed | None:
+def dynamo_install(variant: RecipeVariant) -> Installed | None:
     """With its own frontend, Dynamo is installed in every container unless the recipe says otherwise.
 
     The version's one `via` is the key that gives it.
@@ -195,7 +195,7 @@ def _given_by(key: str, text: str, place: Place) -> Word:
     return Word(text, place, ((key, place),))
 
 
-def _dynamo(dynamo: Installed, variant: Variant) -> Iterator[Finding]:
+def _dynamo(dynamo: Installed, variant: RecipeVariant) -> Iterator[AuditFinding]:
     assert dynamo.version is not None
     version = dynamo.version
     switch = variant.get("dynamo", "install")
@@ -208,7 +208,7 @@ def _dynamo(dynamo: Installed, variant: Variant) -> Iterator[Finding]:
         yield found
 
 
-def _model(variant: Variant) -> Finding | None:
+def _model(variant: RecipeVariant) -> AuditFinding | None:
     """`hf:owner/name` has the engine download it. `identity.model.revision` is only a label."""
     path = variant.get("model", "path")
     if not path.text.startswith("hf:"):
@@ -218,7 +218,7 @@ def _model(variant: Variant) -> Finding | None:
     return judge_revision(path.word.with_text(path.text.removeprefix("hf:")), revision, path.place)
 
 
-def _name_mismatch(name: Value) -> Finding | None:
+def _name_mismatch(name: Value) -> AuditFinding | None:
     """Names may add and leave out words. A contradiction is the same word with another number: tep4 and tep8."""
     stem = os.path.splitext(os.path.basename(name.path))[0]
     below_recipes = os.path.dirname(name.path).rpartition("recipes")[2] if "recipes" in name.path else ""

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.shell.syntax import ShellSource
 from imagebuilder.audit.words import known_tail
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text
 
 _MOST_LEVELS = 8
 
@@ -21,7 +21,7 @@ class Tree:
         self.roots = set(roots)
         self.texts: dict[str, str] = {}
         self.images_built: set[str] = set()
-        self._scripts: dict[str, Source] = {}
+        self._scripts: dict[str, ShellSource] = {}
         self._folders: dict[str, list[str]] = {}
         self._above: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._is_file: dict[str, bool] = {}
@@ -31,9 +31,9 @@ class Tree:
             self.texts[path] = read_text(Path(path))
         return self.texts[path]
 
-    def script(self, path: str) -> Source:
+    def script(self, path: str) -> ShellSource:
         if path not in self._scripts:
-            self._scripts[path] = Source(path, self.text(path))
+            self._scripts[path] = ShellSource(path, self.text(path))
         return self._scripts[path]
 
     def readable(self, path: str) -> bool:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from imagebuilder.audit.checks.refs import COMMIT, SHORT_HASH
-from imagebuilder.audit.findings import Finding, finding
+from imagebuilder.audit.findings import AuditFinding, finding
 from imagebuilder.audit.scripts import Installed
 from imagebuilder.audit.words import Word
-from imagebuilder.model.names import canonical
+from imagebuilder.common.text import canonical
 
 # Where the distribution or the repository is not named like the component.
 _ALSO_CALLED = {
@@ -24,7 +24,7 @@ def installs_of(component: str, installed: list[Installed]) -> list[Installed]:
     return [each for each in installed if each.name == name or re.fullmatch(_ALSO_CALLED.get(name, "$^"), each.name)]
 
 
-def compare_version(component: str, declared: Word, installs: list[Installed], installer: str) -> Finding | None:
+def compare_version(component: str, declared: Word, installs: list[Installed], installer: str) -> AuditFinding | None:
     """A contradiction only if no install can be the declared one: a script may hold an arm for each version."""
     verdicts = [_agrees(declared.text, each) for each in installs]
     if True in verdicts:

@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.rules import RULES
-from imagebuilder.model.errors import suggest
+from imagebuilder.common.errors import suggest
 
 _FARTHEST = 300
 _WAIVER = re.compile(r"(?i)(?:^|\s)#\s*audit:\s*allow(-file)?\b(.*?)(?:\s--(.*))?$")
 
 
-class Waiver(NamedTuple):
+class InlineWaiver(NamedTuple):
     rules: frozenset[str]
     lines: range
     reason: str
 
 
-def read_waivers(path: str, text: str) -> tuple[list[Waiver], list[Finding]]:
-    waivers: list[Waiver] = []
-    problems: list[Finding] = []
+def read_waivers(path: str, text: str) -> tuple[list[InlineWaiver], list[AuditFinding]]:
+    waivers: list[InlineWaiver] = []
+    problems: list[AuditFinding] = []
     if "audit:" not in text.lower():
         return waivers, problems
     lines = text.split("\n")
@@ -33,7 +33,7 @@ def read_waivers(path: str, text: str) -> tuple[list[Waiver], list[Finding]]:
             problems.append(finding("bad-waiver", Place(path, number), problem, waiver=match[0].strip()))
         else:
             waivers.append(
-                Waiver(frozenset(rules), range(len(lines) + 1) if match[1] else _statement(lines, number), reason)
+                InlineWaiver(frozenset(rules), range(len(lines) + 1) if match[1] else _statement(lines, number), reason)
             )
     return waivers, problems
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.errors import BadInput, Unavailable, suggest
+from imagebuilder.common.digests import digest_of_value
+from imagebuilder.common.errors import BadInput, Unavailable, suggest
+from imagebuilder.model.artefact_keys import key_parts, system_key
 from imagebuilder.model.freshness import Freshness, freshness
-from imagebuilder.model.keys import key_parts, system_key
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project
@@ -32,7 +32,7 @@ _WORDS = {
 
 
 @dataclass
-class Step:
+class BuildStep:
     name: str
     key: str
     fingerprints: dict[str, str]
@@ -41,12 +41,14 @@ class Step:
     reason: str = "in the store"
 
 
-def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[Step]:
+def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[BuildStep]:
     """In build order."""
-    steps = [Step(SYSTEM, system_key(lock), {"debs": system_key(lock)})] if lock.debs else []
+    steps = [BuildStep(SYSTEM, system_key(lock), {"debs": system_key(lock)})] if lock.debs else []
     for name, parts in key_parts(lock, _working_trees(lock, options)).items():
         if lock.components[name].build:
-            steps.append(Step(name, digest_of_value(parts), {part: digest_of_value(v) for part, v in parts.items()}))
+            steps.append(
+                BuildStep(name, digest_of_value(parts), {part: digest_of_value(v) for part, v in parts.items()})
+            )
     for step in steps:
         step.artefact = reusable_artefact(store, step.key, options)
         if step.artefact is None:
@@ -54,7 +56,7 @@ def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[Step]:
     return steps
 
 
-def take_shared(workspace: Workspace, steps: list[Step], options: BuildOptions) -> None:
+def take_shared(workspace: Workspace, steps: list[BuildStep], options: BuildOptions) -> None:
     """Fills in the artefacts that someone else has built."""
     shared = workspace.shared
     if shared and not options.no_cache:
@@ -116,17 +118,17 @@ def _may_reuse(store: Store, artefact: Artefact, options: BuildOptions) -> bool:
     return (not options.no_cache or artefact.key in options.rebuilt) and options.vouchers.accept(store, artefact)
 
 
-def needed_artefacts(lock: Lock, steps: list[Step], name: str) -> dict[str, Artefact | None]:
+def needed_artefacts(lock: Lock, steps: list[BuildStep], name: str) -> dict[str, Artefact | None]:
     """For all that a component needs, directly or not. A wheel, a package of the base or a missing build has None."""
     artefacts = {step.name: step.artefact for step in steps}
     return {other: artefacts.get(other) for other in lock.all_needs(name)}
 
 
 def drop_outdated(
-    workspace: Workspace, lock: Lock, target: Target | None, steps: list[Step], options: BuildOptions
+    workspace: Workspace, lock: Lock, target: Target | None, steps: list[BuildStep], options: BuildOptions
 ) -> None:
     """Takes out each artefact that was compiled against other files of the base than this image will hold."""
-    from imagebuilder.build.base_changes import ChangeFinder
+    from imagebuilder.build.compile.base_changes import ChangeFinder
     from imagebuilder.image.base import LockedBase
 
     finder = ChangeFinder(workspace.store, LockedBase(workspace, lock.base, lock.platform), lock, target)
@@ -143,11 +145,11 @@ def drop_outdated(
             dropped.add(step.name)
 
 
-def remember_step(store: Store, lock: Lock, step: Step) -> None:
+def remember_step(store: Store, lock: Lock, step: BuildStep) -> None:
     store.remember("last-built", f"{lock.target} {step.name}", step.fingerprints)
 
 
-def _why(store: Store, lock: Lock, step: Step) -> str:
+def _why(store: Store, lock: Lock, step: BuildStep) -> str:
     if stored_artefact(store, step.key):
         return f"the store's copy is someone else's build, which {lock.target}.built does not list"
     last = store.recall("last-built", f"{lock.target} {step.name}", dict[str, str])
@@ -162,7 +164,7 @@ def _why(store: Store, lock: Lock, step: Step) -> str:
 def _working_trees(lock: Lock, options: BuildOptions) -> dict[str, str]:
     if not options.sources:
         return {}
-    from imagebuilder.build.working_tree import WorkingTree
+    from imagebuilder.build.compile.working_tree import WorkingTree
 
     buildable = [name for name, pin in lock.components.items() if pin.build]
     for name in options.sources.keys() - set(buildable):

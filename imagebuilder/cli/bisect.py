@@ -9,11 +9,11 @@ from imagebuilder.cli.completion import complete_recipe
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import FILE, TakesACommand, builder_option, gpus_option, target_argument
 from imagebuilder.cli.output import json_option, print_json, printable
-from imagebuilder.model.digests import short
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.digests import short
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.lock import read_lock
-from imagebuilder.nightly.bisection import bisect
-from imagebuilder.nightly.judge import Question
+from imagebuilder.nightly.bisect.search import bisect
+from imagebuilder.nightly.bisect.trials import Question
 
 
 @click.command("bisect", cls=TakesACommand)

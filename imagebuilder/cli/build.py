@@ -6,19 +6,19 @@ from pathlib import Path
 import click
 import msgspec
 
-from imagebuilder.build.building import Built, build_image, tag_image
 from imagebuilder.build.options import BuildOptions
+from imagebuilder.build.pipeline import Built, build_image, tag_image
 from imagebuilder.build.steps import preview
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option, self_reported_option
 from imagebuilder.cli.output import json_option, print_table, printable
 from imagebuilder.cli.verdict import print_findings, print_verdict
-from imagebuilder.lock.locking import lock_for_building
+from imagebuilder.common.text import canonical
+from imagebuilder.lock.update import lock_for_building
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.names import canonical
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE
@@ -138,7 +138,7 @@ def command(
         return built.taggable, {**entry, "verdict": built.verdict, "checkouts": built.checkouts}
 
     if shell:
-        from imagebuilder.build.shell import open_shell
+        from imagebuilder.build.compile.shell import open_shell
 
         return open_shell(workspace, project, *read(names[0]), canonical(shell), options, lock_file)
     return for_each_target(invocation, names, show if dry_run else build, as_json=as_json)

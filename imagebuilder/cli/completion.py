@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from imagebuilder.model.errors import ImagebuilderError
+from imagebuilder.common.errors import ImagebuilderError
 from imagebuilder.model.project import Project
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def complete_shipped_target(_context: click.Context) -> list[str]:
 
 @_completer
 def complete_recipe(context: click.Context) -> list[str]:
-    from imagebuilder.model.recipe_file import recipe_names
+    from imagebuilder.plan.recipe.files import recipe_names
 
     return recipe_names(_project(context))
 

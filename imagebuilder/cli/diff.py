@@ -6,8 +6,8 @@ from imagebuilder.cli.completion import complete_file
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import platform_option
 from imagebuilder.cli.output import json_option, print_json, print_table
-from imagebuilder.image.differences import Diff, Difference, diff
-from imagebuilder.model.digests import shortened
+from imagebuilder.common.digests import shortened
+from imagebuilder.inspect.differences import Diff, Difference, diff
 
 _FILES_SHOWN = 20
 

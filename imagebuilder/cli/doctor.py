@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import click
 
-from imagebuilder.build.doctor import examine_machine
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json, print_remarks, printable
-from imagebuilder.model.errors import Refused
+from imagebuilder.common.errors import Refused
+from imagebuilder.doctor import examine_machine
 
 
 @click.command("doctor")

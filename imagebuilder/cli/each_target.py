@@ -9,7 +9,7 @@ import click
 
 from imagebuilder.cli.completion import complete_target
 from imagebuilder.cli.output import print_error, print_json
-from imagebuilder.model.errors import ImagebuilderError, worst_status
+from imagebuilder.common.errors import ImagebuilderError, worst_status
 
 if TYPE_CHECKING:
     from imagebuilder.cli.invocation import Invocation

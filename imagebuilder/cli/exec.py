@@ -36,8 +36,8 @@ def command(
     **options: Any,
 ) -> int:
     """Verify, then run one command in that exact image. With --json, its output goes only to the log."""
-    from imagebuilder.model.site_file import find_site
-    from imagebuilder.run.planning import exec_plan, secret_values
+    from imagebuilder.model.site import find_site
+    from imagebuilder.plan import exec_plan, secret_values
     from imagebuilder.run.runner import run_plan
 
     project = invocation.project

@@ -7,12 +7,12 @@ import click
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import image_option, lock_option, self_reported_option, target_argument
 from imagebuilder.cli.output import json_option, print_json, printable
-from imagebuilder.model.files import write_atomically
+from imagebuilder.common.files import write_atomically
+from imagebuilder.image.destinations.archive import write_archive
 from imagebuilder.model.labels import default_tag
-from imagebuilder.model.site_file import find_site
-from imagebuilder.publish.archive import write_archive
+from imagebuilder.model.site import find_site
 from imagebuilder.publish.sbom import sbom_of
-from imagebuilder.verify.gate import gate
+from imagebuilder.verify.targets import check_target
 
 _STDOUT = Path("-")
 
@@ -68,7 +68,7 @@ def command(
     if archive and archive == sbom:
         raise click.UsageError("--archive and --sbom name the same file")
     workspace.for_enroot = bool(squashfs) and not archive
-    gated = gate(workspace, project, target, image=image, lock_file=lock_file)
+    gated = check_target(workspace, project, target, image=image, lock_file=lock_file)
     gated.require_ok()
     written = {}
     if sbom == _STDOUT:
@@ -80,7 +80,7 @@ def command(
         write_archive(workspace.progress, gated.image, default_tag(gated.lock.target), archive)
         written["archive"] = archive
     if squashfs:
-        from imagebuilder.run.squashfs import changed_by_enroot, ensure_squashfs
+        from imagebuilder.squashfs.export import changed_by_enroot, ensure_squashfs
 
         written["squashfs"] = ensure_squashfs(workspace, gated.image, gated.verdict, squashfs).path
         if names := changed_by_enroot(gated.image.config.env):

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 import click
 
-from imagebuilder.build.fetching import fetch_lock
+from imagebuilder.build.prefetch import fetch_lock
 from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import locked_option
 from imagebuilder.cli.output import json_option
-from imagebuilder.lock.locking import lock_for_building
+from imagebuilder.lock.update import lock_for_building
 
 
 @click.command("fetch")

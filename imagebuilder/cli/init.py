@@ -9,10 +9,10 @@ import click
 from imagebuilder.cli.completion import complete_shipped_target
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json
-from imagebuilder.lock.relatives import extended_targets
-from imagebuilder.lock.starter import copy_into, target_contents
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_bytes
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_bytes
+from imagebuilder.init.shipped import copy_into, target_contents
+from imagebuilder.lock.related_targets import extended_targets
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.project import Project
 
@@ -56,13 +56,13 @@ def command(
     project, kept = Project(invocation.directory), list[str]()
     name, restored = targets[0].lower() if targets else None, None
     if from_image and not hardware and not env:
-        from imagebuilder.publish.restoring import restore_project
+        from imagebuilder.init.restore import restore_project
 
         restored = restore_project(invocation.workspace, project, from_image, name)
     if restored:
         names, written, kept = [restored.target], restored.written, restored.kept
     elif from_image:
-        from imagebuilder.lock.adoption import Variables, adopt
+        from imagebuilder.init.prebuilt import Variables, adopt
 
         variables = Variables(dict(text.split("=", 1) for text in env), skip_entrypoint)
         names = [adopt(invocation.workspace, project, from_image, name, hardware, variables)]
@@ -90,8 +90,8 @@ def _shipped_name(shipped: Project, typed: str) -> str:
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:
     """The targets, those that they extend, their recipes, and what else those run, such as a benchmark's client."""
-    from imagebuilder.model.recipe_file import recipe_names
-    from imagebuilder.run.planning import recipe_contents
+    from imagebuilder.plan import recipe_contents
+    from imagebuilder.plan.recipe.files import recipe_names
 
     # An extended target's file makes it a target of the project, so it needs its lock too.
     names = [*names, *(other for name in names for other in extended_targets(shipped, name))]

@@ -5,7 +5,7 @@ import click
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import platform_option
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
-from imagebuilder.image.inventory import Inventory, inspect_image
+from imagebuilder.inspect.inventory import Inventory, inspect_image
 from imagebuilder.model.manifest import VERSIONS
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from imagebuilder.model.progress import Progress
+    from imagebuilder.common.progress import Progress
     from imagebuilder.model.project import Project
     from imagebuilder.store.workspace import Workspace
 

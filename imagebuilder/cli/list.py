@@ -4,11 +4,11 @@ import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json, print_remarks
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.project import Project
-from imagebuilder.model.recipe_file import load_recipe, recipe_names
-from imagebuilder.run.planning import recipe_contents
-from imagebuilder.verify.status import target_status
+from imagebuilder.plan import recipe_contents
+from imagebuilder.plan.recipe.files import load_recipe, recipe_names
+from imagebuilder.verify.targets import target_status
 
 
 @click.command("list")

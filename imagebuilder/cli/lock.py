@@ -82,7 +82,7 @@ def _check(invocation: Invocation, name: str, quiet: bool) -> Outcome:
 
 
 def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, quiet: bool) -> Outcome:
-    from imagebuilder.lock.locking import lock_target, moved_tags
+    from imagebuilder.lock.update import lock_target, moved_tags
 
     workspace, project = invocation.workspace, invocation.project
     lock, written, changes = lock_target(workspace, project, name, moves, allow_pending=allow_pending)

@@ -14,7 +14,7 @@ import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import print_error, printable
-from imagebuilder.model.errors import ImagebuilderError, Unavailable, suggest
+from imagebuilder.common.errors import ImagebuilderError, Unavailable, suggest
 from imagebuilder.tools.signals import unwind_on_termination
 
 # Each is the `command` of the module of that name. The summaries stand here so that --help imports none of them.

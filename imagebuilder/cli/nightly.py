@@ -10,8 +10,7 @@ from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import builder_option, registry_option, signing_key_option
 from imagebuilder.cli.output import json_option, print_json, printable
 from imagebuilder.nightly.markdown import headline
-from imagebuilder.nightly.night import run_nightly
-from imagebuilder.nightly.pipeline import NightlyOptions
+from imagebuilder.nightly.pipeline import NightlyOptions, run_nightly
 
 
 @click.command("nightly")

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from imagebuilder.model.control_characters import escape_controls
-from imagebuilder.model.errors import ImagebuilderError
-from imagebuilder.model.secrets import redact
+from imagebuilder.common.credentials import redact
+from imagebuilder.common.errors import ImagebuilderError
+from imagebuilder.common.text import escape_controls
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from imagebuilder.cli.output import paint, printable
-from imagebuilder.model.progress import Progress, Task
+from imagebuilder.common.progress import Progress, Task
 
 if TYPE_CHECKING:
     import rich.progress

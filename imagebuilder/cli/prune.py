@@ -8,9 +8,9 @@ import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.settings import cache_folder
-from imagebuilder.store.pruning import DAY, REPLACED_LOCK_AGE, prune
+from imagebuilder.prune import DAY, REPLACED_LOCK_AGE, prune
 
 _SECONDS = {"s": 1.0, "h": 3600.0, "d": DAY, "w": 7 * DAY}
 _BYTES = {"b": 1.0} | {

@@ -14,14 +14,13 @@ from imagebuilder.cli.options import (
     signing_key_option,
 )
 from imagebuilder.cli.output import json_option
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import lock_tag
-from imagebuilder.model.site_file import find_site
-from imagebuilder.publish.pushing import push_image
-from imagebuilder.publish.sharing import share_lock
-from imagebuilder.publish.tags import move_tag, repository_of, require_movable
-from imagebuilder.verify.gate import gate
+from imagebuilder.model.site import find_site
+from imagebuilder.publish.push import move_tag, push_image, repository_of, require_movable
+from imagebuilder.publish.shared_store import share_lock
+from imagebuilder.verify.targets import check_target
 
 
 @click.command("push")
@@ -70,7 +69,7 @@ def command(
         require_movable(tag)
 
     def push(name: str) -> Outcome:
-        gated = gate(workspace, project, name, image=image, lock_file=lock_file, signature=False)
+        gated = check_target(workspace, project, name, image=image, lock_file=lock_file, signature=False)
         pushed = push_image(workspace, project, gated.image, gated.lock, gated.verdict, prefix, key=key)
         moving = [lock_tag(gated.lock.digest), *tags]
         for tag in moving:

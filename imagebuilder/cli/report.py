@@ -11,8 +11,8 @@ import click
 
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
-from imagebuilder.model.errors import BadInput, Refused
-from imagebuilder.model.files import write_atomically
+from imagebuilder.common.errors import BadInput, Refused
+from imagebuilder.common.files import write_atomically
 from imagebuilder.model.result import RESULT_FILE
 from imagebuilder.report import tables
 from imagebuilder.report.differences import Comparison, compare
@@ -103,7 +103,7 @@ def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
         _print_table(tables.differences_table(comparison))
 
 
-def _print_table(table: tables.Table) -> None:
+def _print_table(table: tables.ReportTable) -> None:
     columns = [[name.upper(), *(" ".join(row[i].split()) for row in table.rows)] for i, name in enumerate(table.header)]
     for name, column in zip(table.header, columns, strict=True):
         if name in table.numeric:

@@ -41,9 +41,9 @@ def command(
     **options: Any,
 ) -> int:
     """Verify, then run a recipe in that exact image. On a mismatch nothing starts."""
-    from imagebuilder.model.recipe_file import load_recipe
-    from imagebuilder.model.site_file import find_site
-    from imagebuilder.run.planning import cell_names, make_plan, render_plan, secret_values
+    from imagebuilder.model.site import find_site
+    from imagebuilder.plan import cell_names, make_plan, render_plan, secret_values
+    from imagebuilder.plan.recipe.files import load_recipe
 
     project = invocation.project
     site = find_site(project, site_file)

@@ -7,7 +7,7 @@ import collections
 import click
 
 from imagebuilder.cli.output import paint, print_table, printable
-from imagebuilder.model.digests import short
+from imagebuilder.common.digests import short
 from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
 from imagebuilder.model.verdict import ComponentVerdict, Finding, Verdict
 from imagebuilder.verify.repeats import without_repeats

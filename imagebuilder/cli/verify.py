@@ -10,12 +10,12 @@ from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import lock_option, self_reported_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.cli.verdict import print_verdict
+from imagebuilder.common.errors import BadInput, NotFound, Unavailable
 from imagebuilder.image.image import Image
-from imagebuilder.model.errors import BadInput, NotFound, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.selection import select_targets, verify_selected
+from imagebuilder.verify.targets import select_targets, verify_selected
 
 _SPELLINGS = ("docker", "enroot")
 

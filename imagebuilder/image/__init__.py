@@ -1,1 +1,1 @@
-"""Reading any image as data, and writing layers."""
+"""Reading any image as data, and sending one to an engine, a registry or an archive."""

@@ -6,13 +6,13 @@ import contextlib
 import threading
 from functools import cached_property
 
+from imagebuilder.common.digests import short
+from imagebuilder.common.errors import NotFound, Refused, Unavailable
 from imagebuilder.image.config import ImageConfig, parse_config
+from imagebuilder.image.contents.python import Python, find_python
+from imagebuilder.image.contents.system_packages import apt_roots
 from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
-from imagebuilder.image.python import Python, find_python
-from imagebuilder.image.system import apt_roots
-from imagebuilder.image.view import View
-from imagebuilder.model.digests import short
-from imagebuilder.model.errors import NotFound, Refused, Unavailable
+from imagebuilder.image.index.view import View
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.shared import base_tag

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.digests import Digest
-from imagebuilder.model.errors import Unavailable
+from imagebuilder.common.digests import Digest
+from imagebuilder.common.errors import Unavailable
 
 MAX_LAYERS = 512
 

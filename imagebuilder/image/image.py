@@ -8,18 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import NotFound, Unavailable
 from imagebuilder.image.config import parse_config
-from imagebuilder.image.engine_source import EngineSource, engine_ids, intact_blob
 from imagebuilder.image.oci import require_known_layers
-from imagebuilder.image.source import Source
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import NotFound, Unavailable
+from imagebuilder.image.sources.engine import EngineSource, engine_ids, intact_blob
+from imagebuilder.image.sources.source import ImageSource
 from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.workspace import Workspace
 
 if TYPE_CHECKING:
-    from imagebuilder.image.layers import Layers
-    from imagebuilder.image.view import View
+    from imagebuilder.image.index.layers import Layers
+    from imagebuilder.image.index.view import View
 
 FILE_PREFIXES = ("oci:", "oci-archive:", "docker-archive:")
 REGISTRY_PREFIX = "docker://"
@@ -28,7 +28,7 @@ PUSHED = "pushed"
 
 
 class Image:
-    def __init__(self, workspace: Workspace, name: str, source: Source) -> None:
+    def __init__(self, workspace: Workspace, name: str, source: ImageSource) -> None:
         self._workspace, self._source = workspace, source
         self._views: dict[int, View] = {}
         self.name = name
@@ -51,7 +51,7 @@ class Image:
 
     def view(self, layers: int | None = None) -> View:
         """The files after the first so many layers, or after all."""
-        from imagebuilder.image.view import View
+        from imagebuilder.image.index.view import View
 
         count = len(self.config.diff_ids[:layers])
         if count not in self._views:
@@ -81,13 +81,13 @@ class Image:
 
     @cached_property
     def _layers(self) -> Layers:
-        from imagebuilder.image.layers import Layers
+        from imagebuilder.image.index.layers import Layers
 
         return Layers(self._workspace, self.name, self._source, self.config.diff_ids)
 
     def _read(self, view: View, paths: Iterable[str]) -> dict[str, bytes]:
         from imagebuilder.image import tar
-        from imagebuilder.image.entry import Kind
+        from imagebuilder.image.index.entry import Kind
         from imagebuilder.image.streams import ChunkReader
 
         store = self._workspace.store
@@ -116,12 +116,12 @@ class Image:
 def open_image(workspace: Workspace, ref: str, platform: str | None = None) -> Image:
     """Never pulls. An image of one platform opens whatever `platform` is; the caller judges."""
     if ref.startswith(REGISTRY_PREFIX):
-        from imagebuilder.image.registry_source import RegistrySource
+        from imagebuilder.image.sources.registry import RegistrySource
 
         reference = Reference.parse(ref.removeprefix(REGISTRY_PREFIX))
         return Image(workspace, ref, RegistrySource(workspace, reference, platform))
     if ref.startswith(FILE_PREFIXES):
-        from imagebuilder.image.file_source import open_files
+        from imagebuilder.image.sources.files import open_files
 
         return Image(workspace, ref, open_files(workspace, ref, platform))
     ref = with_lower_case_digest(ref)
@@ -153,8 +153,8 @@ def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
 
 def indexed_view(workspace: Workspace, diff_ids: Sequence[str]) -> View | None:
     """From the index alone."""
-    from imagebuilder.image.layer_index import load_index
-    from imagebuilder.image.view import View
+    from imagebuilder.image.index.layer_index import load_index
+    from imagebuilder.image.index.view import View
 
     layers = []
     for diff_id in diff_ids:

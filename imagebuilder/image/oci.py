@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from imagebuilder.model.digests import Digest
-from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.common.digests import Digest
+from imagebuilder.common.errors import Refused, Unavailable
 
 MAX_DOCUMENT_BYTES = 16 * 2**20
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"

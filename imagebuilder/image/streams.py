@@ -11,8 +11,8 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
-from imagebuilder.model.errors import Unavailable
-from imagebuilder.model.progress import Task
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.common.progress import Task
 
 CHUNK_BYTES = 2**20
 MAX_EXPANDED_BYTES = 256 * 2**30

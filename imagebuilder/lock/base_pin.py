@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 
+from imagebuilder.common.errors import NotFound, Refused, Unavailable
 from imagebuilder.image.base import LockedBase, base_hint, registry_reference
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.contradictions import base_checksum
-from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.lock import BasePin, Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace

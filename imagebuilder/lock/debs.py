@@ -6,11 +6,11 @@ import os
 import re
 from urllib.parse import unquote
 
+from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
-from imagebuilder.image.system import apt_source_files
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.image.contents.system_packages import apt_source_files
 from imagebuilder.model.lock import DebPin
-from imagebuilder.store.upstream import Upstream
 
 _TIMEOUT_SECONDS = 900
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.common.errors import BadInput, suggest
+from imagebuilder.common.text import canonical
 from imagebuilder.model.lock import Lock, SourcePin
-from imagebuilder.model.names import canonical
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Source, Target
 

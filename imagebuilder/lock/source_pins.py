@@ -7,25 +7,26 @@ from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 
+from imagebuilder.common.credentials import without_credentials
+from imagebuilder.common.digests import digest_of_value
+from imagebuilder.common.errors import BadInput, NotFound, Refused
+from imagebuilder.common.text import NAME, canonical
+from imagebuilder.fetch.package_index import Link
+from imagebuilder.fetch.sources import write_source
+from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
-from imagebuilder.lock import git_pins, published
-from imagebuilder.lock.lfs_pins import pin_lfs
+from imagebuilder.lock.git import pins
+from imagebuilder.lock.git.lfs import pin_lfs
+from imagebuilder.lock.git.scm_version import describe
 from imagebuilder.lock.moves import Moves, is_followed
-from imagebuilder.lock.rust import RustPinner
-from imagebuilder.lock.scm_version import describe
-from imagebuilder.lock.source_facts import SourceFacts, read_facts
-from imagebuilder.model.component_dockerfile import check_dockerfile, is_generic
+from imagebuilder.lock.python import published
+from imagebuilder.lock.python.source_facts import SourceFacts, read_facts
+from imagebuilder.lock.rust.pins import RustPinner
 from imagebuilder.model.contradictions import consistent, in_source, stated_build_settings, stated_commit
-from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.errors import BadInput, NotFound, Refused
+from imagebuilder.model.dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
-from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
-from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, source_checksum
-from imagebuilder.store.package_index import Link
-from imagebuilder.store.sources import write_source
-from imagebuilder.store.upstream import Upstream
 
 _FACTS_VERSION = 4
 
@@ -97,7 +98,7 @@ class SourcePinner:
         if earlier and self._stays(name, source, earlier):
             pin.git, pin.file = copy.deepcopy((earlier.git, earlier.file))
         elif source.git:
-            pin.git = git_pins.known_pin(source)
+            pin.git = pins.known_pin(source)
         elif source.url:
             pin.file = FilePin(url=without_credentials(source.url), sha256=source.stated_digest)
         return pin
@@ -170,14 +171,12 @@ class SourcePinner:
         if pin.git:
             moving = self.moves.includes(name, self.target)
             if pin.git.ref_kind is None or (source.commit and pin.git.ref_kind == "commit" and not earlier):
-                pin.git = git_pins.resolve_ref(
-                    self.upstream, what, source, earlier.git if earlier else None, follow=moving
-                )
+                pin.git = pins.resolve_ref(self.upstream, what, source, earlier.git if earlier else None, follow=moving)
             if earlier and earlier.git and earlier.git.commit == pin.git.commit and earlier.git.ref == pin.git.ref:
                 pin.git.described = earlier.git.described
             if moving and source.commit and name in self.moves.names:
                 self.upstream.workspace.progress.warn(f"{what} stays where `commit` in the target puts it")
-            pin.git = git_pins.complete(self.upstream, what, pin.git, source.submodules)
+            pin.git = pins.complete(self.upstream, what, pin.git, source.submodules)
             kept = earlier.git if earlier and not self._is_updated(name, source, earlier) else None
             pin.git.lfs = pin_lfs(self.upstream, what, source, pin.git, kept)
             stated = stated_commit(source, pin.git)

@@ -7,10 +7,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from imagebuilder.model.documents import TomlFile
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import decode, read_bytes
-from imagebuilder.store.sources import inside
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import decode, read_bytes
+from imagebuilder.common.toml import TomlFile
+from imagebuilder.store.archives import inside
 
 
 class SourceTree:

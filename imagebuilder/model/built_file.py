@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text, write_atomically
 
 _HEADER = """\
 # Written by `imagebuilder build`. Commit it with the lock: other machines accept only the builds that it lists.

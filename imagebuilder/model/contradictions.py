@@ -2,21 +2,24 @@
 
 The checksums show that a target was edited. They cannot show that the lock was, as by a merge, so everything that the
 target states is compared too. A part that is pending contradicts nothing.
+
+Entries that a lock lacks, as after a merge. It lists only changes to the base, so it takes the base to tell.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from imagebuilder.model.digests import digest_of_value
+from imagebuilder.common.credentials import without_credentials
+from imagebuilder.common.digests import digest_of_value
+from imagebuilder.common.text import COMMIT, NAME
+from imagebuilder.model.env_values import IN_BUILD_ARGS, IN_ENV, order_to_lock
 from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.interpreter import Interpreter, requirements, satisfies
 from imagebuilder.model.lock import BasePin, ComponentPin, DebPin, GitPin, Lock, PackagePin, SourcePin
-from imagebuilder.model.names import COMMIT, NAME
-from imagebuilder.model.secrets import without_credentials
-from imagebuilder.model.target import Component, Source, Target, source_checksum
-from imagebuilder.model.variables import IN_BUILD_ARGS, IN_ENV, order_to_lock
+from imagebuilder.model.target import Component, Source, Target, source_checksum, target_checksum
 
 # Native code is bound to the torch that it was compiled against, so a build sees the image's and no other.
 BOUND_AT_BUILD = ("torch", "torchvision", "torchaudio", "triton", "pytorch-triton-rocm")
@@ -245,3 +248,18 @@ def _shown(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(value) or "none"
     return "none" if value is None else str(value) or '""'
+
+
+def lost_entries(target: Target, lock: Lock, held: Mapping[str, str]) -> Iterator[str]:
+    """`held` has the version of each distribution of the base, or of an image that was built from the lock."""
+    if lock.base.python is None or lock.target_checksum != target_checksum(target):
+        return
+    interpreter = Interpreter(lock.base.python, lock.platform)
+    pinned = {pin.name for pin in lock.packages} | {pin.distribution for pin in lock.installed().values()}
+    for requirement in filter(interpreter.applies, requirements(target.packages)):
+        found = held.get(requirement.name)
+        if requirement.name not in pinned and not satisfies(found, requirement):
+            yield f"the target asks for {requirement}, the lock pins none, and the base has {found or 'none'}"
+    for name in target.remove:
+        if name in held and name not in lock.remove:
+            yield f"the target removes {name}, and the lock keeps it"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.model.contradictions import contradictions
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import BadInput, Refused
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target, source_checksum, target_checksum

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text
 
 PYPI = "https://pypi.org/simple"
 Strategy = Literal["first-index", "unsafe-first-match", "unsafe-best-match"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from imagebuilder.model.digests import short
+from imagebuilder.common.digests import short
 from imagebuilder.model.lock import Lock
 
 TARGET_LABEL = "dev.imagebuilder.target"

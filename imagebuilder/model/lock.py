@@ -13,13 +13,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from imagebuilder.model.digests import Digest, digest_of_value
-from imagebuilder.model.documents import Table, TomlFile, convert
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text, write_atomically
+from imagebuilder.common.digests import Digest, digest_of_value
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text, write_atomically
+from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
+from imagebuilder.common.toml import Table, TomlFile, convert
 from imagebuilder.model.guessed_versions import is_guess
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.model.target import BUILT_KINDS, Kind
 
 FORMAT = 1
@@ -91,7 +91,7 @@ class PackagePin(Table, kw_only=True):
     filename: FileName | None = None
     sha256: Digest | None = None
     contents: Digest | None = None
-    """Of a wheel's files, patches applied; see model/wheel_contents.py."""
+    """Of a wheel's files, patches applied; see model/wheel.py."""
     find_links: str | None = None
 
 
@@ -132,7 +132,7 @@ class BuildPin(Table, kw_only=True):
     subdir: InnerPath | None = None
     args: dict[str, str] = {}
     args_order: list[str] = []
-    """See model/variables.py."""
+    """See model/env_values.py."""
     needs: list[str] = []
     network: str | None = None
     inputs: dict[FileName, SourcePin] = {}
@@ -197,7 +197,7 @@ class Lock(Table, kw_only=True):
     unset_env: list[str] = []
     env: dict[str, str] = {}
     env_order: list[str] = []
-    """See model/variables.py."""
+    """See model/env_values.py."""
     base: BasePin
     components: dict[Name, ComponentPin] = {}
     packages: list[PackagePin] = []

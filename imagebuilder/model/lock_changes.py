@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from imagebuilder.model.digests import short
+from imagebuilder.common.digests import short
 from imagebuilder.model.lock import Lock
 
 Group = Literal["base", "component", "package", "system"]

@@ -8,9 +8,9 @@ from typing import Literal
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of_value
+from imagebuilder.common.digests import digest_of_value
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.wheel_contents import WheelContents
+from imagebuilder.model.wheel import WheelContents
 
 VERSIONS = "/app/versions.txt"
 BASE_VERSIONS = "/app/versions.base.txt"
@@ -43,7 +43,7 @@ class PlainFile(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     gid: int = 0
 
 
-class Listing(msgspec.Struct, omit_defaults=True, kw_only=True):
+class FileList(msgspec.Struct, omit_defaults=True, kw_only=True):
     wheels: list[WheelContents] = []
     files: list[PlainFile] = []
     removed: list[str] = []
@@ -71,7 +71,7 @@ class Part(msgspec.Struct, omit_defaults=True, kw_only=True):
     commit: str | None = None
     working_tree: bool = False
     checkout: Checkout | None = None
-    listing: Listing
+    listing: FileList
 
 
 def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:

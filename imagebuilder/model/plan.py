@@ -2,17 +2,21 @@
 
 Addresses and ports are only known at launch. Text that holds one is a list of literal pieces and `Slot`s, so binding
 is concatenation, and nothing that a user typed is ever searched for placeholders a second time.
+
+Filling a plan's slots with what is only known at launch.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
-from imagebuilder.model.digests import Digest, digest_of_value
-from imagebuilder.model.documents import Table
+from imagebuilder.common.digests import Digest, digest_of_value
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.common.toml import Table
 
 RESULTS_FOLDER = "/results"
 """Where each process finds its writable folder: a benchmark its cell's, a service its deployment's."""
@@ -43,7 +47,7 @@ class Variable(Table, gc=False):  # A large sweep has a million, and none is par
     overrides: tuple[Origin, ...] = ()
 
 
-class Port(Table, kw_only=True):
+class PlannedPort(Table, kw_only=True):
     """`count` consecutive TCP ports, which must be free on each of `nodes`."""
 
     nodes: list[int]
@@ -161,7 +165,7 @@ class Process(Table, kw_only=True):
     """Seconds from its start: for a service to be ready, or for a benchmark to end."""
 
 
-class Pool(Table, kw_only=True):
+class PlannedPool(Table, kw_only=True):
     """The vLLM workers of one role. Sizes are for one worker; `gpus` and `nodes` are for all of them."""
 
     workers: int
@@ -194,12 +198,12 @@ class Labels(Table, kw_only=True):
     offload_gb: float | None = None
     nodes: int = 1
     gpus: int = 0
-    pools: dict[str, Pool] = {}
+    pools: dict[str, PlannedPool] = {}
     """By role: `serve`, or `prefill` and `decode`."""
     other: dict[str, str] = {}
 
 
-class Metrics(Table, kw_only=True):
+class ExpectedMetrics(Table, kw_only=True):
     """What the benchmark leaves in its folder."""
 
     format: MetricsFormat
@@ -221,7 +225,7 @@ class Cell(Table, kw_only=True):
     warmup: Process | None = None
     """Runs to its end before the benchmark, with a folder of its own."""
     benchmark: Process
-    metrics: Metrics | None = None
+    metrics: ExpectedMetrics | None = None
 
 
 class Deployment(Table, kw_only=True):
@@ -230,7 +234,7 @@ class Deployment(Table, kw_only=True):
     name: str
     """That of its first cell."""
     nodes: int = 1
-    ports: dict[str, Port] = {}
+    ports: dict[str, PlannedPort] = {}
     services: list[Process] = []
     """Each after those that it waits for."""
     cells: list[Cell]
@@ -296,3 +300,56 @@ def _essence(value: Any) -> Any:
     if isinstance(value.get("origin"), str) and "value" in value:
         return value["value"]
     return {key: _essence(item) for key, item in value.items() if not (key == "source" and "sha256" in value)}
+
+
+# Slots stand inside JSON strings and URLs, so their values must need no escaping.
+_PLAIN = re.compile(r"[\w.:\[\]-]+", re.ASCII)
+
+
+class Binding(Table, kw_only=True):
+    """One launch of one deployment."""
+
+    run: str
+    addresses: list[str]
+    """By node: where the other nodes reach it."""
+    hostnames: list[str]
+    ports: dict[str, int] = {}
+    """By name: the first of its range."""
+
+    def text(self, text: Text) -> str:
+        if isinstance(text, str):
+            return text
+        return "".join(piece if isinstance(piece, str) else self._value(piece) for piece in text)
+
+    def argv(self, process: Process) -> list[str]:
+        return [self.text(word) for word in process.argv]
+
+    def environment(self, process: Process) -> dict[str, str]:
+        """Without the secrets."""
+        return {name: self.text(variable.value) for name, variable in process.env.items()}
+
+    def files(self, process: Process) -> dict[str, str]:
+        """The content of each generated file, by its path in the container."""
+        return {file.destination: self.text(file.content) for file in process.files}
+
+    def _value(self, slot: Slot) -> str:
+        if slot.kind == "port":
+            return str(self.ports[slot.port] + slot.offset)
+        names = self.addresses if slot.kind == "address" else self.hostnames
+        value = self.run if slot.kind == "run" else names[slot.node]
+        if not _PLAIN.fullmatch(value):
+            raise Unavailable(f"{value!r} cannot be used as the {slot.kind} of node {slot.node}")
+        return value
+
+
+def shown(text: Text) -> str:
+    """For people: each slot as its name in angle brackets."""
+    if isinstance(text, str):
+        return text
+    return "".join(piece if isinstance(piece, str) else f"<{_slot_name(piece)}>" for piece in text)
+
+
+def _slot_name(slot: Slot) -> str:
+    if slot.kind == "port":
+        return f"port.{slot.port}{f'{slot.offset:+}' if slot.offset else ''}"
+    return "run" if slot.kind == "run" else f"node{slot.node}.{slot.kind}"

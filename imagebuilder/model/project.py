@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import BadInput, suggest
-from imagebuilder.model.files import read_bytes, read_text, refuse_conflict_markers
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import BadInput, suggest
+from imagebuilder.common.files import read_bytes, read_text, refuse_conflict_markers
+from imagebuilder.common.text import NAME, canonical
 from imagebuilder.model.lock import Lock, ProjectFile, read_lock
-from imagebuilder.model.names import NAME, canonical
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.target_file import load_target
 

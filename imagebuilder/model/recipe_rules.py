@@ -9,11 +9,15 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from imagebuilder.model.credentials import credential_in, credentials_in, is_given_to_a_secret_name
-from imagebuilder.model.names import VARIABLE
+from imagebuilder.common.credentials import (
+    credential_in,
+    credentials_in,
+    is_given_to_a_secret_name,
+    without_our_credentials,
+)
+from imagebuilder.common.text import VARIABLE
+from imagebuilder.common.yaml import fail
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER
-from imagebuilder.model.secrets import without_our_credentials
-from imagebuilder.model.yaml_file import fail
 
 # These choose which code runs, so their values must be checked and recorded.
 _SEARCH_PATH = re.compile(r"PATH|LD_(PRELOAD|AUDIT|LIBRARY_PATH)|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.secrets import without_login
+from imagebuilder.common.credentials import without_login
+from imagebuilder.common.errors import BadInput
 
 DOCKER_HUB = "docker.io"
 DOCKER_HUB_API = "registry-1.docker.io"

@@ -14,11 +14,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from imagebuilder.common.credentials import redact, redact_credentials
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import read_text, write_atomically
+from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
-from imagebuilder.model.documents import convert
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import read_text, write_atomically
-from imagebuilder.model.secrets import redact, redact_credentials
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
@@ -104,7 +104,7 @@ class Taint(msgspec.Struct, kw_only=True):
     component: str | None = None
 
 
-class Cell(msgspec.Struct, kw_only=True):
+class CellResult(msgspec.Struct, kw_only=True):
     """One point of the sweep."""
 
     name: str
@@ -133,7 +133,7 @@ class Cell(msgspec.Struct, kw_only=True):
     metrics: Metrics | None = None
 
     @classmethod
-    def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> Cell:
+    def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> CellResult:
         """A plan's cell, not yet run."""
         about = msgspec.to_builtins(cell.labels)
         other = about.pop("other", {})
@@ -224,12 +224,12 @@ class Result(msgspec.Struct, kw_only=True):
     hosts: list[Host] = []
     host_libraries: list[HostFile] = []
     scripts: list[HostFile] = []
-    cells: list[Cell] = []
-    dropped_cells: list[Cell] = []
+    cells: list[CellResult] = []
+    dropped_cells: list[CellResult] = []
     """Those that had not passed when they left the recipe, and so do not count in `status`."""
     expanded_recipe: dict[str, Any] = {}
 
-    def images_of(self, cell: Cell) -> dict[str, ImageRecord]:
+    def images_of(self, cell: CellResult) -> dict[str, ImageRecord]:
         return {target: image for target, image in self.images.items() if target in (cell.targets or self.images)}
 
 

@@ -6,12 +6,12 @@ import os
 import re
 from pathlib import Path
 
-from imagebuilder.model.documents import Table, TomlFile, convert
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.toml import Table, TomlFile, convert
 from imagebuilder.model.reference import Reference
 
 
-class Settings(Table, kw_only=True):
+class UserSettings(Table, kw_only=True):
     mirrors: dict[str, str] = {}
     """The start of a URL or of a full image name, and what to put in its place."""
     shared_store: str | None = None
@@ -24,7 +24,7 @@ class Settings(Table, kw_only=True):
     """A compiled part passes only if it was built here, is listed in locks/T.built, or is signed."""
 
     @classmethod
-    def load(cls) -> Settings:
+    def load(cls) -> UserSettings:
         default = _user_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
         path = Path(os.path.expanduser(os.environ.get("IMAGEBUILDER_CONFIG") or default))
         settings = cls()

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.documents import Table
-from imagebuilder.model.secrets import without_credentials
+from imagebuilder.common.credentials import without_credentials
+from imagebuilder.common.digests import digest_of_value
+from imagebuilder.common.toml import Table
 
 Kind = Literal["git", "wheel", "sdist", "archive", "base"]
 BUILT_KINDS: tuple[Kind, ...] = ("git", "sdist", "archive")

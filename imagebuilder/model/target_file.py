@@ -9,15 +9,14 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from imagebuilder.model.credentials import credential_in
-from imagebuilder.model.documents import KeyPath, TomlFile, convert, merge
-from imagebuilder.model.errors import BadInput, suggest
+from imagebuilder.common.credentials import credential_in, without_credentials
+from imagebuilder.common.errors import BadInput, suggest
+from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
+from imagebuilder.common.toml import KeyPath, TomlFile, convert, merge
+from imagebuilder.model.env_values import names_in
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.names import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
 from imagebuilder.model.reference import Reference, with_lower_case_digest
-from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import Component, Source, Target
-from imagebuilder.model.variables import names_in
 
 MAX_EXTENDS = 16
 RESERVED_NAMES = ("base", "system", "dependencies", "removals", "manifest")
@@ -43,25 +42,25 @@ _KEYS_THAT_DO_NOT_APPLY = {
 
 def load_target(path: Path) -> Target:
     """The target with all that it extends merged in, names in their canonical case, and every rule checked."""
-    reader = _Reader()
+    reader = _TargetReader()
     return reader.checked(convert(reader.merged(path, ()), Target, reader.locate))
 
 
 def target_files(path: Path) -> list[Path]:
     """The target's file, and those that it extends."""
-    reader = _Reader()
+    reader = _TargetReader()
     reader.merged(path, ())
     return [file.path for file in reader.files]
 
 
 def locate_in_target(path: Path, keys: KeyPath) -> str:
     """`file:line` of a key, in the target or in what it extends."""
-    reader = _Reader()
+    reader = _TargetReader()
     reader.merged(path, ())
     return reader.locate(keys)
 
 
-class _Reader:
+class _TargetReader:
     def __init__(self) -> None:
         self.files: list[TomlFile] = []
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from imagebuilder.model.digests import shortened
+from imagebuilder.common.digests import shortened
 from imagebuilder.model.guessed_versions import is_guess
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.target import Waiver

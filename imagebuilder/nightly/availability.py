@@ -6,15 +6,15 @@ import contextlib
 from collections.abc import Generator
 from typing import cast
 
+from imagebuilder.common.errors import NotFound, Unavailable
+from imagebuilder.fetch.inputs import CommitInput, Download, Input, fetch_missing, lock_inputs
+from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.image import find_in_engine
-from imagebuilder.model.errors import NotFound, Unavailable
 from imagebuilder.model.lock import Lock
 from imagebuilder.nightly.outcome import LostPin
-from imagebuilder.store.inputs import Commit, Download, Input, fetch_missing, lock_inputs
-from imagebuilder.store.upstream import Upstream
-from imagebuilder.tools import git
-from imagebuilder.tools.http import stream
+from imagebuilder.tools.git import repository
+from imagebuilder.tools.network.http import stream
 from imagebuilder.tools.parallel import each
 
 
@@ -39,7 +39,7 @@ def lost_pins(upstream: Upstream, lock: Lock) -> list[LostPin]:
         with upstream.asking(item.what):
             if isinstance(item, Download):
                 published, what = _is_offered(item), item.what
-            elif isinstance(item, Commit):
+            elif isinstance(item, CommitInput):
                 published, what = _is_fetchable(upstream, item), f"{item.what} at {item.commit}"
             else:
                 return None
@@ -54,7 +54,7 @@ def lost_pins(upstream: Upstream, lock: Lock) -> list[LostPin]:
 
 
 def _identity(item: Input) -> str:
-    return item.sha256 if isinstance(item, Download) else item.commit if isinstance(item, Commit) else item.what
+    return item.sha256 if isinstance(item, Download) else item.commit if isinstance(item, CommitInput) else item.what
 
 
 def _is_offered(download: Download) -> bool:
@@ -76,10 +76,10 @@ def _is_offered(download: Download) -> bool:
     return False
 
 
-def _is_fetchable(upstream: Upstream, commit: Commit) -> bool:
+def _is_fetchable(upstream: Upstream, commit: CommitInput) -> bool:
     with upstream.store.scratch() as scratch:
         try:
-            git.Repository(scratch).fetch_commit(upstream.git_url(commit.url), commit.commit, files=False)
+            repository.Repository(scratch).fetch_commit(upstream.git_url(commit.url), commit.commit, files=False)
         except NotFound:
             return False
     return True

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from imagebuilder.build.building import Built, build_image
-from imagebuilder.build.diagnosis import OutOfMemory
+from imagebuilder.build.failures.diagnosis import OutOfMemory
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.model.errors import Refused, Unavailable, together
+from imagebuilder.build.pipeline import Built, build_image
+from imagebuilder.common.errors import Refused, Unavailable, together
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target

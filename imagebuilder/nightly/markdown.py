@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from imagebuilder.model.digests import short
-from imagebuilder.nightly.outcome import Attempt, CommitRange, Failure, Night, TargetNight
+from imagebuilder.common.digests import short
+from imagebuilder.nightly.outcome import Attempt, CommitRange, Night, StageFailure, TargetNight
 
 _LINES_SHOWN = 50
 _WHERE = {
@@ -105,7 +105,7 @@ def _range(commits: CommitRange) -> Iterator[str]:
     yield from _list([_code(f"{short(commit.id)} {commit.subject}") for commit in commits.newest])
 
 
-def _failure(failure: Failure) -> Iterator[str]:
+def _failure(failure: StageFailure) -> Iterator[str]:
     blame = "No commit is to blame: could not get through" if failure.exit_code == 3 else "Failed at"
     yield from ("", f"{blame} {failure.stage}:", "")
     text = "\n".join(filter(None, (failure.message, failure.hint)))

@@ -7,10 +7,10 @@ from imagebuilder.model.labels import is_built_from, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import Target
-from imagebuilder.publish.tags import move_tag, read_tag, repository_of, require_movable
+from imagebuilder.publish.push import move_tag, read_tag, repository_of, require_movable
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.verifying import verify_image
+from imagebuilder.verify.verifier import verify_image
 
 
 class MovingTag:

@@ -12,7 +12,7 @@ FORMAT = 1
 Stage = Literal["lock", "build", "verify", "push", "smoke", "promote", "upstream"]
 
 
-class Commit(msgspec.Struct):
+class CommitSummary(msgspec.Struct):
     id: str
     subject: str
 
@@ -26,10 +26,10 @@ class CommitRange(msgspec.Struct, kw_only=True):
     """None if the history could not be read."""
     rewritten: bool = False
     """`before` is no ancestor of `after`, as after a force-push."""
-    newest: list[Commit] = []
+    newest: list[CommitSummary] = []
 
 
-class Failure(msgspec.Struct, kw_only=True):
+class StageFailure(msgspec.Struct, kw_only=True):
     stage: Stage
     message: str
     hint: str | None = None
@@ -52,7 +52,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     smoke_results: str | None = None
     kept_as: str | None = None
     """The lock file of a candidate that failed, from the project's root."""
-    failure: Failure | None = None
+    failure: StageFailure | None = None
     seconds: float = 0
 
 
@@ -75,12 +75,12 @@ class TargetNight(msgspec.Struct, kw_only=True):
     """With --rebuild: between the earlier image and the new one."""
     culprit: str | None = None
     """With --bisect."""
-    problems: list[Failure] = []
+    problems: list[StageFailure] = []
     """Those that belong to no attempt."""
     seconds: float = 0
 
     @property
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[StageFailure]:
         return [*(attempt.failure for attempt in self.attempts if attempt.failure), *self.problems]
 
 

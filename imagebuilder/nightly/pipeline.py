@@ -1,4 +1,7 @@
-"""One target's night: resolve a candidate, build, verify, push, smoke-test, and only then promote."""
+"""One target's night: resolve a candidate, build, verify, push, smoke-test, and only then promote.
+
+A night over several targets, and its reports.
+"""
 
 from __future__ import annotations
 
@@ -9,33 +12,38 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from imagebuilder.build.building import Built
+import msgspec
+
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.build.recording import lacks_a_record, record_builds
-from imagebuilder.image.differences import differences
+from imagebuilder.build.pipeline import Built
+from imagebuilder.build.record import lacks_a_record, record_builds
+from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable, worst_status
+from imagebuilder.common.files import write_atomically
+from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.inspect.differences import differences
 from imagebuilder.lock.moves import BASE
-from imagebuilder.lock.resolution import resolve
-from imagebuilder.model.errors import ImagebuilderError, Refused, Unavailable, worst_status
-from imagebuilder.model.files import write_atomically
+from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.lock import Lock, lock_text, read_lock, write_lock
 from imagebuilder.model.lock_changes import pin_changes
 from imagebuilder.model.project import Project
-from imagebuilder.model.site_file import find_site
+from imagebuilder.model.result import now
+from imagebuilder.model.site import find_site
 from imagebuilder.nightly.availability import lost_pins
-from imagebuilder.nightly.bisection import bisect
+from imagebuilder.nightly.bisect.search import bisect
+from imagebuilder.nightly.bisect.trials import Question, require_ran
 from imagebuilder.nightly.blame import build_to_judge
-from imagebuilder.nightly.following import commit_ranges, followed
-from imagebuilder.nightly.judge import Question, require_ran
+from imagebuilder.nightly.follow import commit_ranges, followed
+from imagebuilder.nightly.markdown import markdown
 from imagebuilder.nightly.moving_tag import MovingTag, is_of
-from imagebuilder.nightly.outcome import Attempt, Failure, Stage, TargetNight
-from imagebuilder.publish.pushing import push_image
+from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
+from imagebuilder.publish.push import push_image
 from imagebuilder.run.runner import run_recipe
 from imagebuilder.store.roots import register_root
-from imagebuilder.store.upstream import Upstream
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.gate import require_ok
+from imagebuilder.tools import cosign
+from imagebuilder.verify.targets import require_ok
 
 
 @dataclass
@@ -49,7 +57,7 @@ class NightlyOptions:
 
 
 class _Stopped(Exception):
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: StageFailure) -> None:
         self.failure = failure
 
 
@@ -61,10 +69,10 @@ def _stage(stage: Stage) -> Iterator[None]:
         status = error.exit_code
         component = error.component if status != Unavailable.exit_code else None
         raise _Stopped(
-            Failure(stage=stage, message=error.message, hint=error.hint, exit_code=status, component=component)
+            StageFailure(stage=stage, message=error.message, hint=error.hint, exit_code=status, component=component)
         ) from error
     except OSError as error:
-        raise _Stopped(Failure(stage=stage, message=str(error), exit_code=Unavailable.exit_code)) from error
+        raise _Stopped(StageFailure(stage=stage, message=str(error), exit_code=Unavailable.exit_code)) from error
 
 
 def run_night(
@@ -249,3 +257,26 @@ class _Pipeline:
                 self.night.differences = [str(found) for found in differences(self.workspace, earlier, again)]
             self.night.status = "rebuilt"
         self._check_upstream(lock)
+
+
+def run_nightly(
+    workspace: Workspace, project: Project, names: list[str], options: NightlyOptions, build: BuildOptions
+) -> Night:
+    """The reports are written after each target, so that a run that is cut short still leaves what it found."""
+    if options.key and options.registry:
+        cosign.public_key(options.key)  # A wrong password should show before anything is built.
+    night = Night(started=now(), exit_code=Unavailable.exit_code, unfinished=list(names))
+    _write_reports(night, options)  # last night's must not pass for tonight's
+    for name in names:
+        workspace.progress.say(f"nightly: {name}")
+        night.targets.append(run_night(workspace, project, name, options, build))
+        night.unfinished.remove(name)
+        so_far = [target.exit_code for target in night.targets]
+        night.exit_code = worst_status([*so_far, Unavailable.exit_code if night.unfinished else 0])
+        _write_reports(night, options)
+    return night
+
+
+def _write_reports(night: Night, options: NightlyOptions) -> None:
+    write_atomically(options.output / "report.json", msgspec.json.format(msgspec.json.encode(night)) + b"\n")
+    write_atomically(options.output / "report.md", markdown(night))

@@ -8,21 +8,21 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.files import read_text
+from imagebuilder.common.credentials import without_credentials
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.files import read_text
+from imagebuilder.common.progress import Progress
+from imagebuilder.fetch.inputs import OwnFile, fetch_missing, lock_inputs
+from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.lock import Lock, lock_text
-from imagebuilder.model.progress import Progress
 from imagebuilder.model.project import Project
-from imagebuilder.model.secrets import without_credentials
 from imagebuilder.model.target import target_checksum
 from imagebuilder.model.target_file import target_files
 from imagebuilder.publish import sbom
-from imagebuilder.store.inputs import OwnFile, fetch_missing, lock_inputs
-from imagebuilder.store.upstream import Upstream
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.oci_artifact import MANIFEST_TYPE, Blob, artifact_manifest, list_as_referrers
-from imagebuilder.tools.registry import AgainstPolicy
-from imagebuilder.tools.registry_writer import RegistryWriter
+from imagebuilder.tools.registry.client import AgainstPolicy
+from imagebuilder.tools.registry.oci_artifact import MANIFEST_TYPE, Blob, artifact_manifest, list_as_referrers
+from imagebuilder.tools.registry.writer import RegistryWriter
 
 PROJECT_TYPE = "application/vnd.imagebuilder.project.v1"
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^\s\"']+")

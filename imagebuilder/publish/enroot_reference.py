@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from imagebuilder.common.errors import NotFound, Refused, Unavailable
 from imagebuilder.image.image import REGISTRY_PREFIX, Image, open_image
-from imagebuilder.model.errors import NotFound, Refused, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.publish.attachments import attachment_tag
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.registry import Registry
+from imagebuilder.tools.registry.client import Registry
 
 
 def twin_tag(manifest_digest: str) -> str:

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from imagebuilder.common.digests import hex_of
 from imagebuilder.image.image import Image
-from imagebuilder.image.inventory import Inventory, Package, inventory_of
-from imagebuilder.model.digests import hex_of
+from imagebuilder.inspect.inventory import Inventory, Package, inventory_of
 from imagebuilder.model.lock import ComponentPin, Lock, SourcePin
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"

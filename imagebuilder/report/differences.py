@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from imagebuilder.model.digests import short
+from imagebuilder.common.digests import short
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.verdict import ComponentVerdict
 from imagebuilder.report.rows import Row
@@ -31,7 +31,7 @@ class _Value(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Variant:
+class SetupVariant:
     value: str
     runs: list[int]
     where: str
@@ -39,17 +39,17 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Difference:
+class SetupDifference:
     kind: str
     name: str
-    variants: list[Variant]
+    variants: list[SetupVariant]
 
 
 @dataclass(frozen=True)
 class Comparison:
     summary: str
     """Empty if there is nothing to compare."""
-    differences: list[Difference]
+    differences: list[SetupDifference]
 
 
 def compare(rows: list[Row]) -> Comparison:
@@ -62,14 +62,14 @@ def compare(rows: list[Row]) -> Comparison:
         for kind, name, value in _outside_the_images(setup.run):
             facts.setdefault((kind, name), {}).setdefault(setup, set()).add(value)
     differences = [
-        Difference(kind, name, _variants(values, setups))
+        SetupDifference(kind, name, _variants(values, setups))
         for (kind, name), values in facts.items()
         if len(set(map(frozenset, values.values()))) > 1
     ]
     return Comparison(_summary(setups, differences), differences)
 
 
-def _summary(setups: list[_Setup], differences: list[Difference]) -> str:
+def _summary(setups: list[_Setup], differences: list[SetupDifference]) -> str:
     if names := [difference.name for difference in differences if difference.kind == "component"]:
         return f"Components that differ: {', '.join(names)}."
     if not all(setup.images for setup in setups):
@@ -116,7 +116,7 @@ def _outside_the_images(run: Run) -> Iterable[tuple[str, str, _Value]]:
             yield "host", "driver", _Value(host.driver)
 
 
-def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[Variant]:
+def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[SetupVariant]:
     holders: dict[_Value, list[_Setup]] = {}
     for setup, found in values.items():
         for value in sorted(found):
@@ -129,7 +129,7 @@ def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[V
         partly = {setup.run for setup in set(setups).difference(held)}
         where = _ranges({setup.run.number for setup in held if setup.run not in partly})
         where += [f"{setup.run.name} ({'+'.join(setup.targets)})" for setup in held if setup.run in partly]
-        variants.append(Variant(text, sorted({setup.run.number for setup in held}), ", ".join(where)))
+        variants.append(SetupVariant(text, sorted({setup.run.number for setup in held}), ", ".join(where)))
     return variants
 
 

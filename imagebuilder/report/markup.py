@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from imagebuilder.model.control_characters import escape_controls
+from imagebuilder.common.text import escape_controls
 
 _VOID = ("meta",)
 

@@ -56,7 +56,7 @@ def report_page(runs: list[Run], rows: list[Row], comparison: Comparison) -> str
         _part("What differed", comparison.summary, [_table(differences)]) if comparison.summary else None,
         _part("Needle in a haystack", _NEEDLE_KEY, needle_sections(rows)),
         _part("Cells", _TABLE_KEY if plots else "", [_table(tables.cells_table(newest_first))]),
-        _part("Errors", "", [_table(tables.Table(["run", "cell", "error"], errors))] if errors else []),
+        _part("Errors", "", [_table(tables.ReportTable(["run", "cell", "error"], errors))] if errors else []),
         _part("Runs", "", [tag("div", details, class_="card runs")]),
     )
     return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en") + "\n"
@@ -94,7 +94,7 @@ def _overview(runs: list[Run], rows: list[Row]) -> Iterator[Markup]:
         yield tag("ul", items, class_="card marks")
 
 
-def _table(table: tables.Table) -> Markup | None:
+def _table(table: tables.ReportTable) -> Markup | None:
     if not table.rows:
         return None
     kinds = ["number" if name in table.numeric else name.replace(" ", "-") for name in table.header]

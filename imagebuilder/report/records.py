@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.control_characters import escape_controls
+from imagebuilder.common.text import escape_controls
 from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run

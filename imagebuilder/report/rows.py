@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from imagebuilder.model.hardware import gpu_model
-from imagebuilder.model.result import Cell, ImageRecord, Measurement, Metrics, Result
+from imagebuilder.model.result import CellResult, ImageRecord, Measurement, Metrics, Result
 from imagebuilder.report.runs import Run
 
 _NO_METRICS = Metrics(format="")
@@ -18,7 +18,7 @@ _NO_METRICS = Metrics(format="")
 @dataclass(frozen=True, eq=False)
 class Row:
     run: Run
-    cell: Cell
+    cell: CellResult
     measurement: Measurement
 
     @property
@@ -107,12 +107,12 @@ def rows_of(runs: Iterable[Run]) -> list[Row]:
     return [
         Row(run, cell, measurement)
         for run in runs
-        for cell in run.result.cells or [Cell(name="", status=run.result.status, error=run.result.error)]
+        for cell in run.result.cells or [CellResult(name="", status=run.result.status, error=run.result.error)]
         for measurement in _measurements(cell)
     ]
 
 
-def _measurements(cell: Cell) -> list[Measurement]:
+def _measurements(cell: CellResult) -> list[Measurement]:
     found = cell.metrics.measurements if cell.metrics else []
     return sorted(found, key=lambda measurement: measurement.concurrency or 0) or [Measurement()]
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from imagebuilder.model.digests import short
+from imagebuilder.common.digests import short
 from imagebuilder.report.differences import Comparison
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
@@ -15,7 +15,7 @@ STATUS = "status"
 _SHOWN_VALUES = 4
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     numeric: frozenset[str] = frozenset()
@@ -70,13 +70,13 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
 }
 
 
-def _table(header: list[str], rows: list[list[str]], numeric: frozenset[str] = frozenset()) -> Table:
+def _table(header: list[str], rows: list[list[str]], numeric: frozenset[str] = frozenset()) -> ReportTable:
     """Without the columns that are empty throughout."""
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    return Table([header[index] for index in used], [[row[index] for index in used] for row in rows], numeric)
+    return ReportTable([header[index] for index in used], [[row[index] for index in used] for row in rows], numeric)
 
 
-def runs_table(runs: list[Run]) -> Table:
+def runs_table(runs: list[Run]) -> ReportTable:
     return _table(
         ["run", "recipe", "ID", STATUS, "images"],
         [
@@ -92,7 +92,7 @@ def runs_table(runs: list[Run]) -> Table:
     )
 
 
-def cells_table(rows: list[Row]) -> Table:
+def cells_table(rows: list[Row]) -> ReportTable:
     return _table(
         ["run", "cell", STATUS, *_FIGURES, "values"],
         [
@@ -103,7 +103,7 @@ def cells_table(rows: list[Row]) -> Table:
     )
 
 
-def differences_table(comparison: Comparison) -> Table:
+def differences_table(comparison: Comparison) -> ReportTable:
     rows = []
     for difference in comparison.differences:
         name = difference.name if difference.kind == "component" else f"{difference.kind} {difference.name}"

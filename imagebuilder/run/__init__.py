@@ -1,1 +1,1 @@
-"""From a recipe to results, inside verified images."""
+"""Executing a plan inside verified images, and recording the result."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from imagebuilder.common.errors import BadInput, NotFound, Refused
+from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, open_image
-from imagebuilder.image.python import find_python
-from imagebuilder.image.view import View
-from imagebuilder.model.errors import BadInput, NotFound, Refused
+from imagebuilder.image.index.view import View
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.labels import default_tag, lock_tag
@@ -19,13 +19,13 @@ from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.receipt import Receipt, as_of_today, damage, find_for_lock, is_for_lock, read_receipt
+from imagebuilder.squashfs.receipt import Receipt, as_of_today, damage, find_for_lock, is_for_lock, read_receipt
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify import entrypoint
-from imagebuilder.verify.gate import built_image, gate, require_ok
+from imagebuilder.verify.checks.subject import Subject
+from imagebuilder.verify.content import entrypoint
 from imagebuilder.verify.imports import is_tried_unasked
 from imagebuilder.verify.signature import require_trusted
-from imagebuilder.verify.subject import Subject
+from imagebuilder.verify.targets import built_image, check_target, require_ok
 from imagebuilder.verify.waivers import apply_waivers
 
 
@@ -58,7 +58,7 @@ class ImageFinder:
             # Under Slurm this host may have no engine, or one of another platform: the nodes try the imports.
             here = self.site.slurm is None
             self.workspace.for_enroot = self.site.runtime == "enroot"
-            gated = gate(
+            gated = check_target(
                 self.workspace,
                 self.project,
                 name,
@@ -72,7 +72,7 @@ class ImageFinder:
             image, verdict = gated.image, gated.verdict
         found = self._describe(name, verdict, _facts(name, image))
         if self.site.runtime == "enroot":
-            from imagebuilder.run.squashfs import ensure_squashfs
+            from imagebuilder.squashfs.export import ensure_squashfs
 
             packed = ensure_squashfs(self.workspace, image, verdict, self._squashfs_folder())
             found.squashfs, found.receipt = str(packed.path), packed.receipt
@@ -116,7 +116,7 @@ class ImageFinder:
 
     def _examined(self, name: str, lock_file: Path | None, path: Path, receipt: Receipt) -> _Exported:
         """Looks for damage. A file that was never read back is read now."""
-        from imagebuilder.run.unread_squashfs import entrypoint_findings, read_now
+        from imagebuilder.squashfs.unchecked import entrypoint_findings, read_now
 
         fault = damage(path, receipt, read_all=False)
         if fault or receipt.read_back or self.unverified or not receipt.verdict:
@@ -163,7 +163,7 @@ class ImageFinder:
                 self.workspace.progress.warn(finding.message)
 
     def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
-        from imagebuilder.run.squashfs import outline_of
+        from imagebuilder.squashfs.export import outline_of
 
         # Only an adopted image keeps an entrypoint, and a receipt does not say whether it has one.
         lock = None if receipt.starts_without_entrypoint else self.project.lock(name)

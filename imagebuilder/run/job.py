@@ -10,13 +10,13 @@ from pathlib import Path
 
 import msgspec
 
-from imagebuilder.model.declared_secrets import is_distinct
-from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused, Unavailable
+from imagebuilder.common.declared_secrets import is_distinct
+from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
-from imagebuilder.run.receipt import Receipt
+from imagebuilder.squashfs.receipt import Receipt
 
 
 class WrongNode(Refused):
@@ -80,7 +80,7 @@ def _in_json(variable: str) -> str:
     return json.dumps(os.environ[variable])[1:-1]
 
 
-class Failure(msgspec.Struct):
+class JobFailure(msgspec.Struct):
     """An error on its way from one process to another."""
 
     kind: str
@@ -88,7 +88,7 @@ class Failure(msgspec.Struct):
     hint: str | None = None
 
     @classmethod
-    def of(cls, error: Exception) -> Failure:
+    def of(cls, error: Exception) -> JobFailure:
         if not isinstance(error, ImagebuilderError):
             return cls("Unavailable", str(error) if isinstance(error, OSError) else f"internal error: {error!r}")
         kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Refused")

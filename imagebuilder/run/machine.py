@@ -12,16 +12,16 @@ from pathlib import Path
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of_file
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.common.digests import digest_of_file
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile
 from imagebuilder.model.settings import cache_folder
 from imagebuilder.run.prebuilt_kernels import link_kernels
-from imagebuilder.tools import owners, ports
-from imagebuilder.tools.claims import claim_some
-from imagebuilder.tools.gpus import Gpu, find_gpus
+from imagebuilder.tools.host import ports, reservations
+from imagebuilder.tools.host.gpus import Gpu, find_gpus
+from imagebuilder.tools.host.reservations import claim_some
 
 
 class MachineFacts(msgspec.Struct, kw_only=True):
@@ -38,7 +38,7 @@ class MachineFacts(msgspec.Struct, kw_only=True):
 class Machine:
     def __init__(self, run: str) -> None:
         self._run = run
-        self._claims = ports.Claims()
+        self._claims = ports.PortReservations()
         self._gpu_claims = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
 
@@ -58,7 +58,7 @@ class Machine:
             host=host,
             platform=next((name for name, kind in MACHINES.items() if kind == platform.machine()), platform.machine()),
             address=ports.address_of_interface(interface) if interface else towards_peer,
-            network=f"{owners.boot_id()}/{owners.namespace('net')}",
+            network=f"{reservations.boot_id()}/{reservations.namespace('net')}",
             gpus=gpus,
             libraries=[HostFile(path=path, sha256=digest_of_file(Path(path))) for path in _files_of(libraries)],
             cache=str(cache_folder() / "jit"),

@@ -12,12 +12,11 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
-from imagebuilder.image.view import View
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.plan import RESULTS_FOLDER, Process
-from imagebuilder.model.plan_binding import shown
+from imagebuilder.common.errors import BadInput
+from imagebuilder.image.index.view import View
+from imagebuilder.model.plan import RESULTS_FOLDER, Process, shown
+from imagebuilder.run.checks.taint import within
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.taint import within
 
 VARIABLE = "AITER_JIT_DIR"
 _PACKAGE_FOLDER = "/aiter/jit"

@@ -14,13 +14,13 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of, short
-from imagebuilder.model.errors import ImagebuilderError, Refused
-from imagebuilder.model.files import write_atomically
+from imagebuilder.common.digests import digest_of, short
+from imagebuilder.common.errors import ImagebuilderError, Refused
+from imagebuilder.common.files import write_atomically
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import (
     RESULT_FILE,
-    Cell,
+    CellResult,
     HostFile,
     ImageRecord,
     Result,
@@ -29,8 +29,8 @@ from imagebuilder.model.result import (
     read_result,
     write_result,
 )
-from imagebuilder.run.launches import kept_script
 from imagebuilder.run.machine import MachineFacts
+from imagebuilder.run.runtimes.launches import kept_script
 
 
 class Record:
@@ -85,7 +85,7 @@ class Record:
                 raise Refused(message, hint="name that image with --image and --lock, or start a new run")
         self._keep_scripts(plan)
         cells = {cell.name: cell for cell in result.cells}
-        for cell in itertools.starmap(Cell.planned, plan.cells()):
+        for cell in itertools.starmap(CellResult.planned, plan.cells()):
             earlier = cells.get(cell.name)
             if not (earlier and earlier.status == "passed" and earlier.digest == cell.digest):
                 cells[cell.name] = cell
@@ -125,10 +125,10 @@ class Record:
         names = itertools.chain([name], (f"{name}.{attempt}" for attempt in itertools.count(2)))
         return next(folder for folder in (self.folder / kind / name for name in names) if not folder.exists())
 
-    def cell(self, name: str) -> Cell:
+    def cell(self, name: str) -> CellResult:
         return next(cell for cell in self.result.cells if cell.name == name)
 
-    def begin(self, name: str) -> Cell:
+    def begin(self, name: str) -> CellResult:
         cell = self.cell(name)
         cell.status, cell.started = "running", cell.started or now()
         self.save()

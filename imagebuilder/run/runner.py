@@ -9,22 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from imagebuilder.model.errors import BadInput, ImagebuilderError, Refused
+from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
-from imagebuilder.model.recipe_file import load_recipe
 from imagebuilder.model.result import RESULT_FILE, Result
-from imagebuilder.model.site import Site
-from imagebuilder.model.site_file import find_site
-from imagebuilder.run.conductor import conduct
+from imagebuilder.model.site import Site, find_site
+from imagebuilder.plan import exec_plan, make_plan, require_runnable
+from imagebuilder.plan.recipe.files import load_recipe
+from imagebuilder.run.checks.mounts import check_mounts
+from imagebuilder.run.executor import execute
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode
-from imagebuilder.run.mounts import check_mounts
-from imagebuilder.run.nodes import this_machine
-from imagebuilder.run.planning import exec_plan, make_plan, require_runnable
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import Record
-from imagebuilder.run.submission import require_not_queued, run_as_job
+from imagebuilder.run.schedulers.nodes import this_machine
+from imagebuilder.run.schedulers.slurm import require_not_queued, run_as_job
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.enroot import require_mountable
 
@@ -126,7 +125,7 @@ def run_plan(
         elif site.slurm:
             failure = run_as_job(job, record, progress, detach=detach)
         else:
-            failure = conduct(job, record, progress, this_machine(workspace, job))
+            failure = execute(job, record, progress, this_machine(workspace, job))
     return Outcome(record.folder, record.result, failure)
 
 

@@ -1,1 +1,1 @@
-"""Bytes by hash, and fetching them."""
+"""The local store of bytes by hash, and the one that a team shares."""

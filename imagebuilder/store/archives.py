@@ -1,4 +1,7 @@
-"""Unpacking source archives, within limits and never outside the folder."""
+"""Unpacking source archives, within limits and never outside the folder.
+
+tarfile reads a long name or an extended header into memory whole, whatever size it claims.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,9 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import NoReturn
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.store.tar_headers import BoundedHeader
+from imagebuilder.common.errors import BadInput
 
 MAX_FILES = 1_000_000
 MAX_RATIO = 200
@@ -136,3 +139,48 @@ def _unzip(archive: Path, folder: Path, what: str) -> None:
             path = Path(zipped.extract(member, folder))  # drops `..` and makes no links
             if member.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
+
+
+MAX_HEADER_BYTES = 2**20
+MAX_PATH_LENGTH = 4096
+_EXTENDED = (
+    *(tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE),
+    *(tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK),
+)
+
+
+class PastLimit(tarfile.TarError):
+    """Of a kind that tarfile neither retries with another compression nor takes for the archive's end."""
+
+
+class BoundedHeader(tarfile.TarInfo):
+    """Pass it to tarfile.open as `tarinfo`."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """The method that tarfile's source names for subclasses."""
+        if self.type in _EXTENDED and not 0 <= self.size <= MAX_HEADER_BYTES:
+            raise PastLimit(f"an extended header is past the limit of {MAX_HEADER_BYTES // 2**20} MiB")
+        try:
+            member: tarfile.TarInfo = super()._proc_member(archive)  # type: ignore[misc]
+        except RecursionError:
+            raise PastLimit("its extended headers follow each other without end") from None
+        if max(len(member.name), len(member.linkname)) > MAX_PATH_LENGTH:
+            raise PastLimit(f"a path is past the limit of {MAX_PATH_LENGTH} characters")
+        if member.size < 0:  # Some versions would step back, and read the same header for ever.
+            raise PastLimit(f"{member.name!r} has a negative size")
+        member.pax_headers = {}  # They are applied by now, and tarfile keeps every member.
+        return member
+
+    def _proc_sparse(self, *_: object) -> NoReturn:
+        """Its map would be read whole too."""
+        raise PastLimit("it holds a sparse file, which is not supported")
+
+    _proc_gnusparse_10 = _proc_sparse
+
+
+def inside(tree: Path, relative: str | None, what: str) -> Path:
+    """A path in a source tree, whose symlinks must not lead to this machine's files."""
+    path = (tree / (relative or "")).resolve()
+    if not path.is_relative_to(tree.resolve()):
+        raise BadInput(f"{relative}, {what}, leads outside the source")
+    return path

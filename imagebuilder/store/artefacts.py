@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of_value
-from imagebuilder.model.manifest import Checkout, Listing, PlainFile
+from imagebuilder.common.digests import digest_of_value
+from imagebuilder.model.manifest import Checkout, FileList, PlainFile
 from imagebuilder.store.store import Store
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Artefact(msgspec.Struct, omit_defaults=True, kw_only=True):
     """The blob of a tar with the bytes of `files`, each named by its sha256."""
     removed: list[str] = []
     base_changes: str | None = None
-    """The digest of what its build saw in place of the base's own files; see build/base_changes.py."""
+    """The digest of what its build saw in place of the base's own files; see build/compile/base_changes.py."""
     checkout: Checkout | None = None
 
     @property
@@ -78,13 +78,13 @@ def stored_wheels(store: Store, artefact: Artefact, owner: str) -> list[StoredWh
     ]
 
 
-def listing_of(store: Store, artefact: Artefact, owner: str) -> Listing:
+def listing_of(store: Store, artefact: Artefact, owner: str) -> FileList:
     """What the artefact installs.
 
     The store keeps its digest, also after the artefact has gone, so that an earlier build's image still verifies.
     """
     wheels = [wheel.contents() for wheel in stored_wheels(store, artefact, owner)]
-    listing = Listing(wheels=wheels, files=artefact.files, removed=artefact.removed)
+    listing = FileList(wheels=wheels, files=artefact.files, removed=artefact.removed)
     installed, record = listing.digest, artefact.digest
     name = build_name(artefact.key, installed)
     if built_here(store, record) and not built_here(store, name):

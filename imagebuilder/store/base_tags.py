@@ -10,11 +10,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from imagebuilder.model.digests import digest_of, hex_of
-from imagebuilder.model.errors import ImagebuilderError
-from imagebuilder.model.files import write_atomically
+from imagebuilder.common.digests import digest_of, hex_of
+from imagebuilder.common.errors import ImagebuilderError
+from imagebuilder.common.files import write_atomically
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.engine import Engine
+from imagebuilder.tools.docker.engine import Engine
 
 # Under localhost, so that a miss asks no public registry.
 _REPOSITORY = "localhost/imagebuilder/base"

@@ -1,14 +1,23 @@
-"""Patching files that are not in a work tree: those of a wheel, or of a package in the base."""
+"""Applying a component's patches: to a work tree, a wheel, or a package of the base."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.lock import ProjectFile
-from imagebuilder.store.sources import apply_patches, inside
+from imagebuilder.store.archives import inside
 from imagebuilder.store.store import Store
-from imagebuilder.tools import git
+from imagebuilder.tools.git import repository
+
+
+def apply_patches(
+    store: Store, what: str, patches: list[ProjectFile], folder: Path, *, checked_out: bool = False
+) -> None:
+    for patch in patches:
+        content = store.read(patch.sha256, patch.path)
+        repository.apply_patch(folder, content, f"{patch.path}, a patch of {what},", checked_out=checked_out)
 
 
 def patched_files(
@@ -17,7 +26,9 @@ def patched_files(
     """Each file that the patches touch, as it is afterwards; None if deleted. `read` gives the originals there are."""
     if not patches:
         return {}
-    paths = sorted({path for patch in patches for path in git.patched_paths(store.read(patch.sha256, patch.path))})
+    paths = sorted(
+        {path for patch in patches for path in repository.patched_paths(store.read(patch.sha256, patch.path))}
+    )
     with store.scratch() as folder:
         places = {path: inside(folder, path, f"in a patch of {what}") for path in paths}
         for path, content in read(paths).items():

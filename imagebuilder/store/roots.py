@@ -15,9 +15,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from imagebuilder.model.digests import digest_of, hex_of
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.files import decode, read_bytes, write_atomically
+from imagebuilder.common.digests import digest_of, hex_of
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import decode, read_bytes, write_atomically
 from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock, lock_text, read_lock
 from imagebuilder.store.store import Store
 

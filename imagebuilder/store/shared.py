@@ -23,20 +23,20 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from imagebuilder.model.digests import Digest, hex_of
-from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
+from imagebuilder.common.credentials import without_login
+from imagebuilder.common.digests import Digest, hex_of
+from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.secrets import without_login
 from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools import git
+from imagebuilder.tools.git import repository as git
 
 if TYPE_CHECKING:
-    from imagebuilder.tools.oci_artifact import Blob
-    from imagebuilder.tools.registry import Registry
-    from imagebuilder.tools.registry_writer import RegistryWriter
+    from imagebuilder.tools.registry.client import Registry
+    from imagebuilder.tools.registry.oci_artifact import Blob
+    from imagebuilder.tools.registry.writer import RegistryWriter
 
 _TYPE = "application/vnd.imagebuilder.store.v1"
 _FIRST_ANSWER_SECONDS = 10
@@ -162,7 +162,7 @@ class SharedStore:
 
     def put(self, what: str, tag: str, blobs: Sequence[str]) -> bool:
         """Whether it was new. The first entry under a tag stands."""
-        from imagebuilder.tools.oci_artifact import Blob, put_artifact
+        from imagebuilder.tools.registry.oci_artifact import Blob, put_artifact
 
         new = tag in self._damaged or not self._is_whole(tag)
         if new:
@@ -182,7 +182,7 @@ class SharedStore:
 
     def reachable(self) -> bool:
         """The first question has a short time limit, so that a silent registry costs little."""
-        from imagebuilder.tools.http import timeout_seconds
+        from imagebuilder.tools.network.http import timeout_seconds
 
         with self._guard:
             if self._reachable is None:
@@ -201,13 +201,13 @@ class SharedStore:
 
     @cached_property
     def _reader(self) -> Registry:
-        from imagebuilder.tools.registry import Registry
+        from imagebuilder.tools.registry.client import Registry
 
         return Registry(self.repository)
 
     @cached_property
     def _writer(self) -> RegistryWriter:
-        from imagebuilder.tools.registry_writer import RegistryWriter
+        from imagebuilder.tools.registry.writer import RegistryWriter
 
         return RegistryWriter(self.repository)
 
@@ -232,7 +232,7 @@ class SharedStore:
         return self._listed(self._reader, tag) if tag not in self._damaged and self.reachable() else []
 
     def _listed(self, registry: Registry, tag: str) -> list[Blob]:
-        from imagebuilder.tools.oci_artifact import parse_artifact
+        from imagebuilder.tools.registry.oci_artifact import parse_artifact
 
         try:
             fetched = registry.manifest(tag)
@@ -244,7 +244,7 @@ class SharedStore:
             raise _Unusable(error.message) from None
 
     def _is_whole(self, tag: str) -> bool:
-        from imagebuilder.tools.registry import Forbidden
+        from imagebuilder.tools.registry.client import Forbidden
 
         with contextlib.suppress(_Unusable, Forbidden):
             layers = self._listed(self._writer, tag)

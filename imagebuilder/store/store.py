@@ -21,9 +21,9 @@ from typing import TypeVar
 
 import msgspec
 
-from imagebuilder.model.digests import digest_of, digest_of_file, hex_of
-from imagebuilder.model.errors import Refused
-from imagebuilder.model.files import full_disk_named, write_atomically
+from imagebuilder.common.digests import digest_of, digest_of_file, hex_of
+from imagebuilder.common.errors import Refused
+from imagebuilder.common.files import full_disk_named, write_atomically
 
 T = TypeVar("T")
 

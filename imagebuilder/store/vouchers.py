@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imagebuilder.model.built_file import RecordedBuild, built_path, read_built
-from imagebuilder.model.settings import Settings
+from imagebuilder.model.settings import UserSettings
 from imagebuilder.model.verdict import Evidence
 from imagebuilder.store.artefacts import Artefact, build_name, built_here, installed_digest, known_listing
 from imagebuilder.store.store import Store
@@ -20,7 +20,7 @@ class Vouchers:
     allow_self_reported: bool = False
 
     @classmethod
-    def beside(cls, settings: Settings, *lock_paths: Path | None) -> Vouchers:
+    def beside(cls, settings: UserSettings, *lock_paths: Path | None) -> Vouchers:
         """From the `.built` file beside each of these locks."""
         recorded = frozenset(build for path in lock_paths if path for build in read_built(built_path(path)))
         return cls(recorded, allow_self_reported=not settings.refuse_self_reported)

@@ -14,11 +14,10 @@ from typing import IO
 
 from isal import isal_zlib
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.text import canonical
 from imagebuilder.model.lock import ProjectFile
-from imagebuilder.model.metadata import Metadata, parse_metadata
-from imagebuilder.model.names import canonical
-from imagebuilder.model.wheel_contents import Scheme, WheelContents, WheelFile, launcher_body
+from imagebuilder.model.wheel import Metadata, Scheme, WheelContents, WheelFile, launcher_body, parse_metadata
 from imagebuilder.store.archives import DAMAGED, Allowance
 from imagebuilder.store.patching import patched_files
 from imagebuilder.store.store import Store

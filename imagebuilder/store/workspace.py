@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from imagebuilder.model.progress import Progress
-from imagebuilder.model.settings import Settings, cache_folder
+from imagebuilder.common.progress import Progress
+from imagebuilder.model.settings import UserSettings, cache_folder
 from imagebuilder.store.store import Store
 
 if TYPE_CHECKING:
     from imagebuilder.store.shared import SharedStore
-    from imagebuilder.tools.engine import Engine
+    from imagebuilder.tools.docker.engine import Engine
 
 
 @dataclass
 class Workspace:
     store: Store
-    settings: Settings = field(default_factory=Settings)
+    settings: UserSettings = field(default_factory=UserSettings)
     progress: Progress = field(default_factory=Progress)
     offline: bool = False
     """Nothing may be asked of the network."""
@@ -31,12 +31,12 @@ class Workspace:
     @contextlib.contextmanager
     def open(cls, progress: Progress | None = None) -> Iterator[Workspace]:
         with contextlib.closing(Store(cache_folder())) as store:
-            yield cls(store, Settings.load(), progress or Progress())
+            yield cls(store, UserSettings.load(), progress or Progress())
 
     @cached_property
     def engine(self) -> Engine:
         """Connects on first use."""
-        from imagebuilder.tools.engine import Engine
+        from imagebuilder.tools.docker.engine import Engine
 
         return Engine()
 

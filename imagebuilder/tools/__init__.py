@@ -1,1 +1,1 @@
-"""The only room that starts a process or opens a socket."""
+"""Outside programs and servers. No other package starts a process or opens a socket."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.reference import Reference
 from imagebuilder.tools import process
 

@@ -6,8 +6,8 @@ import os
 import re
 import shlex
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.tools.containers import ContainerSpec
+from imagebuilder.common.errors import BadInput
+from imagebuilder.tools.docker.containers import ContainerSpec
 
 # pyxis hands srun's whole environment to the container, so srun gets only what it and enroot need.
 _FOR_SRUN = re.compile(r"(SLURM|SRUN|ENROOT|XDG|MELLANOX)_.*|PATH|HOME|USER|LOGNAME|LD_LIBRARY_PATH")

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from imagebuilder.model.errors import BadInput, ImagebuilderError, NotFound, Refused, together
+from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused, together
 from imagebuilder.tools import process
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from imagebuilder.model.errors import Unavailable
-from imagebuilder.model.secrets import redact
+from imagebuilder.common.credentials import redact
+from imagebuilder.common.errors import Unavailable
 
 Argv = Sequence[str | Path]
 Environment = Mapping[str, str | None]

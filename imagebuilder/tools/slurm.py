@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from imagebuilder.model.errors import Unavailable
+from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.site import Slurm
 from imagebuilder.tools import process
 

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO
 
-from imagebuilder.model.errors import Unavailable
+from imagebuilder.common.errors import Unavailable
 from imagebuilder.tools import process
 
 _OPTIONS = ["-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-root-mode", "755", "-mem", "512M"]

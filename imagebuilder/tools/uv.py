@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from imagebuilder.model.errors import Refused, Unavailable
+from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.tools import process
-from imagebuilder.tools.http import timeout_seconds
+from imagebuilder.tools.network.http import timeout_seconds
 
 # Settings such as UV_OVERRIDE or UV_RESOLUTION would make the lock depend on who ran it; these only say how to connect.
 _KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CONCURRENT_\w+)")
@@ -24,7 +24,7 @@ class NoSolution(Refused):
 
 
 @dataclass
-class Problem:
+class SolverProblem:
     python_version: str
     platform: str
     requirements: list[str]
@@ -35,7 +35,7 @@ class Problem:
     find_links: Sequence[str] = ()
 
 
-def solve(problem: Problem, settings: IndexSettings, scratch: Path) -> list[dict[str, Any]]:
+def solve(problem: SolverProblem, settings: IndexSettings, scratch: Path) -> list[dict[str, Any]]:
     """The packages of the solution, as pylock.toml lists them. Nothing is cached, so a new release is seen at once."""
     import tomli
     import tomli_w
@@ -78,7 +78,7 @@ def solve(problem: Problem, settings: IndexSettings, scratch: Path) -> list[dict
 
 
 def _environment(scratch: Path) -> process.Environment:
-    from imagebuilder.tools import trust
+    from imagebuilder.tools.network import trust
 
     env: dict[str, str | None] = {n: None for n in os.environ if n.startswith("UV_") and not _KEPT_VARIABLES.match(n)}
     env |= {"SSL_CERT_FILE": str(trust.bundle(scratch)), "SSL_CERT_DIR": None}

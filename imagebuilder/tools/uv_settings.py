@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.common.credentials import without_credentials
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.index_settings import Index, IndexSettings, Strategy, pip_index_settings
-from imagebuilder.model.secrets import without_credentials
 from imagebuilder.tools import process
 
 _STRATEGIES: dict[str, Strategy] = {

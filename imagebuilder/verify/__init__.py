@@ -1,1 +1,1 @@
-"""The gate: the lock, versions.txt and the real files must agree."""
+"""Comparing an image with its lock, and checking that it will work."""

@@ -10,12 +10,12 @@ from imagebuilder.model.verdict import ComponentVerdict, Finding, Verdict
 from imagebuilder.store.artefacts import known_listing
 from imagebuilder.store.store import Store
 from imagebuilder.store.vouchers import Vouchers
-from imagebuilder.verify.examination import Examination
+from imagebuilder.verify.checks.results import CheckResults
 
 NAME = "evidence"
 
 
-def weigh(store: Store, examination: Examination, vouchers: Vouchers, *, signed: bool) -> Iterator[Finding]:
+def weigh(store: Store, examination: CheckResults, vouchers: Vouchers, *, signed: bool) -> Iterator[Finding]:
     """Set each component's evidence. The lock cannot prove a compiler's output, so something else has to."""
     built = {part.name: part for part in examination.built}
     for component in examination.components:

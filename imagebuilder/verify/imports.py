@@ -11,10 +11,10 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.verdict import DeferredImport, Finding
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.container_user import ROOT, caller, remaps_users, user_in, user_variables
-from imagebuilder.tools.engine import CannotRun
-from imagebuilder.verify.examination import Examination
-from imagebuilder.verify.permissions import stop_the_caller
+from imagebuilder.tools.docker.container_user import ROOT, caller, remaps_users, user_in, user_variables
+from imagebuilder.tools.docker.engine import CannotRun
+from imagebuilder.verify.checks.results import CheckResults
+from imagebuilder.verify.content.permissions import stop_the_caller
 
 _MARK = "imagebuilder-import "
 _SECONDS_A_MODULE = 600
@@ -79,7 +79,12 @@ def parse_probe(stdout: str) -> dict[str, str | None]:
 
 
 def probe(
-    workspace: Workspace, image: Image, lock: Lock, target: Target | None, examination: Examination, not_now: str | None
+    workspace: Workspace,
+    image: Image,
+    lock: Lock,
+    target: Target | None,
+    examination: CheckResults,
+    not_now: str | None,
 ) -> Probed:
     """`not_now` is a reason not to run the image."""
     components = {name: c for name, c in (target.components if target else {}).items() if name in lock.installed()}
@@ -130,7 +135,7 @@ def _is_namesake(component: str, module: str) -> bool:
     return module.lower() == component.replace("-", "_")
 
 
-def _wanted(name: str, component: Component, examination: Examination) -> list[_Import]:
+def _wanted(name: str, component: Component, examination: CheckResults) -> list[_Import]:
     own = (module for module in examination.top_modules.get(name, []) if is_tried_unasked(name, component, module))
     listed = [_Import(name, module, listed=True) for module in component.imports]
     return listed + [_Import(name, module, listed=False) for module in own]
@@ -152,7 +157,7 @@ def _hint(item: _Import, lock: Lock) -> str | None:
 class _Trial:
     """Imports in one image, as the user whom `run` starts."""
 
-    def __init__(self, workspace: Workspace, image: Image, lock: Lock, examination: Examination) -> None:
+    def __init__(self, workspace: Workspace, image: Image, lock: Lock, examination: CheckResults) -> None:
         self._workspace, self._image, self._lock = workspace, image, lock
         # What would stop the caller has been waived by now, or does not apply to this runtime.
         self._as_root = stop_the_caller(examination.barriers)

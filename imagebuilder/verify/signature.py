@@ -10,19 +10,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import BadInput, NotFound, Refused, Unavailable
+from imagebuilder.common.files import read_text
 from imagebuilder.image.image import PUSHED, REGISTRY_PREFIX, Image, open_image
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
-from imagebuilder.model.files import read_text
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.settings import Settings
+from imagebuilder.model.settings import UserSettings
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import cosign
-from imagebuilder.verify.verifying import verify_image
+from imagebuilder.verify.verifier import verify_image
 
 SIGNATURE = "signature"
 
@@ -55,7 +55,7 @@ def verify_trusted(
     return verdict
 
 
-def require_trusted(settings: Settings, verdict: Verdict, what: str) -> None:
+def require_trusted(settings: UserSettings, verdict: Verdict, what: str) -> None:
     """For a verdict that was reached earlier, such as the one in a squashfs's receipt."""
     hint = f"run `imagebuilder export {verdict.target} --squashfs FOLDER` again, with the same settings"
     if settings.verify_key and verdict.signed_by != key_identity(settings.verify_key):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 
-from imagebuilder.model.names import canonical
+from imagebuilder.common.text import canonical
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import Finding
 

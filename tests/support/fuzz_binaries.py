@@ -11,7 +11,7 @@ import msgspec
 
 from imagebuilder.image.binary.extract import extract
 from imagebuilder.image.binary.facts import BinaryFacts
-from imagebuilder.verify.content.gpu_rules import best_fit
+from imagebuilder.verify.analysis.gpu_rules import best_fit
 from tests.support.kernels import compile_cuda, compile_hip
 
 _NUMBERS = [0, 1, 2, 8, 15, 16, 24, 64, 255, 4096, 2**15, 2**16 - 1, 2**31, 2**32 - 1, 2**63, 2**64 - 1]

@@ -1,7 +1,16 @@
 """Made-up results, for testing what reads them."""
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.result import Cell, ImageRecord, Measurement, Metrics, NeedleProbe, Pool, Result, write_result
+from imagebuilder.common.digests import digest_of
+from imagebuilder.model.result import (
+    CellResult,
+    ImageRecord,
+    Measurement,
+    Metrics,
+    NeedleProbe,
+    Pool,
+    Result,
+    write_result,
+)
 from imagebuilder.model.verdict import ComponentVerdict
 
 
@@ -43,14 +52,14 @@ def serving_cell(concurrency, speed=1.0, arm=None, client="vllm-bench", **fields
         "about": {"isl": 8192, "osl": 1024, "precision": "fp4", "framework": "vllm", "model-prefix": "acme"},
         "metrics": Metrics(format=client, measurements=[measurement]),
     }
-    return Cell(**{**defaults, **fields})
+    return CellResult(**{**defaults, **fields})
 
 
 def needle_cell(probes, name="needle", **fields):
     """Each probe is a length, a depth, a concurrency and an outcome."""
     needles = [NeedleProbe(length=n, depth=depth, concurrency=c, outcome=outcome) for n, depth, c, outcome in probes]
     status = "passed" if all(probe.outcome == "found" for probe in needles) else "failed"
-    return Cell(name=name, status=status, metrics=Metrics(format="needle", needles=needles), **fields)
+    return CellResult(name=name, status=status, metrics=Metrics(format="needle", needles=needles), **fields)
 
 
 def save_run(folder, day, cells, recipe="bench", **fields):

@@ -12,8 +12,8 @@ from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import BasePin, ComponentPin, Lock
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.verify.content_checks import CONTENT_CHECKS
-from imagebuilder.verify.subject import Subject
+from imagebuilder.verify.checks.static import CONTENT_CHECKS
+from imagebuilder.verify.checks.subject import Subject
 from tests.support.images import TinyImage, file, folder, python_files
 from tests.support.kernels import compile_c
 

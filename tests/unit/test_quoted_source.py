@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.build.diagnosis import BuildFailed, diagnose
+from imagebuilder.build.failures.diagnosis import BuildFailed, diagnose
 
 
 @pytest.mark.parametrize("words", ["out of memory", "No space left on device", "connection refused"])

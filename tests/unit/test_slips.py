@@ -5,7 +5,7 @@ import pytest
 import imagebuilder as api
 from imagebuilder.model.lock_changes import PinChange
 from imagebuilder.model.verdict import Finding, Verdict
-from imagebuilder.verify.gate import require_ok
+from imagebuilder.verify.targets import require_ok
 from tests.support.cli import imagebuilder
 from tests.support.packages import write_files
 

@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.shell.calls import CHECKSUMS, SHELLS, Call, names, split_options, values_of
 from imagebuilder.audit.words import OPEN, Word, spelled_out
 
@@ -35,7 +35,7 @@ _VERIFIES_OTHERS = re.compile(
 )
 
 
-def judge_url(url: Word, used: Place, how: str = "is downloaded") -> Finding | None:
+def judge_url(url: Word, used: Place, how: str = "is downloaded") -> AuditFinding | None:
     if _AT_A_COMMIT.search(url.text) or _VERIFIES_OTHERS.search(url.text) or _SERVICE.match(url.text):
         return None
     if _REMOTE.match(url.text):
@@ -47,8 +47,8 @@ def judge_url(url: Word, used: Place, how: str = "is downloaded") -> Finding | N
     return None
 
 
-def check_downloads(calls: list[Call]) -> Iterator[Finding]:
-    pending: list[tuple[str, Finding]] = []
+def check_downloads(calls: list[Call]) -> Iterator[AuditFinding]:
+    pending: list[tuple[str, AuditFinding]] = []
     reported: Place | None = None
     for call in calls:
         if call.program in _VALUED:
@@ -67,7 +67,7 @@ def check_downloads(calls: list[Call]) -> Iterator[Finding]:
     return (each for _, each in pending)
 
 
-def _near(download: Finding, check: Place) -> bool:
+def _near(download: AuditFinding, check: Place) -> bool:
     return any(
         place.path == check.path and abs(check.line - place.line) <= _NEAR
         for place in (download.place, *download.related)
@@ -82,7 +82,7 @@ def _verifies(call: Call) -> bool:
     )
 
 
-def _downloads(call: Call) -> Iterator[tuple[str, Finding]]:
+def _downloads(call: Call) -> Iterator[tuple[str, AuditFinding]]:
     """Each with the name of the file that it is saved as, if it is saved."""
     options, operands = split_options(call.arguments, _VALUED[call.program])
     if _NOT_A_DOWNLOAD[call.program] & options.keys() or any(w.text != "GET" for w in values_of(options, "-X")):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from imagebuilder.audit.checks.git_arguments import UPSTREAM, VALUED, added_refs, names_paths, replaces_files
 from imagebuilder.audit.checks.refs import COMMIT, judge_ref, repository_name
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.shell.calls import BUILDERS, Call, names, resolved, split_options, values_of
 from imagebuilder.audit.shell.variables import Branch, exclusive
 from imagebuilder.audit.words import OPEN, Word, spelled_out, wholly_unknown
@@ -72,7 +72,7 @@ class Clones:
     def __init__(self, calls: list[Call], *, in_image: bool) -> None:
         """`in_image`: every checkout matters. Elsewhere, a script may just be working on its own repository."""
         self.all: list[Clone] = []
-        self._findings: list[Finding] = []
+        self._findings: list[AuditFinding] = []
         last_build = max((index for index, call in enumerate(calls) if _builds(call)), default=-1)
         for index, call in enumerate(calls):
             self._is_built_from = in_image or index < last_build
@@ -83,7 +83,7 @@ class Clones:
             elif call.program == "[":
                 self._comparison(call)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[AuditFinding]:
         yield from self._findings
         for clone in self.all:
             for head in clone.heads:

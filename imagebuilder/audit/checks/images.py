@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.shell.calls import ENGINES, Call, names, split_options, values_of
 from imagebuilder.audit.words import Word, known_tail, spelled_out, wholly_unknown
 
@@ -30,7 +30,7 @@ def is_squash_file(text: str) -> bool:
     return _SQUASH_FILE.search(text) is not None
 
 
-def judge_image(image: Word, used: Place, *, pulled: bool = True) -> Finding | None:
+def judge_image(image: Word, used: Place, *, pulled: bool = True) -> AuditFinding | None:
     """`pulled`: a name like `tool:1` surely comes from a registry."""
     text = image.text.removeprefix("docker://")
     name = image.with_text(text).shown
@@ -68,7 +68,7 @@ def _parts(text: str) -> tuple[str, str, str]:
     return folder + slash + name, tag or ("" if digest else "latest"), digest
 
 
-def check_images(calls: list[Call], built: set[str]) -> Iterator[Finding]:
+def check_images(calls: list[Call], built: set[str]) -> Iterator[AuditFinding]:
     """Adds the names that these calls give to images to `built`."""
     made_here: set[str] = set()
     pulled_here: set[str] = set()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from imagebuilder.audit.checks.downloads import RUNNERS
 from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.pip import Install
-from imagebuilder.audit.findings import Finding, Place, finding, listed
+from imagebuilder.audit.findings import AuditFinding, Place, finding, listed
 from imagebuilder.audit.shell.calls import BUILDERS, PACKAGE_MANAGERS, Call, names, split_options, values_of
 from imagebuilder.audit.words import shown, spelled_out
 
@@ -21,7 +21,7 @@ _PATCH_SCRIPT = re.compile(r"(?i)(^|[/_-])(patch|patches|patchers?|hotfix)[/_.-]
 _MANAGER_OPTIONS = names("-o -c --channel -n --name -p --prefix -t --version --root --path")
 
 
-def check_job(calls: list[Call], installs: list[Install], clones: Clones) -> Iterator[Finding]:
+def check_job(calls: list[Call], installs: list[Install], clones: Clones) -> Iterator[AuditFinding]:
     for install in installs:
         if install.installs and not install.call.context.uncalled and not install.call.context.alternative:
             yield _pip(install, clones)
@@ -46,11 +46,11 @@ def check_job(calls: list[Call], installs: list[Install], clones: Clones) -> Ite
             yield finding("patch-at-start", call.place, f"{what} when the job starts", patch=what)
 
 
-def _installed(place: Place, what: str, how: str = "installed", *related: Place) -> Finding:
+def _installed(place: Place, what: str, how: str = "installed", *related: Place) -> AuditFinding:
     return finding("install-at-start", place, f"{how} when the job starts: {what}", related, packages=what)
 
 
-def _pip(install: Install, clones: Clones) -> Finding:
+def _pip(install: Install, clones: Clones) -> AuditFinding:
     call = install.call
     words = install.targets + values_of(install.options, "-r", "--requirement", "--requirements")
     described = []

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imagebuilder.audit.checks.refs import COMMIT
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.shell.calls import BENCHMARKS, ENGINES, HUB_CLIENTS, Call, names, split_options, values_of
 from imagebuilder.audit.words import Word, spelled_out, unknown, wholly_unknown
 
@@ -47,7 +47,7 @@ class _Download(NamedTuple):
     folder: str | None = None
 
 
-def judge_revision(name: Word, revision: Word | None, used: Place) -> Finding | None:
+def judge_revision(name: Word, revision: Word | None, used: Place) -> AuditFinding | None:
     if revision is None or not revision.text:
         message = f"{name.shown} is downloaded with no revision"
         return finding("model-no-revision", used, message, name.sources, model=name.shown, revision="")
@@ -61,7 +61,7 @@ def judge_revision(name: Word, revision: Word | None, used: Place) -> Finding | 
     return finding("model-no-revision", revision.place, message, [used, *revision.sources], **values)
 
 
-def check_models(calls: list[Call]) -> Iterator[Finding]:
+def check_models(calls: list[Call]) -> Iterator[AuditFinding]:
     reported: set[str] = set()
     folders: set[str | None] = set()
     for call in calls:

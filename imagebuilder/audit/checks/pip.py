@@ -21,7 +21,7 @@ from imagebuilder.audit.checks.requirements import (
     read_requirements,
     requirement_of,
 )
-from imagebuilder.audit.findings import Finding, finding, listed
+from imagebuilder.audit.findings import AuditFinding, finding, listed
 from imagebuilder.audit.shell.calls import INDEX_SETTINGS, Call, split_options, values_of
 from imagebuilder.audit.words import Word, spelled_out
 
@@ -62,7 +62,7 @@ def pip_installs(calls: list[Call]) -> list[Install]:
     return found
 
 
-def check_install(install: Install, find_file: FindFile) -> Iterator[Finding]:
+def check_install(install: Install, find_file: FindFile) -> Iterator[AuditFinding]:
     call, options = install.call, install.options
     if "--require-hashes" in options or "--offline" in options:
         return
@@ -128,7 +128,9 @@ def _nightly_address(indexes: Word) -> str:
     return next(indexes.with_text(text).shown for text in indexes.text.split() if _NIGHTLY.search(text))
 
 
-def _about(rule: str, lead: str, requirements: list[Requirement], file: Word | None, related: list[Word]) -> Finding:
+def _about(
+    rule: str, lead: str, requirements: list[Requirement], file: Word | None, related: list[Word]
+) -> AuditFinding:
     written = list(dict.fromkeys(each.word.shown.partition(";")[0].replace(" ", "") for each in requirements))
     first = requirements[0].word
     places = [first.place, *first.sources, *(word.place for word in related)]
@@ -138,7 +140,7 @@ def _about(rule: str, lead: str, requirements: list[Requirement], file: Word | N
     return finding(rule, file.place, message, places, file=file.shown, packages=" ".join(written))
 
 
-def _check_addresses(words: list[Word]) -> Iterator[Finding]:
+def _check_addresses(words: list[Word]) -> Iterator[AuditFinding]:
     for word in words:
         found = None
         if git := _GIT.search(word.text):

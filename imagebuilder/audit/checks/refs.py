@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.words import Word, shown
 
 COMMIT = re.compile(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
@@ -27,7 +27,7 @@ def written_ref(address: Word, ref: str | None) -> Word | None:
     return Word(ref, named[-1] if named else address.place, address.via)
 
 
-def judge_ref(ref: Word | None, url: str, used: Place) -> Finding | None:
+def judge_ref(ref: Word | None, url: str, used: Place) -> AuditFinding | None:
     """`ref` is None for the default branch."""
     name = repository_name(url) or "the repository"
     if ref is None or not ref.text:

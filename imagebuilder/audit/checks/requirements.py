@@ -12,7 +12,7 @@ from typing import NamedTuple
 from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.calls import Call, names, split_options, values_of
 from imagebuilder.audit.words import OPEN, Word, known_tail
-from imagebuilder.model.names import canonical
+from imagebuilder.common.text import canonical
 
 INDEXES = ("-i", "--index-url", "--extra-index-url", "--index", "--default-index")
 LINKS = ("-f", "--find-links")

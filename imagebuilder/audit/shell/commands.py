@@ -13,11 +13,11 @@ from imagebuilder.audit.shell import calls
 from imagebuilder.audit.shell.calls import Call, Context, is_script, program_name, resolved, unwrapped
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
-from imagebuilder.audit.shell.syntax import Assignment, Command, Source
+from imagebuilder.audit.shell.syntax import Assignment, Command, ShellSource
 from imagebuilder.audit.shell.variables import (
     ARGUMENTS,
     MOST_ALTERNATIVES,
-    Binding,
+    AssignedValue,
     Pick,
     captured,
     constant,
@@ -27,7 +27,7 @@ from imagebuilder.audit.shell.variables import (
 from imagebuilder.audit.words import Word, unknown, wholly_unknown
 
 if TYPE_CHECKING:
-    from imagebuilder.audit.shell.interpreter import Interpreter
+    from imagebuilder.audit.shell.interpreter import ShellInterpreter
 
 _DEEPEST = 40
 _BUILT_INS = calls.names("cd pushd popd source . shift read :")
@@ -59,7 +59,7 @@ def _followed(name: str) -> bool:
 
 
 def execute(
-    shell: Interpreter, source: Source, command: Command, context: Context, fed_by: Command | None = None
+    shell: ShellInterpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
 ) -> None:
     name, node = command.name, command.node
     if command.substitutions:
@@ -86,12 +86,12 @@ def execute(
             _expand(shell, source, command, context, fed_by)
 
 
-def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
+def _comes_from_an_argument(shell: ShellInterpreter, text: str) -> bool:
     texts = [text, *(binding.text for binding in captured(shell.variables, text).values())]
     return any(ARGUMENTS in mentions(each) for each in texts)
 
 
-def _compare(shell: Interpreter, source: Source, node: Node, context: Context) -> None:
+def _compare(shell: ShellInterpreter, source: ShellSource, node: Node, context: Context) -> None:
     if hints_of(source.of(node), shell.variables) & FETCHES:
         words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
         shell.calls.append(Call("[", words, source.place(node.start_byte), shell.directory, context, {}))
@@ -103,18 +103,22 @@ def _leaves(node: Node) -> list[Node]:
     return [node]
 
 
-def _assign_defaults(shell: Interpreter, source: Source, node: Node, context: Context) -> None:
+def _assign_defaults(shell: ShellInterpreter, source: ShellSource, node: Node, context: Context) -> None:
     for argument in node.children_by_field_name("argument"):
         if match := _ASSIGNS_DEFAULT.search(text := source.of(argument)):
             seen = captured(shell.variables, text)
 
-            def compute(pick: Pick, argument: Node = argument, seen: dict[str, Binding] = seen) -> list[Word]:
+            def compute(pick: Pick, argument: Node = argument, seen: dict[str, AssignedValue] = seen) -> list[Word]:
                 return [Expander(source, seen, context.branch, pick).scalar(argument)]
 
-            shell.variables[match[1]] = Binding(compute, text, seen, context.branch, shell.variables.get(match[1]))
+            shell.variables[match[1]] = AssignedValue(
+                compute, text, seen, context.branch, shell.variables.get(match[1])
+            )
 
 
-def _expand(shell: Interpreter, source: Source, command: Command, context: Context, fed_by: Command | None) -> None:
+def _expand(
+    shell: ShellInterpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None
+) -> None:
     """Carry the command out once for each value that its variables can have."""
     place = source.place(command.node.start_byte)
     children = command.node.named_children
@@ -176,7 +180,7 @@ def _printed(expander: Expander, command: Command) -> Word:
     return Word(" ".join(word.text for word in expander.words(command.node.children_by_field_name("argument"))), place)
 
 
-def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word]) -> None:
+def _dispatch(shell: ShellInterpreter, source: ShellSource, call: Call, words: list[Word]) -> None:
     while words and len(shell.active) < _DEEPEST:
         first, *arguments = words
         program = program_name(first.text)
@@ -214,25 +218,25 @@ def _dispatch(shell: Interpreter, source: Source, call: Call, words: list[Word])
     return None
 
 
-def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
+def _note(shell: ShellInterpreter, call: Call, program: str, arguments: list[Word]) -> None:
     settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
         Call(program, arguments, call.place, call.directory, call.context, settings, call.stdin, call.stdout)
     )
 
 
-def _source(place: Place, text: str) -> Source:
-    return Source(place.path, text, place.line)
+def _source(place: Place, text: str) -> ShellSource:
+    return ShellSource(place.path, text, place.line)
 
 
-def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
+def _run_text(shell: ShellInterpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
     if not wholly_unknown(word.text):
         with shell.subshell():
             shell.bind(ARGUMENTS, constant(arguments) if arguments else None)
             shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
 
 
-def _run_shell(shell: Interpreter, source: Source, call: Call, arguments: list[Word]) -> None:
+def _run_shell(shell: ShellInterpreter, source: ShellSource, call: Call, arguments: list[Word]) -> None:
     for index, word in enumerate(arguments):
         if _RUNS_TEXT.fullmatch(word.text) and arguments[index + 1 :]:
             return _run_text(shell, arguments[index + 1], call.context, arguments[index + 3 :])
@@ -250,7 +254,7 @@ def _run_shell(shell: Interpreter, source: Source, call: Call, arguments: list[W
     return _run_text(shell, call.stdin, call.context) if call.stdin else None
 
 
-def _built_in(shell: Interpreter, source: Source, name: str, arguments: list[Word], context: Context) -> None:
+def _built_in(shell: ShellInterpreter, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
     operands = [word for word in arguments if not word.text.startswith("-")]
     if name in ("cd", "pushd") and operands:
         shell.directory_stack.append(shell.directory)
@@ -273,5 +277,5 @@ def _built_in(shell: Interpreter, source: Source, name: str, arguments: list[Wor
             return
         count = int(operands[0].text) if operands and operands[0].text.isdecimal() else 1
         shell.bind(
-            ARGUMENTS, Binding(lambda pick: before.value(pick)[count:], before.text, before.seen, context.branch)
+            ARGUMENTS, AssignedValue(lambda pick: before.value(pick)[count:], before.text, before.seen, context.branch)
         )

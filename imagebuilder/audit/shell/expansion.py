@@ -8,7 +8,7 @@ import re
 from tree_sitter import Node
 
 from imagebuilder.audit.findings import Place
-from imagebuilder.audit.shell.syntax import Source
+from imagebuilder.audit.shell.syntax import ShellSource
 from imagebuilder.audit.shell.variables import ARGUMENTS, Branch, Pick, Variables, look_up
 from imagebuilder.audit.words import OPEN, Word, unknown
 
@@ -29,7 +29,7 @@ _LONGEST_TRIMMED = 512
 class Expander:
     __slots__ = ("branch", "pick", "source", "variables")
 
-    def __init__(self, source: Source, variables: Variables, branch: Branch, pick: Pick) -> None:
+    def __init__(self, source: ShellSource, variables: Variables, branch: Branch, pick: Pick) -> None:
         self.source = source
         self.variables = variables
         self.branch = branch

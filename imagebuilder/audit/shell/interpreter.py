@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from imagebuilder.audit.findings import Finding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding
 from imagebuilder.audit.shell import commands
 from imagebuilder.audit.shell.calls import Call, Context, program_name
 from imagebuilder.audit.shell.expansion import Expander
@@ -23,14 +23,14 @@ from imagebuilder.audit.shell.syntax import (
     Function,
     Loop,
     Pipeline,
-    Source,
+    ShellSource,
     Statement,
 )
 from imagebuilder.audit.shell.variables import (
     ARGUMENTS,
     FROM_OPTION,
     PLACEHOLDER,
-    Binding,
+    AssignedValue,
     Branch,
     Pick,
     Variables,
@@ -51,27 +51,27 @@ class TooComplex(Exception):
     """The walk took more than MOST_STEPS."""
 
 
-class Interpreter:
+class ShellInterpreter:
     def __init__(
-        self, find_script: Callable[[Interpreter, Source, Word], Source | None], *, is_job: bool = False
+        self, find_script: Callable[[ShellInterpreter, ShellSource, Word], ShellSource | None], *, is_job: bool = False
     ) -> None:
         self.find_script = find_script
         self.is_job = is_job
         """It is known to run when a job starts, or it was seen to start a server or a benchmark."""
         self.may_be_job = is_job
         self.calls: list[Call] = []
-        self.unknowns: list[Finding] = []
+        self.unknowns: list[AuditFinding] = []
         self.variables: Variables = {}
         self.functions: dict[str, Function] = {}
         self.directory = self.previous_directory = "."
         self.directory_stack: list[str] = []
-        self.active: list[Function | Source] = []
+        self.active: list[Function | ShellSource] = []
         self.uncalled: list[Function] = []
         """Those that were walked although nothing here calls them."""
         self.dispatches = False
         """An argument chooses a command, which may be any of its functions."""
         self._called: set[Function] = set()
-        self._shadowed: list[dict[str, Binding | None]] = []
+        self._shadowed: list[dict[str, AssignedValue | None]] = []
         self._conditionals = itertools.count()
         self._steps = 0
 
@@ -79,7 +79,7 @@ class Interpreter:
         serves_a_name = hints & BENCHMARKS and hints & MODEL_NAME
         return bool(hints & FETCHES or serves_a_name or (self.may_be_job and hints & CHANGES))
 
-    def run(self, source: Source, context: Context, *, keeps_state: bool = False) -> None:
+    def run(self, source: ShellSource, context: Context, *, keeps_state: bool = False) -> None:
         """`keeps_state`: it is sourced, or it sees variables from outside, so its own text does not tell all."""
         if source in self.active:
             return
@@ -111,7 +111,7 @@ class Interpreter:
                 with self.subshell():
                     self.call(function, None, Context(uncalled=True))
 
-    def call(self, function: Function, arguments: Binding | None, context: Context) -> None:
+    def call(self, function: Function, arguments: AssignedValue | None, context: Context) -> None:
         if function in self.active:
             return
         self._called.add(function)
@@ -123,7 +123,7 @@ class Interpreter:
             self.bind(name, binding)
         self.active.pop()
 
-    def bind(self, name: str, binding: Binding | None) -> None:
+    def bind(self, name: str, binding: AssignedValue | None) -> None:
         if binding is None:
             self.variables.pop(name, None)
         else:
@@ -136,12 +136,14 @@ class Interpreter:
         yield
         self.variables, self.directory = saved
 
-    def deferred(self, source: Source, node: Node, nodes: Callable[[], list[Node]], branch: Branch) -> Binding:
+    def deferred(
+        self, source: ShellSource, node: Node, nodes: Callable[[], list[Node]], branch: Branch
+    ) -> AssignedValue:
         """Words that are expanded only if something asks for them."""
         seen = captured(self.variables, text := source.of(node))
-        return Binding(lambda pick: Expander(source, seen, branch, pick).words(nodes()), text, seen, branch)
+        return AssignedValue(lambda pick: Expander(source, seen, branch, pick).words(nodes()), text, seen, branch)
 
-    def walk(self, source: Source, statements: list[Statement], context: Context) -> None:
+    def walk(self, source: ShellSource, statements: list[Statement], context: Context) -> None:
         self._steps += len(statements)
         if self._steps > MOST_STEPS:
             raise TooComplex
@@ -166,7 +168,7 @@ class Interpreter:
             else:
                 self._loop(source, statement, context)
 
-    def assign(self, source: Source, assignment: Assignment, branch: Branch) -> None:
+    def assign(self, source: ShellSource, assignment: Assignment, branch: Branch) -> None:
         name, text = assignment.name, assignment.text
         previous = self.variables.get(name)
         seen = captured(self.variables, text)
@@ -187,7 +189,7 @@ class Interpreter:
 
         if assignment.local and self._shadowed:
             self._shadowed[-1].setdefault(name, previous)
-        binding = self.variables[name] = Binding(compute, text, seen, branch, previous)
+        binding = self.variables[name] = AssignedValue(compute, text, seen, branch, previous)
         binding.appends = appends
         if text[len(name) :] in _EMPTY:
             binding.weight = PLACEHOLDER
@@ -197,7 +199,7 @@ class Interpreter:
     def _arm(self, context: Context, conditional: int, arm: int = 0, arms: int = 0) -> Context:
         return Context((*context.branch, (conditional, arm, arms)), *context[1:])
 
-    def _choice(self, source: Source, choice: Choice, context: Context) -> None:
+    def _choice(self, source: ShellSource, choice: Choice, context: Context) -> None:
         conditional = next(self._conditionals)
         before = after = self.directory
         for index, (condition, body) in enumerate(choice.arms):
@@ -212,7 +214,7 @@ class Interpreter:
                 break
         self.directory = after
 
-    def _holds(self, source: Source, choice: Choice, condition: list[Statement], branch: Branch) -> bool | None:
+    def _holds(self, source: ShellSource, choice: Choice, condition: list[Statement], branch: Branch) -> bool | None:
         """Only `-n` and `-z` are decided: any other arm is one build argument away, so it is judged too."""
         if len(condition) != 1 or not isinstance(test := condition[0], Command) or test.name != "[":
             return None
@@ -229,7 +231,7 @@ class Interpreter:
             return None
         return (match[1] == "-n") == bool(value[0].text)
 
-    def _chain(self, source: Source, chain: Chain, context: Context) -> None:
+    def _chain(self, source: ShellSource, chain: Chain, context: Context) -> None:
         # A failure skips each `&&` up to the next `||`, so what becomes of it is decided from the right.
         fates: list[Place | None] = []
         fate = context.swallowed_at
@@ -246,7 +248,7 @@ class Interpreter:
             if operator == "&&" and isinstance(statement, Command) and statement.name in ("[", "test"):
                 context = self._arm(context, next(self._conditionals))
 
-    def _pipeline(self, source: Source, pipeline: Pipeline, context: Context) -> None:
+    def _pipeline(self, source: ShellSource, pipeline: Pipeline, context: Context) -> None:
         previous: Statement | None = None
         for stage, following in itertools.pairwise([*pipeline.stages, None]):
             if isinstance(stage, Command):
@@ -258,14 +260,14 @@ class Interpreter:
                 self.walk(source, [stage], context)
             previous = stage
 
-    def _loop(self, source: Source, loop: Loop, context: Context) -> None:
+    def _loop(self, source: ShellSource, loop: Loop, context: Context) -> None:
         values = self.deferred(source, loop.node, lambda: loop.node.children_by_field_name("value"), context.branch)
 
         def each(pick: Pick) -> list[Word]:
             words = values.value(pick) or [Word(unknown(f"${loop.variable}"), source.place(loop.node.start_byte))]
             return [words[pick.among(len(words))]]
 
-        self.variables[loop.variable] = Binding(each, values.text, values.seen, context.branch)
+        self.variables[loop.variable] = AssignedValue(each, values.text, values.seen, context.branch)
         self.walk(source, loop.body, context)
 
 
@@ -275,7 +277,7 @@ def _is_named_elsewhere(function: Function) -> bool:
     return len(name.findall(function.source.text)) > len(name.findall(function.text))
 
 
-def _consumer(source: Source, command: Command) -> str:
+def _consumer(source: ShellSource, command: Command) -> str:
     words = itertools.dropwhile(
         lambda word: word in ("sudo", "env") or word[0] == "-" or "=" in word, source.of(command.node).split()
     )

@@ -52,7 +52,7 @@ def _plainer(data: bytes) -> bytes:
     return _REDIRECT_AFTER_HEREDOC.sub(lambda found: found[1] + b" " * len(found[2]), data)
 
 
-class Source:
+class ShellSource:
     """A piece of shell, and the lines of the file that it stands on."""
 
     def __init__(self, path: str, text: str, first_line: int = 1, line_at: Callable[[int], int] | None = None) -> None:
@@ -178,7 +178,7 @@ class Loop:
 @dataclass(eq=False)
 class Function:
     name: str
-    source: Source = field(repr=False)
+    source: ShellSource = field(repr=False)
     node: Node
 
     @cached_property
@@ -197,11 +197,11 @@ class Function:
 Statement: TypeAlias = Command | Assignment | Pipeline | Chain | Block | Choice | Loop | Function
 
 
-def lower(source: Source, nodes: list[Node]) -> list[Statement]:
+def lower(source: ShellSource, nodes: list[Node]) -> list[Statement]:
     return [statement for node in nodes if (statement := _statement(source, node)) is not None]
 
 
-def _statement(source: Source, node: Node) -> Statement | None:
+def _statement(source: ShellSource, node: Node) -> Statement | None:
     kind = node.type
     if kind == "comment":
         return None
@@ -235,7 +235,7 @@ def _statement(source: Source, node: Node) -> Statement | None:
     return None
 
 
-def _assignment(source: Source, node: Node, *, local: bool) -> Statement:
+def _assignment(source: ShellSource, node: Node, *, local: bool) -> Statement:
     text = source.of(node)
     assignment = Assignment(text.partition("=")[0].rstrip("+"), node, text, local)
     if ("(" in text or "`" in text) and (inner := _substitutions(source, node)):
@@ -243,7 +243,7 @@ def _assignment(source: Source, node: Node, *, local: bool) -> Statement:
     return assignment
 
 
-def _substitutions(source: Source, node: Node) -> list[Statement]:
+def _substitutions(source: ShellSource, node: Node) -> list[Statement]:
     text = source.data[node.start_byte : node.end_byte] if source.may_substitute else b""
     if not (b"(" in text or b"`" in text) or not _NOTABLE_SUBSTITUTION.search(text):
         return []
@@ -256,7 +256,7 @@ def _substitutions(source: Source, node: Node) -> list[Statement]:
     return found
 
 
-def _if(source: Source, node: Node) -> Choice:
+def _if(source: ShellSource, node: Node) -> Choice:
     arms: list[tuple[list[Statement], list[Statement]]] = []
     clauses = [node]
     for clause in clauses:
@@ -287,7 +287,7 @@ def _flattened(node: Node) -> Iterator[tuple[str, Node]]:
             pending += reversed(node.children[2:])
 
 
-def _chain(source: Source, node: Node) -> Statement:
+def _chain(source: ShellSource, node: Node) -> Statement:
     groups: list[tuple[str, list[Statement]]] = [("&&", [])]
     for kind, part in _flattened(node):
         stages = groups[-1][1]

@@ -20,7 +20,7 @@ _MENTION = re.compile(r"\$\{?([A-Za-z_]\w*|[1-9@*])")
 
 # The arms that enclose a statement: which conditional, which arm, and how many arms it has if one must be taken.
 Branch: TypeAlias = tuple[tuple[int, int, int], ...]
-Variables: TypeAlias = "dict[str, Binding]"
+Variables: TypeAlias = "dict[str, AssignedValue]"
 
 
 def exclusive(one: Branch, other: Branch) -> bool:
@@ -45,7 +45,7 @@ class Pick:
         return self.index % count
 
 
-class Binding:
+class AssignedValue:
     """One assignment. A scalar is a list of one word."""
 
     __slots__ = ("_compute", "_hints", "_values", "appends", "branch", "previous", "seen", "text", "weight")
@@ -56,7 +56,7 @@ class Binding:
         text: str,
         seen: Variables,
         branch: Branch = (),
-        previous: Binding | None = None,
+        previous: AssignedValue | None = None,
     ) -> None:
         """`text` is how it is written, and `seen` the variables that this mentions."""
         self._compute = compute
@@ -95,15 +95,15 @@ def hints_of(text: str, variables: Variables) -> int:
     return hints
 
 
-def constant(words: list[Word]) -> Binding:
-    return Binding(lambda _: words, " ".join(word.text for word in words), {})
+def constant(words: list[Word]) -> AssignedValue:
+    return AssignedValue(lambda _: words, " ".join(word.text for word in words), {})
 
 
-def look_up(binding: Binding | None, branch: Branch, pick: Pick) -> list[Word] | None:
+def look_up(binding: AssignedValue | None, branch: Branch, pick: Pick) -> list[Word] | None:
     """The value that a use in this branch sees, or None if nothing in the files sets it."""
     if binding is None or not binding.branch:
         return binding.value(pick) if binding else None
-    possible: list[Binding] = []
+    possible: list[AssignedValue] = []
     assigned_arms: dict[int, set[int]] = {}
     while binding is not None and len(possible) <= MOST_ALTERNATIVES:
         where = binding.branch

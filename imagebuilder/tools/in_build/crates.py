@@ -22,7 +22,7 @@ def main(_own_path: str) -> None:
     """cargo calls this with rustc's command line."""
     argv, env = sys.argv[1:], entries.environment()
     try:
-        call = _Call(argv, env)
+        call = _RustcCall(argv, env)
         key = call.key()
         is_restored = call.restore(key)
     except (Uncacheable, OSError, ValueError, subprocess.CalledProcessError):
@@ -30,7 +30,7 @@ def main(_own_path: str) -> None:
     entries.end_as(0 if is_restored else call.compile(key))
 
 
-class _Call:
+class _RustcCall:
     def __init__(self, argv: list[str], env: dict[str, str]) -> None:
         self.argv, self.env = argv, env
         is_a_dependency = "--cap-lints" in argv and "CARGO_MANIFEST_DIR" in env

@@ -41,7 +41,7 @@ def main(compiler: str) -> None:
     try:
         if _NESTED in env or not os.path.isdir(entries.CACHE) or any(name in env for name in _OPTIONS_BY_VARIABLE):
             raise Uncacheable
-        call = _Call(real, Compilation(sys.argv[1:]), {**env, _NESTED: "1"})
+        call = _CompilerCall(real, Compilation(sys.argv[1:]), {**env, _NESTED: "1"})
         key = call.key()
         is_restored = call.restore(key)
     except (Uncacheable, OSError, ValueError):
@@ -49,7 +49,7 @@ def main(compiler: str) -> None:
     entries.end_as(0 if is_restored else call.compile(key))
 
 
-class _Call:
+class _CompilerCall:
     def __init__(self, real: str, compilation: Compilation, env: dict[str, str]) -> None:
         self.real, self.compilation, self.env = real, compilation, env
         self.is_nvcc = real.endswith("nvcc")

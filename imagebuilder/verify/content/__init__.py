@@ -1,1 +1,1 @@
-"""What the checks of an image's contents share: who owns a file, what must load, and how the loader finds it."""
+"""Checks that an image will work, one a module. A target can waive their findings."""

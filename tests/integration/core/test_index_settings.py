@@ -8,7 +8,7 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from imagebuilder.tools.trust import VARIABLES
+from imagebuilder.tools.network.trust import VARIABLES
 from tests.support.git import git_over_http
 from tests.support.packages import make_archive, make_wheel
 from tests.support.servers import FileServer

@@ -7,7 +7,7 @@ import re
 import time
 from pathlib import Path
 
-from imagebuilder.image.layer_index import is_indexed
+from imagebuilder.image.index.layer_index import is_indexed
 from imagebuilder.model.lock import read_lock
 from imagebuilder.model.result import read_result
 from imagebuilder.store.store import Store

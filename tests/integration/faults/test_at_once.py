@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.oci_artifact import Blob, put_artifact
-from imagebuilder.tools.registry_writer import RegistryWriter
+from imagebuilder.tools.registry.oci_artifact import Blob, put_artifact
+from imagebuilder.tools.registry.writer import RegistryWriter
 from tests.integration.faults.aftermath import results_of
 from tests.integration.faults.world import COMMANDS, cases, finish, start
 from tests.support.registry_front import Front, tags_of

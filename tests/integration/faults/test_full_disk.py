@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from imagebuilder.tools import git
+from imagebuilder.tools.git import repository
 from tests.integration.faults.aftermath import assert_could_not_find_out, results_of
 from tests.integration.faults.world import COMMANDS, cases
 
@@ -110,4 +110,6 @@ def test_the_results_disk_fills_while_a_benchmark_writes(world, small_disk, writ
 def test_a_patch_that_finds_no_room_is_not_said_not_to_apply(tmp_path, small_disk):
     disk = small_disk(tmp_path / "source")
     with disk.with_room_for(0), pytest.raises(OSError, match="No space left"):
-        git.apply_patch(disk.folder, b"--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+line\n", "a patch", checked_out=False)
+        repository.apply_patch(
+            disk.folder, b"--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+line\n", "a patch", checked_out=False
+        )

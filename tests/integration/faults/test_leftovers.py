@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from imagebuilder.model.files import atomic_file, write_atomically
+from imagebuilder.common.files import atomic_file, write_atomically
 from tests.integration.faults.aftermath import results_of
 from tests.support.engine import docker, has_image
 
 KILLED_WRITER = """
 import os, pathlib, sys
-from imagebuilder.model.files import atomic_file
+from imagebuilder.common.files import atomic_file
 {setting}
 with atomic_file(pathlib.Path(sys.argv[1])) as file:
     file.write(b"half")

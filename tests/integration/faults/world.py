@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.registry_writer import RegistryWriter
+from imagebuilder.tools.registry.writer import RegistryWriter
 from tests.integration.faults import aftermath
 from tests.integration.faults.relay import Relay
 from tests.support.cli import COMMAND, Outcome

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
+from imagebuilder.common.errors import NotFound, Unavailable
+from imagebuilder.common.progress import Task
+from imagebuilder.image.destinations.engine import load_image
 from imagebuilder.image.image import find_in_engine, open_image
-from imagebuilder.image.load import load_image
-from imagebuilder.model.errors import NotFound, Unavailable
-from imagebuilder.model.progress import Task
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.engine import CannotRun, Engine, LoadRefused
+from imagebuilder.tools.docker.engine import CannotRun, Engine, LoadRefused
 from tests.support.cli import imagebuilder
 from tests.support.engine import bootstrap_base, docker
 from tests.support.images import TinyImage, digest, distribution_files, file, make_tar, python_files, symlink

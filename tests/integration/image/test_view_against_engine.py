@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from imagebuilder.image.entry import Kind
 from imagebuilder.image.image import open_image
+from imagebuilder.image.index.entry import Kind
 from imagebuilder.store.workspace import Workspace
 from tests.support.engine import docker
 from tests.support.images import TinyImage, digest, file, folder, hard_link, make_tar, symlink

@@ -1,7 +1,7 @@
 """Nothing that people or clusters follow may name an image that did not pass."""
 
 from imagebuilder.model.labels import lock_tag
-from imagebuilder.publish.tags import read_tag, repository_of
+from imagebuilder.publish.push import read_tag, repository_of
 
 
 def test_no_tag_moves_to_an_image_that_fails_its_smoke_recipe(real, make_registry):

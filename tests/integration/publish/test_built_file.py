@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.registry_writer import RegistryWriter
+from imagebuilder.tools.registry.writer import RegistryWriter
 from tests.support.packages import source_files
 from tests.support.projects import errors
 from tests.support.registry_front import ask, manifest_of, put_manifest, tags_of

@@ -28,7 +28,7 @@ def is_write(method, path):
 
 def put_blob(repository, content):
     from imagebuilder.model.reference import Reference
-    from imagebuilder.tools.registry_writer import RegistryWriter
+    from imagebuilder.tools.registry.writer import RegistryWriter
 
     return {"digest": RegistryWriter(Reference.parse(repository)).put_blob(content), "size": len(content)}
 

@@ -126,7 +126,7 @@ def test_enroot_can_import_what_was_pushed(tiny, registry):
 
 def test_a_base_in_zstd_is_sent_as_enroot_reads_it_and_zot_gets_ocis_format(tiny, registry, front):
     from imagebuilder.model.reference import Reference
-    from imagebuilder.tools.registry_writer import RegistryWriter
+    from imagebuilder.tools.registry.writer import RegistryWriter
 
     base, name = TinyImage([{**python_files(), "/unique": tiny.name}], compression="zstd"), f"{registry}/{tiny.name}-z"
     for blob in (*base.layer_blobs, base.config):

@@ -2,7 +2,7 @@ import json
 import shutil
 
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.registry_writer import RegistryWriter
+from imagebuilder.tools.registry.writer import RegistryWriter
 from tests.support.engine import docker
 from tests.support.packages import source_files
 from tests.support.registry_front import ask, manifest_of, put_manifest, tags_of

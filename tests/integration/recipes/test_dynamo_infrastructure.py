@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from imagebuilder.model.plan_binding import Binding
+from imagebuilder.model.plan import Binding
 from tests.support.programs import tool_path
 from tests.unit.recipes.planning import shipped_plan
 

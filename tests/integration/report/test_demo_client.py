@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.run.metrics import read_metrics
+from imagebuilder.metrics.formats import read_metrics
 from tests.support.chat_server import chat_server
 
 CLIENT = Path(__file__).parents[3] / "recipes/demo-cpu/client.py"

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from imagebuilder.run.clients import CLIENTS
-from imagebuilder.run.metrics import read_metrics
+from imagebuilder.metrics.formats import read_metrics
+from imagebuilder.plan.clients import CLIENTS
 from tests.support.chat_server import chat_server, passcode, recall, reply
 
 ONE = ["--lengths", "400", "--depths", "0.5", "--chars-per-token", "5"]

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from imagebuilder.run.metrics import read_metrics
+from imagebuilder.metrics.formats import read_metrics
 from tests.support.streaming_server import FAULTS, streaming_server
 from tests.unit.recipes.planning import Recipes
 

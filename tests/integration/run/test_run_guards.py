@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from imagebuilder.tools.claims import claim
+from imagebuilder.tools.host.reservations import claim
 from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url
 from tests.support.slurm import free_port
 

@@ -8,11 +8,11 @@ import threading
 
 import pytest
 
+from imagebuilder.common.digests import digest_of_file
+from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.image.image import open_image
-from imagebuilder.model.digests import digest_of_file
-from imagebuilder.model.errors import Refused, Unavailable
 from imagebuilder.model.verdict import Verdict
-from imagebuilder.run.squashfs import ensure_squashfs
+from imagebuilder.squashfs.export import ensure_squashfs
 from imagebuilder.store.workspace import Workspace
 from tests.support.engine import run_program
 from tests.support.images import TinyImage, file, folder, hard_link, symlink

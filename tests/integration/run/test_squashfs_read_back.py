@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.digests import digest_of_file
-from imagebuilder.model.errors import Refused
+from imagebuilder.common.digests import digest_of_file
+from imagebuilder.common.errors import Refused
 from imagebuilder.model.project import Project
 from imagebuilder.model.site import Site
 from imagebuilder.run.images import ImageFinder

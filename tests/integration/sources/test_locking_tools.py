@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
+from imagebuilder.fetch.rust import add_toolchain
 from imagebuilder.model.lock import FilePin
-from imagebuilder.store.rust import add_toolchain
 from imagebuilder.store.store import Store
 from tests.integration.sources.tiny_projects import cargo_lock, manifest, pyproject
 from tests.support.images import file, make_tar, symlink

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.keys import component_keys
+from imagebuilder.model.artefact_keys import component_keys
 from imagebuilder.model.lock import read_lock
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from tests.support.engine import docker

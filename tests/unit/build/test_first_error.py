@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.build.diagnosis import diagnose
+from imagebuilder.build.failures.diagnosis import diagnose
 
 TRACEBACK = ["Traceback (most recent call last):", '  File "setup.py", line 1, in <module>', "    run()"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imagebuilder.build.native_code import python_project_compiles
+from imagebuilder.build.failures.native_code import python_project_compiles
 from tests.support.packages import write_files
 
 MESON = '[build-system]\nbuild-backend = "mesonpy"\n'

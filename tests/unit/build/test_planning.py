@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.build.diagnosis import BuildFailed, diagnose
-from imagebuilder.build.resources import GIB, builds_at_once, job_count, require_disk
+from imagebuilder.build.compile.resources import GIB, builds_at_once, job_count, require_disk
+from imagebuilder.build.failures.diagnosis import BuildFailed, diagnose
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import open_image
-from imagebuilder.image.python import find_python
-from imagebuilder.model.errors import Unavailable
 from imagebuilder.store.workspace import Workspace
 from tests.support.cli import imagebuilder
 from tests.support.images import TinyImage, python_files, symlink

@@ -4,8 +4,8 @@ import contextlib
 
 import pytest
 
-from imagebuilder.build.working_tree import WorkingTree
-from imagebuilder.model.errors import Refused
+from imagebuilder.build.compile.working_tree import WorkingTree
+from imagebuilder.common.errors import Refused
 from imagebuilder.model.lock import ProjectFile
 from imagebuilder.store.store import Store
 from tests.support.git import Repo

@@ -1,6 +1,6 @@
 import pytest
 
-from imagebuilder.image.entrypoint import effects_in, script_reader
+from imagebuilder.image.contents.entrypoint import effects_in, script_reader
 from imagebuilder.image.image import open_image
 from imagebuilder.store.workspace import Workspace
 from tests.support.images import TinyImage, distribution_files, file, python_files, symlink

@@ -1,6 +1,6 @@
 import pytest
 
-from imagebuilder.verify.content.gpu_rules import Fit, fit
+from imagebuilder.verify.analysis.gpu_rules import Fit, fit
 from tests.support.scenes import only_error, severities
 
 NO, JIT, YES = Fit.NONE, Fit.JIT, Fit.NATIVE

@@ -2,8 +2,8 @@
 
 import pytest
 
-from imagebuilder.verify.content.native import Native
-from imagebuilder.verify.content.top_modules import top_modules
+from imagebuilder.verify.analysis.native import Native
+from imagebuilder.verify.analysis.top_modules import top_modules
 from tests.support.images import file
 from tests.support.scenes import TAG
 

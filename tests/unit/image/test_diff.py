@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from imagebuilder.image.differences import diff, differences
 from imagebuilder.image.image import open_image
+from imagebuilder.inspect.differences import diff, differences
 from imagebuilder.model.lock import (
     BasePin,
     BuildPin,

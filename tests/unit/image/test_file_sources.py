@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from imagebuilder.common.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.image.image import open_image
 from imagebuilder.image.streams import Damaged
-from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
 from tests.support.cli import imagebuilder
 from tests.support.images import (
     INDEX_TYPE,

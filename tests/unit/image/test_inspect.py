@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from imagebuilder.image.inventory import inspect_image
+from imagebuilder.inspect.inventory import inspect_image
 from tests.support.cli import imagebuilder
 from tests.support.images import distribution_files, python_files
 

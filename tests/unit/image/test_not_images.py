@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from imagebuilder.image.engine_save import read_save
+from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.image import open_image
-from imagebuilder.model.errors import Unavailable
+from imagebuilder.image.sources.engine_save import read_save
 from tests.support.cli import imagebuilder
 from tests.support.images import INDEX_TYPE, MANIFEST_TYPE, TinyImage, descriptor, digest, make_tar, write_layout
 from tests.support.mock_registry import MockRegistry

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from imagebuilder.common.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.image.image import open_image
 from imagebuilder.image.streams import Damaged
-from imagebuilder.model.errors import BadInput, NotFound, Refused, Unavailable
-from imagebuilder.tools import http
+from imagebuilder.tools.network import http
 from tests.support.cli import imagebuilder
 from tests.support.images import TinyImage, digest, make_tar
 from tests.support.mock_registry import MockRegistry

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.image import indexer, tar, view
-from imagebuilder.image.entry import Kind
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.image import tar
 from imagebuilder.image.image import indexed_view, open_image
+from imagebuilder.image.index import indexer, view
+from imagebuilder.image.index.entry import Kind
 from imagebuilder.image.streams import ChunkReader, Damaged
-from imagebuilder.model.errors import Unavailable
 from tests.support.images import digest, file, folder, hard_link, make_tar, symlink
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.settings import Settings, cache_folder
-from imagebuilder.model.site_file import load_site
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.settings import UserSettings, cache_folder
+from imagebuilder.model.site import load_site
 from imagebuilder.model.target_file import load_target
 
 HASH = "ab" * 32
@@ -45,12 +45,12 @@ def test_a_hash_at_the_end_of_an_address_is_a_pin(tmp_path):
 def test_in_the_settings(private_home, monkeypatch):
     config = private_home / "config.toml"
     config.write_text('[mirrors]\n"a/" = " b/ "\n')
-    assert Settings.load().mirrored("a/c") == "b/c"
+    assert UserSettings.load().mirrored("a/c") == "b/c"
     config.write_text('[mirrors]\n"a/" = "b/"\nverify-key = "team.pub"\n')
     monkeypatch.setenv("HOME", str(private_home))
     monkeypatch.setenv("IMAGEBUILDER_CONFIG", "~/config.toml")
     with pytest.raises(BadInput, match=r"config\.toml:3: `verify-key` is below"):
-        Settings.load()
+        UserSettings.load()
     monkeypatch.setenv("IMAGEBUILDER_CACHE", "~/store")
     assert cache_folder() == private_home / "store"
 

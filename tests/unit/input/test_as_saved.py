@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from imagebuilder.model.documents import convert
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.toml import convert
 from imagebuilder.model.lock import lock_text, read_lock
-from imagebuilder.model.recipe import Vllm
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.settings import Settings
-from imagebuilder.model.site_file import load_site
+from imagebuilder.model.settings import UserSettings
+from imagebuilder.model.site import load_site
 from imagebuilder.model.target import Component, target_checksum
 from imagebuilder.model.target_file import load_target
+from imagebuilder.plan.recipe.schema import Vllm
 from imagebuilder.tools.uv_settings import index_settings
 from tests.support.saving import WAYS, with_conflict
 from tests.unit.model.test_lock_file import lock_with
@@ -170,4 +170,4 @@ def test_folders_in_settings_may_hold_spaces(monkeypatch, tmp_path):
         [(tmp_path / "mes roues/é").as_uri()],
     )
     monkeypatch.setenv("IMAGEBUILDER_MIRRORS", "https://a/=/mon miroir/ https://b/=/b/ , https://c/=/c/")
-    assert Settings.load().mirrors == {"https://a/": "/mon miroir/", "https://b/": "/b/", "https://c/": "/c/"}
+    assert UserSettings.load().mirrors == {"https://a/": "/mon miroir/", "https://b/": "/b/", "https://c/": "/c/"}

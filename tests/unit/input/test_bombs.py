@@ -7,9 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.image import layer_tree, streams
-from imagebuilder.model import documents, recipe_file, target_file, yaml_file
-from imagebuilder.run.planning import planner, scope, sweep
+from imagebuilder.common import toml, yaml
+from imagebuilder.image import streams
+from imagebuilder.image.index import layer_tree
+from imagebuilder.model import target_file
+from imagebuilder.plan import planner
+from imagebuilder.plan.recipe import files as recipe_file
+from imagebuilder.plan.recipe import scope, sweep
 from imagebuilder.store import archives
 from tests.support.capped import refusal
 from tests.support.images import TinyImage
@@ -86,10 +90,10 @@ def test_a_layer_or_an_image_archive_with_an_enormous_header_is_refused_within_t
 @pytest.mark.parametrize(
     ("row", "limit"),
     [
-        ("nest", documents.MAX_DEPTH),
+        ("nest", toml.MAX_DEPTH),
         ("`extends`", target_file.MAX_EXTENDS),
         ("`extends`", recipe_file.MAX_EXTENDS),
-        ("aliases", yaml_file.MAX_VALUES),
+        ("aliases", yaml.MAX_VALUES),
         ("arms", recipe_file.MAX_ARMS),
         ("arms", recipe_file.MAX_VALUES_IN_ARMS),
         ("a cell", scope.MAX_CELL_VALUES),

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.secrets import redact, shown_value
-from imagebuilder.model.site_file import load_site
+from imagebuilder.common.credentials import redact, shown_value
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.site import load_site
 from imagebuilder.model.target_file import load_target
-from imagebuilder.run.planning import secret_values
+from imagebuilder.plan import secret_values
 from tests.support.scenes import make, scene  # noqa: F401
 
 # Put together here, so that no scanner takes this file for a leak.

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.credentials import redact, without_credentials
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.interpreter import requirements
 from imagebuilder.model.lock import DebPin, lock_text, parse_lock
-from imagebuilder.model.secrets import redact, without_credentials
 from imagebuilder.model.target_file import load_target
-from imagebuilder.run.planning import exec_plan
+from imagebuilder.plan import exec_plan
 from tests.support.cli import imagebuilder
 from tests.unit.model.test_lock_file import DIGEST, lock_with
 

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.built_file import RecordedBuild, read_built, write_built
-from imagebuilder.model.errors import BadInput
 from tests.support.git import Repo
 
 

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.component_dockerfile import check_dockerfile
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.credentials import redact, without_credentials
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.dockerfile import check_dockerfile
+from imagebuilder.model.env_values import IN_ENV, expand
 from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, ProjectFile, lock_text, parse_lock
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.secrets import redact, without_credentials
-from imagebuilder.model.settings import Settings
-from imagebuilder.model.variables import IN_ENV, expand
+from imagebuilder.model.settings import UserSettings
 
 DIGEST = "sha256:" + "ab" * 32
 
@@ -108,7 +108,7 @@ def test_an_unset_variable_leaves_no_empty_element_in_a_search_path(text, expand
 
 
 def test_mirrors_match_whole_parts_of_an_address():
-    settings = Settings(
+    settings = UserSettings(
         mirrors={
             "https://github.com/ROCm": "https://m/rocm",
             "https://github.com/": "https://m/",

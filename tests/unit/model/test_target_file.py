@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.target import target_checksum
 from imagebuilder.model.target_file import load_target
 from tests.support.cli import imagebuilder

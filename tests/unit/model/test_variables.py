@@ -1,6 +1,6 @@
 import pytest
 
-from imagebuilder.model.variables import IN_BUILD_ARGS, IN_ENV, BadVariable, expand, expand_in_order, order_to_lock
+from imagebuilder.model.env_values import IN_BUILD_ARGS, IN_ENV, BadVariable, expand, expand_in_order, order_to_lock
 
 BASE = {"PATH": "/bin", "GPU_ARCH": "gfx942"}
 

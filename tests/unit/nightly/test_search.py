@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.nightly.bisection import first_bad
+from imagebuilder.nightly.bisect.search import first_bad
 from tests.support.git import Repo
 from tests.support.packages import write_files
 

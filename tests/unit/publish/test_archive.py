@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.image.destinations.archive import write_archive
 from imagebuilder.image.image import open_image
-from imagebuilder.model.errors import Unavailable
-from imagebuilder.publish.archive import write_archive
 from imagebuilder.store.workspace import Workspace
 from tests.support.images import TinyImage
 

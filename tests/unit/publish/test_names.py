@@ -1,8 +1,8 @@
 import pytest
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.settings import Settings
-from imagebuilder.publish.tags import repository_of
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.settings import UserSettings
+from imagebuilder.publish.push import repository_of
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 
@@ -17,5 +17,5 @@ def test_nothing_is_published_to_a_guessed_place(name, tmp_path):
     with pytest.raises(BadInput) as for_images:
         repository_of(name, "app")
     with pytest.raises(BadInput) as for_the_store:
-        _ = Workspace(Store(tmp_path), Settings(shared_store=name)).shared
+        _ = Workspace(Store(tmp_path), UserSettings(shared_store=name)).shared
     assert "secret" not in for_images.value.message + for_the_store.value.message

@@ -7,8 +7,8 @@ import time
 import msgspec
 import pytest
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.keys import component_keys
+from imagebuilder.common.digests import digest_of
+from imagebuilder.model.artefact_keys import component_keys
 from imagebuilder.model.lock import (
     BasePin,
     BuildPin,
@@ -20,8 +20,8 @@ from imagebuilder.model.lock import (
     read_lock,
     write_lock,
 )
+from imagebuilder.prune import DAY, prune
 from imagebuilder.store.artefacts import Artefact, keep_artefact
-from imagebuilder.store.pruning import DAY, prune
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.store import Store
 from tests.support.cli import imagebuilder

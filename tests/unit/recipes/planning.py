@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.plan_binding import Binding
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.plan import Binding
 from imagebuilder.model.project import Project
-from imagebuilder.model.recipe_file import load_recipe, recipe_names
-from imagebuilder.model.site import Site, Slurm
-from imagebuilder.model.site_file import find_site
-from imagebuilder.run.planning import make_plan
+from imagebuilder.model.site import Site, Slurm, find_site
+from imagebuilder.plan import make_plan
+from imagebuilder.plan.recipe.files import load_recipe, recipe_names
 from tests.support.cli import imagebuilder
 
 ROOT = Path(__file__).parents[3]

@@ -1,12 +1,11 @@
 import msgspec
 import pytest
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import BadInput, Refused, Unavailable
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import BadInput, Refused, Unavailable
 from imagebuilder.model.lock import BasePin, ComponentPin, GitPin, Lock, write_lock
-from imagebuilder.model.plan import CountProbe, cell_digest
-from imagebuilder.model.plan_binding import Binding
-from imagebuilder.run.planning import exec_plan, require_runnable, secret_values
+from imagebuilder.model.plan import Binding, CountProbe, cell_digest
+from imagebuilder.plan import exec_plan, require_runnable, secret_values
 from tests.unit.recipes.planning import BENCHMARK, binding, bound
 
 

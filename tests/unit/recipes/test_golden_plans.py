@@ -9,8 +9,8 @@ import pytest
 
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
-from imagebuilder.model.recipe_file import recipe_names
-from imagebuilder.run.planning import recipe_contents, render_plan
+from imagebuilder.plan import recipe_contents, render_plan
+from imagebuilder.plan.recipe.files import recipe_names
 from tests.support.cli import imagebuilder
 from tests.unit.recipes.planning import KIMI, ROOT, shipped_plan
 

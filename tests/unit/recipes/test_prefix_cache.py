@@ -2,8 +2,8 @@
 
 import pytest
 
-from imagebuilder.run.planning import render_plan
-from imagebuilder.run.planning.clients import least_tokens, option
+from imagebuilder.plan import render_plan
+from imagebuilder.plan.known_clients import least_tokens, option
 
 VLLM = "model: {name: m, path: /m}\nvllm: {roles: {serve: {}}}"
 NO_CACHE = "model: {name: m, path: /m}\nvllm: {roles: {serve: {}}, flags: {enable-prefix-caching: false}}"

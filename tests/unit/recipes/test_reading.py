@@ -5,10 +5,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.recipe_file import load_recipe, recipe_names
-from imagebuilder.model.site_file import find_site
-from imagebuilder.run.planning import recipe_contents
+from imagebuilder.common.errors import BadInput
+from imagebuilder.model.site import find_site
+from imagebuilder.plan import recipe_contents
+from imagebuilder.plan.recipe.files import load_recipe, recipe_names
 from tests.unit.recipes.planning import BENCHMARK, ROOT, Recipes, bound
 
 TYPED = ["3.10", "1e3", "007", "on", "No", "0x1F", "1_000", "12:30", "2026-01-02", "1" * 40, ".5", "+1", "True", "1.0"]

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from imagebuilder.model.errors import BadInput, Refused
-from imagebuilder.model.plan import Pool
+from imagebuilder.common.errors import BadInput, Refused
+from imagebuilder.model.plan import PlannedPool
 from tests.unit.recipes.planning import BENCHMARK, binding, bound, options
 
 PAIR = "roles: {prefill: {tp: 8}, decode: {tp: 8}}"
@@ -22,7 +22,7 @@ def test_one_server(recipes):
         *("--tensor-parallel-size", "4", "--enable-expert-parallel"),
     ]
     labels = plan.deployments[0].cells[0].labels
-    assert labels.pools == {"serve": Pool(workers=1, tp=4, pp=1, dp=1, ep=4, dcp=1, pcp=1, gpus=4, nodes=1)}
+    assert labels.pools == {"serve": PlannedPool(workers=1, tp=4, pp=1, dp=1, ep=4, dcp=1, pcp=1, gpus=4, nodes=1)}
     assert (labels.model, labels.hardware, labels.gpus, labels.framework) == ("org/m", "h100", 4, "vllm")
 
 

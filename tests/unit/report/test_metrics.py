@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.model.errors import BadInput
-from imagebuilder.model.result import Cell, Measurement, read_result
-from imagebuilder.run.metrics import FORMATS, read_metrics
+from imagebuilder.common.errors import BadInput
+from imagebuilder.metrics.formats import FORMATS, read_metrics
+from imagebuilder.model.result import CellResult, Measurement, read_result
 from tests.support.results import save_run
 
 VLLM = {
@@ -225,5 +225,5 @@ def test_whatever_a_client_writes_gives_a_result_that_opens(tmp_path_factory, da
     changes = data.draw(st.dictionaries(st.sampled_from(sorted(sample)), ODD, min_size=1, max_size=6))
     folder = tmp_path_factory.mktemp("odd")
     metrics = read(folder, format, {"a.json": {**sample, **changes}})
-    stored = read_result(save_run(folder, 1, [Cell(name="cell", metrics=metrics)])).cells[0].metrics
+    stored = read_result(save_run(folder, 1, [CellResult(name="cell", metrics=metrics)])).cells[0].metrics
     assert (len(stored.measurements), stored.values) == (len(metrics.measurements), metrics.values)

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.result import Cell, Host, HostFile, Metrics, Taint
+from imagebuilder.common.digests import digest_of
+from imagebuilder.model.result import CellResult, Host, HostFile, Metrics, Taint
 from tests.support.cli import imagebuilder
 from tests.support.results import image, needle_cell, save_run, serving_cell
 
@@ -50,7 +50,7 @@ def test_doubtful_results_are_marked_everywhere(tmp_path):
     save_run(tmp_path, 3, [serving_cell(1, tainted=[TAINT])])
     save_run(tmp_path, 4, [serving_cell(1)], tainted=True)
     save_run(tmp_path, 5, [judged_bad])
-    save_run(tmp_path, 6, [Cell(name="c1", status="running")], status="running")
+    save_run(tmp_path, 6, [CellResult(name="c1", status="running")], status="running")
     save_run(tmp_path, 7, [], status="failed", error="the GPU is gfx942")
     marks = ["unverified", "unverified", "tainted", "tainted", "failed", "unfinished", "failed"]
     text = imagebuilder("report", tmp_path, "--csv", tmp_path / "a.csv", "--html", tmp_path / "a.html").stdout
@@ -124,7 +124,7 @@ def test_choosing_runs(tmp_path):
 
 def test_needles_and_a_commands_own_numbers(tmp_path):
     needles = needle_cell([(9, 0.5, 4, outcome) for outcome in ("found", "found", "missed", "error")])
-    own = Cell(name="own", status="passed", metrics=Metrics(format="json", values={"score": 0.51234, "n": 12000}))
+    own = CellResult(name="own", status="passed", metrics=Metrics(format="json", values={"score": 0.51234, "n": 12000}))
     save_run(tmp_path, 1, [needles, own])
     text = imagebuilder("report", tmp_path).stdout
     assert "2/3, 1 error" in text
@@ -134,7 +134,7 @@ def test_needles_and_a_commands_own_numbers(tmp_path):
 def test_text_stays_text_in_the_csv_and_the_terminal(tmp_path):
     texts = ["=1+1", "+1", "-x", "@SUM(A1)", "\t=1", " =1", "＝1"]
     values = Metrics(format="json", values={"=key": -2.5})
-    cells = [Cell(name=text, labels={"arm": text}, error=f"{text}\r\x1b[2J\0", metrics=values) for text in texts]
+    cells = [CellResult(name=text, labels={"arm": text}, error=f"{text}\r\x1b[2J\0", metrics=values) for text in texts]
     save_run(tmp_path, 1, [*cells, serving_cell(3, error='a;=1,"b"\n=2')])
     output = imagebuilder("report", tmp_path, "--csv", "-").stdout
     *rows, last = csv.DictReader(io.StringIO(output))

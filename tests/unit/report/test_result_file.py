@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.model import plan
-from imagebuilder.model.result import Cell, Pool, read_result, write_result
+from imagebuilder.model.result import CellResult, Pool, read_result, write_result
 from tests.support.cli import imagebuilder
 from tests.support.results import save_run, serving_cell
 
@@ -34,12 +34,12 @@ def test_no_credential_is_written(tmp_path, monkeypatch):
 
 
 def test_a_cell_starts_from_the_plans():
-    pool = plan.Pool(workers=2, tp=2, pp=1, dp=8, ep=16, dcp=1, pcp=1, gpus=32, nodes=4)
+    pool = plan.PlannedPool(workers=2, tp=2, pp=1, dp=8, ep=16, dcp=1, pcp=1, gpus=32, nodes=4)
     labels = plan.Labels(model_prefix="k3", concurrency=8, nodes=4, gpus=32, pools={"serve": pool})
     client = plan.Process(name="bench", target="client", argv=["true"])
     cell = plan.Cell(name="a-8", arm="a", point={"conc": "8"}, labels=labels, benchmark=client)
     deployment = plan.Deployment(name="a", services=[plan.Process(name="s", target="serve", argv=["x"])], cells=[cell])
-    assert Cell.planned(deployment, cell) == Cell(
+    assert CellResult.planned(deployment, cell) == CellResult(
         name="a-8",
         digest=plan.cell_digest(deployment, cell),
         labels={"arm": "a", "conc": "8"},

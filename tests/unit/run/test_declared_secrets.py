@@ -8,10 +8,10 @@ import urllib.parse
 
 import pytest
 
-from imagebuilder.model.declared_secrets import declare, hide
+from imagebuilder.common.declared_secrets import declare, hide
 from imagebuilder.model.result import read_result
-from imagebuilder.run.log import Log
-from imagebuilder.run.scrubbing import scrub
+from imagebuilder.run.runtimes.log import Log
+from imagebuilder.run.scrub import scrub
 from tests.support.results import save_run, serving_cell
 from tests.unit.recipes.planning import Recipes
 from tests.unit.report.test_metrics import VLLM, read

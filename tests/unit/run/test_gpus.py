@@ -6,12 +6,12 @@ import uuid
 
 import pytest
 
-from imagebuilder.model.errors import BadInput, Unavailable
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.run.machine import Machine
-from imagebuilder.tools import gpus
-from imagebuilder.tools.containers import Containers, ContainerSpec, host_options
+from imagebuilder.tools.docker.containers import Containers, ContainerSpec, host_options
 from imagebuilder.tools.enroot import pyxis_command
+from imagebuilder.tools.host import gpus
 
 
 @pytest.fixture

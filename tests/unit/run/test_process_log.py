@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.run.log import Log
+from imagebuilder.run.runtimes.log import Log
 
 OUTPUT = "\nloading é\rkey open-sesame\nstartup complete\nno line end open-sesame".encode() + b"\xff"
 

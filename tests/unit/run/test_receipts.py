@@ -3,13 +3,12 @@ import zlib
 import msgspec
 import pytest
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import Refused
-from imagebuilder.model.site import Site
-from imagebuilder.model.site_file import load_site
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import Refused
+from imagebuilder.model.site import Site, load_site
 from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.run.images import ImageFinder
-from imagebuilder.run.receipt import Receipt, as_of_today, files_path
+from imagebuilder.squashfs.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
 from tests.unit.recipes.planning import Recipes
 

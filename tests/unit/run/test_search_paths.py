@@ -4,13 +4,13 @@ import zipfile
 
 import pytest
 
-from imagebuilder.image.entry import Entry, Kind
-from imagebuilder.image.view import View
-from imagebuilder.model.errors import BadInput, Refused
+from imagebuilder.common.errors import BadInput, Refused
+from imagebuilder.image.index.entry import Entry, Kind
+from imagebuilder.image.index.view import View
 from imagebuilder.model.plan import Mount, Process, Variable
 from imagebuilder.model.result import ImageRecord
+from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.mounts import check_mounts
 from tests.unit.recipes.planning import BENCHMARK, Recipes
 
 SITE = "/usr/lib/python3.11/site-packages"

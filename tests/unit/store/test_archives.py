@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import imagebuilder
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.store import archives
 from tests.support.images import file, folder, hard_link, make_tar, symlink
 

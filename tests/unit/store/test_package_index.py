@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from imagebuilder.model.errors import Refused
-from imagebuilder.model.settings import Settings
-from imagebuilder.store.package_index import PackageIndex
-from imagebuilder.store.upstream import Upstream
+from imagebuilder.common.errors import Refused
+from imagebuilder.fetch.package_index import PackageIndex
+from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.model.settings import UserSettings
 from imagebuilder.store.wheels import StoredWheel
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools import http
+from imagebuilder.tools.network import http
 
 WHEEL = "a-1-py3-none-any.whl"
 
@@ -35,5 +35,5 @@ def test_a_server_offers_no_local_file_and_no_name_with_a_folder(monkeypatch, tm
     if "json" in kind:
         body = json.dumps({"files": [{"url": url, "hashes": {"sha256": "AB"}} for url in urls]})
     monkeypatch.setattr(http, "get_page", lambda url, accept: http.Page(url, kind, body.encode()))
-    links = PackageIndex(Settings(), tmp_path).page("https://index.invalid/a/")
+    links = PackageIndex(UserSettings(), tmp_path).page("https://index.invalid/a/")
     assert [link[:2] for link in links] == [(f"https://index.invalid/a/{WHEEL}", "sha256:ab")]

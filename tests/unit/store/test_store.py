@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from imagebuilder.model.digests import digest_of
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.digests import digest_of
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.index_settings import PYPI, Index
 from imagebuilder.store import archives
 from imagebuilder.store.store import Corrupt, Store, WrongHash

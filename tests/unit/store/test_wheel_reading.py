@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from imagebuilder.model.errors import BadInput
+from imagebuilder.common.errors import BadInput
 from imagebuilder.store.store import Store
 from imagebuilder.store.wheels import StoredWheel
 from tests.support.packages import make_wheel

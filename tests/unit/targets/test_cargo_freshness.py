@@ -1,7 +1,7 @@
 import pytest
 import tomli
 
-from imagebuilder.lock.cargo_freshness import is_behind
+from imagebuilder.lock.rust.cargo_freshness import is_behind
 
 LOCKED = {"package": [{"name": "serde", "version": "1.2.3"}, {"name": "lru", "version": "0.12.5+build.1"}]}
 WORKSPACE = {"workspace": {"dependencies": {"lru": "0.13", "serde": {"version": "1"}}}}

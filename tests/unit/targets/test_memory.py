@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.build.diagnosis import OutOfMemory, diagnose
-from imagebuilder.build.resources import GIB, builds_at_once, job_count
+from imagebuilder.build.compile.resources import GIB, builds_at_once, job_count
+from imagebuilder.build.failures.diagnosis import OutOfMemory, diagnose
 from imagebuilder.model.project import Project
 from tests.support.shipped import ROOT
 

@@ -6,9 +6,9 @@ import pytest
 
 from imagebuilder.model.freshness import freshness
 from imagebuilder.model.project import Project
-from imagebuilder.model.recipe_file import load_recipe, recipe_names
 from imagebuilder.model.site import Site
-from imagebuilder.run.planning import make_plan, render_plan
+from imagebuilder.plan import make_plan, render_plan
+from imagebuilder.plan.recipe.files import load_recipe, recipe_names
 from tests.support.cli import imagebuilder
 from tests.support.shipped import ROOT, TARGETS, ShippedCopy, read_toml
 from tests.unit.recipes.planning import shipped_plan

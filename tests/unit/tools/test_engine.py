@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from imagebuilder.model.errors import BadInput, NotFound, Unavailable
-from imagebuilder.model.progress import Task
+from imagebuilder.common.errors import BadInput, NotFound, Unavailable
+from imagebuilder.common.progress import Task
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.engine import Engine, LoadRefused
-from imagebuilder.tools.http import Denied, RateLimited
+from imagebuilder.tools.docker.engine import Engine, LoadRefused
+from imagebuilder.tools.network.http import Denied, RateLimited
 from tests.support.cli import imagebuilder
 
 

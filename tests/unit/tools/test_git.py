@@ -5,14 +5,14 @@ import subprocess
 
 import pytest
 
-from imagebuilder.model.errors import BadInput, Unavailable
-from imagebuilder.tools import git
+from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.tools.git import repository
 from tests.support.git import Repo
 
 
 def checked_out(url, commit, folder):
-    fetched, work = git.Repository(folder / "fetched"), git.Repository(folder / "work", bare=False)
-    assert git.remote_refs(url, folder / "refs")["HEAD"] == fetched.fetch_commit(url, commit)
+    fetched, work = repository.Repository(folder / "fetched"), repository.Repository(folder / "work", bare=False)
+    assert repository.remote_refs(url, folder / "refs")["HEAD"] == fetched.fetch_commit(url, commit)
     with (folder / "pack").open("wb") as pack:
         fetched.write_pack(commit, pack)
     work.read_pack(commit, folder / "pack")
@@ -56,7 +56,7 @@ def test_a_sha256_repository_is_named_as_such(tmp_path):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "One"], cwd=tmp_path / "new", check=True)
     with pytest.raises(BadInput, match="SHA-256"):
-        git.remote_refs(str(tmp_path / "new"), tmp_path / "refs")
+        repository.remote_refs(str(tmp_path / "new"), tmp_path / "refs")
 
 
 def test_a_git_that_cannot_ignore_the_users_config_is_refused(tmp_path, monkeypatch):
@@ -64,10 +64,10 @@ def test_a_git_that_cannot_ignore_the_users_config_is_refused(tmp_path, monkeypa
     (tmp_path / "git").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     with pytest.raises(Unavailable, match=r"git 2\.31\.8 is too old"):
-        git.Repository(tmp_path / "repository")
+        repository.Repository(tmp_path / "repository")
 
 
 def test_a_timeout_that_is_no_number_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGEBUILDER_TIMEOUT", "2m")
     with pytest.raises(BadInput, match="IMAGEBUILDER_TIMEOUT is '2m'"):
-        git.remote_refs(str(tmp_path / "upstream"), tmp_path / "refs")
+        repository.remote_refs(str(tmp_path / "upstream"), tmp_path / "refs")

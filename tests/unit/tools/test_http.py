@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from imagebuilder.model.errors import BadInput, NotFound, Unavailable
-from imagebuilder.tools import http
+from imagebuilder.common.errors import BadInput, NotFound, Unavailable
+from imagebuilder.tools.network import http
 from tests.support.mock_registry import MockRegistry
 
 BODY = gzip.compress(bytes(range(256)) * 40)

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from imagebuilder.tools.pull_watch import watched
+from imagebuilder.tools.docker.pull_watch import watched
 
 
 def layer(status, current=0):

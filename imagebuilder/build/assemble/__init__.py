@@ -1,0 +1,1 @@
+"""From artefacts and wheels to an image's layers and config."""

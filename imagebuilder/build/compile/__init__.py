@@ -1,0 +1,1 @@
+"""Making artefacts with BuildKit."""

@@ -1,0 +1,122 @@
+"""A Git LFS pointer must not reach an image in place of its data. One that a build never reads does no harm."""
+
+from __future__ import annotations
+
+import contextlib
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from imagebuilder.build.failures.diagnosis import BuildFailed
+from imagebuilder.common.progress import Progress
+from imagebuilder.fetch.lfs import source_pointers
+from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.model.lock import ComponentPin, GitPin, Lock
+from imagebuilder.store.artefacts import Artefact
+from imagebuilder.store.store import Store
+from imagebuilder.tools.git.lfs import OID, pointers_in, tracked_pointers_in
+
+_OVERLAP_BYTES = 100
+
+
+class Placeholder(NamedTuple):
+    path: str
+    remedy: str
+
+
+Placeholders = Mapping[str, Placeholder]
+"""By the hash of the data that each stands for."""
+
+
+def of_build(upstream: Upstream, name: str, pin: ComponentPin, source: Path, *, is_checkout: bool) -> Placeholders:
+    """All that a build is given. `source` is its laid-out source."""
+    if is_checkout:
+        return {**_of_commits(upstream, name, pin), **_of_checkout(upstream.store, source)}
+    return {**_of_commits(upstream, name, pin), **({} if pin.git else _of_archive(source))}
+
+
+def refuse_in_stored(upstream: Upstream, lock: Lock, artefacts: Mapping[str, Artefact | None]) -> None:
+    """An artefact may be older than this check, or come from a machine that lacks it."""
+    for name, artefact in artefacts.items():
+        if artefact and name in lock.components:
+            refuse_in(upstream.store, name, artefact, _of_commits(upstream, name, lock.components[name]))
+
+
+def _of_commits(upstream: Upstream, name: str, pin: ComponentPin) -> Placeholders:
+    """The pointers of a component's git sources whose data the lock does not pin."""
+    assert pin.build
+    sources = {f"[components.{name}]": pin.git}
+    sources |= {f"[components.{name}.inputs.{key}]": source.git for key, source in pin.build.inputs.items()}
+    return {
+        pointer.sha256: Placeholder(path, f"under {table}, set lfs = true, or list this file in `lfs`")
+        for table, git in sources.items()
+        if git and _is_stored(upstream, git)
+        for path, pointer in source_pointers(upstream, name, git).items()
+        if path not in git.lfs
+    }
+
+
+def _is_stored(upstream: Upstream, pin: GitPin) -> bool:
+    """An artefact from the shared store may come without its sources."""
+    commits = [str(pin.commit), *(submodule.commit for submodule in pin.submodules)]
+    return all(map(upstream.stored_pack, commits))
+
+
+def _of_checkout(store: Store, folder: Path) -> Placeholders:
+    """Those of a copy of the user's own work tree."""
+    with store.scratch() as scratch:
+        pointers = tracked_pointers_in(folder, scratch)
+    remedy = "run `git lfs pull` in the checkout, and in its submodules"
+    return {pointer.sha256: Placeholder(path, remedy) for path, pointer in pointers.items()}
+
+
+def _of_archive(folder: Path) -> Placeholders:
+    """Those of an unpacked archive, which need not hold the .gitattributes that would tell."""
+    remedy = "the archive was made without that data: name the repository with `git`, or delete the file with a patch"
+    return {pointer.sha256: Placeholder(path, remedy) for path, pointer in pointers_in(folder).items()}
+
+
+@contextlib.contextmanager
+def named_on_failure(progress: Progress, name: str, placeholders: Placeholders) -> Iterator[None]:
+    """A compiler that is given a pointer complains of anything but that."""
+    try:
+        yield
+    except BuildFailed:
+        if placeholders:
+            first, *others = placeholders.values()
+            paths = f"{first.path} and {len(others)} more" if others else first.path
+            progress.warn(f"{name} was given only a Git LFS pointer for {paths}; if that is the cause, {first.remedy}")
+        raise
+
+
+def refuse_in(store: Store, name: str, artefact: Artefact, placeholders: Placeholders) -> None:
+    """Stop if the artefact holds one of the pointers, as a file or within one."""
+    if not placeholders:
+        return
+    mentioned = store.recall("lfs-mentions", artefact.digest, list[str])
+    if mentioned is None:
+        mentioned = sorted({digest for file in _files(store, artefact) for digest in _mentions(file)})
+        store.remember("lfs-mentions", artefact.digest, mentioned)
+    for digest in mentioned:
+        if placeholder := placeholders.get(digest):
+            message = f"{name} would install the Git LFS pointer of {placeholder.path} in place of its data"
+            raise BuildFailed(name, message, hint=placeholder.remedy)
+
+
+def _files(store: Store, artefact: Artefact) -> Iterator[IO[bytes]]:
+    if artefact.rootfs:
+        with store.path(artefact.rootfs).open("rb") as tar:
+            yield tar
+    for blob in artefact.wheels.values():
+        with zipfile.ZipFile(store.path(blob)) as wheel:
+            for member in wheel.infolist():
+                with wheel.open(member) as file:
+                    yield file
+
+
+def _mentions(file: IO[bytes]) -> Iterator[str]:
+    text = b""
+    while chunk := file.read(2**20):
+        text = text[-_OVERLAP_BYTES:] + chunk
+        yield from (digest.decode() for digest in OID.findall(text))

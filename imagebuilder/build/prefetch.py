@@ -1,0 +1,44 @@
+"""Filling the store and the engine with all that a lock names."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from imagebuilder.fetch.inputs import Input, fetch_missing, lock_inputs
+from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.image.base import LockedBase
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.project import Project
+from imagebuilder.model.target import Target
+from imagebuilder.store.roots import register_root
+from imagebuilder.store.store import Corrupt
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.parallel import each
+
+
+class Prefetched(NamedTuple):
+    inputs: int
+    fetched: int
+    bytes: int
+
+
+def fetch_lock(workspace: Workspace, project: Project, lock: Lock, target: Target | None) -> Prefetched:
+    """What is there already is checked against its hash, since the next build may have no network to mend it."""
+    store, upstream = workspace.store, Upstream(workspace, project.root, target)
+    base = LockedBase(workspace, lock.base, lock.platform)
+    register_root(store, lock, project.lock_path(lock.target))
+    base.image()
+    inputs = list(lock_inputs(upstream, lock, base.apt_roots))
+
+    def check(item: Input) -> None:
+        try:
+            if blob := item.blob(upstream):
+                store.path(blob, item.what)
+        except Corrupt as error:
+            workspace.progress.warn(f"{error.message}; getting it again")
+
+    each(check, inputs, workers=4)
+    fetched = fetch_missing(upstream, inputs)
+    base.in_engine()
+    blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
+    return Prefetched(len(blobs), fetched, sum(store.blob_path(blob).stat().st_size for blob in blobs))

@@ -1,0 +1,1 @@
+"""Basics that know nothing of images: errors, files, digests, TOML and YAML, credentials."""

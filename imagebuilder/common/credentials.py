@@ -1,0 +1,214 @@
+"""What a credential is. Everything that refuses, reports or hides one asks here.
+
+It is one of three things: text in the shape of a well-known token, the login in a URL, or the value given to a name
+such as HF_TOKEN or --api-key, unless that value is made up or only says where the real one is.
+
+Keeping credentials out of locks, logs, labels and results. credentials.py says what one is.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from imagebuilder.common.declared_secrets import DISTINCT, hide
+
+SHORTEST = 6
+"""A shorter value cannot be told from a setting such as `0` or `auto`, or from the text around it."""
+
+# Names in a URL's query. What they match is left out of locks, so a change here would move checksums.
+_PARAMETER_NAME = re.compile(
+    r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|SIGNATURE|SIG|API_?KEY|ACCESS_?KEY|PRIVATE_?KEY|SECRET_KEY)$",
+    re.IGNORECASE,
+)
+_LOGIN_NAME = re.compile(
+    r"(?i)(^|[_.-])(secret|password|passwd|credentials?|authorization|(api|access|private|secret)[_-]?key"
+    r"|(hf|hub|auth|access|api|bearer|refresh|session|secret|git|github|gitlab|gh|ngc)[_-]?token)$"
+)
+_TOKEN_NAME = re.compile(r"(?i)(^|[_.-])token$")
+_MODEL_TOKEN_NAME = re.compile(
+    r"(?i)(^|[_.-])(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|image|video|audio|special"
+    r"|first|last|next|new|per|max|min|num)[_-]token$"
+)
+
+# Clients insist on a key that a local server never looks at, and people make one up of words such as these.
+_MADE_UP = r"([a-z]+[_-]){0,8}(dummy|fake|placeholder|unused|example|your|not?[_-](needed|required|used|key))[a-z_-]*"
+_NO_CREDENTIAL = re.compile(
+    rf"(?i:{_MADE_UP}|true|false|none|null|empty|disabled|enabled|(\w+[_-])?(x{{3,}}|\.{{3}}|…))"
+    r"|token-abc123|sk-1234"  # The examples of vLLM's and LiteLLM's manuals.
+    r"|[01]|\d+\.\d+|\*+|<.*>|\[[A-Za-z]+\]"
+    r"|(\$[{(A-Z_]|`|~/|\.\.?/).*"
+    r"|/(?!(?=.*[A-Z])[A-Za-z0-9/+]{39}\Z).*",  # A path, but for the AWS keys that happen to start like one.
+    re.DOTALL,
+)
+# In a script, `$name`, `args.key`, `keys[0]`, `read(…)` and `hf_token` only say where a value comes from.
+_CODE = re.compile(r"[$<{(\[%\\*-]|[A-Za-z_]{1,64}\.[A-Za-z_]{1,64}\b|[\w.]{1,64}[(\[]|[a-z]+(_[a-z]+)+\W*\Z")
+
+_SHAPES = {
+    "a Hugging Face token": r"hf_[A-Za-z0-9]{30,}",
+    "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
+    "a GitLab token": r"glpat-[\w-]{20,}",
+    "an NGC key": r"nvapi-[\w-]{30,}",
+    "a PyPI token": r"pypi-AgE[\w-]{30,}",
+    "a Docker Hub token": r"dckr_pat_[\w-]{20,}",
+    "an API key": r"sk-(?:(?:proj|ant|svcacct)-[\w-]{30,}|[A-Za-z0-9]{32,})",
+    "an AWS access key": r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+}
+_SHAPE = re.compile(r"\b(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")")
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w+/=\s]|\\n)*")
+_HEADER = re.compile(
+    r"""(?i)(?:\bauthorization["']?: *["']?(?:bearer|basic|token) +|\b(?:x-api-key|private-token): *)([\w.+/=-]+)"""
+)
+_URL_LOGIN = re.compile(r"(?i)://[^/\s:@]{0,256}:([^/\s]{1,512})@(?!sha256:)|\bhttps?://([\w-]{20,512})@")
+_PARAMETER = re.compile(r"""[?&]([\w-]{1,128})=([^&#\s'"]+)""")
+# Each looks ahead for its value, since that may hold the next one: `--env HF_TOKEN=…`.
+_VALUE = r"""(?=\\?["']?([^\s"';&]{1,4096}))"""
+_ASSIGNMENT = re.compile(rf"(?<![\w.${{?&-])(?:-D)?([A-Za-z_][\w.-]{{0,127}})={_VALUE}")
+_OPTION = re.compile(rf"""(?<![\w-])(--[\w-]{{1,64}})(?:=|["'], *(?=["'])|[\s\\]+){_VALUE}""")
+_MEMBER = re.compile(rf"""["']([\w-]{{1,64}})["']: *\[?(?=["']){_VALUE}""")
+# Most text has none of these, and a log has many lines.
+_ANY_NAME = re.compile(r"token(?!s|iz)|secret|passw|credential|key")
+
+
+class Credential(NamedTuple):
+    what: str
+    """For a message. It never holds the value."""
+    start: int
+    end: int
+    in_url: bool = False
+
+
+@functools.lru_cache(maxsize=4096)  # `redact` asks about the whole environment for each line.
+def names_a_secret(name: str) -> bool:
+    """Whether a variable, a label, a key or an `--option` of this name is meant for a credential."""
+    if _LOGIN_NAME.search(name):
+        return True
+    if name.startswith("--"):  # In the options of a model's server, a token is mostly a piece of text.
+        return name == "--token"
+    return bool(_TOKEN_NAME.search(name)) and not _MODEL_TOKEN_NAME.search(name)
+
+
+def names_a_secret_parameter(name: str) -> bool:
+    """The same for a URL's query, where a signature is one too."""
+    return _PARAMETER_NAME.search(name) is not None
+
+
+def is_given_to_a_secret_name(name: str, value: str) -> bool:
+    """Whether the value is a credential by its name alone."""
+    return len(value) >= SHORTEST and names_a_secret(name) and _may_be_real(value)
+
+
+def credential_in(name: str, value: str) -> str | None:
+    """What credential a variable, label or option holds, if any."""
+    if is_given_to_a_secret_name(name, value):
+        return "a credential"
+    return next((found.what for found in credentials_in(value)), None)
+
+
+def is_hidden(name: str, value: str) -> bool:
+    """Whether a value is never shown or recorded: a credential, or what may be one that is too short to be sure of."""
+    return (names_a_secret(name) and _may_be_real(value)) or credential_in(name, value) is not None
+
+
+def credentials_in(text: str) -> list[Credential]:
+    """Those in any text, such as a script or a line of a log, in order. No two overlap."""
+    kept: list[Credential] = []
+    candidates = [*_in_urls(text), *_by_name(text), *_by_shape(text)]
+    for found in sorted(candidates, key=lambda found: (found.start, -found.end)):
+        if not kept or found.start >= kept[-1].end:
+            kept.append(found)
+        elif found.end > kept[-1].end:
+            kept[-1] = kept[-1]._replace(end=found.end)
+    return kept
+
+
+def _may_be_real(value: str) -> bool:
+    return bool(value) and not _NO_CREDENTIAL.fullmatch(value)
+
+
+def _in_urls(text: str) -> Iterator[Credential]:
+    if "@" in text:
+        for login in _URL_LOGIN.finditer(text):
+            group = 1 if login[1] else 2
+            if _may_be_real(login[group]) and not login[group].startswith(("$", "{")):
+                yield Credential("a password in a URL", *login.span(group), in_url=True)
+    for parameter in _PARAMETER.finditer(text):
+        name, value = parameter.groups()
+        if names_a_secret_parameter(name) and _may_be_real(value) and not value.startswith(("$", "{")):
+            yield Credential(f"the value of {name}", *parameter.span(2), in_url=True)
+
+
+def _by_name(text: str) -> Iterator[Credential]:
+    if not _ANY_NAME.search(text.lower()):
+        return
+    for form in (_ASSIGNMENT, _OPTION, _MEMBER):
+        for found in form.finditer(text):
+            name, value = found[1], found[2].rstrip(",)]}\\")
+            if form is _MEMBER and name == "token":  # as in every answer with logprobs
+                continue
+            is_usage_line = value.isupper() and names_a_secret(value)  # --api-key API_KEY
+            if is_given_to_a_secret_name(name, value) and not (_CODE.match(value) or is_usage_line):
+                yield Credential(f"the value of {name}", found.start(2), found.start(2) + len(value))
+
+
+def _by_shape(text: str) -> Iterator[Credential]:
+    for token in _SHAPE.finditer(text):
+        if _may_be_real(token[0]):
+            yield Credential(list(_SHAPES)[(token.lastindex or 1) - 1], *token.span())
+    for key in _PRIVATE_KEY.finditer(text):
+        yield Credential("a private key", key.start(), key.start() + len(key[0].rstrip()))
+    for header in _HEADER.finditer(text):
+        if is_given_to_a_secret_name("authorization", header[1]):
+            yield Credential("an Authorization header", *header.span(1))
+
+
+# The user name in ssh://git@host is an address, so outside HTTP it takes a password. An image's digest is no host.
+_USER_INFO = re.compile(r"(?i)(\bhttps?://|://(?=[^/\s@:]*:))[^/\s]+@(?!sha256:)")
+# A password with a slash in it makes the URL invalid, and so is sure to be quoted in an error.
+_UNESCAPED_PASSWORD = re.compile(r"(?i)\b(https?://)[\w.%+-]+:(?![\d$<{*])[^\s@]{1,512}@")
+
+
+def without_credentials(url: str) -> str:
+    """The URL as it may be recorded."""
+    address, _, query = _USER_INFO.sub(r"\1", url).partition("?")
+    kept = [part for part in query.split("&") if part and not names_a_secret_parameter(part.partition("=")[0])]
+    return f"{address}?{'&'.join(kept)}" if kept else address
+
+
+def without_login(reference: str) -> str:
+    """An image reference or a registry, as it may be shown though someone has put `user:token@` in front."""
+    return re.sub(r"(?is)^(\w+://)?.*@(?!sha\d+:)", r"\1***@", reference)
+
+
+def redact(text: str) -> str:
+    """The text as it may be shown or logged, with `***` for each credential and each declared secret."""
+    return redact_credentials(hide(text, DISTINCT))
+
+
+def redact_credentials(text: str) -> str:
+    """The text with `***` for what is known by its name or its shape."""
+    if "@" in text:  # Any login goes, since a short name may be a token too.
+        text = _UNESCAPED_PASSWORD.sub(r"\1***@", _USER_INFO.sub(r"\1***@", text))
+    text = without_our_credentials(text)
+    pieces, position = [], 0
+    for found in credentials_in(text):
+        pieces += [text[position : found.start], "***"]
+        position = found.end
+    return "".join(pieces) + text[position:]
+
+
+def without_our_credentials(text: str) -> str:
+    """The text with `***` for those that our own environment holds, wherever they stand."""
+    for name in os.environ:
+        if names_a_secret(name) and is_given_to_a_secret_name(name, os.environ[name]):
+            text = text.replace(os.environ[name], "***")
+    return text
+
+
+def shown_value(name: str, value: str) -> str:
+    """A variable's, label's or setting's value, as it may be printed."""
+    shown = redact(value)
+    return "***" if is_hidden(name, shown) else shown

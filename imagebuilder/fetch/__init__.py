@@ -1,0 +1,1 @@
+"""Downloading what a lock names into the store."""

@@ -1,0 +1,1 @@
+"""Where an image can be read from: the engine, a registry, a folder or an archive."""

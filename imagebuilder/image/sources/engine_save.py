@@ -1,0 +1,77 @@
+"""One pass over `docker save`, with no copy on disk. The list of contents comes last, so every member is sniffed."""
+
+from __future__ import annotations
+
+import posixpath
+
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.image import tar
+from imagebuilder.image.index.indexer import index_layer
+from imagebuilder.image.index.layer_index import is_indexed
+from imagebuilder.image.oci import MAX_DOCUMENT_BYTES, parse_document
+from imagebuilder.image.sources.engine import PARTIAL_HINT, intact_blob
+from imagebuilder.image.sources.layout import Listed, blob_file, list_images
+from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
+from imagebuilder.image.streams import ChunkReader, Damaged, counted, drain
+from imagebuilder.store.store import Store
+from imagebuilder.store.workspace import Workspace
+
+
+def read_save(workspace: Workspace, name: str, engine_id: str, size: int | None) -> list[Listed]:
+    """The images, their configs stored and their layers indexed."""
+    store, documents = workspace.store, {}
+    unreadable: dict[str, Damaged] = {}
+    with workspace.progress.task(f"reading {name} from the engine", size) as task:
+        task.status("the engine is preparing it")
+        source = ChunkReader(counted(workspace.engine.save(engine_id), task))
+        for member in tar.members(source):
+            task.status("")
+            if member.type != tar.FILE:
+                continue
+            content = ChunkReader(member.content)
+            head = content.peek(tar.BLOCK)
+            if head.lstrip()[:1] in (b"{", b"[") and b"\0" not in head:
+                if member.size <= MAX_DOCUMENT_BYTES:  # A larger one is an attestation, such as an SBOM.
+                    documents[posixpath.normpath(member.name)] = content.read()
+            elif member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
+                try:
+                    _index_member(store, member.name, content)
+                except Damaged as error:  # Only the list of contents says whether it was meant as a layer.
+                    unreadable[posixpath.normpath(member.name)] = error
+        drain(source.rest())
+    if unreadable and not documents.keys() & {"index.json", "manifest.json"}:
+        raise next(iter(unreadable.values()))
+    if workspace.engine.uses_containerd:
+        _restore_config(store, documents, engine_id, name)
+    images = list_images(documents.get, name)
+    for image in images:
+        for layer_file in unreadable.keys() & image.layer_files:
+            raise unreadable[layer_file]
+        store.add(documents[image.config_file])
+    return images
+
+
+def _restore_config(store: Store, documents: dict[str, bytes], engine_id: str, name: str) -> None:
+    """The containerd store does not pull a layer that it has unpacked from another blob, such as one that we loaded.
+
+    Such an image runs, and is saved as its manifest alone. That names the config by its hash, so our copy will do.
+    """
+    manifest = documents.get(blob_file(engine_id))
+    config = parse_document(manifest, f"the manifest of {name}").config if manifest else None
+    if config and blob_file(config.digest) not in documents:
+        kept = intact_blob(store, config.digest)
+        if kept is None:
+            raise Unavailable(f"the engine saves only a part of {name}", hint=PARTIAL_HINT)
+        documents[blob_file(config.digest)] = kept
+
+
+def _index_member(store: Store, name: str, content: ChunkReader) -> None:
+    digest = f"sha256:{posixpath.basename(name)}" if name.startswith("blobs/sha256/") else None
+    if digest and is_indexed(store, store.recall(DIFF_ID_OF_BLOB, digest, str) or digest):
+        return
+    try:
+        diff_id = index_layer(store, content.rest())
+    except Damaged as error:
+        raise Damaged(f"cannot read {name} in the engine's copy of the image: {error.message}") from None
+    if digest and digest != diff_id:
+        store.remember(DIFF_ID_OF_BLOB, digest, diff_id)

@@ -1,0 +1,71 @@
+"""An image in a registry, read without an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.image import oci
+from imagebuilder.image.sources.source import ImageSource
+from imagebuilder.image.streams import Damaged, Hashed
+from imagebuilder.model.reference import Reference
+from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.network.http import bounded
+from imagebuilder.tools.registry.client import FetchedManifest, Registry
+
+_MAX_NESTING = 4
+_MAX_CANDIDATES = 4
+
+
+class RegistrySource(ImageSource):
+    def __init__(self, workspace: Workspace, reference: Reference, platform: str | None) -> None:
+        if workspace.offline:
+            raise Unavailable(f"{reference} is in a registry, and this command is offline")
+        self._registry = Registry(workspace.settings.mirrored_image(reference))
+        name = str(reference)
+        found = self._find_image(name, reference.digest or reference.tag or "latest", platform, _MAX_NESTING)
+        if found is None:
+            raise Unavailable(f"{name} holds no image", hint="it may be a signature, an SBOM or another artifact")
+        fetched, document = found
+        assert document.config
+        self.registry_reference = reference.at(fetched.digest)
+        self.descriptors = document.layers or []
+        self.layer_count = len(self.descriptors)
+        self.config_bytes = bounded(self._checked(document.config), oci.MAX_DOCUMENT_BYTES, f"the config of {name}")
+
+    def blob(self, position: int) -> Iterator[bytes]:
+        return self._checked(self.descriptors[position])
+
+    def blob_key(self, position: int) -> str:
+        return self.descriptors[position].digest
+
+    def _find_image(
+        self, name: str, wanted: str, platform: str | None, depth: int
+    ) -> tuple[FetchedManifest, oci.Document] | None:
+        """The manifest itself, or the platform's in an index. Whatever is no image is passed over."""
+        if not depth:
+            raise Unavailable(f"the indexes of {name} are nested more than {_MAX_NESTING} deep")
+        fetched = self._registry.manifest(wanted)
+        document = oci.parse_document(fetched.body, f"the manifest of {name}")
+        if document.config:
+            return (fetched, document) if document.is_image else None
+        entries = [entry for entry in document.manifests or () if entry.may_be_image]
+        offered = [entry.platform_name for entry in entries if entry.platform_name]
+        candidates = [entry for entry in entries if not entry.platform_name]
+        if platform in offered or (offered and not (platform and candidates)):
+            chosen = oci.choose_platform(name, offered, platform)
+            candidates = [entry for entry in entries if entry.platform_name == chosen]
+        for entry in candidates[:_MAX_CANDIDATES]:
+            if found := self._find_image(name, entry.digest, platform, depth - 1):
+                return found
+        return None
+
+    def _checked(self, descriptor: oci.Descriptor) -> Iterator[bytes]:
+        chunks, size = Hashed(self._registry.blob(descriptor.digest)), 0
+        for chunk in chunks:
+            size += len(chunk)
+            if size > descriptor.size:
+                raise Damaged(f"the registry sent more than the {descriptor.size} bytes of {descriptor.digest}")
+            yield chunk
+        if chunks.digest != descriptor.digest:
+            raise Damaged(f"asked for {descriptor.digest}, the registry sent {size} bytes that hash to {chunks.digest}")

@@ -1,0 +1,43 @@
+"""What an Image needs of the place where its bytes are."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator, Sequence
+
+from imagebuilder.image.oci import Descriptor
+from imagebuilder.model.reference import Reference
+
+DIFF_ID_OF_BLOB = "diff-id"
+"""The kind of record that says what a stored layer was found to unpack to."""
+
+
+class ImageSource(abc.ABC):
+    config_bytes: bytes
+    descriptors: Sequence[Descriptor] = ()
+    """The layers as the source's manifest lists them, where it has one."""
+    engine_id: str | None = None
+    registry_reference: Reference | None = None
+    layer_count: int | None = None
+    """Where the source lists its layers apart from the config."""
+    trusts_index = True
+    """Whether an indexed diff ID spares reading the layer. A local file may be damaged, and is cheap to read once."""
+
+    @abc.abstractmethod
+    def blob(self, position: int) -> Iterator[bytes]:
+        """A layer as it is stored, perhaps compressed."""
+
+    def blob_key(self, position: int) -> str | None:
+        """A name for exactly those bytes, to remember their diff ID by. None where the source has checked it."""
+        return None
+
+    def blob_size(self, position: int) -> int | None:
+        return self.descriptors[position].size if self.descriptors else None
+
+    def index_at_once(self, diff_ids: Sequence[str]) -> bool:
+        """Index these layers, if the source cannot hand them out one by one; whether it did."""
+        return False
+
+    def copy_out(self, path: str) -> bytes | None:
+        """One file's bytes, if there is a quicker way than through its layer. The caller checks the hash."""
+        return None

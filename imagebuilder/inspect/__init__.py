@@ -1,0 +1,1 @@
+"""What an image holds, and how two images or locks differ. Nothing here proves anything."""

@@ -1,0 +1,34 @@
+"""Choosing the Git LFS files that a build is given."""
+
+from __future__ import annotations
+
+import msgspec
+
+from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.fetch.inputs import fetch_missing, lfs_inputs
+from imagebuilder.fetch.lfs import source_pointers
+from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.model.lock import GitPin
+from imagebuilder.model.target import Source, lfs_pattern_matches
+
+
+def pin_lfs(upstream: Upstream, what: str, source: Source, pin: GitPin, kept: GitPin | None) -> dict[str, str]:
+    """The hash of each, by path, with its data in the store. `kept` is the earlier pin, unless it is updated."""
+    if source.lfs is False:
+        return {}
+    if source.lfs is None and kept and (kept.commit, kept.submodules) == (pin.commit, pin.submodules):
+        return kept.lfs
+    wanted = {path: pointer.sha256 for path, pointer in source_pointers(upstream, what, pin).items()}
+    if isinstance(source.lfs, list):
+        for pattern in source.lfs:
+            if not any(lfs_pattern_matches(pattern, path) for path in wanted):
+                raise BadInput(f"{what} has no Git LFS file at {pattern!r}", hint="see `git lfs ls-files` there")
+        wanted = {path: digest for path, digest in wanted.items() if source.takes_from_lfs(path)}
+    try:
+        fetch_missing(upstream, lfs_inputs(what, msgspec.structs.replace(pin, lfs=wanted)), share=False)
+    except Unavailable as error:
+        if source.lfs:
+            raise
+        # Most such files are tests' data. A build that packs the pointer of one is stopped.
+        upstream.workspace.progress.warn(f"{error.message}; it is left out of the lock. `lfs = true` insists on it")
+    return {path: digest for path, digest in wanted.items() if upstream.store.has(digest)}

@@ -1,0 +1,1 @@
+"""Pinning Python packages, for the image and for each build."""

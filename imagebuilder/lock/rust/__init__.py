@@ -1,0 +1,1 @@
+"""Pinning crates, and the Rust that compiles them."""

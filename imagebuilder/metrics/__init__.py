@@ -1,0 +1,1 @@
+"""Reading what a benchmark client wrote. Each client has a reader, and formats.py lists them."""

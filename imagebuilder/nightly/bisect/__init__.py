@@ -1,0 +1,1 @@
+"""Finding the component, and then the commit, that broke a target."""

@@ -1,0 +1,1 @@
+"""The recipe language: its keys, files, expressions and sweeps."""

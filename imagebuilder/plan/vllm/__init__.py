@@ -1,0 +1,1 @@
+"""Deriving the commands of a recipe's `vllm` section."""

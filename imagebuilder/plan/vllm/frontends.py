@@ -1,0 +1,117 @@
+"""What stands in front of the workers: vllm-router, or Dynamo with its NATS and etcd."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from imagebuilder.model.plan import CountProbe, HttpProbe, LogProbe, Probe, Slot, TcpProbe
+from imagebuilder.plan.environment import Layer
+from imagebuilder.plan.images import ImageRequirement
+from imagebuilder.plan.recipe.schema import Dynamo, Server
+from imagebuilder.plan.recipe.values import join
+from imagebuilder.plan.resources import address
+from imagebuilder.plan.templates import ProcessTemplate
+from imagebuilder.plan.vllm.layout import CLIENT_PORT, Cluster
+
+WORKERS = "vllm"
+"""The group of all worker processes."""
+INFRASTRUCTURE = ["nats", "etcd"]
+DYNAMO = ("dynamo", "ai-dynamo")
+_DYNAMO_COMPONENTS = {"prefill": ["prefill"], "decode": ["decode", "backend"], "serve": ["decode", "backend"]}
+
+
+def router(cluster: Cluster, given: Server, transfer: str | None) -> ProcessTemplate:
+    ports, first = cluster.ports, cluster.workers[0]
+    command: list[Any] = ["vllm-router"]
+    derived: dict[str, Any] = {"port": ports.claim(CLIENT_PORT), "prometheus-port": ports.claim("router_metrics")}
+    defaults: dict[str, Any] = {"host": "0.0.0.0"}
+    ready: list[Probe] = [HttpProbe(CLIENT_PORT, "/health")]
+    if cluster.is_disaggregated:
+        command.append("--vllm-pd-disaggregation")
+        command += [word for worker in cluster.workers for word in (f"--{worker.role}", cluster.url(worker))]
+        defaults["kv-connector"] = transfer
+    else:
+        derived["worker-urls"] = [cluster.url(worker) for worker in cluster.workers]
+    if first.pool.dp > 1:
+        defaults["intra-node-data-parallel-size"] = first.local_dp
+    if transfer == "moriio":
+        derived["vllm-discovery-address"] = join("0.0.0.0:", ports.claim("discovery"))
+        defaults["moriio-dp-size"] = first.pool.dp if len(first.parts) > 1 else None
+        # It answers /health before any worker has registered, and /v1/models never.
+        ready = [LogProbe("Add Prefill"), LogProbe("Add Decode")]
+    return ProcessTemplate(
+        name="router",
+        role="router",
+        command=command,
+        settings=[given],
+        derived=derived,
+        defaults=defaults,
+        needs=[ImageRequirement("the router", ("vllm-router",), [given, cluster.given])],
+        after=[WORKERS],
+        ready=ready,
+    )
+
+
+def dynamo_env(cluster: Cluster, **more: Any) -> Layer:
+    values = {
+        "ETCD_ENDPOINTS": join("http://", address(0), ":", cluster.ports.claim("etcd")),
+        "NATS_SERVER": join("nats://", address(0), ":", cluster.ports.claim("nats")),
+        "DYN_REQUEST_PLANE": "nats",
+    }
+    return Layer("connector", values | more, where="dynamo")
+
+
+def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
+    ports, asked_at = cluster.ports, [given, cluster.given]
+    # HTTP 200 comes as soon as the frontend is up, so count what it lists: each data-parallel rank of each worker.
+    counts: list[Probe] = [
+        CountProbe(
+            CLIENT_PORT,
+            "/health",
+            "instances",
+            {"endpoint": ["generate"], "component": _DYNAMO_COMPONENTS[role]},
+            sum(worker.pool.dp for worker in cluster.of(role)),
+        )
+        for role in cluster.given.roles
+    ]
+    return [
+        ProcessTemplate(
+            name="nats",
+            role="nats",
+            command=["nats-server"],
+            settings=[given.nats],
+            derived={"-js": True, "port": ports.claim("nats")},
+            defaults={"-sd": join("/tmp/nats-", Slot("run"))},
+            needs=[ImageRequirement("Dynamo", ("nats", "nats-server"), asked_at)],
+            ready=[TcpProbe("nats")],
+            timeout=300.0,
+        ),
+        ProcessTemplate(
+            name="etcd",
+            role="etcd",
+            command=["etcd"],
+            settings=[given.etcd],
+            derived={
+                "listen-client-urls": join("http://0.0.0.0:", ports.claim("etcd")),
+                "advertise-client-urls": join("http://", address(0), ":", ports.claim("etcd")),
+                "listen-peer-urls": join("http://127.0.0.1:", ports.claim("etcd_peer")),
+            },
+            defaults={"data-dir": join("/tmp/etcd-", Slot("run"))},
+            needs=[ImageRequirement("Dynamo", ("etcd",), asked_at)],
+            ready=[TcpProbe("etcd")],
+            timeout=300.0,
+        ),
+        ProcessTemplate(
+            name="frontend",
+            role="frontend",
+            command=["python3", "-m", "dynamo.frontend"],
+            settings=[given.frontend],
+            derived={"http-port": ports.claim(CLIENT_PORT)},
+            env=[dynamo_env(cluster)],
+            needs=[ImageRequirement("Dynamo's frontend", DYNAMO, asked_at)],
+            waits_for=list(INFRASTRUCTURE),
+            after=[WORKERS],
+            ready=counts,
+            timeout=1800.0,
+        ),
+    ]

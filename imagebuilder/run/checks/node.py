@@ -1,0 +1,73 @@
+"""What is asked of each node before any weights load."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from imagebuilder.common.errors import Refused, Unavailable
+from imagebuilder.model import image_driver
+from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.plan import Process, shown
+from imagebuilder.model.verdict import Finding
+from imagebuilder.run.job import Job, JobImage, WrongNode
+from imagebuilder.run.machine import MachineFacts
+from imagebuilder.verify.imports import failure, parse_probe
+from imagebuilder.verify.waivers import apply_waivers
+
+
+def check_node(job: Job, facts: MachineFacts, processes: Sequence[Process]) -> None:
+    for process in processes:
+        image = job.images[process.target]
+        if image.platform != facts.platform:
+            message = f"{image.target} is built for {image.platform}, and the node is {facts.platform}"
+            raise WrongNode(message, hint="run it on a node of that kind")
+        hardware = HARDWARE[image.hardware]
+        others = sorted({gpu.architecture for gpu in facts.gpus} - {hardware.gpu_arch})
+        # A client from another target's image does not care which GPUs it leaves unused.
+        if others and hardware.vendor and (process.gpus or process.target == job.plan.target):
+            raise WrongNode(
+                f"{image.target} is built for {hardware.gpu_arch} ({hardware.name}), "
+                f"and the node's GPUs are {', '.join(others)}",
+                hint="choose another partition, or the target for this hardware",
+            )
+        if process.gpus and max(process.gpus) >= len(facts.gpus):
+            raise Unavailable(
+                f"{process.name} needs {max(process.gpus) + 1} GPUs, and the node offers {len(facts.gpus)}",
+                hint="check the driver, and ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES or CUDA_VISIBLE_DEVICES",
+            )
+        if process.gpus and facts.host.driver:
+            _check_driver(image, process, facts.host.driver)
+
+
+def _check_driver(image: JobImage, process: Process, host_version: str) -> None:
+    variable = process.env.get("LD_LIBRARY_PATH")
+    library_path = shown(variable.value) if variable else image.env.get("LD_LIBRARY_PATH", "")
+    driver = image_driver.driver_in_use(image.drivers, library_path)
+    if driver is None or not driver.is_older_than(host_version):
+        return
+    message = (
+        f"{process.name} would load the driver {driver.version} of {image.target} ({driver.path}), "
+        f"which cannot work with the node's newer {host_version}"
+    )
+    finding = Finding(check=image_driver.CHECK, path=driver.path, message=message)
+    apply_waivers([finding], image.record.waivers, [image_driver.CHECK], [])
+    if finding.fails:
+        raise WrongNode(message, hint=driver.remedy)
+
+
+def modules_to_try(image: JobImage, process: Process) -> list[str]:
+    return [*image.imports, *(image.gpu_imports if process.gpus else ())] if image.python else []
+
+
+def judge_imports(image: JobImage, modules: list[str], output: str) -> None:
+    answers, components = parse_probe(output), image.imports | image.gpu_imports
+    if unanswered := [module for module in modules if module not in answers]:
+        last = output.strip().splitlines()[-10:]
+        raise Unavailable("\n  ".join([f"the import of {', '.join(unanswered)} ended without an answer", *last]))
+    findings = [failure(components[module], module, error) for module in modules if (error := answers[module])]
+    apply_waivers(findings, image.record.waivers, ["imports"], [])
+    if lines := [finding.message for finding in findings if finding.fails]:
+        raise Refused(
+            "\n  ".join([f"{image.target} fails imports that had to wait for the node:", *lines]),
+            hint="a component's `imports` and `gpu-imports` are tried, and its own packages too",
+        )

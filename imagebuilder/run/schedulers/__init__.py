@@ -1,0 +1,1 @@
+"""Getting the nodes for a job: this machine, or an allocation from Slurm."""

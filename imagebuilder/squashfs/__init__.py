@@ -1,0 +1,1 @@
+"""Images as squashfs files for enroot, each with a receipt."""

@@ -1,0 +1,1 @@
+"""HTTP downloads, and which servers are trusted."""

@@ -1,0 +1,1 @@
+"""Checks that an image is the locked one. Nothing can waive their findings."""
