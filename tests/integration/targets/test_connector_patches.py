@@ -18,7 +18,7 @@ from tests.integration.targets.connector_code import CONNECTORS, Modules, extra_
 from tests.integration.targets.sdists import unpack_sdist
 from tests.support.engine import run_program
 from tests.support.shipped import ROOT, shipped_component
-from tests.unit.recipes.planning import binding, shipped_plan
+from tests.unit.plan.planning import binding, shipped_plan
 
 pytestmark = pytest.mark.heavy
 

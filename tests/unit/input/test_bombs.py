@@ -17,8 +17,8 @@ from imagebuilder.plan.recipe import scope, sweep
 from imagebuilder.store import archives
 from tests.support.capped import refusal
 from tests.support.images import TinyImage
-from tests.unit.recipes.planning import BENCHMARK
-from tests.unit.recipes.test_reading import BOMB
+from tests.unit.plan.planning import BENCHMARK
+from tests.unit.plan.test_reading import BOMB
 
 HEAD = 'hardware = "cpu"\nbase = "base:1"\n'
 RECIPE = f"target: cpu\n{BENCHMARK}"

@@ -13,8 +13,8 @@ from imagebuilder.model.result import read_result
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.scrub import scrub
 from tests.support.results import save_run, serving_cell
-from tests.unit.recipes.planning import Recipes
-from tests.unit.report.test_metrics import VLLM, read
+from tests.unit.metrics.test_metrics import VLLM, read
+from tests.unit.plan.planning import Recipes
 
 SECRET = "Zq7'w \"x\\y/é<&😀+Kp9"
 WAYS = {

@@ -1,5 +1,5 @@
 from imagebuilder.run.record import Record
-from tests.unit.recipes.planning import Recipes
+from tests.unit.plan.planning import Recipes
 
 RECIPE = "target: cpu\nsweep: {n: [1, 2]}\nservers: shared\nbenchmark: {command: 'echo ${{ n }}'}\n"
 

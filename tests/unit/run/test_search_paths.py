@@ -11,7 +11,7 @@ from imagebuilder.model.plan import Mount, Process, Variable
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.job import JobImage
-from tests.unit.recipes.planning import BENCHMARK, Recipes
+from tests.unit.plan.planning import BENCHMARK, Recipes
 
 SITE = "/usr/lib/python3.11/site-packages"
 

@@ -11,7 +11,7 @@ from imagebuilder.plan import make_plan, render_plan
 from imagebuilder.plan.recipe.files import load_recipe, recipe_names
 from tests.support.cli import imagebuilder
 from tests.support.shipped import ROOT, TARGETS, ShippedCopy, read_toml
-from tests.unit.recipes.planning import shipped_plan
+from tests.unit.plan.planning import shipped_plan
 
 # From the upstream teams' own records. Moving one is a decision, so it takes an edit here too.
 PINS = {

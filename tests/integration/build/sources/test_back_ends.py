@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.integration.sources import tiny_projects
-from tests.integration.sources.tiny_projects import cargo_lock, manifest
+from tests.integration.build.sources import tiny_projects
+from tests.integration.build.sources.tiny_projects import cargo_lock, manifest
 from tests.support.engine import docker
 from tests.support.projects import Scratch
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.recipes.planning import Recipes
+from tests.unit.plan.planning import Recipes
 
 
 @pytest.fixture

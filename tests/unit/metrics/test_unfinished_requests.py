@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.unit.report.test_metrics import AIPERF, VLLM, read, without
+from tests.unit.metrics.test_metrics import AIPERF, VLLM, read, without
 
 DETAILED = {
     **without(VLLM, "latencies"),

@@ -11,7 +11,7 @@ import pytest
 
 from imagebuilder.model.plan import Binding
 from tests.support.programs import tool_path
-from tests.unit.recipes.planning import shipped_plan
+from tests.unit.plan.planning import shipped_plan
 
 
 def free_ports(names):

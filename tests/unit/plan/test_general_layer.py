@@ -6,7 +6,7 @@ from imagebuilder.common.errors import BadInput, Refused, Unavailable
 from imagebuilder.model.lock import BasePin, ComponentPin, GitPin, Lock, write_lock
 from imagebuilder.model.plan import Binding, CountProbe, cell_digest
 from imagebuilder.plan import exec_plan, require_runnable, secret_values
-from tests.unit.recipes.planning import BENCHMARK, binding, bound
+from tests.unit.plan.planning import BENCHMARK, binding, bound
 
 
 def benchmark_of(plan):

@@ -6,7 +6,7 @@ import pytest
 
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.model.plan import PlannedPool
-from tests.unit.recipes.planning import BENCHMARK, binding, bound, options
+from tests.unit.plan.planning import BENCHMARK, binding, bound, options
 
 PAIR = "roles: {prefill: {tp: 8}, decode: {tp: 8}}"
 

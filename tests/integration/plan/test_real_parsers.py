@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.engine import docker, has_image
 from tests.support.programs import DEV_HOME
-from tests.unit.recipes.planning import KIMI, ROOT, Recipes, binding, options, shipped_plan
+from tests.unit.plan.planning import KIMI, ROOT, Recipes, binding, options, shipped_plan
 
 pytestmark = pytest.mark.heavy
 

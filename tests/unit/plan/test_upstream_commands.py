@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.unit.recipes.planning import binding, bound, options, shipped_plan
+from tests.unit.plan.planning import binding, bound, options, shipped_plan
 
 
 def assert_same(argv, expected):

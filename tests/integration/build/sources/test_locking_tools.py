@@ -10,7 +10,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.fetch.rust import add_toolchain
 from imagebuilder.model.lock import FilePin
 from imagebuilder.store.store import Store
-from tests.integration.sources.tiny_projects import cargo_lock, manifest, pyproject
+from tests.integration.build.sources.tiny_projects import cargo_lock, manifest, pyproject
 from tests.support.images import file, make_tar, symlink
 from tests.support.packages import make_archive, source_files
 

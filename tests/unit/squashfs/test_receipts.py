@@ -10,7 +10,7 @@ from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.squashfs.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
-from tests.unit.recipes.planning import Recipes
+from tests.unit.plan.planning import Recipes
 
 TARGET = 'hardware = "cpu"\nbase = "base:1"\n'
 

@@ -1,4 +1,4 @@
-"""Renew with `RENEW_GOLDEN=1 pytest tests/unit/recipes/test_golden_plans.py`, and read the diff."""
+"""Renew with `RENEW_GOLDEN=1 pytest tests/unit/plan/test_golden_plans.py`, and read the diff."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.plan import recipe_contents, render_plan
 from imagebuilder.plan.recipe.files import recipe_names
 from tests.support.cli import imagebuilder
-from tests.unit.recipes.planning import KIMI, ROOT, shipped_plan
+from tests.unit.plan.planning import KIMI, ROOT, shipped_plan
 
 GOLDEN = Path(__file__).parent / "golden"
 

@@ -10,7 +10,7 @@ import pytest
 
 from imagebuilder.metrics.formats import read_metrics
 from tests.support.streaming_server import FAULTS, streaming_server
-from tests.unit.recipes.planning import Recipes
+from tests.unit.plan.planning import Recipes
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(3600)]
 

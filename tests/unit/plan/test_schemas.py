@@ -6,7 +6,7 @@ import pytest
 import tomli
 import yaml
 
-from tests.unit.recipes.planning import ROOT
+from tests.unit.plan.planning import ROOT
 
 
 def problems(kind, document):

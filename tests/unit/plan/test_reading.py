@@ -9,7 +9,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.model.site import find_site
 from imagebuilder.plan import recipe_contents
 from imagebuilder.plan.recipe.files import load_recipe, recipe_names
-from tests.unit.recipes.planning import BENCHMARK, ROOT, Recipes, bound
+from tests.unit.plan.planning import BENCHMARK, ROOT, Recipes, bound
 
 TYPED = ["3.10", "1e3", "007", "on", "No", "0x1F", "1_000", "12:30", "2026-01-02", "1" * 40, ".5", "+1", "True", "1.0"]
 

@@ -1,0 +1,1 @@
+from tests.integration.run.conftest import bench, built, built_image_in  # noqa: F401
