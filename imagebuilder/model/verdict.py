@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Literal
 
 import msgspec
@@ -16,8 +17,22 @@ Evidence = Literal["lock", "base", "built here", "recorded", "signed", "self-rep
 
 WORKING_TREE = "working-tree"
 """The check that an image made with `build --source` fails."""
-VERSIONS_DISAGREE = "the versions disagree"
-"""The start of a message that gives all three."""
+
+
+class FindingCode(str, enum.Enum):
+    """Names the findings that code must tell from the others of their check, so that none reads a message.
+
+    The values are in `--json` and in receipts, so they must not change.
+    """
+
+    VERSIONS_DISAGREE = "versions-disagree"
+    """The lock, versions.txt and the installed files differ. The message gives all three versions."""
+    IMPORT_KILLED = "import-killed"
+    """An import ended with SIGKILL, which is how the kernel ends a process when memory runs out."""
+    GPU_CODE_PRESENT = "gpu-code-present"
+    """A component has code for the target's GPU."""
+    GPU_CODE_ABSENT = "gpu-code-absent"
+    """A component has none, or none that can be read. It fails if the target says `gpu-code = true`."""
 
 
 class Finding(msgspec.Struct, kw_only=True):
@@ -34,6 +49,7 @@ class Finding(msgspec.Struct, kw_only=True):
     hint: str | None = None
     waived: str | None = None
     """The reason of the waiver that accepts it."""
+    code: FindingCode | None = None
 
     @property
     def fails(self) -> bool:
@@ -44,7 +60,7 @@ class Finding(msgspec.Struct, kw_only=True):
         words = [f"[{self.check}]", self.component and f"{self.component}:", self.path, self.message]
         pairs = zip(("expected", "found"), shortened(self.expected or "", self.found or ""), strict=True)
         values = ", ".join(f"{word} {value}" for word, value in pairs if value)
-        is_said = self.message.startswith(VERSIONS_DISAGREE)
+        is_said = self.code is FindingCode.VERSIONS_DISAGREE
         return " ".join(filter(None, [*words, f"({values})" if values and not is_said else None]))
 
 

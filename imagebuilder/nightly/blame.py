@@ -9,10 +9,8 @@ from imagebuilder.common.errors import Refused, Unavailable, together
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
+from imagebuilder.model.verdict import FindingCode
 from imagebuilder.store.workspace import Workspace
-
-# As the kernel ends a process when memory runs out. A crash has another signal.
-_KILLED_IMPORT = "the import ended Python with signal 9"
 
 
 def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: Target, options: BuildOptions) -> Built:
@@ -25,6 +23,6 @@ def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: T
             raise Unavailable(error.message, hint=error.hint) from error
         raise together(blamed) from None
     failures = [finding for finding in built.verdict.findings if finding.fails]
-    if failures and all(finding.message.endswith(_KILLED_IMPORT) for finding in failures):
+    if failures and all(finding.code is FindingCode.IMPORT_KILLED for finding in failures):
         raise Unavailable(str(failures[0]), hint="it was most likely killed for lack of memory")
     return built

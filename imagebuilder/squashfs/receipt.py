@@ -8,7 +8,7 @@ import msgspec
 
 from imagebuilder.common.digests import Digest, digest_of_file, hex_of
 from imagebuilder.model.target import Target
-from imagebuilder.model.verdict import Verdict
+from imagebuilder.model.verdict import Finding, FindingCode, Verdict
 from imagebuilder.verify.waivers import apply_waivers
 
 
@@ -84,8 +84,21 @@ def as_of_today(verdict: Verdict, target: Target) -> Verdict:
     """No lock covers waivers or `gpu-code`, so they may have changed since a receipt was written."""
     from imagebuilder.verify.content import entrypoint, gpu_code
 
-    findings = [gpu_code.under_demand(msgspec.structs.replace(f, waived=None), target) for f in verdict.findings]
+    findings = []
+    for stored in verdict.findings:
+        unwaived = msgspec.structs.replace(stored, waived=None, code=_code_of(stored))
+        findings.append(gpu_code.apply_gpu_code_requirement(unwaived, target))
     waivable = [gpu_code.NAME, entrypoint.NAME, *(f.check for f in verdict.findings if f.waived)]
     apply_waivers(findings, target.waivers, waivable, [])
     ok = verdict.ok and not any(finding.fails for finding in findings)
     return msgspec.structs.replace(verdict, ok=ok, findings=findings, waivers=target.waivers)
+
+
+def _code_of(stored: Finding) -> FindingCode | None:
+    """Return a stored finding's code. Release 0.1 wrote none, so its own wording has to say."""
+    sums_up_gpu_code = stored.check == "gpu-code" and stored.path is None
+    if stored.code or not sums_up_gpu_code:
+        return stored.code
+    if stored.message.startswith("has GPU code for"):
+        return FindingCode.GPU_CODE_PRESENT
+    return FindingCode.GPU_CODE_ABSENT

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from imagebuilder.image.image import Image
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.target import Component, Target
-from imagebuilder.model.verdict import DeferredImport, Finding
+from imagebuilder.model.verdict import DeferredImport, Finding, FindingCode
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.container_user import ROOT, caller, remaps_users, user_in, user_variables
 from imagebuilder.tools.docker.engine import CannotRun
@@ -18,6 +19,7 @@ from imagebuilder.verify.content.permissions import stop_the_caller
 
 _MARK = "imagebuilder-import "
 _SECONDS_A_MODULE = 600
+_SIGKILL = 9
 _CRASH = "the import ended Python with signal"
 # A process a module: one import must not help or crash the next. Success is reported only after the import returned.
 _SCRIPT = f"""
@@ -109,7 +111,7 @@ def probe(
         if error is None:
             continue
         # Emulators crash on sound code: qemu lacks a file in /sys that torch reads as it loads.
-        if error.startswith(_CRASH) and workspace.engine.platform != lock.platform:
+        if _ending_signal(error) is not None and workspace.engine.platform != lock.platform:
             left.append(item.deferred("it crashes under emulation"))
         elif _may_need_the_gpu(item, lock):
             left.append(item.deferred(f"it fails here: {error}"))
@@ -119,7 +121,22 @@ def probe(
 
 
 def failure(component: str, module: str, error: str, hint: str | None = None) -> Finding:
-    return Finding(check="imports", component=component, message=f"import {module} fails: {error}", hint=hint)
+    """Return the finding for an import that failed with this error."""
+    finding = Finding(check="imports", component=component, message=f"import {module} fails: {error}", hint=hint)
+    if _ending_signal(error) == _SIGKILL:
+        finding.code = FindingCode.IMPORT_KILLED
+    return finding
+
+
+def _ending_signal(error: str) -> int | None:
+    """Return the signal that ended an import, if one did.
+
+    The script answers in text, and the store keeps that text. Only this function decodes it.
+    """
+    answer = re.fullmatch(rf"{_CRASH} (\d+)", error)
+    if answer is None:
+        return None
+    return int(answer[1])
 
 
 def is_tried_unasked(name: str, component: Component, module: str) -> bool:

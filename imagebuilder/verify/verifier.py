@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import os
 
+import msgspec
+
 from imagebuilder.common.digests import digest_of, digest_of_value
 from imagebuilder.image.image import Image
 from imagebuilder.model.freshness import require_complete
@@ -49,8 +51,9 @@ def verify_image(
         from imagebuilder.verify.identity import prebuilt
 
         # The examination has compared what it could: all, if the image only adds to the adopted one.
-        said = set(map(str, findings))
-        findings += [finding for finding in prebuilt.changes(workspace, image, lock) if str(finding) not in said]
+        said = set(map(msgspec.structs.astuple, findings))
+        changes = prebuilt.changes(workspace, image, lock)
+        findings += [finding for finding in changes if msgspec.structs.astuple(finding) not in said]
     findings += permissions.judge(workspace, examination.barriers)
     apply_waivers(findings, waivers, waivable, [])
     not_now = None if probe_imports else "it was not asked for"

@@ -13,7 +13,7 @@ from imagebuilder.image.binary.facts import BinaryFacts, sort_targets
 from imagebuilder.image.index.entry import Trait
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.target import Target
-from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.model.verdict import Finding, FindingCode, Severity
 from imagebuilder.verify.analysis.gpu_rules import Fit, best_fit, cuda_for_ptx, is_specialised
 from imagebuilder.verify.analysis.native import Native, NativeLoad
 from imagebuilder.verify.analysis.owners import Owner
@@ -21,7 +21,6 @@ from imagebuilder.verify.checks.faults import Fault, findings, some
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "gpu-code"
-_FITS = "has GPU code for"
 _NAMED_FOR_A_GPU = re.compile(r"(?<![a-z])(sm_?\d{2,3}|gfx\d[0-9a-f]{2,3}|ampere|hopper|blackwell)")
 
 # The vendors' own libraries keep kernels in formats of their own or compile them, so their sections prove little.
@@ -38,16 +37,17 @@ def check(subject: Subject) -> Iterator[Finding]:
         yield from (judge.summary(owner) for owner in judge.native.owners if owner.role == "component")
 
 
-def under_demand(finding: Finding, target: Target) -> Finding:
-    """One of an earlier verdict, as it would be now. No lock covers `gpu-code = true`, so it may have come since."""
+def apply_gpu_code_requirement(finding: Finding, target: Target) -> Finding:
+    """Make a finding of an earlier verdict an error if the target now requires GPU code.
+
+    No lock covers `gpu-code = true`, so it may have been added since.
+    """
+    if finding.code is not FindingCode.GPU_CODE_ABSENT or finding.severity == "error":
+        return finding
     component = target.components.get(finding.component or "")
-    is_summary = finding.check == NAME and finding.path is None
-    lacking = is_summary and finding.severity != "error" and not finding.message.startswith(_FITS)
-    return (
-        _demanded(finding, HARDWARE[target.hardware].gpu_arch)
-        if lacking and component and component.gpu_code
-        else finding
-    )
+    if component and component.gpu_code:
+        return _demanded(finding, HARDWARE[target.hardware].gpu_arch)
+    return finding
 
 
 def _demanded(summary: Finding, gpu: str) -> Finding:
@@ -93,8 +93,10 @@ class _Judge:
         targets = some(sort_targets({target for facts in files.values() for target in facts.gpu_architectures()}), 12)
         finding = Finding(check=NAME, component=owner.name, severity="note", message="no embedded GPU code")
         if fitting:
-            finding.message = f"{_FITS} {self.gpu} in {len(fitting)} of {len(files)} files with GPU code"
+            finding.message = f"has GPU code for {self.gpu} in {len(fitting)} of {len(files)} files with GPU code"
+            finding.code = FindingCode.GPU_CODE_PRESENT
             return finding
+        finding.code = FindingCode.GPU_CODE_ABSENT
         if files:
             unknown = "its GPU code is unknown, as it cannot be read"
             finding.message = f"none of its GPU code is for {self.gpu}" if targets else unknown

@@ -10,7 +10,7 @@ from imagebuilder.image.contents.system_packages import system_packages
 from imagebuilder.model import manifest
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import ComponentPin
-from imagebuilder.model.verdict import VERSIONS_DISAGREE, ComponentVerdict, Finding
+from imagebuilder.model.verdict import ComponentVerdict, Finding, FindingCode
 from imagebuilder.verify.checks.manifest import ImageManifest
 from imagebuilder.verify.checks.subject import Subject
 
@@ -91,7 +91,8 @@ def _three_versions(
         yield Finding(
             check="version",
             component=component.name,
-            message=f"{VERSIONS_DISAGREE}: lock {pin.version or 'any'}, "
+            code=FindingCode.VERSIONS_DISAGREE,
+            message=f"the versions disagree: lock {pin.version or 'any'}, "
             f"versions.txt {component.manifest_version or 'none'}, installed {component.version or 'none'}",
             expected=locked or component.manifest_version,
             found=component.version or "not installed",

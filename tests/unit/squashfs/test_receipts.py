@@ -6,7 +6,7 @@ import pytest
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import Refused
 from imagebuilder.model.site import Site, load_site
-from imagebuilder.model.verdict import Finding, Verdict
+from imagebuilder.model.verdict import Finding, FindingCode, Verdict
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.squashfs.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
@@ -47,6 +47,27 @@ def test_gpu_code_that_was_demanded_after_export_is_required(tmp_path, said, mor
     about = {"target": "gpu", "hardware": "mi300x", "platform": "linux/amd64", "image": "i"}
     verdict = Verdict(ok=True, lock_digest=digest, image_id=digest, findings=findings, **about)
     assert as_of_today(verdict, recipes.project.target("gpu")).ok == ok
+
+
+@pytest.mark.parametrize(
+    ("stored", "ok"),
+    [
+        # Release 0.1 wrote no code.
+        ({"message": "has GPU code for gfx942 in 1 of 1 files with GPU code"}, True),
+        ({"message": "none of its GPU code is for gfx942", "severity": "warning"}, False),
+        ({"message": "its GPU code is unknown, as it cannot be read", "severity": "warning"}, False),
+        ({"message": "has no machine code for gfx942", "severity": "warning", "path": "/kv/_C.so"}, True),
+        ({"message": "reworded", "code": FindingCode.GPU_CODE_PRESENT}, True),
+        ({"message": "has GPU code for other GPUs only", "code": FindingCode.GPU_CODE_ABSENT}, False),
+    ],
+)
+def test_a_stored_finding_counts_by_its_code_or_else_by_the_releases_wording(tmp_path, stored, ok):
+    recipes, digest = Recipes(tmp_path), digest_of(b"")
+    recipes.write("locks/gpu.toml", 'hardware = "mi300x"\nbase = "b"\n[components.kv]\nwheel = "kv"\ngpu-code = true')
+    findings = [{"check": "gpu-code", "component": "kv", "severity": "note", **stored}]
+    about = {"target": "gpu", "hardware": "mi300x", "platform": "linux/amd64", "image": "i"}
+    text = msgspec.json.encode({"ok": True, "lock_digest": digest, "image_id": digest, "findings": findings, **about})
+    assert as_of_today(msgspec.json.decode(text, type=Verdict), recipes.project.target("gpu")).ok == ok
 
 
 def test_a_sites_registry_is_read_as_push_reads_it(tmp_path):
