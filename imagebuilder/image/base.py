@@ -13,6 +13,7 @@ from imagebuilder.image.contents.python import Python, find_python
 from imagebuilder.image.contents.system_packages import apt_roots
 from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.index.view import View
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.shared import base_tag
@@ -30,7 +31,7 @@ def base_hint(error: Unavailable) -> str:
 
 
 def registry_reference(base: str) -> Reference:
-    return Reference.parse(base.removeprefix("docker://"))
+    return ImageRef(base).reference()
 
 
 class LockedBase:
@@ -90,7 +91,7 @@ class LockedBase:
             shared = self._workspace.shared
             if shared and shared.reachable():
                 with contextlib.suppress(Unavailable):
-                    name = f"docker://{shared.repository}:{base_tag(self.id)}"
+                    name = ImageRef.remote(f"{shared.repository}:{base_tag(self.id)}")
                     return self._checked(open_image(self._workspace, name, self.platform))
             raise
 
@@ -99,7 +100,7 @@ class LockedBase:
         if self._workspace.offline:
             raise Unavailable(f"the base {reference} is not in the engine", hint="run `imagebuilder fetch` first")
         try:
-            return self._checked(open_image(self._workspace, f"docker://{reference}", self.platform))
+            return self._checked(open_image(self._workspace, ImageRef.remote(reference), self.platform))
         except NotFound as error:
             raise NotFound(f"the base {self.pin.reference} is gone: {error.message}", hint=BASE_HINT) from error
         except Unavailable as error:
@@ -109,7 +110,7 @@ class LockedBase:
         if self._in_engine is None:
             self._in_engine = find_in_engine(self._workspace, self.id)
         names = [str(self._workspace.settings.mirrored_image(self._pinned()))] if self.pin.digest else []
-        for name in (*names, self.pin.reference.removeprefix("docker://")):
+        for name in (*names, ImageRef(self.pin.reference).name):
             if self._in_engine is None and self._workspace.engine.inspect(name):
                 image = open_image(self._workspace, name, self.platform)
                 self._in_engine = image if image.id == self.id else None
@@ -121,7 +122,7 @@ class LockedBase:
                 f"the engine has no image {short(self.id)}, which {self.pin.reference} was when it was locked",
                 hint="load that image, or take today's with `imagebuilder lock --update base`",
             )
-        return registry_reference(self.pin.reference).at(self.pin.digest)
+        return ImageRef(self.pin.reference).reference().at(self.pin.digest)
 
     def _checked(self, image: Image) -> Image:
         if image.id != self.id:

@@ -12,8 +12,9 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import NotFound, Unavailable
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.oci import require_known_layers
-from imagebuilder.image.sources.engine import EngineSource, engine_ids, intact_blob
+from imagebuilder.image.sources.engine import EngineSource, engine_ids
 from imagebuilder.image.sources.source import ImageSource
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.workspace import Workspace
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from imagebuilder.image.index.layers import Layers
     from imagebuilder.image.index.view import View
 
-FILE_PREFIXES = ("oci:", "oci-archive:", "docker-archive:")
-REGISTRY_PREFIX = "docker://"
 PUSHED = "pushed"
 """The kind of record that says where this machine last pushed an image."""
 
@@ -46,7 +45,7 @@ class Image:
             raise Unavailable(
                 f"{name} has {source.layer_count} layers, and its config lists {len(self.config.diff_ids)}"
             )
-        if intact_blob(workspace.store, self.id) is None:
+        if workspace.store.read_if_intact(self.id) is None:
             workspace.store.add(self.config_bytes)
 
     def view(self, layers: int | None = None) -> View:
@@ -94,7 +93,7 @@ class Image:
         files = {path: entry for path in paths if (entry := view.stat(path)) and entry.kind is Kind.FILE}
         wanted: dict[int, dict[str, int]] = {}
         for path, entry in files.items():
-            if intact_blob(store, entry.digest) is None:
+            if store.read_if_intact(entry.digest) is None:
                 real = view.resolve(path)
                 data = self._source.copy_out(real)
                 if data is None or store.add(data) != entry.digest:
@@ -113,17 +112,25 @@ class Image:
         return {path: store.read(entry.digest, path) for path, entry in files.items()}
 
 
-def open_image(workspace: Workspace, ref: str, platform: str | None = None) -> Image:
-    """Never pulls. An image of one platform opens whatever `platform` is; the caller judges."""
-    if ref.startswith(REGISTRY_PREFIX):
+def open_image(workspace: Workspace, ref: ImageRef | str, platform: str | None = None) -> Image:
+    """Open an image where it is, without pulling it.
+
+    `platform` chooses among an index's images. A single image opens whatever its platform is.
+    """
+    if isinstance(ref, str):
+        ref = ImageRef(ref)
+    if ref.in_registry:
         from imagebuilder.image.sources.registry import RegistrySource
 
-        reference = Reference.parse(ref.removeprefix(REGISTRY_PREFIX))
-        return Image(workspace, ref, RegistrySource(workspace, reference, platform))
-    if ref.startswith(FILE_PREFIXES):
+        return Image(workspace, ref.text, RegistrySource(workspace, ref.reference(), platform))
+    if ref.in_files:
         from imagebuilder.image.sources.files import open_files
 
-        return Image(workspace, ref, open_files(workspace, ref, platform))
+        return Image(workspace, ref.text, open_files(workspace, ref.text, platform))
+    return _open_in_engine(workspace, ref.text, platform)
+
+
+def _open_in_engine(workspace: Workspace, ref: str, platform: str | None) -> Image:
     ref = with_lower_case_digest(ref)
     reference = Reference.parse(ref)
     is_id = re.fullmatch(r"(sha256:)?([0-9a-f]{64})", ref)
@@ -134,14 +141,14 @@ def open_image(workspace: Workspace, ref: str, platform: str | None = None) -> I
     if details is None:
         raise NotFound(
             f"the engine at {workspace.engine.address} has no image {ref}",
-            hint=None if is_id else f"build or pull it, or read it in its registry as {REGISTRY_PREFIX}{ref}",
+            hint=None if is_id else f"build or pull it, or read it in its registry as {ImageRef.remote(ref)}",
         )
     return Image(workspace, ref, EngineSource(workspace, ref, details, platform))
 
 
 def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
     """By our ID. The containerd store has IDs of its own, so there it finds an image that we have opened or loaded."""
-    config = intact_blob(workspace.store, image_id)
+    config = workspace.store.read_if_intact(image_id)
     for engine_id in dict.fromkeys([*engine_ids(workspace.store, image_id), image_id]):
         if details := workspace.engine.inspect(engine_id):
             platform = parse_config(config).platform if config and engine_id != image_id else None

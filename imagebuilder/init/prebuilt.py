@@ -11,13 +11,13 @@ from imagebuilder.common.files import write_atomically
 from imagebuilder.common.text import NAME, canonical
 from imagebuilder.image.contents import entrypoint
 from imagebuilder.image.contents.python import find_python
-from imagebuilder.image.image import FILE_PREFIXES, Image, open_image
+from imagebuilder.image.image import Image, open_image
 from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import write_lock
 from imagebuilder.model.project import Project
-from imagebuilder.model.reference import Reference
 from imagebuilder.model.target_file import load_target
 from imagebuilder.store.workspace import Workspace
 
@@ -41,9 +41,9 @@ def adopt(
     workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None, variables: Variables
 ) -> str:
     """Writes both files, and returns the target's name."""
-    is_file = reference.startswith(FILE_PREFIXES)
+    is_file = ImageRef(reference).in_files
     if name is None and not is_file:
-        name = canonical(Reference.parse(reference.removeprefix("docker://")).repository.rpartition("/")[2])
+        name = canonical(ImageRef(reference).reference().repository.rpartition("/")[2])
     if name is None or not NAME.fullmatch(name):
         raise BadInput(
             f"the target for {reference} needs a name of lower-case letters, digits and dashes",

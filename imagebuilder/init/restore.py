@@ -10,9 +10,10 @@ from imagebuilder.common.files import write_atomically
 from imagebuilder.common.text import NAME
 from imagebuilder.fetch.inputs import OwnFile, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
-from imagebuilder.image.image import REGISTRY_PREFIX, open_image
+from imagebuilder.image.image import open_image
 from imagebuilder.init.shipped import copy_into
 from imagebuilder.model.freshness import freshness
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import LOCK_LABEL, TARGET_LABEL
 from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock
 from imagebuilder.model.project import Project
@@ -42,7 +43,7 @@ def restore_project(workspace: Workspace, project: Project, ref: str, name: str 
     The attachment is believed only as far as the image's own label vouches for the lock, and the lock for the rest.
     Its list of builds comes with the lock, on the same trust.
     """
-    if not ref.startswith(REGISTRY_PREFIX):
+    if not ImageRef(ref).in_registry:
         return None
     image = open_image(workspace, ref)
     target, expected = image.config.labels.get(TARGET_LABEL, ""), image.config.labels.get(LOCK_LABEL)

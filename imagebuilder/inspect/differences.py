@@ -14,13 +14,13 @@ from imagebuilder.common.credentials import shown_value
 from imagebuilder.common.digests import short
 from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.contents.python import find_python
-from imagebuilder.image.image import FILE_PREFIXES, REGISTRY_PREFIX, Image, indexed_view, open_image
+from imagebuilder.image.image import Image, indexed_view, open_image
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
 from imagebuilder.image.oci import require_platform
-from imagebuilder.image.sources.engine import intact_blob
 from imagebuilder.inspect.inventory import Inventory, inventory_of, inventory_of_view
 from imagebuilder.inspect.lock_facts import Facts, Group, described, expected_and_found, lock_facts
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, Lock, read_lock
 from imagebuilder.store.workspace import Workspace
 
@@ -96,7 +96,7 @@ def package_differences(a: Image, b: Image) -> list[Difference]:
 
 
 def _names_a_lock(name: str) -> bool:
-    if name.startswith((REGISTRY_PREFIX, *FILE_PREFIXES)):
+    if ImageRef(name).has_prefix:
         return False
     return name.lower().endswith(".lock") or name.startswith(("/", "./", "../")) or os.path.isfile(name)
 
@@ -111,7 +111,7 @@ def _sorted(found: list[Difference]) -> list[Difference]:
 
 
 def _base_facts(workspace: Workspace, base: BasePin) -> Facts | None:
-    config = intact_blob(workspace.store, base.id) if base.id else None
+    config = workspace.store.read_if_intact(base.id) if base.id else None
     view = indexed_view(workspace, base.diff_ids) if config else None
     return _versions(inventory_of_view(base.reference, "", parse_config(config), view)) if config and view else None
 

@@ -11,11 +11,12 @@ import json
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.config import ImageConfig, parse_config
-from imagebuilder.image.image import FILE_PREFIXES, REGISTRY_PREFIX, open_image
+from imagebuilder.image.image import open_image
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import is_indexed, load_index
 from imagebuilder.image.index.view import View
 from imagebuilder.image.streams import counted
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.workspace import Workspace
 
@@ -24,7 +25,7 @@ _EXPORTS = "export"
 
 def first_sight(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View] | None:
     """The ID, the config without its history, and the files. None where the layers are the better way."""
-    if ref.startswith((REGISTRY_PREFIX, *FILE_PREFIXES)):
+    if ImageRef(ref).has_prefix:
         return None
     Reference.parse(ref)
     store, engine = workspace.store, workspace.engine

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 
 from imagebuilder.common.errors import NotFound, Refused, Unavailable
-from imagebuilder.image.base import LockedBase, base_hint, registry_reference
+from imagebuilder.image.base import LockedBase, base_hint
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.contradictions import base_checksum
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
@@ -36,7 +37,7 @@ def swapped_base(workspace: Workspace, lock: Lock) -> str | None:
     if pin.checksum or not pin.id or "@" not in pin.reference:
         return None
     try:
-        named = _id_of(workspace, registry_reference(pin.reference), lock.platform)
+        named = _id_of(workspace, ImageRef(pin.reference).reference(), lock.platform)
     except Unavailable:  # The locked image may be at hand all the same, as on a cluster with no network.
         return None
     if named == pin.id:
@@ -50,15 +51,15 @@ def _id_of(workspace: Workspace, reference: Reference, platform: str) -> str:
     if known := workspace.store.recall("base-ids", key, str):
         return known
     in_engine = workspace.engine.reachable() and workspace.engine.inspect(str(reference))
-    image = open_image(workspace, str(reference) if in_engine else f"docker://{reference}", platform)
+    image = open_image(workspace, str(reference) if in_engine else ImageRef.remote(reference), platform)
     workspace.store.remember("base-ids", key, image.id)
     return image.id
 
 
 def _find(workspace: Workspace, reference: str, platform: str) -> Image:
-    wanted = registry_reference(reference)
+    wanted = ImageRef(reference).reference()
     local = None
-    if not reference.startswith("docker://") and workspace.engine.reachable() and workspace.engine.inspect(reference):
+    if not ImageRef(reference).in_registry and workspace.engine.reachable() and workspace.engine.inspect(reference):
         local = open_image(workspace, reference, platform)
         if not (local.registry_reference and local.registry_reference.name == wanted.name):
             local.registry_reference = _unrecorded_origin(workspace, reference, local)
@@ -68,7 +69,7 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
     try:
         if workspace.offline:
             raise Unavailable("it is not in the engine, and the network is not to be used")
-        return open_image(workspace, f"docker://{wanted}", platform)
+        return open_image(workspace, ImageRef.remote(wanted), platform)
     except Unavailable as error:
         if local is None:
             kind = NotFound if isinstance(error, NotFound) else Unavailable
@@ -84,6 +85,6 @@ def _unrecorded_origin(workspace: Workspace, reference: str, local: Image) -> Re
     """
     if workspace.engine.uses_containerd and "/" in reference and local.engine_id:
         with contextlib.suppress(Unavailable, Refused):
-            pinned = registry_reference(reference).at(local.engine_id)
-            return open_image(workspace, f"docker://{pinned}", local.config.platform).registry_reference
+            pinned = ImageRef(reference).reference().at(local.engine_id)
+            return open_image(workspace, ImageRef.remote(pinned), local.config.platform).registry_reference
     return None

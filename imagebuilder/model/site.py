@@ -16,6 +16,7 @@ from msgspec import Meta
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.toml import Table
 from imagebuilder.common.yaml import as_struct, fail, read_yaml, where_of
+from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.project import Project
 from imagebuilder.model.recipe_rules import check_variable, container_path
 
@@ -109,7 +110,7 @@ def load_site(path: Path) -> Site:
                 fail(text, f"the path uses ${name}, which is not set here", "export it, or write the path out")
         return os.path.abspath(path.parent / os.path.expanduser(os.path.expandvars(text)))
 
-    site.registry = site.registry and site.registry.strip().removeprefix("docker://").rstrip("/")
+    site.registry = site.registry and plain_registry(site.registry)
     site.squashfs = site.squashfs and absolute(site.squashfs)
     site.jit_cache = site.jit_cache and absolute(site.jit_cache)
     site.models = {name: absolute(folder) for name, folder in site.models.items()}

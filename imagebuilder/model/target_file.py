@@ -15,7 +15,8 @@ from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADD
 from imagebuilder.common.toml import KeyPath, TomlFile, convert, merge
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.model.image_ref import ImageRef
+from imagebuilder.model.reference import with_lower_case_digest
 from imagebuilder.model.target import Component, Source, Target
 
 MAX_EXTENDS = 16
@@ -112,7 +113,7 @@ class _TargetReader:
             self.fail(["hardware"], f"unknown hardware {target.hardware!r}", suggest(target.hardware, HARDWARE))
         target.base = with_lower_case_digest(target.base)
         try:
-            Reference.parse(target.base.removeprefix("docker://"))
+            ImageRef(target.base).reference()
         except BadInput as error:
             self.fail(["base"], error.message, error.hint)
         target.apt = self._apt(["apt"], target.apt)

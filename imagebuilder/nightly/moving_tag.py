@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from imagebuilder.image.image import Image, open_image
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import is_built_from, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
@@ -27,7 +28,7 @@ class MovingTag:
             pushed = read_tag(self._repository, self._tag)
             if pushed is None:
                 return []
-            names.append(f"docker://{pushed}")
+            names.append(ImageRef.remote(pushed).text)
         return [open_image(self._workspace, name, lock.platform) for name in names]
 
     def names_an_image_of(self, lock: Lock, vouchers: Vouchers) -> bool:

@@ -24,6 +24,7 @@ from imagebuilder.inspect.differences import differences
 from imagebuilder.lock.moves import BASE
 from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.freshness import freshness, usable_lock
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import Lock, lock_text, read_lock, write_lock
 from imagebuilder.model.lock_changes import pin_changes
 from imagebuilder.model.project import Project
@@ -181,7 +182,7 @@ class _Pipeline:
             with _stage("smoke"):
                 # Other nodes can only get the image from the registry, and a required signature is only there.
                 remote = pushed and (find_site(self.project).slurm or self.workspace.settings.verify_key)
-                image = f"docker://{pushed}" if remote else built.image.engine_id
+                image = ImageRef.remote(pushed).text if pushed and remote else built.image.engine_id
                 ours = not pushed and not lock.prebuilt
                 outcome = run_recipe(self.workspace, self.project, recipe, image=image, lock_file=kept, just_built=ours)
                 attempt.smoke_results = str(outcome.folder.relative_to(self.project.root))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from imagebuilder.common.errors import NotFound, Refused, Unavailable
-from imagebuilder.image.image import REGISTRY_PREFIX, Image, open_image
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference
 from imagebuilder.publish.attachments import attachment_tag
 from imagebuilder.store.workspace import Workspace
@@ -21,7 +22,7 @@ def enroot_reference(workspace: Workspace, image: Image, reference: Reference, t
     image.confirm_layers(in_registry_too=True)  # Unlike Docker, enroot does not hold layers to their diff IDs.
     if workspace.offline or not Registry(reference).hides_from_plain_request(reference.digest):
         return reference.for_enroot()
-    name = f"{REGISTRY_PREFIX}{reference.name}:{twin_tag(reference.digest)}"
+    name = ImageRef.remote(f"{reference.name}:{twin_tag(reference.digest)}")
     try:
         twin = open_image(workspace, name, image.config.platform)
     except NotFound:

@@ -16,8 +16,8 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.image import oci
 from imagebuilder.image.destinations.registry import Sender
 from imagebuilder.image.image import PUSHED, Image
-from imagebuilder.image.sources.engine import intact_blob
 from imagebuilder.model.built_file import built_text
+from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.labels import immutable_tag, is_immutable_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
@@ -131,7 +131,7 @@ _TAGGED = "tagged"
 
 def repository_of(registry: str, target: str) -> Reference:
     """`registry` is a host with any folders below it, such as ghcr.io/team."""
-    prefix = registry.strip().removeprefix("docker://").rstrip("/")
+    prefix = plain_registry(registry)
     host = prefix.partition("/")[0]
     hint = "give a host and any folders below it, with no scheme or tag: ghcr.io/team, docker.io/team, localhost:5000"
     try:
@@ -165,7 +165,7 @@ def move_tag(store: Store, image: Reference, tag: str) -> None:
     require_movable(tag)
     registry, name = RegistryWriter(image), f"{image.name}:{tag}"
     # A registry may withhold an image that is unsigned, so `push` keeps the manifest.
-    manifest = intact_blob(store, image.digest) or registry.manifest(image.digest).body
+    manifest = store.read_if_intact(image.digest) or registry.manifest(image.digest).body
     try:
         registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
     except AgainstPolicy:

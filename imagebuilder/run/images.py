@@ -12,6 +12,7 @@ from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.index.view import View
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import default_tag, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
@@ -88,7 +89,7 @@ class ImageFinder:
         return lock or usable_lock(self.project, name, self.project.target(name), lock_file)
 
     def _exported(self, name: str, ref: str | None, lock_file: Path | None) -> _Exported | None:
-        if ref and ref.endswith(".sqsh"):
+        if ref and ImageRef(ref).is_squashfs:
             return self._named_squashfs(name, Path(ref).absolute(), lock_file)
         if ref or self.site.runtime != "enroot":
             return None
@@ -139,7 +140,8 @@ class ImageFinder:
         """A cluster's nodes share its registry, so that comes first. One machine prefers what it has built."""
         site = self.site
         if site.registry and (site.slurm or self.workspace.engine.inspect(default_tag(name)) is None):
-            return f"docker://{site.registry}/{name}:{lock_tag(self._lock(name, lock_file).digest)}"
+            tag = lock_tag(self._lock(name, lock_file).digest)
+            return ImageRef.remote(f"{site.registry}/{name}:{tag}").text
         if site.slurm and not self.workspace.engine.reachable() and not self._lock(name, lock_file).prebuilt:
             exported = f"{site.squashfs} has no sound squashfs for its lock, " if site.runtime == "enroot" else ""
             raise NotFound(

@@ -17,12 +17,12 @@ from typing import NamedTuple
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.contents.entrypoint import MAX_SCRIPT_BYTES, effects_in, effects_of
-from imagebuilder.image.image import REGISTRY_PREFIX, Image, find_in_engine, indexed_view, open_image
+from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
 from imagebuilder.image.oci import MAX_DOCUMENT_BYTES
-from imagebuilder.image.sources.engine import intact_blob
 from imagebuilder.model import manifest
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.verdict import Finding
 from imagebuilder.squashfs.contents import SquashfsContents, read_contents, summary
@@ -77,7 +77,7 @@ def entrypoint_findings(path: Path, receipt: Receipt, lock: Lock) -> list[Findin
 
 def _index(workspace: Workspace, receipt: Receipt, pushed: str | None) -> tuple[ImageConfig, View] | None:
     """From the store, or else from wherever the image is."""
-    if config_bytes := intact_blob(workspace.store, receipt.image_id):
+    if config_bytes := workspace.store.read_if_intact(receipt.image_id):
         config = parse_config(config_bytes)
         if view := indexed_view(workspace, config.diff_ids):
             return config, view
@@ -93,7 +93,7 @@ def _copies(workspace: Workspace, receipt: Receipt, pushed: str | None) -> Itera
     exported_from = receipt.verdict.registry_reference if receipt.verdict else None
     for reference in filter(None, (exported_from, pushed)):
         with contextlib.suppress(Unavailable, Refused):
-            yield open_image(workspace, f"{REGISTRY_PREFIX}{reference}", receipt.platform)
+            yield open_image(workspace, ImageRef.remote(reference), receipt.platform)
 
 
 def _fault_by_its_own_lists(workspace: Workspace, path: Path) -> str | None:

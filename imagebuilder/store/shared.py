@@ -26,6 +26,7 @@ import msgspec
 from imagebuilder.common.credentials import without_login
 from imagebuilder.common.digests import Digest, hex_of
 from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
+from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
 from imagebuilder.store.store import Corrupt, Store, WrongHash
@@ -263,7 +264,7 @@ class SharedStore:
 
 
 def _repository(setting: str) -> Reference:
-    text = setting.strip().removeprefix("docker://").rstrip("/")
+    text = plain_registry(setting)
     with contextlib.suppress(BadInput):
         found = Reference.parse(text)
         # With no host it would mean Docker Hub, where private sources must not land by mistake.

@@ -103,6 +103,15 @@ class Store:
     def read(self, digest: str, what: str = "a file") -> bytes:
         return self.path(digest, what).read_bytes()
 
+    def read_if_intact(self, digest: str) -> bytes | None:
+        """Return the blob's bytes, or None if it is missing or corrupt."""
+        if not self.has(digest):
+            return None
+        try:
+            return self.read(digest)
+        except Corrupt:
+            return None
+
     @contextlib.contextmanager
     def writer(self, expected: str | None = None) -> Iterator[BlobWriter]:
         """The blob appears when the block ends well, and only if it has the expected hash."""

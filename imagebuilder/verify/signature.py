@@ -13,7 +13,8 @@ from pathlib import Path
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.common.files import read_text
-from imagebuilder.image.image import PUSHED, REGISTRY_PREFIX, Image, open_image
+from imagebuilder.image.image import PUSHED, Image, open_image
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import UserSettings
@@ -85,7 +86,7 @@ def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
     for reference in dict.fromkeys(_places(workspace, image)):
         try:
             # The signature is on a manifest, so it counts only if that manifest leads to this very config.
-            there = open_image(workspace, f"{REGISTRY_PREFIX}{reference}", image.config.platform)
+            there = open_image(workspace, ImageRef.remote(reference), image.config.platform)
             if there.id != image.id:
                 problems.append(f"{reference} is another image")
                 continue
@@ -106,7 +107,7 @@ def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
 def _places(workspace: Workspace, image: Image) -> Iterator[Reference]:
     if image.registry_reference:
         yield image.registry_reference
-    if image.name.startswith(REGISTRY_PREFIX):
+    if ImageRef(image.name).in_registry:
         return
     if pushed := workspace.store.recall(PUSHED, image.id, Reference):
         yield pushed

@@ -16,6 +16,7 @@ import msgspec
 from imagebuilder.common.errors import BadInput, NotFound, Refused
 from imagebuilder.image.image import Image, find_in_engine, open_image
 from imagebuilder.model.freshness import freshness, usable_lock
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import TARGET_LABEL, default_tag, is_built_from
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.project import Project
@@ -94,7 +95,7 @@ def built_image(workspace: Workspace, name: str, lock: Lock | None) -> Image | N
     adopted = lock.base if lock and lock.prebuilt else None
     if adopted and adopted.digest and not workspace.engine.reachable():
         return None
-    for candidate in (default_tag(name), *([adopted.reference.removeprefix("docker://")] if adopted else [])):
+    for candidate in (default_tag(name), *([ImageRef(adopted.reference).name] if adopted else [])):
         if workspace.engine.inspect(candidate):
             return open_image(workspace, candidate, lock.platform if lock else None)
     return find_in_engine(workspace, adopted.id) if adopted and adopted.id else None

@@ -16,6 +16,7 @@ from imagebuilder.image import oci
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
 from imagebuilder.image.streams import CHUNK_BYTES, Hashed, counted, decompressed, drain
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
@@ -194,11 +195,11 @@ def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str,
     """By diff ID. The lock pins the base's manifest, so what that says of its blobs needs no second look."""
     if pin.digest is None:
         return {}
-    reference = Reference.parse(pin.reference.removeprefix("docker://")).at(pin.digest)
+    reference = ImageRef(pin.reference).reference().at(pin.digest)
     blobs = workspace.store.recall("base-blobs", pin.digest, list[oci.Descriptor])
     if blobs is None:
         try:
-            base = open_image(workspace, f"docker://{reference}", platform)
+            base = open_image(workspace, ImageRef.remote(reference), platform)
         except ImagebuilderError as error:
             workspace.progress.warn(f"the base: {error.message}; using this machine's copy")
             return {}

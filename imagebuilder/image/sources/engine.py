@@ -15,15 +15,12 @@ from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.oci import choose_platform
 from imagebuilder.image.sources.layout import Listed
-from imagebuilder.image.sources.source import ImageSource
+from imagebuilder.image.sources.source import PARTIAL_IMAGE_HINT, ImageSource
 from imagebuilder.model.reference import Reference
-from imagebuilder.store.store import Corrupt, Store
+from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 
 _CONTENTS, _ENGINE_IDS = "engine-image", "engine-ids"
-PARTIAL_HINT = (
-    "Docker's containerd store does not keep all of an image whose layers it already had: read it as docker://NAME"
-)
 
 
 class EngineSource(ImageSource):
@@ -57,7 +54,7 @@ class EngineSource(ImageSource):
         if lacking := missing():
             raise Unavailable(
                 f"the engine's copy of {self._name} has no layer that hashes to {lacking[0]}",
-                hint=PARTIAL_HINT if self._workspace.engine.uses_containerd else None,
+                hint=PARTIAL_IMAGE_HINT if self._workspace.engine.uses_containerd else None,
             )
         return True
 
@@ -91,7 +88,7 @@ class EngineSource(ImageSource):
         if images is None:
             # Docker's classic store calls an image by its config's digest, as we do.
             with contextlib.suppress(Unavailable):
-                if config := intact_blob(store, self.engine_id):
+                if config := store.read_if_intact(self.engine_id):
                     return Listed(self.engine_id, parse_config(config).platform), config
             return None
         if platform and images[0].in_index and all(image.platform != platform for image in images):
@@ -103,7 +100,7 @@ class EngineSource(ImageSource):
         own = f"{self._details.get('Os')}/{self._details.get('Architecture')}"
         wanted = platform or (own if own in offered else None)
         image = images[offered.index(choose_platform(self._name, offered, wanted)) if images[0].in_index else 0]
-        config = intact_blob(self._workspace.store, image.id)
+        config = self._workspace.store.read_if_intact(image.id)
         return None if config is None else (image, config)
 
     def _save(self) -> list[Listed]:
@@ -127,12 +124,6 @@ class EngineSource(ImageSource):
             candidates = [reference.at(digest) for reference in candidates if reference.name in real]
         candidates.sort(key=lambda found: (found.name != asked.name, found.digest != asked.digest))
         return candidates[0] if candidates else None
-
-
-def intact_blob(store: Store, digest: str) -> bytes | None:
-    with contextlib.suppress(Corrupt):
-        return store.read(digest) if store.has(digest) else None
-    return None
 
 
 def remember_images(store: Store, engine_id: str, images: list[Listed]) -> None:

@@ -9,9 +9,8 @@ from imagebuilder.image import tar
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import is_indexed
 from imagebuilder.image.oci import MAX_DOCUMENT_BYTES, parse_document
-from imagebuilder.image.sources.engine import PARTIAL_HINT, intact_blob
 from imagebuilder.image.sources.layout import Listed, blob_file, list_images
-from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
+from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB, PARTIAL_IMAGE_HINT
 from imagebuilder.image.streams import ChunkReader, Damaged, counted, drain
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
@@ -59,9 +58,9 @@ def _restore_config(store: Store, documents: dict[str, bytes], engine_id: str, n
     manifest = documents.get(blob_file(engine_id))
     config = parse_document(manifest, f"the manifest of {name}").config if manifest else None
     if config and blob_file(config.digest) not in documents:
-        kept = intact_blob(store, config.digest)
+        kept = store.read_if_intact(config.digest)
         if kept is None:
-            raise Unavailable(f"the engine saves only a part of {name}", hint=PARTIAL_HINT)
+            raise Unavailable(f"the engine saves only a part of {name}", hint=PARTIAL_IMAGE_HINT)
         documents[blob_file(config.digest)] = kept
 
 

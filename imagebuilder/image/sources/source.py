@@ -10,6 +10,9 @@ from imagebuilder.model.reference import Reference
 
 DIFF_ID_OF_BLOB = "diff-id"
 """The kind of record that says what a stored layer was found to unpack to."""
+PARTIAL_IMAGE_HINT = (
+    "Docker's containerd store does not keep all of an image whose layers it already had: read it as docker://NAME"
+)
 
 
 class ImageSource(abc.ABC):
