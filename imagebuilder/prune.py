@@ -16,8 +16,9 @@ from typing import NamedTuple
 from imagebuilder.fetch.inputs import CommitInput, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.artefact_keys import component_keys, system_key
-from imagebuilder.store.artefacts import stored_artefact
+from imagebuilder.store.artefacts import ARTEFACTS, stored_artefact
 from imagebuilder.store.base_tags import untag_bases
+from imagebuilder.store.records import COMMIT_PACKS
 from imagebuilder.store.roots import Roots, find_roots
 from imagebuilder.store.store import Store, file_lock
 from imagebuilder.store.workspace import Workspace
@@ -137,7 +138,7 @@ def _locked(store: Store, roots: Roots) -> set[Path]:
         blobs |= {lock.base.id, *(item.blob(upstream) for item in inputs)}
         blobs |= {digest for pin in lock.components.values() for digest in pin.patched_files.values()}
     blobs |= set(map(upstream.stored_pack, commits))
-    files = {store.blob_path(blob) for blob in blobs if blob} | {store.record_path("commits", c) for c in commits}
+    files = {store.blob_path(blob) for blob in blobs if blob} | {COMMIT_PACKS.path(store, c) for c in commits}
     return files | set(_downloaded_builds(store, roots))
 
 
@@ -158,7 +159,7 @@ def _builds(store: Store, roots: Roots) -> Iterator[Path]:
 
 def _artefact_files(store: Store, key: str) -> Iterator[Path]:
     if artefact := stored_artefact(store, key):
-        yield store.record_path("artefacts", key)
+        yield ARTEFACTS.path(store, key)
         yield from map(store.blob_path, artefact.blobs())
 
 

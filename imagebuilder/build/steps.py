@@ -17,6 +17,7 @@ from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.store.artefacts import Artefact, stored_artefact, variant_key
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -29,6 +30,8 @@ _WORDS = {
     "packages": "build packages",
     "debs": "system packages",
 }
+
+_LAST_BUILT = Record("last-built", dict[str, str])
 
 
 @dataclass
@@ -146,13 +149,13 @@ def drop_outdated(
 
 
 def remember_step(store: Store, lock: Lock, step: BuildStep) -> None:
-    store.remember("last-built", f"{lock.target} {step.name}", step.fingerprints)
+    _LAST_BUILT.remember(store, f"{lock.target} {step.name}", step.fingerprints)
 
 
 def _why(store: Store, lock: Lock, step: BuildStep) -> str:
     if stored_artefact(store, step.key):
         return f"the store's copy is someone else's build, which {lock.target}.built does not list"
-    last = store.recall("last-built", f"{lock.target} {step.name}", dict[str, str])
+    last = _LAST_BUILT.recall(store, f"{lock.target} {step.name}")
     if last is None:
         return "not built before"
     changed = [

@@ -10,10 +10,13 @@ from typing import NamedTuple
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.lock import GitPin
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import WrongHash
 from imagebuilder.tools.git import lfs
 from imagebuilder.tools.git import repository as git
 from imagebuilder.tools.git.lfs import Pointer
+
+_POINTERS = Record("lfs-pointers", dict[str, Pointer])
 
 
 class _LfsRepository(NamedTuple):
@@ -71,7 +74,7 @@ def _places(pin: GitPin) -> list[_LfsRepository]:
 
 
 def _pointers(upstream: Upstream, what: str, place: _LfsRepository) -> dict[str, Pointer]:
-    pointers = upstream.store.recall("lfs-pointers", place.commit, dict[str, Pointer])
+    pointers = _POINTERS.recall(upstream.store, place.commit)
     if pointers is None:
         pointers = {}
         with _opened(upstream, what, place) as repository, upstream.store.scratch() as scratch:
@@ -79,7 +82,7 @@ def _pointers(upstream: Upstream, what: str, place: _LfsRepository) -> dict[str,
                 (tree := scratch / "tree").mkdir()
                 repository.git(f"--work-tree={tree}", "read-tree", "--reset", "-u", place.commit)
                 pointers = lfs.tracked_pointers_in(tree, scratch / "git")
-        upstream.store.remember("lfs-pointers", place.commit, pointers)
+        _POINTERS.remember(upstream.store, place.commit, pointers)
     return pointers
 
 

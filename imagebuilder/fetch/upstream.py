@@ -18,6 +18,7 @@ from imagebuilder.common.errors import ImagebuilderError, NotFound, Refused, Una
 from imagebuilder.fetch.package_index import PackageIndex, as_url
 from imagebuilder.model.lock import PackagePin
 from imagebuilder.model.target import Target
+from imagebuilder.store.records import COMMIT_PACKS
 from imagebuilder.store.store import WrongHash
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.git import repository as git
@@ -113,7 +114,7 @@ class Upstream:
 
     def stored_pack(self, commit: str) -> str | None:
         """The blob that holds a commit and its files."""
-        digest = self.store.recall("commits", commit, str)
+        digest = COMMIT_PACKS.recall(self.store, commit)
         return digest if digest and self.store.has(digest) else None
 
     def open_commit(self, what: str, commit: str, folder: Path, *, bare: bool = False) -> git.Repository:
@@ -140,7 +141,7 @@ class Upstream:
                     repository.write_pack(commit, pack)
                     repository.walk(commit, Allowance(scratch / "pack", what).take)
                     pack.seek(0)
-                    self.store.remember("commits", commit, self.store.add(iter(lambda: pack.read(2**20), b"")))
+                    COMMIT_PACKS.remember(self.store, commit, self.store.add(iter(lambda: pack.read(2**20), b"")))
             return commit
 
     @contextlib.contextmanager

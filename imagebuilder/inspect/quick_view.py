@@ -18,9 +18,10 @@ from imagebuilder.image.index.view import View
 from imagebuilder.image.streams import counted
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 
-_EXPORTS = "export"
+_EXPORTS = Record("export", str)
 
 
 def first_sight(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View] | None:
@@ -38,7 +39,7 @@ def first_sight(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View]
     if store.has(image_id) and all(store.has(layer) or is_indexed(store, layer) for layer in config.diff_ids):
         return None
     with store.exclusive(f"export {image_id}"):
-        known = store.recall(_EXPORTS, image_id, str)
+        known = _EXPORTS.recall(store, image_id)
         index = load_index(store, known) if known else None
         # An engine that will not create containers may still save images.
         with contextlib.suppress(Unavailable):
@@ -50,7 +51,7 @@ def first_sight(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View]
                     known = index_layer(
                         store, counted(engine.download(f"export {ref}", f"/containers/{name}/export"), task)
                     )
-                store.remember(_EXPORTS, image_id, known)
+                _EXPORTS.remember(store, image_id, known)
                 index = load_index(store, known)
     if index is None:
         return None

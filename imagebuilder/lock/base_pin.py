@@ -11,7 +11,10 @@ from imagebuilder.model.contradictions import base_checksum
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, Lock
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
+
+_BASE_IDS = Record("base-ids", str)
 
 
 def pin_base(workspace: Workspace, reference: str, platform: str, image: Image | None = None) -> LockedBase:
@@ -48,11 +51,11 @@ def swapped_base(workspace: Workspace, lock: Lock) -> str | None:
 def _id_of(workspace: Workspace, reference: Reference, platform: str) -> str:
     """What a digest names never changes, so it is asked once."""
     key = f"{reference.digest} {platform}"
-    if known := workspace.store.recall("base-ids", key, str):
+    if known := _BASE_IDS.recall(workspace.store, key):
         return known
     in_engine = workspace.engine.reachable() and workspace.engine.inspect(str(reference))
     image = open_image(workspace, str(reference) if in_engine else ImageRef.remote(reference), platform)
-    workspace.store.remember("base-ids", key, image.id)
+    _BASE_IDS.remember(workspace.store, key, image.id)
     return image.id
 
 

@@ -27,8 +27,11 @@ from imagebuilder.model.dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, ProjectFile, SourcePin
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, source_checksum
+from imagebuilder.store.records import Record
 
 _FACTS_VERSION = 4
+
+_SOURCE_FACTS = Record("source-facts", SourceFacts)
 
 
 @dataclass
@@ -198,10 +201,10 @@ class SourcePinner:
         )
         generic = self._is_generic(pin)
         key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked, generic])
-        facts = self.upstream.store.recall("source-facts", key, SourceFacts)
+        facts = _SOURCE_FACTS.recall(self.upstream.store, key)
         if facts is None:
             with self.upstream.store.scratch() as scratch:
                 write_source(self.upstream, name, pin, scratch / "src")
                 facts = read_facts(scratch / "src", name, component, generic=generic)
-            self.upstream.store.remember("source-facts", key, facts)
+            _SOURCE_FACTS.remember(self.upstream.store, key, facts)
         return facts

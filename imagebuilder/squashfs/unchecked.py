@@ -28,11 +28,12 @@ from imagebuilder.model.verdict import Finding
 from imagebuilder.squashfs.contents import SquashfsContents, read_contents, summary
 from imagebuilder.squashfs.export import outline_of, read_back
 from imagebuilder.squashfs.receipt import Receipt, damage
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.squashfs import Unreadable, start_of
 from imagebuilder.verify.content import entrypoint
 
-_SOUND = "sound-squashfs"
+_SOUND = Record("sound-squashfs", str)
 
 
 class Reading(NamedTuple):
@@ -43,7 +44,7 @@ class Reading(NamedTuple):
 
 def read_now(workspace: Workspace, path: Path, receipt: Receipt, pushed: str | None) -> Reading:
     """`pushed` is where the site's registry would have the image. A file that passes is read only once."""
-    if workspace.store.recall(_SOUND, receipt.sha256, str) == receipt.image_id:
+    if _SOUND.recall(workspace.store, receipt.sha256) == receipt.image_id:
         return Reading(None, complete=True)
     if fault := damage(path, receipt, read_all=True):
         return Reading(fault, complete=False)
@@ -52,7 +53,7 @@ def read_now(workspace: Workspace, path: Path, receipt: Receipt, pushed: str | N
         return Reading(_fault_by_its_own_lists(workspace, path), complete=False)
     fault = read_back(workspace.progress, path, *index)
     if fault is None:
-        workspace.store.remember(_SOUND, receipt.sha256, receipt.image_id)
+        _SOUND.remember(workspace.store, receipt.sha256, receipt.image_id)
     return Reading(fault, complete=True)
 
 

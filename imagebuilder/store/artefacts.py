@@ -8,6 +8,7 @@ import msgspec
 
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.model.manifest import Checkout, FileList, PlainFile
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 
 if TYPE_CHECKING:
@@ -40,18 +41,23 @@ class Artefact(msgspec.Struct, omit_defaults=True, kw_only=True):
         return [*self.wheels.values(), *([self.rootfs] if self.rootfs else [])]
 
 
+ARTEFACTS = Record("artefacts", Artefact)
+_INSTALLED = Record("listings", str)
+_BUILT_HERE = Record("built-here", bool)
+
+
 def stored_artefact(store: Store, key: str) -> Artefact | None:
-    artefact = store.recall("artefacts", key, Artefact)
+    artefact = ARTEFACTS.recall(store, key)
     return artefact if artefact and all(map(store.has, artefact.blobs())) else None
 
 
 def keep_artefact(store: Store, artefact: Artefact, origin: Origin = "built here") -> None:
     if origin == "built here":
-        store.remember("built-here", artefact.digest, True)
+        _BUILT_HERE.remember(store, artefact.digest, True)
     earlier = stored_artefact(store, artefact.key)
     if earlier and earlier.base_changes != artefact.base_changes:
-        store.remember("artefacts", variant_key(earlier.key, earlier.base_changes), earlier)
-    store.remember("artefacts", artefact.key, artefact)
+        ARTEFACTS.remember(store, variant_key(earlier.key, earlier.base_changes), earlier)
+    ARTEFACTS.remember(store, artefact.key, artefact)
 
 
 def variant_key(key: str, base_changes: str | None) -> str:
@@ -60,7 +66,7 @@ def variant_key(key: str, base_changes: str | None) -> str:
 
 
 def built_here(store: Store, artefact_digest: str) -> bool:
-    return store.recall("built-here", artefact_digest, bool) is True
+    return _BUILT_HERE.recall(store, artefact_digest) is True
 
 
 def build_name(key: str, listing_digest: str) -> str:
@@ -88,10 +94,10 @@ def listing_of(store: Store, artefact: Artefact, owner: str) -> FileList:
     installed, record = listing.digest, artefact.digest
     name = build_name(artefact.key, installed)
     if built_here(store, record) and not built_here(store, name):
-        store.remember("built-here", name, True)
+        _BUILT_HERE.remember(store, name, True)
     for known_as in (name, record):
         if known_listing(store, artefact.key, known_as) != installed:
-            store.remember("listings", f"{artefact.key} {known_as}", installed)
+            _INSTALLED.remember(store, f"{artefact.key} {known_as}", installed)
     return listing
 
 
@@ -101,4 +107,4 @@ def installed_digest(store: Store, artefact: Artefact) -> str:
 
 
 def known_listing(store: Store, key: str, artefact_digest: str) -> str | None:
-    return store.recall("listings", f"{key} {artefact_digest}", str)
+    return _INSTALLED.recall(store, f"{key} {artefact_digest}")

@@ -29,6 +29,7 @@ from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Re
 from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
+from imagebuilder.store.records import COMMIT_PACKS, Record
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 
 _TYPE = "application/vnd.imagebuilder.store.v1"
 _FIRST_ANSWER_SECONDS = 10
+
+_SHARED = Record("shared", bool)
 
 
 class _Unusable(Refused):
@@ -96,7 +99,7 @@ class SharedStore:
                     repository.walk(commit, Allowance(self._store.path(pack), what).take)
                 except Unavailable:
                     raise _Unusable(f"it does not hold the whole of commit {commit}") from None
-                self._store.remember("commits", commit, pack)
+                COMMIT_PACKS.remember(self._store, commit, pack)
                 return True
         return False
 
@@ -141,14 +144,14 @@ class SharedStore:
     def offer_artefact(self, name: str, artefact: Artefact) -> None:
         """As `offer`."""
         known = f"{self.repository} {artefact.digest}"
-        if self._writable and not self._store.recall("shared", known, bool):
+        if self._writable and not _SHARED.recall(self._store, known):
             self.offer(f"the build of {name}", *self.artefact_entry(artefact))
             if self._writable and self._reachable:
-                self._store.remember("shared", known, True)
+                _SHARED.remember(self._store, known, True)
 
     def offer(self, what: str, tag: str, blobs: Sequence[str]) -> None:
         """Like `put`, but it never fails, and does not ask again about what it once saw there."""
-        known = self._store.recall("shared", f"{self.repository}:{tag}", bool) and tag not in self._damaged
+        known = _SHARED.recall(self._store, f"{self.repository}:{tag}") and tag not in self._damaged
         if known or not self._writable or not self.reachable():
             return
         try:
@@ -178,7 +181,7 @@ class SharedStore:
             with self._guard:
                 put_artifact(self._writer, tag, _TYPE, layers)
             self._damaged.discard(tag)
-        self._store.remember("shared", f"{self.repository}:{tag}", True)
+        _SHARED.remember(self._store, f"{self.repository}:{tag}", True)
         return new
 
     def reachable(self) -> bool:

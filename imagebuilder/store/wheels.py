@@ -20,6 +20,7 @@ from imagebuilder.model.lock import ProjectFile
 from imagebuilder.model.wheel import Metadata, Scheme, WheelContents, WheelFile, launcher_body, parse_metadata
 from imagebuilder.store.archives import DAMAGED, Allowance
 from imagebuilder.store.patching import patched_files
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 
 _SCHEMES: dict[str, Scheme] = {
@@ -33,6 +34,9 @@ _INSTALLERS_OWN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER")
 _NOT_A_WHEEL = (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError)
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 
+_CONTENTS = Record("wheel-contents", WheelContents)
+_METADATA = Record("wheel-metadata", Metadata)
+
 
 class StoredWheel:
     def __init__(self, store: Store, sha256: str, what: str, patches: Sequence[ProjectFile] = ()) -> None:
@@ -40,20 +44,20 @@ class StoredWheel:
 
     def contents(self) -> WheelContents:
         key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
-        contents = self._store.recall("wheel-contents", key, WheelContents)
+        contents = _CONTENTS.recall(self._store, key)
         if contents is None:
             with self.open() as wheel:
                 contents = wheel.contents()
-            self._store.remember("wheel-contents", key, contents)
+            _CONTENTS.remember(self._store, key, contents)
         return contents
 
     def metadata(self) -> Metadata:
         key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
-        metadata = self._store.recall("wheel-metadata", key, Metadata)
+        metadata = _METADATA.recall(self._store, key)
         if metadata is None:
             with self.open() as wheel:
                 metadata = wheel.metadata
-            self._store.remember("wheel-metadata", key, metadata)
+            _METADATA.remember(self._store, key, metadata)
         return metadata
 
     @contextlib.contextmanager

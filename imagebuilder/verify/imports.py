@@ -11,6 +11,7 @@ from imagebuilder.image.image import Image
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.verdict import DeferredImport, Finding, FindingCode
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.container_user import ROOT, caller, remaps_users, user_in, user_variables
 from imagebuilder.tools.docker.engine import CannotRun
@@ -54,6 +55,8 @@ if not os.fork():
     os._exit(0)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 """
+
+_IMPORT_ERRORS = Record("import-errors", str)
 
 
 class _Import(NamedTuple):
@@ -186,7 +189,7 @@ class _Trial:
         errors: dict[str, str | None] = {}
         untried = []
         for module in sorted({item.module for item in wanted}):
-            known = store.recall("import-errors", self._key(module), str)
+            known = _IMPORT_ERRORS.recall(store, self._key(module))
             if known is None or (known and module in decided_here):
                 untried.append(module)
             else:
@@ -199,7 +202,7 @@ class _Trial:
             outcomes = dict.fromkeys(untried, cannot.message)
         for module, error in outcomes.items():
             errors[module] = error
-            store.remember("import-errors", self._key(module), error or "")
+            _IMPORT_ERRORS.remember(store, self._key(module), error or "")
         return errors
 
     def _key(self, module: str) -> str:

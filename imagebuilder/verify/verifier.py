@@ -14,12 +14,15 @@ from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.target import Target, target_checksum
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
+from imagebuilder.store.records import Record
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify import evidence, imports
 from imagebuilder.verify.checks.results import CheckResults
 from imagebuilder.verify.content import permissions
 from imagebuilder.verify.waivers import apply_waivers
+
+_CHECK_RESULTS = Record("examinations", CheckResults)
 
 
 def verify_image(
@@ -41,7 +44,7 @@ def verify_image(
 
         with workspace.progress.task(f"verifying {lock.target}"):
             examination = run_static_checks(workspace.store, image, lock, target)
-        workspace.store.remember("examinations", _key(image, lock, target), examination)
+        _CHECK_RESULTS.remember(workspace.store, _key(image, lock, target), examination)
     waivers, waivable = target.waivers if target else [], [*examination.waivable, "imports"]
     findings = [*examination.findings, *evidence.weigh(workspace.store, examination, vouchers, signed=signed)]
     # In an image of another lock every build is unlisted, and saying so would only bury the cause.
@@ -87,7 +90,7 @@ def verify_image(
 
 
 def cached_results(workspace: Workspace, image: Image, lock: Lock, target: Target | None) -> CheckResults | None:
-    return workspace.store.recall("examinations", _key(image, lock, target), CheckResults)
+    return _CHECK_RESULTS.recall(workspace.store, _key(image, lock, target))
 
 
 def _key(image: Image, lock: Lock, target: Target | None) -> str:

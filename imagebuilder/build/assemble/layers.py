@@ -20,12 +20,15 @@ from imagebuilder.compose.planned_tree import Change
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import BlobWriter, Store
 from imagebuilder.store.wheels import OpenWheel, StoredWheel
 
 # 1980-01-02: zip files, and so tools that repack installed files, know no earlier time.
 FIXED_TIME = 315619200
 _TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
+
+_LAYERS = Record("layers", str)
 
 
 class PlannedContents(contextlib.ExitStack):
@@ -69,12 +72,12 @@ def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedCon
     for path in sorted(changes):
         plan.update(ascii((path, changes[path].entry)).encode())
     key = plan.hexdigest()
-    known = store.recall("layers", key, str) if reuse else None
+    known = _LAYERS.recall(store, key) if reuse else None
     if known and store.has(known):
         return known
     with store.writer() as blob:
         write_tar(blob, changes, contents)
-    store.remember("layers", key, blob.digest)
+    _LAYERS.remember(store, key, blob.digest)
     return blob.digest
 
 

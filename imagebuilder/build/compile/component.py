@@ -26,6 +26,9 @@ from imagebuilder.model.manifest import Checkout
 from imagebuilder.model.project import is_earlier_generic
 from imagebuilder.store.archives import copy_file, inside
 from imagebuilder.store.artefacts import Artefact
+from imagebuilder.store.records import Record
+
+_FAILED_STEPS = Record("failed-steps", int)
 
 
 class ComponentBuild:
@@ -58,7 +61,7 @@ class ComponentBuild:
 
     def failed_step(self, key: str) -> int | None:
         """Where its last build under this key failed."""
-        return self._upstream.store.recall("failed-steps", self._attempt(key), int)
+        return _FAILED_STEPS.recall(self._upstream.store, self._attempt(key))
 
     def _attempt(self, key: str) -> str:
         """Steps are numbered with those that make `base`."""
@@ -79,7 +82,7 @@ class ComponentBuild:
             with lfs_pointers.named_on_failure(compiler.workspace.progress, name, self._placeholders):
                 compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
         except ImagebuilderError as error:
-            self._upstream.store.remember("failed-steps", self._attempt(key), self.job.failed_step)
+            _FAILED_STEPS.remember(self._upstream.store, self._attempt(key), self.job.failed_step)
             if isinstance(error, BuildFailed) and is_earlier_generic(self.pin.dockerfile):
                 update = f"imagebuilder lock {compiler.lock.target} --update {name}"
                 newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
@@ -87,7 +90,7 @@ class ComponentBuild:
             if isinstance(error, BuildFailed):
                 error.hint = f"{error.hint}\n      to look: imagebuilder build {compiler.lock.target} --shell {name}"
             raise
-        self._upstream.store.remember("failed-steps", self._attempt(key), None)
+        _FAILED_STEPS.remember(self._upstream.store, self._attempt(key), None)
         artefact = component_artefact(self._upstream.store, name, key, self.job.output)
         artefact.commit, artefact.checkout, artefact.base_changes = self._commit, self._checkout, changes.digest
         artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)

@@ -14,10 +14,13 @@ from imagebuilder.fetch.lfs import source_pointers
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.lock import ComponentPin, GitPin, Lock
 from imagebuilder.store.artefacts import Artefact
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.tools.git.lfs import OID, pointers_in, tracked_pointers_in
 
 _OVERLAP_BYTES = 100
+
+_MENTIONS = Record("lfs-mentions", list[str])
 
 
 class Placeholder(NamedTuple):
@@ -94,10 +97,10 @@ def refuse_in(store: Store, name: str, artefact: Artefact, placeholders: Placeho
     """Stop if the artefact holds one of the pointers, as a file or within one."""
     if not placeholders:
         return
-    mentioned = store.recall("lfs-mentions", artefact.digest, list[str])
+    mentioned = _MENTIONS.recall(store, artefact.digest)
     if mentioned is None:
         mentioned = sorted({digest for file in _files(store, artefact) for digest in _mentions(file)})
-        store.remember("lfs-mentions", artefact.digest, mentioned)
+        _MENTIONS.remember(store, artefact.digest, mentioned)
     for digest in mentioned:
         if placeholder := placeholders.get(digest):
             message = f"{name} would install the Git LFS pointer of {placeholder.path} in place of its data"

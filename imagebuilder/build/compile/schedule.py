@@ -28,6 +28,7 @@ from imagebuilder.model.lock import BuildPin
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.artefacts import Artefact, keep_artefact
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Corrupt, Store
 from imagebuilder.tools.parallel import stopping_on_interruption
 
@@ -125,7 +126,7 @@ def once(
 _SECONDS = {".c": 1, ".pyx": 5, ".rs": 1, ".cc": 6, ".cpp": 6, ".cxx": 6, ".f90": 1, ".cu": 60, ".hip": 60}
 _SECONDS_A_CRATE = 4
 _SECONDS_A_DEB = 0.5
-_DURATIONS = "build-seconds"
+_DURATIONS = Record("build-seconds", float)
 
 
 class ScheduledBuild(NamedTuple):
@@ -135,7 +136,7 @@ class ScheduledBuild(NamedTuple):
 
 def expected_seconds(store: Store, name: str, build: BuildPin, source: Path) -> float:
     """As long as its last build took. For a first build, by what there is to compile."""
-    last = store.recall(_DURATIONS, name, float)
+    last = _DURATIONS.recall(store, name)
     if last is not None:
         return last
     names = (file for _, _, files in os.walk(source) for file in files)
@@ -145,7 +146,7 @@ def expected_seconds(store: Store, name: str, build: BuildPin, source: Path) -> 
 
 
 def remember_seconds(store: Store, name: str, seconds: float) -> None:
-    store.remember(_DURATIONS, name, seconds)
+    _DURATIONS.remember(store, name, seconds)
 
 
 def run_tasks(

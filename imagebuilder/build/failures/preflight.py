@@ -18,12 +18,13 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.image_config import environment
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Corrupt
 from imagebuilder.tools.parallel import each
 
 # A layer is in the store once and in the engine once, at about three times the size of its compressed wheels.
 _EXPANSION = 3
-_LAST_INPUTS = "last-inputs"
+_LAST_INPUTS = Record("last-inputs", list[str])
 
 
 def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]) -> list[str]:
@@ -41,7 +42,7 @@ def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]
         compiler.ready()
     # What the target's last image was made of has its layers already.
     blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
-    new = blobs - set(store.recall(_LAST_INPUTS, compiler.lock.target, list[str]) or ())
+    new = blobs - set(_LAST_INPUTS.recall(store, compiler.lock.target) or ())
     size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
     resources.require_room(store.root, engine, base.in_engine(), size)
     return sorted(blobs)
@@ -58,7 +59,7 @@ def _refuse_downloading_builds(lock: Lock, missing: set[str]) -> None:
 
 
 def remember_inputs(compiler: Compiler, blobs: list[str]) -> None:
-    compiler.workspace.store.remember(_LAST_INPUTS, compiler.lock.target, blobs)
+    _LAST_INPUTS.remember(compiler.workspace.store, compiler.lock.target, blobs)
 
 
 def _needed_inputs(compiler: Compiler, upstream: Upstream, missing: set[str]) -> Iterator[Input]:

@@ -15,8 +15,11 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.lock.git.scm_version import version_of_tag
 from imagebuilder.model.lock import GitPin, SubmodulePin
 from imagebuilder.model.target import Component, Source
+from imagebuilder.store.records import Record
 
 MAX_SUBMODULE_DEPTH = 8
+
+_SUBMODULES = Record("submodules", dict[str, tuple[str, str]])
 
 
 def known_pin(source: Source) -> GitPin:
@@ -97,11 +100,11 @@ def _submodules(
 ) -> Iterator[SubmodulePin]:
     if depth > MAX_SUBMODULE_DEPTH:
         raise BadInput(f"{what}: submodules nest deeper than the limit of {MAX_SUBMODULE_DEPTH}")
-    links = upstream.store.recall("submodules", commit, dict[str, tuple[str, str]])
+    links = _SUBMODULES.recall(upstream.store, commit)
     if links is None:
         with upstream.store.scratch() as folder:
             links = upstream.open_commit(what, commit, folder, bare=True).submodules(commit)
-        upstream.store.remember("submodules", commit, links)
+        _SUBMODULES.remember(upstream.store, commit, links)
     for inner, (address, pinned) in sorted(links.items()):
         path = prefix + inner
         chosen = [f"{choice.strip('/')}/" for choice in wanted] if isinstance(wanted, list) else [""]
