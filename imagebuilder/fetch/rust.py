@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
-import sys
 import tarfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from imagebuilder.common.errors import BadInput
+from imagebuilder.common.zstd import zstd
 from imagebuilder.model.lock import FilePin
 from imagebuilder.store.archives import DAMAGED, Allowance, BoundedHeader
 from imagebuilder.store.store import Store
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 RUST_PREFIX = "/opt/rust"
 _FOLDERS = ("bin", "lib", "libexec")

@@ -133,10 +133,7 @@ def decompressed(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
         file, errors = igzip.IGzipFile(fileobj=source), (igzip.BadGzipFile, isal_zlib.error)  # type: ignore[no-untyped-call]
     elif compression == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
+        from imagebuilder.common.zstd import zstd
 
         file, errors = zstd.ZstdFile(source), zstd.ZstdError
     else:

@@ -1,49 +1,32 @@
-"""The compression that GPU compilers use."""
+"""Unpacking the small compressed entries of a CUDA fat binary."""
 
 from __future__ import annotations
 
-import sys
+import lz4.block
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = ["small_lz4", "small_zstd", "zstd"]
+from imagebuilder.common.zstd import zstd
 
 
-def small_zstd(data: bytes, size: int) -> bytes:
-    """Exactly `size` bytes, or none."""
+def unpack_zstd(data: bytes, size: int) -> bytes:
+    """Return the `size` bytes of a zstd frame. A frame that is damaged or of another size gives no bytes."""
     try:
-        plain = zstd.ZstdDecompressor().decompress(data, size + 1)
+        # One byte more, to tell a longer frame from one of the right size.
+        plain: bytes = zstd.ZstdDecompressor().decompress(data, size + 1)
     except zstd.ZstdError:
         return b""
-    return plain if len(plain) == size else b""
-
-
-def small_lz4(data: bytes, size: int) -> bytes:
-    """Exactly `size` bytes from one LZ4 block, or none. For a few kilobytes, which are not worth a dependency."""
-    plain, at = bytearray(), 0
-
-    def length(short: int) -> int:
-        nonlocal at
-        total, more = short, short == 15
-        while more:
-            total, more, at = total + data[at], data[at] == 255, at + 1
-        return total
-
-    try:
-        while len(plain) < size:
-            token, at = data[at], at + 1
-            literals = length(token >> 4)
-            plain += data[at : at + literals]
-            at += literals
-            if len(plain) < size:
-                distance, at = data[at] | data[at + 1] << 8, at + 2
-                count = length(token & 15) + 4
-                if not 0 < distance <= len(plain) or count > size:
-                    return b""
-                plain += (plain[-distance:] * (count // distance + 1))[:count]
-    except IndexError:
+    if len(plain) != size:
         return b""
-    return bytes(plain) if len(plain) == size else b""
+    return plain
+
+
+def unpack_lz4(data: bytes, size: int) -> bytes:
+    """Return the `size` bytes of an LZ4 block. A block that is damaged or of another size gives no bytes."""
+    if size == 0:
+        return b""
+    try:
+        plain: bytes = lz4.block.decompress(data, uncompressed_size=size)
+    except lz4.block.LZ4BlockError:
+        return b""
+    if len(plain) != size:
+        return b""
+    return plain

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from imagebuilder.image.binary.compression import small_lz4, small_zstd
+from imagebuilder.image.binary.compression import unpack_lz4, unpack_zstd
 from imagebuilder.image.binary.elf import Elf
 from imagebuilder.image.binary.facts import GpuCode, sort_targets
 from imagebuilder.image.binary.reader import Malformed, Reader
@@ -72,7 +72,7 @@ def _is_empty(reader: Reader, offset: int, entry: _Entry) -> bool:
         return False
     data = reader.read(offset, entry.size)
     if entry.flags & (_ZSTD | _LZ4):
-        data = (small_zstd if entry.flags & _ZSTD else small_lz4)(data[: entry.compressed_size], entry.plain_size)
+        data = (unpack_zstd if entry.flags & _ZSTD else unpack_lz4)(data[: entry.compressed_size], entry.plain_size)
     if entry.kind == _CUBIN:
         return data.startswith(b"\x7fELF") and b".text." not in data
     return b".version" in data and b".entry" not in data and b".func" not in data

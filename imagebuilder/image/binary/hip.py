@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 
-from imagebuilder.image.binary.compression import zstd
+from imagebuilder.common.zstd import zstd
 from imagebuilder.image.binary.elf import Elf
 from imagebuilder.image.binary.facts import GpuCode, sort_targets
 from imagebuilder.image.binary.reader import Malformed, Reader
