@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable
 
 from imagebuilder.image.config import parse_config
-from imagebuilder.image.destinations.engine import load_image
+from imagebuilder.image.destinations.destination import Destination
 from imagebuilder.image.image import Image
 from imagebuilder.image.index.layers import index_from_store
 from imagebuilder.model.target import Target
@@ -18,10 +18,12 @@ from imagebuilder.tools.parallel import each
 _WORKERS = 4
 
 
-def load_and_index(workspace: Workspace, base: Image, config: bytes, target: Target | None) -> Image:
+def load_and_index(
+    workspace: Workspace, destination: Destination, base: Image, config: bytes, target: Target | None
+) -> Image:
     """While the engine unpacks the new layers, they are read back into the index for the verify that follows."""
     added = parse_config(config).diff_ids[len(base.config.diff_ids) :]
-    jobs: list[Callable[[], object]] = [functools.partial(load_image, workspace, base, config)]
+    jobs: list[Callable[[], object]] = [functools.partial(destination.put, base, config)]
     jobs += [functools.partial(index_from_store, workspace, diff_id, "a new layer") for diff_id in added]
     jobs.append(functools.partial(_import_what_verify_needs, target))
     image = each(lambda job: job(), jobs, _WORKERS)[0]

@@ -12,7 +12,9 @@ from imagebuilder.build.record import builds_to_record, record_builds
 from imagebuilder.build.steps import BuildStep, drop_outdated, plan_steps, take_shared
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import Refused
-from imagebuilder.image.image import Image, find_in_engine
+from imagebuilder.image.destinations.destination import Destination
+from imagebuilder.image.destinations.engine import EngineDestination
+from imagebuilder.image.image import Image
 from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
@@ -41,6 +43,8 @@ class Built:
     """The lines for locks/T.built."""
     checkouts: dict[str, Checkout]
     """Of the components that were built from a working tree in git."""
+    destination: Destination
+    """Where the image is."""
 
     @property
     def taggable(self) -> bool:
@@ -68,23 +72,24 @@ def build_image(
     require_complete(lock)
     workspace.engine.require_modern()
     register_root(workspace.store, lock, project.lock_path(lock.target))
+    destination = EngineDestination(workspace)
     rebuilt: dict[str, None] = {}
     repairs = 0
     while True:
         try:
             steps = plan_steps(workspace.store, lock, options)
             take_shared(workspace, steps, options)
-            image = _known_image(workspace, lock, options, steps)
+            image = _known_image(workspace, destination, lock, options, steps)
             if image is None:
                 drop_outdated(workspace, lock, target, steps, options)
                 rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
-                image = _new_image(workspace, project, lock, target, options, steps)
+                image = _new_image(workspace, destination, project, lock, target, options, steps)
             verdict = verify_image(workspace, image, lock, target, vouchers)
             builds = builds_to_record(workspace.store, vouchers, steps, verdict)
             if record and verdict.ok and not options.sources:
                 _record(workspace, lock_file or project.lock_path(lock.target), lock, builds)
             checkouts = {s.name: s.artefact.checkout for s in steps if s.artefact and s.artefact.checkout}
-            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds, checkouts)
+            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds, checkouts, destination)
         except Corrupt as error:
             # The damaged file is gone from the store, so the next round fetches or makes it again.
             repairs += 1
@@ -105,21 +110,24 @@ def _record(workspace: Workspace, lock_path: Path, lock: Lock, builds: set[Recor
         workspace.progress.warn(f"cannot write {path}, so other machines will refuse this image: {error.strerror}")
 
 
-def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
+def tag_image(built: Built, tag: str) -> None:
     if not built.taggable:
         raise Refused(f"{built.image.id} failed verification, so {tag} stays as it was")
-    workspace.engine.tag(str(built.image.engine_id), tag)
+    built.destination.tag(built.image, tag)
 
 
-def _known_image(workspace: Workspace, lock: Lock, options: BuildOptions, steps: list[BuildStep]) -> Image | None:
-    """The one that these artefacts were last assembled into, if the engine still has it."""
+def _known_image(
+    workspace: Workspace, destination: Destination, lock: Lock, options: BuildOptions, steps: list[BuildStep]
+) -> Image | None:
+    """The one that these artefacts were last assembled into, if the destination still has it."""
     store = workspace.store
     known = None if options.no_cache else store.recall("images", _image_key(store, lock, steps), str)
-    return find_in_engine(workspace, known) if known else None
+    return destination.find(known) if known else None
 
 
 def _new_image(
     workspace: Workspace,
+    destination: Destination,
     project: Project,
     lock: Lock,
     target: Target | None,
@@ -138,13 +146,13 @@ def _new_image(
 
     base = LockedBase(workspace, lock.base, lock.platform)
     if lock.prebuilt:
-        return base.in_engine()
+        return destination.get_base(base)
     compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
     inputs = gather_inputs(compiler, upstream, steps)
     make_missing(compiler, upstream, target, steps)
     refuse_in_stored(upstream, lock, {step.name: step.artefact for step in steps})
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
-    image = load_and_index(workspace, base.in_engine(), config, target)
+    image = load_and_index(workspace, destination, destination.get_base(base), config, target)
     remember_inputs(compiler, inputs)
     workspace.store.remember("images", _image_key(workspace.store, lock, steps), image.id)
     return image

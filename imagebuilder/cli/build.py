@@ -127,7 +127,7 @@ def command(
         built = build_image(workspace, project, lock, target, options, lock_file=lock_file)
         given = (tag or (f"{name}:working-tree" if sources else default_tag(name))) if built.taggable else None
         if given:
-            tag_image(workspace, built, given)
+            tag_image(built, given)
         if not as_json:
             if sources and built.taggable:
                 _print_working_tree_image(built, str(given))

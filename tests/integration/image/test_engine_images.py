@@ -7,7 +7,7 @@ import pytest
 
 from imagebuilder.common.errors import NotFound, Unavailable
 from imagebuilder.common.progress import Task
-from imagebuilder.image.destinations.engine import load_image
+from imagebuilder.image.destinations.engine_load import load_image
 from imagebuilder.image.image import find_in_engine, open_image
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
