@@ -20,7 +20,28 @@ _KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOS
 
 
 class NoSolution(Refused):
-    """The requirements conflict. The message is uv's account of who asked for what."""
+    """The requirements conflict. The message is uv's account of who asked for what.
+
+    uv gives that account only as prose, so these methods are the one place that reads its wording.
+    """
+
+    def unknown_packages(self) -> list[str]:
+        """Return the packages that uv found in no index."""
+        return re.findall(r"(\S+) was not found in the", self.message)
+
+    def starts_from_missing(self, package: str) -> bool:
+        """Return whether uv's first reason is that this package, or the wanted version, is missing."""
+        name = re.escape(package)
+        reason = rf"Because (there is no version of {name}[=<>~!\[]|{name} was not found in)"
+        return bool(re.match(reason, self.message))
+
+    def mentions(self, package: str) -> bool:
+        """Return whether this package takes part in the conflict."""
+        return bool(re.search(rf"(?<![\w-]){re.escape(package)}(?![\w-])", self.message))
+
+    def lacks_wheels(self) -> bool:
+        """Return whether a package was ruled out because it has no usable wheel."""
+        return bool(re.search(r"no usable wheels|has no wheels|Wheels are required", self.message))
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -98,8 +97,7 @@ class Resolver:
     def not_published(self, error: NoSolution, asked: list[Requirement]) -> Refused | None:
         """A slip in a name or a version is no conflict, though the resolver words it as one."""
         for wanted in asked:
-            name = re.escape(wanted.name)
-            if re.match(rf"Because (there is no version of {name}[=<>~!\[]|{name} was not found in)", error.message):
+            if error.starts_from_missing(wanted.name):
                 with contextlib.suppress(Unavailable), self.upstream.asking(wanted.name):
                     offers = usable(self.upstream.index.offers(wanted.name), wanted.name, self.interpreter)
                     if not matching(offers, wanted):
@@ -135,11 +133,11 @@ class Resolver:
 
 def _explained(error: NoSolution, staying: Mapping[str, str]) -> Refused:
     text = error.message
-    involved = [name for name in staying if re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", text)]
+    involved = [name for name in staying if error.mentions(name)]
     hint = "to overrule a requirement, add [dependencies.NAME] with `use` or `omit`, and a reason"
     if involved:
         text += f"\nThe base has {', '.join(f'{name} {staying[name]}' for name in involved)}."
         hint = f"the base's packages stay unless the target replaces them by name in `packages`; {hint}"
-    if re.search(r"no usable wheels|has no wheels|Wheels are required", text):
+    if error.lacks_wheels():
         hint = 'a package with no wheel can be built: add it as a component with sdist = "NAME==VERSION"'
     return Refused(f"the Python requirements conflict: {text}", hint=hint)

@@ -70,7 +70,7 @@ class Solver:
             if self._upstream.workspace.offline:
                 raise Unavailable("the Python packages cannot be resolved without a network") from error
             # To uv an index that refuses us is one that lacks the package. Asking it ourselves tells them apart.
-            for name in re.findall(r"(\S+) was not found in the", error.message):
+            for name in error.unknown_packages():
                 with self._upstream.asking(name):
                     list(self._upstream.index.offers(canonical(name)))
             raise
