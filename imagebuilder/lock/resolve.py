@@ -1,4 +1,8 @@
-"""From a target and its earlier lock to a new lock."""
+"""Making a new lock from a target and its earlier lock.
+
+The steps are: pin the base and the sources, read the base, pin the crates, resolve the Python
+packages, and pin the system packages. A step whose upstream is out of reach becomes a pending part.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,8 @@ from imagebuilder.lock.python.pins import PythonPinner, pin_base_components
 from imagebuilder.lock.source_pins import SourcePinner
 from imagebuilder.lock.unused_settings import refuse_slips
 from imagebuilder.model.contradictions import consistent, in_base, in_debs, stated_settings
-from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, Lock
+from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, DebPin, Lock
+from imagebuilder.model.pending import PendingPart
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target, target_checksum
 from imagebuilder.store.workspace import Workspace
@@ -35,12 +40,19 @@ def resolve(
     allow_pending: bool = False,
     base_image: Image | None = None,
 ) -> Lock:
-    """Writes no lock file. A pin of `earlier` stays unless the target's edit or `moves` asks, or another forces it."""
-    resolution = _Resolution(workspace, project, name, target, earlier, moves or Moves(), allow_pending)
+    """Return a new lock for the target, without writing it.
+
+    A pin of `earlier` stays, unless an edit of the target, `moves` or another pin makes it move.
+    """
+    if moves is None:
+        moves = Moves()
+    resolution = _Resolution(workspace, project, name, target, earlier, moves, allow_pending)
     return resolution.run(base_image)
 
 
 class _Resolution:
+    """A lock in the making. It starts with what needs no look-up, and each step fills in a part."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -52,101 +64,126 @@ class _Resolution:
         allow_pending: bool,
     ) -> None:
         self.upstream = UpstreamOrShared(workspace, project.root, target)
-        self.target, self.earlier, self.moves, self.allow_pending = target, earlier, moves, allow_pending
+        self.target = target
+        self.earlier = earlier
+        self.earlier_components = earlier.components if earlier else {}
+        self.moves = moves
+        self.allow_pending = allow_pending
         self.sources = SourcePinner(self.upstream, project, target, moves)
-        self.failures: dict[str, Unavailable] = {}
+        self.failures: dict[str, Unavailable] = {}  # By the part's entry in `pending`.
         self.base: LockedBase | None = None
-        self.before = earlier.components if earlier else {}
-        settings = stated_settings(target)
-        keeps_base = (
-            earlier
-            and earlier.platform == settings["platform"]
-            and not any(in_base(target.base, earlier.base))
-            and not swapped_base(workspace, earlier)
-        )
-        names = sorted(target.components)
-        drafts = each_to_the_end(lambda n: self.sources.draft(n, self.before.get(n)), names, workers=1)
-        self.lock = Lock(
-            format=FORMAT,
-            target=name,
-            target_checksum=target_checksum(target),
-            **settings,
-            base=copy.copy(earlier.base)
-            if earlier and keeps_base and not moves.includes(BASE, target)
-            else BasePin(reference=target.base),
-            components=dict(zip(names, drafts, strict=True)),
-            packages=consistent(earlier.packages) if earlier else [],
-        )
+        self.lock = self._initial_lock(name)
 
     def run(self, base_image: Image | None) -> Lock:
-        # Sources come first and together: one message names all that is out of reach, before the base is read.
-        each_to_the_end(lambda part: self._look_up(part, base_image), [BASE, *self.lock.components], workers=6)
+        """Complete the lock and return it."""
+        # Sources come first and together, so that one message names all that is out of reach
+        # before the base is read.
+        parts = [BASE, *self.lock.components]
+        each_to_the_end(lambda part: self._look_up(part, base_image), parts, workers=6)
         self._stop_on_failures()
+
         if self.base:
-            with self._or_pending("the base's Python"):
-                refuse_slips(self.upstream, self.sources.project, self.target, self.lock, self.base)
-                self.lock.base.python = self.base.python.layout if self.base.python else None
-                pin_base_components(self.upstream, self.target, self.lock, self.base)
+            self._read_base(self.base)
         each_to_the_end(self._complete_source, sorted(self.sources.facts), workers=4)
         if self._has_python_parts():
-            with self._or_pending("Python packages"):
+            with self._or_pending(PendingPart.PYTHON_PACKAGES):
                 self._pin_python()
-        self._pin_debs("system packages", self.lock, self.earlier)
-        for name, pin in self.lock.components.items():
-            if pin.build:
-                before = self.before[name].build if name in self.before else None
-                self._pin_debs(f"system packages to build {name}", pin.build, before)
+        else:
+            self._drop_python_packages()
+        self._pin_system_packages()
         self._stop_on_failures()
+
         self.lock.pending = sorted(self.failures)
         return self.lock
 
+    def _initial_lock(self, name: str) -> Lock:
+        settings = stated_settings(self.target)
+        base = self._initial_base(settings["platform"])
+        names = sorted(self.target.components)
+        pins = each_to_the_end(
+            lambda name: self.sources.draft(name, self.earlier_components.get(name)),
+            names,
+            workers=1,
+        )
+        lock = Lock(
+            format=FORMAT,
+            target=name,
+            target_checksum=target_checksum(self.target),
+            **settings,
+            base=base,
+            components=dict(zip(names, pins, strict=True)),
+        )
+        if self.earlier:
+            lock.packages = consistent(self.earlier.packages)
+        return lock
+
+    def _initial_base(self, platform: str) -> BasePin:
+        """Return the earlier pin of the base if it may stay, or else an empty one."""
+        earlier = self.earlier
+        if (
+            earlier
+            and earlier.platform == platform
+            and not any(in_base(self.target.base, earlier.base))
+            and not swapped_base(self.upstream.workspace, earlier)
+            and not self.moves.includes(BASE, self.target)
+        ):
+            return copy.copy(earlier.base)
+        return BasePin(reference=self.target.base)
+
     def _look_up(self, part: str, base_image: Image | None) -> None:
-        workspace, lock = self.upstream.workspace, self.lock
-        if part != BASE:
-            with self._or_pending(f"the source of {part}"):
-                try:
-                    self.sources.look_up(part, lock.components[part], self.before.get(part))
-                except ImagebuilderError as error:
-                    error.component = part
-                    raise
-        elif lock.base.id:
-            self.base = LockedBase(workspace, lock.base, lock.platform)
-        else:
-            given = registry_reference(self.target.base).digest
-            with self._or_pending("the base's layers" if given else "the base's digest and layers"):
-                self.base = pin_base(workspace, self.target.base, lock.platform, base_image)
-                lock.base = self.base.pin
+        if part == BASE:
+            self._look_up_base(base_image)
+            return
+        with self._or_pending(PendingPart.SOURCE, part), _attributed_to(part):
+            self.sources.look_up(part, self.lock.components[part], self.earlier_components.get(part))
+
+    def _look_up_base(self, base_image: Image | None) -> None:
+        workspace = self.upstream.workspace
+        if self.lock.base.id:
+            self.base = LockedBase(workspace, self.lock.base, self.lock.platform)
+            return
+        unknown = PendingPart.BASE
+        if registry_reference(self.target.base).digest:
+            unknown = PendingPart.BASE_LAYERS
+        with self._or_pending(unknown):
+            self.base = pin_base(workspace, self.target.base, self.lock.platform, base_image)
+            self.lock.base = self.base.pin
+
+    def _read_base(self, base: LockedBase) -> None:
+        """Check the target against the base's files, and pin its Python and `from-base` components."""
+        with self._or_pending(PendingPart.BASE_PYTHON):
+            refuse_slips(self.upstream, self.sources.project, self.target, self.lock, base)
+            self.lock.base.python = base.python.layout if base.python else None
+            pin_base_components(self.upstream, self.target, self.lock, base)
 
     def _complete_source(self, name: str) -> None:
-        """The parts of it that depend on the base."""
-        pin, earlier = self.lock.components[name], self.before.get(name)
-        try:
-            with self._or_pending(f"the source of {name}"):
+        """Pin the parts of a component's source that depend on the base."""
+        pin = self.lock.components[name]
+        earlier = self.earlier_components.get(name)
+        with _attributed_to(name):
+            with self._or_pending(PendingPart.SOURCE, name):
                 if self.lock.base.python:
                     self.sources.fit_to_python(name, pin, earlier, self.lock.base.python.version)
-            with self._or_pending(f"the crates of {name}"):
+            with self._or_pending(PendingPart.CRATES, name):
                 self.sources.look_up_rust(name, pin, earlier, self.lock.platform, self.base)
-        except ImagebuilderError as error:
-            error.component = name
-            raise
 
     def _has_python_parts(self) -> bool:
-        target = self.target
-        if target.packages or target.remove or target.dependencies:
+        if self.target.packages or self.target.remove or self.target.dependencies:
             return True
-        pins = self.lock.components
-        unread = [name for name, pin in pins.items() if pin.build and name not in self.sources.facts]
-        if unread or any(
-            pin.kind != "base"
-            and (pin.distribution or target.components[n].build_requires or target.components[n].replaces)
-            for n, pin in pins.items()
-        ):
-            return True
+        for name, pin in self.lock.components.items():
+            if pin.build and name not in self.sources.facts:
+                return True  # Its source is pending, and may turn out to be a Python project.
+            component = self.target.components[name]
+            if pin.kind != "base" and (pin.distribution or component.build_requires or component.replaces):
+                return True
+        return False
+
+    def _drop_python_packages(self) -> None:
+        """Drop the packages that were carried over from the earlier lock."""
         self.lock.packages = []
-        for pin in pins.values():
+        for pin in self.lock.components.values():
             if pin.build:
                 pin.build.packages = []
-        return False
 
     def _pin_python(self) -> None:
         if self.failures or self.base is None:
@@ -157,41 +194,71 @@ class _Resolution:
                 hint="choose a base with Python",
             )
         with self.upstream.workspace.progress.task("resolving Python packages"):
-            PythonPinner(
+            pinner = PythonPinner(
                 self.upstream, self.target, self.lock, self.earlier, self.base, self.sources.facts, self.moves
-            ).pin()
+            )
+            pinner.pin()
 
-    def _pin_debs(self, what: str, holder: Lock | BuildPin, before: Lock | BuildPin | None) -> None:
-        earlier = before.debs if before and not self.moves.includes(SYSTEM, self.target) else None
-        settled = (
-            self.base
-            and self.earlier
-            and self.earlier.base.id == self.lock.base.id
-            and what not in self.earlier.pending
-            and not any(in_debs("", holder.apt, earlier or []))
-        )
-        if not holder.apt or (before and earlier is not None and settled and before.apt == holder.apt):
-            holder.debs = (earlier or []) if holder.apt else []
+    def _pin_system_packages(self) -> None:
+        """Pin the .deb files of the image, and those of each build."""
+        self._pin_debs(self.lock, self.earlier, PendingPart.SYSTEM_PACKAGES)
+        earlier_builds = {name: pin.build for name, pin in self.earlier_components.items()}
+        for name, pin in self.lock.components.items():
+            if pin.build:
+                self._pin_debs(pin.build, earlier_builds.get(name), PendingPart.BUILD_SYSTEM_PACKAGES, name)
+
+    def _pin_debs(
+        self, owner: Lock | BuildPin, earlier: Lock | BuildPin | None, part: PendingPart, component: str = ""
+    ) -> None:
+        if not owner.apt:
+            owner.debs = []
             return
-        with self._or_pending(what):
+        what = part.entry(component)
+        preferred: list[DebPin] = []
+        if earlier and not self.moves.includes(SYSTEM, self.target):
+            preferred = earlier.debs
+            still_fit = earlier.apt == owner.apt and not any(in_debs("", owner.apt, preferred))
+            if still_fit and self._was_pinned_on_this_base(what):
+                owner.debs = preferred
+                return
+        with self._or_pending(part, component):
             if self.base is None:
                 raise Unavailable("they follow from the base")
-            holder.debs = pin_debs(self.upstream, self.base, what, holder.apt, earlier or [])
+            owner.debs = pin_debs(self.upstream, self.base, what, owner.apt, preferred)
+
+    def _was_pinned_on_this_base(self, entry: str) -> bool:
+        if self.base is None or self.earlier is None:
+            return False
+        return self.earlier.base.id == self.lock.base.id and entry not in self.earlier.pending
 
     @contextlib.contextmanager
-    def _or_pending(self, part: str) -> Iterator[None]:
+    def _or_pending(self, part: PendingPart, component: str = "") -> Iterator[None]:
+        """Note the part as pending if something that the block needs is out of reach."""
         try:
             yield
         except Unavailable as error:
-            self.failures[part] = error
+            self.failures[part.entry(component)] = error
 
     def _stop_on_failures(self) -> None:
-        errors = [self.failures[part] for part in sorted(self.failures)]
+        """Raise one error for all that was out of reach so far, unless pending parts are allowed."""
+        errors = [self.failures[entry] for entry in sorted(self.failures)]
         if self.allow_pending or not errors:
             return
         if len(errors) == 1:
             raise errors[0]
-        kind = NotFound if all(isinstance(error, NotFound) for error in errors) else Unavailable
         lines = "".join(f"\n  {error.message}" for error in errors)
+        message = f"{self.lock.target} needs {len(errors)} things that are out of reach:{lines}"
         hints = "\n      ".join(dict.fromkeys(error.hint for error in errors if error.hint))
-        raise kind(f"{self.lock.target} needs {len(errors)} things that are out of reach:{lines}", hint=hints)
+        if all(isinstance(error, NotFound) for error in errors):
+            raise NotFound(message, hint=hints)
+        raise Unavailable(message, hint=hints)
+
+
+@contextlib.contextmanager
+def _attributed_to(component: str) -> Iterator[None]:
+    """Mark the block's errors as this component's."""
+    try:
+        yield
+    except ImagebuilderError as error:
+        error.component = component
+        raise
