@@ -23,6 +23,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.artefacts import installed_digest
+from imagebuilder.store.records import Record
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.store import Corrupt, Store
 from imagebuilder.store.vouchers import Vouchers
@@ -30,6 +31,8 @@ from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.verifier import verify_image
 
 _MOST_REPAIRS = 20
+
+_IMAGES = Record("images", str)
 
 
 @dataclass
@@ -121,7 +124,7 @@ def _known_image(
 ) -> Image | None:
     """The one that these artefacts were last assembled into, if the destination still has it."""
     store = workspace.store
-    known = None if options.no_cache else store.recall("images", _image_key(store, lock, steps), str)
+    known = None if options.no_cache else _IMAGES.recall(store, _image_key(store, lock, steps))
     return destination.find(known) if known else None
 
 
@@ -154,7 +157,7 @@ def _new_image(
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
     image = load_and_index(workspace, destination, destination.get_base(base), config, target)
     remember_inputs(compiler, inputs)
-    workspace.store.remember("images", _image_key(workspace.store, lock, steps), image.id)
+    _IMAGES.remember(workspace.store, _image_key(workspace.store, lock, steps), image.id)
     return image
 
 
