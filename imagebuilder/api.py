@@ -10,6 +10,7 @@ from imagebuilder.lock import update as locking
 from imagebuilder.lock.moves import asked_moves
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
@@ -34,7 +35,7 @@ def build_target(target: str, *, tag: str | None = None, locked: bool = False, d
     with Workspace.open() as workspace:
         parsed = project.target(name)
         lock = locking.lock_for_building(workspace, project, name, parsed, locked=locked)
-        built = build_image(workspace, project, lock, parsed)
+        built = build_image(workspace, project, LockedTarget(lock, parsed))
         require_ok(built.verdict)
         tag_image(built, tag or default_tag(name))
         return built.verdict

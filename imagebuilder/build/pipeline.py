@@ -18,9 +18,9 @@ from imagebuilder.image.image import Image
 from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import Checkout
 from imagebuilder.model.project import Project
-from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.artefacts import installed_digest
 from imagebuilder.store.records import Record
@@ -58,8 +58,7 @@ class Built:
 def build_image(
     workspace: Workspace,
     project: Project,
-    lock: Lock,
-    target: Target | None,
+    locked: LockedTarget,
     options: BuildOptions | None = None,
     *,
     lock_file: Path | None = None,
@@ -69,6 +68,7 @@ def build_image(
 
     `lock_file` is where a lock other than the project's came from. `record` writes what was compiled beside the lock.
     """
+    lock = locked.lock
     started = time.monotonic()
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target), lock_file)
     options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
@@ -84,10 +84,10 @@ def build_image(
             take_shared(workspace, steps, options)
             image = _known_image(workspace, destination, lock, options, steps)
             if image is None:
-                drop_outdated(workspace, lock, target, steps, options)
+                drop_outdated(workspace, locked, steps, options)
                 rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
-                image = _new_image(workspace, destination, project, lock, target, options, steps)
-            verdict = verify_image(workspace, image, lock, target, vouchers)
+                image = _new_image(workspace, destination, project, locked, options, steps)
+            verdict = verify_image(workspace, image, locked, vouchers)
             builds = builds_to_record(workspace.store, vouchers, steps, verdict)
             if record and verdict.ok and not options.sources:
                 _record(workspace, lock_file or project.lock_path(lock.target), lock, builds)
@@ -132,8 +132,7 @@ def _new_image(
     workspace: Workspace,
     destination: Destination,
     project: Project,
-    lock: Lock,
-    target: Target | None,
+    locked: LockedTarget,
     options: BuildOptions,
     steps: list[BuildStep],
 ) -> Image:
@@ -147,15 +146,16 @@ def _new_image(
     from imagebuilder.fetch.upstream import Upstream
     from imagebuilder.image.base import LockedBase
 
+    lock = locked.lock
     base = LockedBase(workspace, lock.base, lock.platform)
     if lock.prebuilt:
         return destination.get_base(base)
-    compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, target)
+    compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, locked.target)
     inputs = gather_inputs(compiler, upstream, steps)
-    make_missing(compiler, upstream, target, steps)
+    make_missing(compiler, upstream, locked.target, steps)
     refuse_in_stored(upstream, lock, {step.name: step.artefact for step in steps})
     config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
-    image = load_and_index(workspace, destination, destination.get_base(base), config, target)
+    image = load_and_index(workspace, destination, destination.get_base(base), config, locked.target)
     remember_inputs(compiler, inputs)
     _IMAGES.remember(workspace.store, _image_key(workspace.store, lock, steps), image.id)
     return image

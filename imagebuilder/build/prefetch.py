@@ -7,9 +7,8 @@ from typing import NamedTuple
 from imagebuilder.fetch.inputs import Input, fetch_missing, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
-from imagebuilder.model.target import Target
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
@@ -22,9 +21,10 @@ class Prefetched(NamedTuple):
     bytes: int
 
 
-def fetch_lock(workspace: Workspace, project: Project, lock: Lock, target: Target | None) -> Prefetched:
+def fetch_lock(workspace: Workspace, project: Project, locked: LockedTarget) -> Prefetched:
     """What is there already is checked against its hash, since the next build may have no network to mend it."""
-    store, upstream = workspace.store, Upstream(workspace, project.root, target)
+    lock = locked.lock
+    store, upstream = workspace.store, Upstream(workspace, project.root, locked.target)
     base = LockedBase(workspace, lock.base, lock.platform)
     register_root(store, lock, project.lock_path(lock.target))
     base.image()

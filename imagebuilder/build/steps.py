@@ -13,9 +13,9 @@ from imagebuilder.common.errors import BadInput, Unavailable, suggest
 from imagebuilder.model.artefact_keys import key_parts, system_key
 from imagebuilder.model.freshness import Freshness, freshness
 from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project
-from imagebuilder.model.target import Target
 from imagebuilder.store.artefacts import Artefact, stored_artefact, variant_key
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
@@ -86,7 +86,7 @@ def preview(
     if lock and state.state == "fresh":
         planned = plan_steps(workspace.store, lock, options)
         with contextlib.suppress(Unavailable):  # The base is not at hand, and is not fetched for a preview.
-            drop_outdated(replace(workspace, offline=True), lock, target, planned, options)
+            drop_outdated(replace(workspace, offline=True), LockedTarget(lock, target), planned, options)
         steps = {step.name: step for step in planned}
     kinds = {n: c.kind for n, c in (lock.components if lock and steps is not None else target.components).items()}
     intents = []
@@ -127,14 +127,13 @@ def needed_artefacts(lock: Lock, steps: list[BuildStep], name: str) -> dict[str,
     return {other: artefacts.get(other) for other in lock.all_needs(name)}
 
 
-def drop_outdated(
-    workspace: Workspace, lock: Lock, target: Target | None, steps: list[BuildStep], options: BuildOptions
-) -> None:
+def drop_outdated(workspace: Workspace, locked: LockedTarget, steps: list[BuildStep], options: BuildOptions) -> None:
     """Takes out each artefact that was compiled against other files of the base than this image will hold."""
     from imagebuilder.build.compile.base_changes import ChangeFinder
     from imagebuilder.image.base import LockedBase
 
-    finder = ChangeFinder(workspace.store, LockedBase(workspace, lock.base, lock.platform), lock, target)
+    lock = locked.lock
+    finder = ChangeFinder(workspace.store, LockedBase(workspace, lock.base, lock.platform), locked)
     dropped: set[str] = set()
     for step in steps:
         if step.artefact is None or step.name == SYSTEM:

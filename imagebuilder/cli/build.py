@@ -18,9 +18,8 @@ from imagebuilder.common.text import canonical
 from imagebuilder.lock.update import lock_for_building
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import default_tag
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.reference import Reference
-from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import WORKING_TREE
 from imagebuilder.store.roots import register_root
 
@@ -114,17 +113,16 @@ def command(
             "steps": [s._asdict() for s in steps],
         }
 
-    def read(name: str) -> tuple[Lock, Target]:
+    def read(name: str) -> LockedTarget:
         target = project.target(name)
         if not lock_file:
-            return lock_for_building(workspace, project, name, target, locked=locked), target
+            return LockedTarget(lock_for_building(workspace, project, name, target, locked=locked), target)
         lock = usable_lock(project, name, target, lock_file)
         register_root(workspace.store, lock, lock_file)
-        return lock, target
+        return LockedTarget(lock, target)
 
     def build(name: str) -> Outcome:
-        lock, target = read(name)
-        built = build_image(workspace, project, lock, target, options, lock_file=lock_file)
+        built = build_image(workspace, project, read(name), options, lock_file=lock_file)
         given = (tag or (f"{name}:working-tree" if sources else default_tag(name))) if built.taggable else None
         if given:
             tag_image(built, given)
@@ -140,5 +138,5 @@ def command(
     if shell:
         from imagebuilder.build.compile.shell import open_shell
 
-        return open_shell(workspace, project, *read(names[0]), canonical(shell), options, lock_file)
+        return open_shell(workspace, project, read(names[0]), canonical(shell), options, lock_file)
     return for_each_target(invocation, names, show if dry_run else build, as_json=as_json)

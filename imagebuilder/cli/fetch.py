@@ -8,6 +8,7 @@ from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import locked_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.lock.update import lock_for_building
+from imagebuilder.model.locked_target import LockedTarget
 
 
 @click.command("fetch")
@@ -21,9 +22,8 @@ def command(invocation: Invocation, targets: tuple[str, ...], locked: bool, as_j
 
     def fetch(name: str) -> Outcome:
         target = project.target(name)
-        done = fetch_lock(
-            workspace, project, lock_for_building(workspace, project, name, target, locked=locked), target
-        )
+        lock = lock_for_building(workspace, project, name, target, locked=locked)
+        done = fetch_lock(workspace, project, LockedTarget(lock, target))
         if not as_json:
             click.echo(
                 f"{name}: {done.inputs} inputs ({done.bytes / 1e6:.0f} MB) are in the store, {done.fetched} of them new"

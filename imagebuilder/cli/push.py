@@ -17,6 +17,7 @@ from imagebuilder.cli.output import json_option
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import lock_tag
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.site import find_site
 from imagebuilder.publish.push import move_tag, push_image, repository_of, require_movable
 from imagebuilder.publish.shared_store import share_lock
@@ -88,7 +89,7 @@ def _share(invocation: Invocation, name: str, lock_file: Path | None, with_base:
     project = invocation.project
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
-    done = share_lock(invocation.workspace, project, lock, target, with_base=with_base)
+    done = share_lock(invocation.workspace, project, LockedTarget(lock, target), with_base=with_base)
     if done.not_built:
         invocation.progress.warn(f"{name}: this machine has no build of {', '.join(done.not_built)} to share")
     if not as_json:

@@ -7,6 +7,7 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.pipeline import Built, build_image
 from imagebuilder.common.errors import Refused, Unavailable, together
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import FindingCode
@@ -16,7 +17,7 @@ from imagebuilder.store.workspace import Workspace
 def build_to_judge(workspace: Workspace, project: Project, lock: Lock, target: Target, options: BuildOptions) -> Built:
     """As `build_image`, but every fault of the machine is Unavailable."""
     try:
-        built = build_image(workspace, project, lock, target, options, record=False)
+        built = build_image(workspace, project, LockedTarget(lock, target), options, record=False)
     except Refused as error:
         blamed = [f for f in error.failures if isinstance(f, Refused) and not isinstance(f, OutOfMemory)]
         if not blamed:

@@ -6,6 +6,7 @@ from imagebuilder.image.image import Image, open_image
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import is_built_from, lock_tag
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import Target
 from imagebuilder.publish.push import move_tag, read_tag, repository_of, require_movable
@@ -37,7 +38,9 @@ class MovingTag:
         if not images or not all(is_of(image, lock) for image in images):
             return False
         local = [image for image in images if image.engine_id]
-        return all(verify_image(self._workspace, image, lock, self._target, vouchers).ok for image in local)
+        return all(
+            verify_image(self._workspace, image, LockedTarget(lock, self._target), vouchers).ok for image in local
+        )
 
     def move(self, image: Image, lock: Lock, pushed: Reference | None) -> None:
         """The registry first, as it is the one that may refuse. Clusters follow the lock tag."""

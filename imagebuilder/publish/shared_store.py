@@ -12,9 +12,8 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image import oci
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.destinations.registry import Sender
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
-from imagebuilder.model.target import Target
 from imagebuilder.store.shared import base_tag
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -31,14 +30,15 @@ class Shared:
     base: str | None
 
 
-def share_lock(workspace: Workspace, project: Project, lock: Lock, target: Target | None, *, with_base: bool) -> Shared:
+def share_lock(workspace: Workspace, project: Project, locked: LockedTarget, *, with_base: bool) -> Shared:
     """All of the lock's inputs, and those of its artefacts that this machine has."""
+    lock = locked.lock
     shared = workspace.shared
     if shared is None:
         raise BadInput("there is no shared store", hint="set shared-store, or IMAGEBUILDER_SHARED_STORE, to HOST/NAME")
     if workspace.settings.shared_read_only:
         raise BadInput("the shared store is set to be read-only here", hint="set IMAGEBUILDER_SHARED_READ_ONLY=0")
-    upstream, base = Upstream(workspace, project.root, target), LockedBase(workspace, lock.base, lock.platform)
+    upstream, base = Upstream(workspace, project.root, locked.target), LockedBase(workspace, lock.base, lock.platform)
     needed = list(lock_inputs(upstream, lock, base.apt_roots))
     fetch_missing(upstream, needed, share=False)
     inputs = shared_entries(upstream, needed)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from imagebuilder.image.image import Image
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.target import Component, Target
+from imagebuilder.model.locked_target import LockedTarget
+from imagebuilder.model.target import Component
 from imagebuilder.model.verdict import DeferredImport, Finding, FindingCode
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
@@ -86,13 +87,13 @@ def parse_probe(stdout: str) -> dict[str, str | None]:
 def probe(
     workspace: Workspace,
     image: Image,
-    lock: Lock,
-    target: Target | None,
+    locked: LockedTarget,
     examination: CheckResults,
     not_now: str | None,
 ) -> Probed:
     """`not_now` is a reason not to run the image."""
-    components = {name: c for name, c in (target.components if target else {}).items() if name in lock.installed()}
+    lock = locked.lock
+    components = {name: c for name, c in locked.component_settings.items() if name in lock.installed()}
     wanted = [item for name, c in components.items() for item in _wanted(name, c, examination)]
     need_the_gpu = [
         DeferredImport(name, module, "needs the GPU") for name, c in components.items() for module in c.gpu_imports

@@ -15,10 +15,9 @@ from imagebuilder.common.errors import BadInput, NotFound, Refused, Unavailable
 from imagebuilder.common.files import read_text
 from imagebuilder.image.image import PUSHED, Image, open_image
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import UserSettings
-from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -31,8 +30,7 @@ SIGNATURE = "signature"
 def verify_trusted(
     workspace: Workspace,
     image: Image,
-    lock: Lock,
-    target: Target | None,
+    locked: LockedTarget,
     vouchers: Vouchers,
     *,
     probe_imports: bool = True,
@@ -44,7 +42,7 @@ def verify_trusted(
     problem = _why_not_signed(workspace, image, key) if key else None
     signed = bool(key) and not problem
     probe_imports = probe_imports and not problem
-    verdict = verify_image(workspace, image, lock, target, vouchers, signed=signed, probe_imports=probe_imports)
+    verdict = verify_image(workspace, image, locked, vouchers, signed=signed, probe_imports=probe_imports)
     if key:
         verdict.checks = [*verdict.checks, SIGNATURE]
         if problem:

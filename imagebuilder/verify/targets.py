@@ -19,6 +19,7 @@ from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import TARGET_LABEL, default_tag, is_built_from
 from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
@@ -85,7 +86,7 @@ def check_target(
         raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(name), lock_file)
     verdict = verify_trusted(
-        workspace, opened, lock, target, vouchers, probe_imports=probe_imports, signature=signature
+        workspace, opened, LockedTarget(lock, target), vouchers, probe_imports=probe_imports, signature=signature
     )
     return CheckedTarget(verdict, opened, lock, target)
 
@@ -141,7 +142,7 @@ def verify_selected(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
     opened = open_image(workspace, image or default_tag(name), lock.platform)
-    return verify_trusted(workspace, opened, lock, None, Vouchers.beside(workspace.settings, lock_file)), opened
+    return verify_trusted(workspace, opened, LockedTarget(lock), Vouchers.beside(workspace.settings, lock_file)), opened
 
 
 class TargetStatus(msgspec.Struct):
@@ -173,7 +174,7 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
     status.image_id = image.id
     current = lock and is_built_from(image.id, image.config.labels, lock)
     status.image = "built" if current else "outdated"
-    if lock and state == "fresh" and cached_results(workspace, image, lock, target):
+    if lock and state == "fresh" and cached_results(workspace, image, LockedTarget(lock, target)):
         vouchers = Vouchers.beside(workspace.settings, project.lock_path(name))
-        status.verified = verify_image(workspace, image, lock, target, vouchers, probe_imports=False).ok
+        status.verified = verify_image(workspace, image, LockedTarget(lock, target), vouchers, probe_imports=False).ok
     return status

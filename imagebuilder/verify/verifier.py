@@ -10,9 +10,9 @@ import msgspec
 from imagebuilder.common.digests import digest_of, digest_of_value
 from imagebuilder.image.image import Image
 from imagebuilder.model.freshness import require_complete
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import DEPENDENCIES
-from imagebuilder.model.target import Target, target_checksum
+from imagebuilder.model.target import target_checksum
 from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.records import Record
 from imagebuilder.store.vouchers import Vouchers
@@ -28,24 +28,24 @@ _CHECK_RESULTS = Record("examinations", CheckResults)
 def verify_image(
     workspace: Workspace,
     image: Image,
-    lock: Lock,
-    target: Target | None,
+    locked: LockedTarget,
     vouchers: Vouchers,
     *,
     signed: bool = False,
     probe_imports: bool = True,
 ) -> Verdict:
     """All mismatches, in one pass. Raises Unavailable if a static check cannot run: that is never a pass."""
+    lock = locked.lock
     require_complete(lock)
     image.confirm_layers()
-    examination = cached_results(workspace, image, lock, target)
+    examination = cached_results(workspace, image, locked)
     if examination is None:
         from imagebuilder.verify.checks.static import run_static_checks
 
         with workspace.progress.task(f"verifying {lock.target}"):
-            examination = run_static_checks(workspace.store, image, lock, target)
-        _CHECK_RESULTS.remember(workspace.store, _key(image, lock, target), examination)
-    waivers, waivable = target.waivers if target else [], [*examination.waivable, "imports"]
+            examination = run_static_checks(workspace.store, image, locked)
+        _CHECK_RESULTS.remember(workspace.store, _key(image, locked), examination)
+    waivers, waivable = locked.target.waivers if locked.target else [], [*examination.waivable, "imports"]
     findings = [*examination.findings, *evidence.weigh(workspace.store, examination, vouchers, signed=signed)]
     # In an image of another lock every build is unlisted, and saying so would only bury the cause.
     if not any(finding.fails and finding.check in ("lock", "base") for finding in findings):
@@ -62,7 +62,7 @@ def verify_image(
     not_now = None if probe_imports else "it was not asked for"
     if any(finding.fails and finding.check != WORKING_TREE for finding in findings):
         not_now = "the image failed other checks"
-    probed = imports.probe(workspace, image, lock, target, examination, not_now)
+    probed = imports.probe(workspace, image, locked, examination, not_now)
     findings += probed.findings
     findings += apply_waivers(findings, waivers, waivable, [] if probed.ran else ["imports"])
     failed = {finding.component for finding in findings if finding.fails}
@@ -89,16 +89,16 @@ def verify_image(
     )
 
 
-def cached_results(workspace: Workspace, image: Image, lock: Lock, target: Target | None) -> CheckResults | None:
-    return _CHECK_RESULTS.recall(workspace.store, _key(image, lock, target))
+def cached_results(workspace: Workspace, image: Image, locked: LockedTarget) -> CheckResults | None:
+    return _CHECK_RESULTS.recall(workspace.store, _key(image, locked))
 
 
-def _key(image: Image, lock: Lock, target: Target | None) -> str:
+def _key(image: Image, locked: LockedTarget) -> str:
     """Waivers and evidence are not in it, because they are applied afresh each time."""
-    demands = {
-        name: (c.imports, c.gpu_imports, c.gpu_code) for name, c in (target.components if target else {}).items()
-    }
-    return digest_of_value([image.id, lock.digest, demands, target and target_checksum(target), _checks_version()])
+    demands = {name: (c.imports, c.gpu_imports, c.gpu_code) for name, c in locked.component_settings.items()}
+    return digest_of_value(
+        [image.id, locked.lock.digest, demands, locked.target and target_checksum(locked.target), _checks_version()]
+    )
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from imagebuilder.image.base import LockedBase
 from imagebuilder.image.contents.system_packages import system_packages
 from imagebuilder.model.interpreter import requirements
 from imagebuilder.model.lock import DebPin, Lock, PackagePin
-from imagebuilder.model.target import Target
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.store.artefacts import Artefact
 from imagebuilder.store.store import Store
 
@@ -51,8 +51,8 @@ class BaseChanges(msgspec.Struct, omit_defaults=True):
 
 
 class ChangeFinder:
-    def __init__(self, store: Store, base: LockedBase, lock: Lock, target: Target | None) -> None:
-        self._store, self._base, self._lock, self._target = store, base, lock, target
+    def __init__(self, store: Store, base: LockedBase, locked: LockedTarget) -> None:
+        self._store, self._base, self._lock, self._target = store, base, locked.lock, locked.target
 
     def changes(self, name: str, needed: Mapping[str, Artefact | None]) -> BaseChanges:
         """`needed` has all that the component needs, with the artefacts that there are."""

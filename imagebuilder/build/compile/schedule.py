@@ -25,6 +25,7 @@ from imagebuilder.build.steps import BuildStep, needed_artefacts, remember_step,
 from imagebuilder.common.errors import ImagebuilderError, together
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.lock import BuildPin
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.target import Component, Target
 from imagebuilder.store.artefacts import Artefact, keep_artefact
@@ -40,7 +41,7 @@ def make_missing(compiler: Compiler, upstream: Upstream, target: Target | None, 
         return
     lock, store, progress = compiler.lock, upstream.store, compiler.workspace.progress
     at_once, jobs = share_the_engine(compiler, target, todo)
-    finder = ChangeFinder(store, compiler.base, lock, target)
+    finder = ChangeFinder(store, compiler.base, LockedTarget(lock, target))
 
     def make(name: str) -> None:
         step = todo[name]

@@ -26,9 +26,8 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.model.dockerfile import Instruction
 from imagebuilder.model.freshness import require_complete
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
-from imagebuilder.model.target import Target
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker import terminal
@@ -38,13 +37,13 @@ from imagebuilder.tools.in_build.entries import HOME
 def open_shell(
     workspace: Workspace,
     project: Project,
-    lock: Lock,
-    target: Target,
+    locked: LockedTarget,
     name: str,
     options: BuildOptions,
     lock_file: Path | None = None,
 ) -> int:
     """Builds what the component needs, and nothing else. Returns the shell's exit status."""
+    lock, target = locked.lock, locked.target
     require_complete(lock)
     buildable = [other for other, pin in lock.components.items() if pin.build]
     if name not in buildable:
@@ -59,7 +58,7 @@ def open_shell(
     steps = [step for step in planned if step.name in lock.all_needs(name)]
     own = next(dataclasses.replace(step, artefact=None) for step in planned if step.name == name)
     take_shared(workspace, steps, options)
-    drop_outdated(workspace, lock, target, steps, options)
+    drop_outdated(workspace, locked, steps, options)
     gather_inputs(compiler, upstream, [*steps, own])
     if not compiler.base.view.stat("/bin/sh"):
         raise Refused(f"--shell: the base {lock.base.reference} has no /bin/sh")
@@ -69,7 +68,7 @@ def open_shell(
         check_all(compiler, {name: build.write_sources})
         make_missing(compiler, upstream, target, steps)
         needed = needed_artefacts(lock, steps, name)
-        changes = ChangeFinder(workspace.store, compiler.base, lock, target).changes(name, needed)
+        changes = ChangeFinder(workspace.store, compiler.base, locked).changes(name, needed)
         prepare_base(compiler, job, name, needed, changes)
         arguments = build.arguments(share_the_engine(compiler, target, [name])[1][name])
         return _enter(compiler, build, arguments, build.failed_step(own.key))

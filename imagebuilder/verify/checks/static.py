@@ -11,8 +11,7 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.image import Image
 from imagebuilder.model import manifest
-from imagebuilder.model.lock import Lock
-from imagebuilder.model.target import Target
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.verdict import ComponentVerdict, Finding
 from imagebuilder.store.store import Store
 from imagebuilder.verify.analysis.barriers import find_barriers
@@ -55,8 +54,9 @@ IDENTITY_CHECKS = (
 )
 
 
-def run_static_checks(store: Store, image: Image, lock: Lock, target: Target | None) -> CheckResults:
-    subject = Subject(image, lock, target)
+def run_static_checks(store: Store, image: Image, locked: LockedTarget) -> CheckResults:
+    lock = locked.lock
+    subject = Subject(image, lock, locked.target)
     claims = read_manifest(subject.view, lock)
     base_config = _base_config(store, subject, claims)
     components = versions.describe_components(subject, claims)
