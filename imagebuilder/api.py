@@ -15,6 +15,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run import runner
+from imagebuilder.run.options import RunOptions
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.targets import check_target, require_ok
 
@@ -53,4 +54,4 @@ def verify_target(
 def run_recipe(recipe: str, *, image: str | None = None, directory: str | Path = ".") -> Result:
     """Raises Refused, and starts nothing, if an image fails verify. A benchmark that fails is in `status`."""
     with Workspace.open() as workspace:
-        return runner.run_recipe(workspace, Project.find(Path(directory)), recipe, image=image).result
+        return runner.run_recipe(workspace, Project.find(Path(directory)), recipe, RunOptions(image=image)).result

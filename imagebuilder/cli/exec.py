@@ -38,13 +38,14 @@ def command(
     """Verify, then run one command in that exact image. With --json, its output goes only to the log."""
     from imagebuilder.model.site import find_site
     from imagebuilder.plan import exec_plan, secret_values
+    from imagebuilder.run.options import RunOptions
     from imagebuilder.run.runner import run_plan
 
     project = invocation.project
     site = find_site(project, site_file)
     plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus, lock_file=options["lock_file"])
     os.environ.update(secret_values(env))
-    outcome = run_plan(invocation.workspace, project, plan, site, echo=not as_json, **options)
+    outcome = run_plan(invocation.workspace, project, plan, site, RunOptions(echo=not as_json, **options))
     if as_json:
         print_json(outcome.stored())
     elif site.slurm:

@@ -60,11 +60,13 @@ def command(
             click.echo(printable(render_plan(plan)))
         return 0
 
+    from imagebuilder.run.options import RunOptions
     from imagebuilder.run.runner import run_plan
 
     os.environ.update(secret_values(env))
     cells = cell_names(loaded, variables) if options["resume"] else None
-    outcome = run_plan(invocation.workspace, project, plan, site, lock_file=lock_file, recipe_cells=cells, **options)
+    run_options = RunOptions(lock_file=lock_file, recipe_cells=cells, **options)
+    outcome = run_plan(invocation.workspace, project, plan, site, run_options)
     if as_json:
         print_json(outcome.stored())
     else:

@@ -39,6 +39,7 @@ from imagebuilder.nightly.markdown import markdown
 from imagebuilder.nightly.moving_tag import MovingTag, is_of
 from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
 from imagebuilder.publish.push import push_image
+from imagebuilder.run.options import RunOptions
 from imagebuilder.run.runner import run_recipe
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.vouchers import Vouchers
@@ -184,7 +185,8 @@ class _Pipeline:
                 remote = pushed and (find_site(self.project).slurm or self.workspace.settings.verify_key)
                 image = ImageRef.remote(pushed).text if pushed and remote else built.image.engine_id
                 ours = not pushed and not lock.prebuilt
-                outcome = run_recipe(self.workspace, self.project, recipe, image=image, lock_file=kept, just_built=ours)
+                run_options = RunOptions(image=image, lock_file=kept, just_built=ours)
+                outcome = run_recipe(self.workspace, self.project, recipe, run_options)
                 attempt.smoke_results = str(outcome.folder.relative_to(self.project.root))
                 require_ran(outcome, recipe, self.name)
                 if failure := outcome.failure:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.executor import execute
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode
+from imagebuilder.run.options import RunOptions
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import Record
 from imagebuilder.run.schedulers.nodes import this_machine
@@ -46,84 +47,50 @@ class Outcome:
         return {"folder": str(self.folder), **json.loads((self.folder / RESULT_FILE).read_bytes())}
 
 
-def run_recipe(
-    workspace: Workspace,
-    project: Project,
-    recipe: str,
-    *,
-    image: str | None = None,
-    lock_file: Path | None = None,
-    just_built: bool = False,
-) -> Outcome:
+def run_recipe(workspace: Workspace, project: Project, recipe: str, options: RunOptions) -> Outcome:
     site = find_site(project)
-    plan = make_plan(project, load_recipe(project, recipe), site, lock_file=lock_file)
-    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file, just_built=just_built)
+    plan = make_plan(project, load_recipe(project, recipe), site, lock_file=options.lock_file)
+    return run_plan(workspace, project, plan, site, options)
 
 
 def run_command(
-    workspace: Workspace,
-    project: Project,
-    target: str,
-    argv: Sequence[str],
-    *,
-    image: str | None = None,
-    lock_file: Path | None = None,
-    gpus: int = 0,
-    just_built: bool = False,
+    workspace: Workspace, project: Project, target: str, argv: Sequence[str], options: RunOptions, *, gpus: int = 0
 ) -> Outcome:
     site = find_site(project)
-    plan = exec_plan(project, target, argv, site, gpus=gpus, lock_file=lock_file)
-    return run_plan(workspace, project, plan, site, image=image, lock_file=lock_file, just_built=just_built)
+    plan = exec_plan(project, target, argv, site, gpus=gpus, lock_file=options.lock_file)
+    return run_plan(workspace, project, plan, site, options)
 
 
-def run_plan(
-    workspace: Workspace,
-    project: Project,
-    plan: Plan,
-    site: Site,
-    *,
-    image: str | None = None,
-    lock_file: Path | None = None,
-    just_built: bool = False,
-    unverified: bool = False,
-    resume: bool = False,
-    recipe_cells: Collection[str] | None = None,
-    detach: bool = False,
-    echo: bool = False,
-) -> Outcome:
-    """`image` and `lock_file` are those of the plan's own target. `recipe_cells` has also those that it leaves out.
-
-    An `image` that the caller has `just_built` cannot have a signature yet. Those of other targets still need theirs.
-    """
+def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, options: RunOptions) -> Outcome:
     results, progress = project.root / "results", workspace.progress
-    _require_possible(plan, site, results, detach)
+    _require_possible(plan, site, results, options.detach)
     for note in plan.notes:
         progress.say(f"note: {note}")
-    finder = ImageFinder(workspace, project, site, unverified)
+    finder = ImageFinder(workspace, project, site, options.unverified)
     images = {
-        target: _find(finder, plan, target, image, lock_file, signature=not just_built)
+        target: _find(finder, plan, target, options.image, options.lock_file, signature=not options.just_built)
         if target == plan.target
         else _find(finder, plan, target)
         for target in plan.images
     }
-    earlier = Record.latest(results, plan.recipe) if resume else None
+    earlier = Record.latest(results, plan.recipe) if options.resume else None
     record = earlier or Record.new(results, plan.recipe)
     with record.owned():
         if earlier:
             require_not_queued(record)
-        dropped = record.drop_unpassed(keep=recipe_cells) if recipe_cells is not None else []
+        dropped = record.drop_unpassed(keep=options.recipe_cells) if options.recipe_cells is not None else []
         executor = f"slurm+{site.runtime}" if site.slurm else site.runtime
         record.adopt(plan, {target: found.record for target, found in images.items()}, executor)
         missing = [cell.name for _, cell in plan.cells() if record.cell(cell.name).status != "passed"]
         if dropped:
             progress.warn(f"the recipe no longer has {', '.join(dropped)}, which had not passed; the logs stay")
-        if resume:
+        if options.resume:
             progress.say(f"{record.folder}: {len(missing)} of {len(record.result.cells)} cells to run")
-        job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo and not site.slurm)
+        job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=options.echo and not site.slurm)
         if not missing:
             failure = record.conclude(None)
         elif site.slurm:
-            failure = run_as_job(job, record, progress, detach=detach)
+            failure = run_as_job(job, record, progress, detach=options.detach)
         else:
             failure = execute(job, record, progress, this_machine(workspace, job))
     return Outcome(record.folder, record.result, failure)

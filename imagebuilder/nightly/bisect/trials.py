@@ -19,6 +19,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.nightly.blame import build_to_judge
 from imagebuilder.plan import recipe_contents
+from imagebuilder.run.options import RunOptions
 from imagebuilder.run.runner import Outcome, run_command, run_recipe
 from imagebuilder.store.workspace import Workspace
 
@@ -103,21 +104,13 @@ class TrialRunner:
         workspace, project, image = self._workspace, self._project, built.image.engine_id
         lock_file = self.folder / f"{short(lock.digest)}.lock"
         ours = not lock.prebuilt  # An adopted image is someone else's build.
+        options = RunOptions(image=image, lock_file=lock_file, just_built=ours)
         if self._question.recipe:
-            outcome = run_recipe(
-                workspace, project, self._question.recipe, image=image, lock_file=lock_file, just_built=ours
-            )
+            outcome = run_recipe(workspace, project, self._question.recipe, options)
             require_ran(outcome, self._question.recipe, lock.target)
         elif self._question.command:
             outcome = run_command(
-                workspace,
-                project,
-                lock.target,
-                self._question.command,
-                image=image,
-                lock_file=lock_file,
-                gpus=self._question.gpus,
-                just_built=ours,
+                workspace, project, lock.target, self._question.command, options, gpus=self._question.gpus
             )
         else:
             return Trial("passed")

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from imagebuilder.model.project import Project
+from imagebuilder.run.options import RunOptions
 from imagebuilder.run.runner import run_command, run_recipe
 from imagebuilder.store.workspace import Workspace
 from tests.support.bench import FETCH, SITE_PACKAGES, python, server, url
@@ -69,10 +70,10 @@ def test_the_library_tells_a_failed_benchmark_from_no_answer(bench, monkeypatch)
     bench.recipe(benchmark={"command": ["sh", "-c", "trap '' TERM; kill 0; sleep 0.2"]})
     with Workspace.open() as workspace:
         project = Project(bench.root)
-        passed = run_recipe(workspace, project, "bench")
-        failed = run_command(workspace, project, bench.target, ["no-such-program"])
+        passed = run_recipe(workspace, project, "bench", RunOptions())
+        failed = run_command(workspace, project, bench.target, ["no-such-program"], RunOptions())
         bench.site(devices=["/dev/no-such-device"])
-        unanswered = run_recipe(workspace, project, "bench")
+        unanswered = run_recipe(workspace, project, "bench", RunOptions())
     assert (passed.failure, passed.result.status) == (None, "passed")
     assert failed.benchmark_failed and "not found" in failed.failure.message
     assert not unanswered.benchmark_failed and unanswered.failure.exit_code == 3

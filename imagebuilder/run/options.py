@@ -1,0 +1,32 @@
+"""The choices that a caller can make about a run, apart from its plan and its site."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How to run a plan. The defaults verify each target's own image and start a new run."""
+
+    image: str | None = None
+    """The image to use for the plan's own target. Other targets always use their own."""
+    lock_file: Path | None = None
+    """The lock to use for the plan's own target."""
+    just_built: bool = False
+    """The caller has just built `image`, so it cannot have a signature yet."""
+    unverified: bool = False
+    """Run the images as they are, and mark the result."""
+    resume: bool = False
+    """Continue the recipe's last run with the cells that have not passed."""
+    recipe_cells: Collection[str] | None = None
+    """All of the recipe's cells, including those that `--only` leaves out of the plan.
+
+    A resumed run drops each earlier cell that is not among them and has not passed.
+    """
+    detach: bool = False
+    """Return as soon as the job is in the scheduler's queue."""
+    echo: bool = False
+    """Copy the benchmark's output to ours as it comes, if it runs on this machine."""
