@@ -16,13 +16,14 @@ from imagebuilder.image.sources.engine import EngineSource, engine_ids
 from imagebuilder.image.sources.source import ImageSource
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from imagebuilder.image.index.layers import Layers
     from imagebuilder.image.index.view import View
 
-PUSHED = "pushed"
+PUSHED = Record("pushed", Reference)
 """The kind of record that says where this machine last pushed an image."""
 
 
@@ -36,7 +37,7 @@ class Image:
         self.config = parse_config(self.config_bytes)
         self.engine_id = source.engine_id
         """What this engine takes to run or tag exactly this image."""
-        self.registry_reference = source.registry_reference or workspace.store.recall(PUSHED, self.id, Reference)
+        self.registry_reference = source.registry_reference or PUSHED.recall(workspace.store, self.id)
         """From Docker's classic store, the digest may be that of a multi-platform index."""
         self.descriptors = source.descriptors
         """The layers' blobs, where the source has a manifest."""

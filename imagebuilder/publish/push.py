@@ -27,6 +27,7 @@ from imagebuilder.publish.attachments import attach, project_files
 from imagebuilder.publish.enroot_reference import twin_tag
 from imagebuilder.publish.sbom import sbom_of
 from imagebuilder.publish.sign import SigningKey, sign_image
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.registry.client import AgainstPolicy, Registry
@@ -86,7 +87,7 @@ def push_image(
     if oci.media_type_of(manifest) != oci.DOCKER_MANIFEST_TYPE and (twin := sender.send()) != manifest:
         complete(twin)
         sender.registry.put_manifest(twin, oci.media_type_of(twin), twin_tag(digest_of(manifest)))
-    workspace.store.remember(PUSHED, image.id, reference)
+    PUSHED.remember(workspace.store, image.id, reference)
     image.registry_reference, verdict.registry_reference = reference, str(reference)
     sent = sender.sent
     return Pushed(reference, tag, len(image.config.diff_ids), len(sent), sum(blob.size for blob in sent), bool(key))
@@ -126,7 +127,7 @@ def _put_under_immutable_tag(
     return first or manifest
 
 
-_TAGGED = "tagged"
+_TAGGED = Record("tagged", str)
 
 
 def repository_of(registry: str, target: str) -> Reference:
@@ -170,6 +171,6 @@ def move_tag(store: Store, image: Reference, tag: str) -> None:
         registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
     except AgainstPolicy:
         # A tag that can be neither read nor moved is still where this machine put it.
-        if store.recall(_TAGGED, name, str) != image.digest or not registry.withholds(tag):
+        if _TAGGED.recall(store, name) != image.digest or not registry.withholds(tag):
             raise
-    store.remember(_TAGGED, name, image.digest)
+    _TAGGED.remember(store, name, image.digest)

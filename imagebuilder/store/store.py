@@ -17,15 +17,10 @@ import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
 
 from imagebuilder.common.digests import digest_of, digest_of_file, hex_of
 from imagebuilder.common.errors import Refused
-from imagebuilder.common.files import full_disk_named, write_atomically
-
-T = TypeVar("T")
+from imagebuilder.common.files import full_disk_named
 
 
 class Corrupt(Refused):
@@ -136,28 +131,6 @@ class Store:
             for chunk in [content] if isinstance(content, bytes) else content:
                 blob.write(chunk)
         return blob.digest
-
-    def record_path(self, kind: str, key: str) -> Path:
-        return self.root / "records" / kind / hex_of(digest_of(key.encode(errors="surrogateescape")))
-
-    def recall(self, kind: str, key: str, value_type: type[T]) -> T | None:
-        """A record. One that is damaged, or of another shape, counts as absent."""
-        path = self.record_path(kind, key)
-        if not self.lease(path):
-            return None
-        try:
-            checksum, _, body = path.read_bytes().partition(b"\n")
-            intact = checksum == digest_of(key.encode(errors="surrogateescape") + body).encode()
-            return msgspec.json.decode(body, type=value_type) if intact else None
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
-
-    def remember(self, kind: str, key: str, value: object) -> None:
-        body = msgspec.json.encode(value)
-        path = self.record_path(kind, key)
-        self.lease(path)
-        checksum = digest_of(key.encode(errors="surrogateescape") + body).encode()
-        write_atomically(path, checksum + b"\n" + body, tidy=False)  # There are thousands; `prune` tidies.
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -107,7 +107,7 @@ def _places(workspace: Workspace, image: Image) -> Iterator[Reference]:
         yield image.registry_reference
     if ImageRef(image.name).in_registry:
         return
-    if pushed := workspace.store.recall(PUSHED, image.id, Reference):
+    if pushed := PUSHED.recall(workspace.store, image.id):
         yield pushed
     details = workspace.engine.inspect(image.engine_id) if image.engine_id else None
     for text in (details or {}).get("RepoDigests") or ():

@@ -21,7 +21,8 @@ from imagebuilder.model.lock import (
     write_lock,
 )
 from imagebuilder.prune import DAY, prune
-from imagebuilder.store.artefacts import Artefact, keep_artefact
+from imagebuilder.store.artefacts import ARTEFACTS, Artefact, keep_artefact
+from imagebuilder.store.records import COMMIT_PACKS, Record
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.store import Store
 from tests.support.cli import imagebuilder
@@ -37,7 +38,7 @@ def locked(store, place, version):
     """Writes and registers a lock, and returns the files in the store that it needs."""
     blobs = {name: store.add(f"{name} {version}".encode()) for name in ("base", "wheel", "pack", "patch", "patched")}
     commit = digest_of(version.encode())[7:47]
-    store.remember("commits", commit, blobs["pack"])
+    COMMIT_PACKS.remember(store, commit, blobs["pack"])
     component = ComponentPin(
         source_checksum=digest_of(b""),
         kind="git",
@@ -59,7 +60,7 @@ def locked(store, place, version):
     place.unlink(missing_ok=True)
     write_lock(place, lock)
     register_root(store, lock, place)
-    return [*map(store.blob_path, blobs.values()), store.record_path("commits", commit)]
+    return [*map(store.blob_path, blobs.values()), COMMIT_PACKS.path(store, commit)]
 
 
 def age(store, days, *paths):
@@ -117,7 +118,7 @@ def test_what_was_built_with_a_network_stays_while_its_lock_is_in_use(store, tmp
         lock.components[name] = msgspec.structs.replace(lock.components["tool"], build=build)
         artefact = Artefact(key=component_keys(lock)[name], rootfs=store.add(name.encode()))
         keep_artefact(store, artefact)
-        files[name] = [store.record_path("artefacts", artefact.key), store.blob_path(artefact.rootfs)]
+        files[name] = [ARTEFACTS.path(store, artefact.key), store.blob_path(artefact.rootfs)]
     write_lock(place, lock)
     register_root(store, lock, place)
     if in_a_merge:
@@ -179,7 +180,7 @@ with store.scratch() as folder:
 
 
 def test_caches_go_and_files_that_are_not_the_stores_stay(store):
-    store.remember("examinations", "key", 1)
+    Record("examinations", int).remember(store, "key", 1)
     ours = [f"index/{'a' * 64}.1", f"history/{'b' * 32}/HEAD", "logs/app/tool.log", "roots/.c.0.partial"]
     theirs = ["blobs/notes.txt", "work/2024-projects/thesis.tex", "logs/mine.log", "history/diary", "photo.jpg"]
     for path in (store.root / name for name in ours + theirs):

@@ -20,10 +20,12 @@ from imagebuilder.image.sources.engine import remember_images
 from imagebuilder.image.sources.layout import Listed, blob_file
 from imagebuilder.image.streams import CHUNK_BYTES, counted
 from imagebuilder.image.tar import BLOCK
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.engine import LoadRefused
 
-_LOADS, _LOADS_KEPT = "engine-loads", 32
+_LOADS = Record("engine-loads", list[tuple[str, list[str]]])
+_LOADS_KEPT = 32
 
 
 def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
@@ -64,7 +66,7 @@ def _layers_held(workspace: Workspace, diff_ids: list[str]) -> int:
 
 
 def _recent_loads(workspace: Workspace) -> list[tuple[str, list[str]]]:
-    return workspace.store.recall(_LOADS, workspace.engine.address, list[tuple[str, list[str]]]) or []
+    return _LOADS.recall(workspace.store, workspace.engine.address) or []
 
 
 def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor], sent: list[oci.Descriptor]) -> Image:
@@ -106,10 +108,10 @@ def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor
                     workspace.engine.untag(engine_id)
             raise
     image = find_in_engine(workspace, image_id)
-    if image is None:
+    if image is None or image.engine_id is None:
         raise Unavailable(f"the engine at {workspace.engine.address} took the image {image_id}, and does not list it")
     loads = [(image.engine_id, config.diff_ids), *_recent_loads(workspace)]
-    store.remember(_LOADS, workspace.engine.address, loads[:_LOADS_KEPT])
+    _LOADS.remember(store, workspace.engine.address, loads[:_LOADS_KEPT])
     return image
 
 

@@ -19,17 +19,19 @@ from imagebuilder.image.streams import CHUNK_BYTES, Hashed, counted, decompresse
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 from imagebuilder.tools.registry.client import Registry, UnsupportedType
 from imagebuilder.tools.registry.writer import RegistryWriter
 
-_COPIES = "layer-copies"
-_READ_BACK = "read-back"
+_READ_BACK = Record("read-back", bool)
 """By repository and digest: True once the blob came back whole, False from its upload until then."""
 _GZIP_LAYER_TYPE = f"{oci.PLAIN_LAYER_TYPE}+gzip"
 _COPIES_REMEMBERED = 8
 _WORKERS = 3
+
+_BASE_BLOBS = Record("base-blobs", list[oci.Descriptor])
 
 
 class Copy(NamedTuple):
@@ -37,6 +39,9 @@ class Copy(NamedTuple):
 
     blob: oci.Descriptor
     repository: str
+
+
+_COPIES = Record("layer-copies", list[Copy])
 
 
 class Sender:
@@ -89,14 +94,14 @@ class Sender:
 
     def _copies(self, diff_id: str) -> list[Copy]:
         from_base = [self._from_base[diff_id]] if diff_id in self._from_base else []
-        return [*from_base, *(self._store.recall(_COPIES, diff_id, list[Copy]) or ())]
+        return [*from_base, *(_COPIES.recall(self._store, diff_id) or ())]
 
     def _remember(self, diff_id: str, blob: oci.Descriptor) -> None:
         described = oci.Descriptor(_oci_type(blob.media_type), blob.digest, blob.size)
         new = Copy(described, self.registry.reference.name)
-        known = self._store.recall(_COPIES, diff_id, list[Copy]) or []
+        known = _COPIES.recall(self._store, diff_id) or []
         if new not in known:
-            self._store.remember(_COPIES, diff_id, [new, *known][:_COPIES_REMEMBERED])
+            _COPIES.remember(self._store, diff_id, [new, *known][:_COPIES_REMEMBERED])
 
     def _place(self, diff_id: str) -> oci.Descriptor:
         blob = self._already_there(diff_id) or self._copy_from_base(diff_id) or self._compress(diff_id)
@@ -106,14 +111,14 @@ class Sender:
     def _holds(self, diff_id: str, blob: oci.Descriptor) -> bool:
         """Whether the repository has the blob, whole. Each is read once; a vendor's only if we sent it."""
         key = self._key(blob)
-        read_back = self._store.recall(_READ_BACK, key, bool)
+        read_back = _READ_BACK.recall(self._store, key)
         is_vendors = diff_id in self._from_base and self._from_base[diff_id].blob.digest == blob.digest
         if read_back or (read_back is None and is_vendors):
             return self.registry.has_blob(blob.digest)
         with self._workspace.progress.task(f"reading back {short(blob.digest)}", blob.size) as task:
             whole = self.registry.serves_blob(blob.digest, task)
         if whole:
-            self._store.remember(_READ_BACK, key, True)
+            _READ_BACK.remember(self._store, key, True)
         return whole
 
     def _key(self, blob: oci.Descriptor) -> str:
@@ -159,16 +164,16 @@ class Sender:
             with alone, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
                 digest = _write(folder / "blob", _gzipped(counted(iter(lambda: layer.read(CHUNK_BYTES), b""), task)))
             _require_layer(folder / "blob", diff_id)
-            self._store.remember(DIFF_ID_OF_BLOB, digest, diff_id)
+            DIFF_ID_OF_BLOB.remember(self._store, digest, diff_id)
             blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, (folder / "blob").stat().st_size)
             return blob if self._holds(diff_id, blob) else self._upload(blob, folder / "blob")
 
     def _upload(self, blob: oci.Descriptor, path: Path) -> oci.Descriptor:
-        self._store.remember(_READ_BACK, self._key(blob), False)
+        _READ_BACK.remember(self._store, self._key(blob), False)
         title = f"sending and reading back {short(blob.digest)}"
         with self._workspace.progress.task(title, 2 * blob.size) as task, path.open("rb") as file:
             self.registry.upload(blob.digest, file, task)
-        self._store.remember(_READ_BACK, self._key(blob), True)
+        _READ_BACK.remember(self._store, self._key(blob), True)
         self.sent.append(blob)
         return blob
 
@@ -196,7 +201,7 @@ def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str,
     if pin.digest is None:
         return {}
     reference = ImageRef(pin.reference).reference().at(pin.digest)
-    blobs = workspace.store.recall("base-blobs", pin.digest, list[oci.Descriptor])
+    blobs = _BASE_BLOBS.recall(workspace.store, pin.digest)
     if blobs is None:
         try:
             base = open_image(workspace, ImageRef.remote(reference), platform)
@@ -206,7 +211,7 @@ def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str,
         blobs = [oci.Descriptor(_oci_type(blob.media_type), blob.digest, blob.size) for blob in base.descriptors]
         if base.config.diff_ids != pin.diff_ids:
             return {}
-        workspace.store.remember("base-blobs", pin.digest, blobs)
+        _BASE_BLOBS.remember(workspace.store, pin.digest, blobs)
     name = workspace.settings.mirrored_image(reference).name
     return {diff_id: Copy(blob, name) for diff_id, blob in zip(pin.diff_ids, blobs, strict=False)}
 

@@ -45,7 +45,7 @@ class Layers:
 
         def doubtful(position: int) -> bool:
             key, expected = self._source.blob_key(position), self._diff_ids[position]
-            known = self._store.recall(DIFF_ID_OF_BLOB, key, str) if key else None
+            known = DIFF_ID_OF_BLOB.recall(self._store, key) if key else None
             return key not in (None, expected) and known != expected and (every or known is not None)
 
         each(self._read, filter(doubtful, range(count)), min(_MAX_WORKERS, os.cpu_count() or 1))
@@ -73,12 +73,12 @@ class Layers:
         diff_id, key = self._diff_ids[position], self._source.blob_key(position)
         with self._store.exclusive(f"index {diff_id}"):
             indexed = is_indexed(self._store, diff_id)
-            if indexed and key and self._store.recall(DIFF_ID_OF_BLOB, key, str) == diff_id:
+            if indexed and key and DIFF_ID_OF_BLOB.recall(self._store, key) == diff_id:
                 return
             with self._reading(position) as blob:
                 found = _diff_id_of(blob) if indexed else index_layer(self._store, blob)
                 if key:
-                    self._store.remember(DIFF_ID_OF_BLOB, key, found)
+                    DIFF_ID_OF_BLOB.remember(self._store, key, found)
                 _require(diff_id, found)
 
     @contextlib.contextmanager

@@ -17,10 +17,12 @@ from imagebuilder.image.oci import choose_platform
 from imagebuilder.image.sources.layout import Listed
 from imagebuilder.image.sources.source import PARTIAL_IMAGE_HINT, ImageSource
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 
-_CONTENTS, _ENGINE_IDS = "engine-image", "engine-ids"
+_CONTENTS = Record("engine-image", list[Listed])
+_ENGINE_IDS = Record("engine-ids", list[str])
 
 
 class EngineSource(ImageSource):
@@ -84,7 +86,7 @@ class EngineSource(ImageSource):
 
     def _recall(self, platform: str | None) -> tuple[Listed, bytes] | None:
         store = self._workspace.store
-        images = store.recall(_CONTENTS, self.engine_id, list[Listed])
+        images = _CONTENTS.recall(store, self.engine_id)
         if images is None:
             # Docker's classic store calls an image by its config's digest, as we do.
             with contextlib.suppress(Unavailable):
@@ -127,12 +129,12 @@ class EngineSource(ImageSource):
 
 
 def remember_images(store: Store, engine_id: str, images: list[Listed]) -> None:
-    store.remember(_CONTENTS, engine_id, images)
+    _CONTENTS.remember(store, engine_id, images)
     for image in images:
         with store.exclusive(f"{_ENGINE_IDS} {image.id}"):
-            store.remember(_ENGINE_IDS, image.id, list(dict.fromkeys([engine_id, *engine_ids(store, image.id)])))
+            _ENGINE_IDS.remember(store, image.id, list(dict.fromkeys([engine_id, *engine_ids(store, image.id)])))
 
 
 def engine_ids(store: Store, image_id: str) -> list[str]:
     """What an engine may call the image that has this ID of ours."""
-    return store.recall(_ENGINE_IDS, image_id, list[str]) or [image_id]
+    return _ENGINE_IDS.recall(store, image_id) or [image_id]

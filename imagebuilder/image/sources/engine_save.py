@@ -66,11 +66,11 @@ def _restore_config(store: Store, documents: dict[str, bytes], engine_id: str, n
 
 def _index_member(store: Store, name: str, content: ChunkReader) -> None:
     digest = f"sha256:{posixpath.basename(name)}" if name.startswith("blobs/sha256/") else None
-    if digest and is_indexed(store, store.recall(DIFF_ID_OF_BLOB, digest, str) or digest):
+    if digest and is_indexed(store, DIFF_ID_OF_BLOB.recall(store, digest) or digest):
         return
     try:
         diff_id = index_layer(store, content.rest())
     except Damaged as error:
         raise Damaged(f"cannot read {name} in the engine's copy of the image: {error.message}") from None
     if digest and digest != diff_id:
-        store.remember(DIFF_ID_OF_BLOB, digest, diff_id)
+        DIFF_ID_OF_BLOB.remember(store, digest, diff_id)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from imagebuilder.image.oci import Descriptor
 from imagebuilder.model.reference import Reference
+from imagebuilder.store.records import Record
 
-DIFF_ID_OF_BLOB = "diff-id"
+DIFF_ID_OF_BLOB = Record("diff-id", str)
 """The kind of record that says what a stored layer was found to unpack to."""
 PARTIAL_IMAGE_HINT = (
     "Docker's containerd store does not keep all of an image whose layers it already had: read it as docker://NAME"

@@ -9,6 +9,7 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.index_settings import PYPI, Index
 from imagebuilder.store import archives
+from imagebuilder.store.records import Record
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.wheels import StoredWheel
 from imagebuilder.tools.uv_settings import index_settings
@@ -35,14 +36,15 @@ def test_a_write_that_fails_or_has_the_wrong_hash_leaves_nothing(store):
 
 def test_reads_check_hashes_and_a_damaged_record_counts_as_absent(store):
     digest = store.add(b"bytes")
-    store.remember("kind", "key", {"a": 1})
+    record = Record("kind", dict)
+    record.remember(store, "key", {"a": 1})
     store.blob_path(digest).write_bytes(b"bites")
-    path = store.record_path("kind", "key")
+    path = record.path(store, "key")
     path.write_bytes(path.read_bytes().replace(b'"a":1', b'"a":2'))
     later = Store(store.root)
     with pytest.raises(Corrupt, match="the wheel"):
         later.read(digest, "the wheel")
-    assert not later.has(digest) and later.recall("kind", "key", dict) is None
+    assert not later.has(digest) and record.recall(later, "key") is None
     later.close()
 
 
