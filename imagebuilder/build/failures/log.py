@@ -17,44 +17,62 @@ _AT_FAULT = re.compile(r"Dockerfile:(\d+)")
 
 
 class BuildLog:
+    """One build's log file, and what was noticed while it was written.
+
+    BuildKit numbers steps in its own way (`#7`). Each RUN prints our number for it as its first line.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.line_at_fault: int | None = None
         """In the Dockerfile that BuildKit was given."""
-        self._steps: dict[str, int] = {}
+        self._our_numbers: dict[str, int] = {}
         self._clipped: set[str] = set()
 
     def note(self, line: str) -> None:
-        """Is shown each line as it is written."""
-        if found := _AT_FAULT.fullmatch(line):
-            self.line_at_fault = int(found[1])
-        elif found := OUTPUT.match(line):
-            if start := _START.fullmatch(found[2]):
-                self._steps.setdefault(found[1], int(start[1]))
-            elif _CLIPPED in found[2]:
-                self._clipped.add(found[1])
+        """Look at a line as it is written, for the start of a step, a clipped step or the line at fault."""
+        if at_fault := _AT_FAULT.fullmatch(line):
+            self.line_at_fault = int(at_fault[1])
+        elif printed := OUTPUT.match(line):
+            step, text = printed.groups()
+            if start := _START.fullmatch(text):
+                self._our_numbers.setdefault(step, int(start[1]))
+            elif _CLIPPED in text:
+                self._clipped.add(step)
 
     @property
     def clipped_steps(self) -> dict[str, int]:
-        """Our number for each, by BuildKit's."""
-        return {theirs: ours for theirs, ours in self._steps.items() if theirs in self._clipped}
+        """Our number for each step whose output BuildKit clipped, by BuildKit's number."""
+        return {step: ours for step, ours in self._our_numbers.items() if step in self._clipped}
 
     def lines(self) -> Iterator[str]:
+        """Yield the file's lines, without their line ends."""
         with self.path.open(encoding="utf-8", errors="replace", newline="\n") as file:
-            yield from (line.rstrip("\n") for line in file)
+            for line in file:
+                yield line.rstrip("\n")
 
     def make_whole(self, copies: Path) -> None:
-        """`copies` is a tar with a file for each clipped step, named by our number."""
+        """Replace the output of each clipped step with its full copy.
+
+        `copies` is a tar with a file for each clipped step, named by our number.
+        """
+        clipped = self.clipped_steps
+        restored: set[str] = set()
         whole = copies.with_suffix(".log")
         with tarfile.open(copies) as tar, whole.open("w", encoding="utf-8") as file:
-            kept = {theirs: str(ours) for theirs, ours in self.clipped_steps.items()}
-            waiting = dict(kept)
             for line in self.lines():
-                found = OUTPUT.match(line)
-                if not found or found[1] not in kept:
+                printed = OUTPUT.match(line)
+                if not printed or printed[1] not in clipped:
                     file.write(f"{line}\n")
-                elif found[1] in waiting:
-                    for printed in tar.extractfile(waiting.pop(found[1])) or ():
-                        text = redact(printed.decode(errors="replace")).rstrip("\r\n")
-                        file.write(f"{found[1]} - {text}\n")
+                    continue
+                # The whole copy takes the place of the step's first line, and its other lines go.
+                step = printed[1]
+                if step not in restored:
+                    restored.add(step)
+                    file.writelines(f"{step} - {text}\n" for text in _copied_lines(tar, clipped[step]))
         whole.replace(self.path)
+
+
+def _copied_lines(tar: tarfile.TarFile, step: int) -> Iterator[str]:
+    for line in tar.extractfile(str(step)) or ():
+        yield redact(line.decode(errors="replace")).rstrip("\r\n")
