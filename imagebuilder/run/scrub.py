@@ -46,7 +46,7 @@ def _scrub_file(path: Path, in_text: frozenset[str]) -> None:
         pattern = re.compile(os.fsencode(pattern_of(values)))
         if not values or not pattern.search(data):
             return
-        with atomic_file(path, tidy=False) as clean, memoryview(data) as view:
+        with atomic_file(path) as clean, memoryview(data) as view:
             position = 0
             for start, end in (found.span() for found in pattern.finditer(data)):
                 clean.write(view[position:start])

@@ -49,7 +49,7 @@ class Record(Generic[T]):
         body = msgspec.json.encode(value)
         path = self.path(store, key)
         store.lease(path)
-        write_atomically(path, _checksum(key, body) + b"\n" + body, tidy=False)
+        write_atomically(path, _checksum(key, body) + b"\n" + body)
 
 
 COMMIT_PACKS = Record("commits", str)

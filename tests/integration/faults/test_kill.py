@@ -48,7 +48,7 @@ def test_at_random_moments(world, command, wanted):
             victim.wait(seconds * (0.1 + 0.9 * share))
         if kill(victim, children_too=children_too):
             hits += 1
-            world.assert_recovers(arguments)
+            world.assert_recovers(arguments, killed=True)
         else:
             assert victim.returncode == world.normal_status
             seconds = time.monotonic() - began

@@ -13,7 +13,6 @@ from tests.support.engine import docker, has_image
 KILLED_WRITER = """
 import os, pathlib, sys
 from imagebuilder.common.files import atomic_file
-{setting}
 with atomic_file(pathlib.Path(sys.argv[1])) as file:
     file.write(b"half")
     file.flush()
@@ -21,19 +20,24 @@ with atomic_file(pathlib.Path(sys.argv[1])) as file:
 """
 
 
-@pytest.mark.parametrize("nameless_files", [True, False], ids=["local disk", "as on NFS"])
-def test_a_killed_writer_leaves_nothing_that_lasts(tmp_path, nameless_files):
+def test_a_killed_writer_leaves_the_old_file_whole(tmp_path):
     lock = tmp_path / "app.lock"
     lock.write_text("old")
-    script = KILLED_WRITER.format(setting="" if nameless_files else "del os.O_TMPFILE")
-    assert subprocess.run([sys.executable, "-c", script, lock]).returncode == -9
-    assert (lock.read_text(), len(os.listdir(tmp_path))) == ("old", 1 if nameless_files else 2)
+    assert subprocess.run([sys.executable, "-c", KILLED_WRITER, lock]).returncode == -9
+    (partial,) = tmp_path.glob(".app.lock.*.partial")
+    assert (lock.read_text(), partial.read_text()) == ("old", "half")
     write_atomically(lock, "new")
-    assert (lock.read_text(), os.listdir(tmp_path)) == ("new", ["app.lock"])
+    assert (lock.read_text(), set(tmp_path.iterdir())) == ("new", {lock, partial})
 
 
-def test_a_living_writers_partial_file_stays(tmp_path, monkeypatch):
-    monkeypatch.delattr(os, "O_TMPFILE")
+def test_an_interrupted_writer_leaves_nothing(tmp_path):
+    with pytest.raises(KeyboardInterrupt), atomic_file(tmp_path / "app.lock") as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+    assert os.listdir(tmp_path) == []
+
+
+def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
     with atomic_file(tmp_path / "app.lock") as slow:
         write_atomically(tmp_path / "app.lock", "before its first byte")
         slow.write(b"slow")

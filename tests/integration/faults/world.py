@@ -184,10 +184,10 @@ class World(Scratch):
             for cell in (cell for cell in result.cells if cell.status == "passed"):
                 assert "locked" in (self.root / "results/bench" / result.run_id / cell.logs["benchmark"]).read_text()
 
-    def assert_done(self):
+    def assert_done(self, left_by_kills=()):
         """The command has had its whole effect."""
         self.assert_whole()
-        assert not list(self.root.rglob("*.partial"))
+        assert set(self.root.rglob("*.partial")) <= set(left_by_kills)
         assert aftermath.containers_of(self) == []
         if self.command == "lock":
             self._assert_lock_is_new()
@@ -202,11 +202,13 @@ class World(Scratch):
         elif self.command == "run":
             assert "passed" in [result.status for result in aftermath.results_of(self)]
 
-    def assert_recovers(self, arguments):
+    def assert_recovers(self, arguments, *, killed=False):
+        """Only a command that was `killed` may have left hidden partial files."""
         self.assert_whole()
+        left_by_kills = list(self.root.rglob(".*.partial")) if killed else []
         again = self(*arguments, expect=self.normal_status)
         assert self.command != "refuse" or "/opt/data" in again.text, again.text
-        self.assert_done()
+        self.assert_done(left_by_kills)
 
     def _assert_lock_is_new(self):
         components = self.lock()["components"]
