@@ -68,7 +68,7 @@ def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
     text = read_text(path)
     tree = _Tree(name, Lines(name, text))
     try:
-        for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        for event in yaml.parse(text, Loader=yaml.CSafeLoader):
             tree.take(event)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(name, text, error) from error

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, suggest
-from imagebuilder.common.files import read_bytes, read_text, refuse_conflict_markers
+from imagebuilder.common.files import read_text
 from imagebuilder.common.text import NAME, canonical
 from imagebuilder.model.lock import Lock, ProjectFile, read_lock
 from imagebuilder.model.target import Component, Target
@@ -120,10 +120,13 @@ class Project:
         return versions.get(locked or "", todays)
 
     def read_patch(self, path: str) -> bytes:
-        """A CR in a hunk may be part of the change; one in the headers shows that the whole file was converted."""
-        data = read_bytes(self.root / path).removeprefix(b"\xef\xbb\xbf")
-        if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-            return read_text(self.root / path).encode()
-        # git would pass over a marker between two files' changes, and apply both sides.
-        refuse_conflict_markers(self.root / path, data.decode(errors="replace"))
-        return data.replace(b"\r\n", b"\n") if re.search(rb"(?m)^(\+\+\+|diff --git) .*\r$", data) else data
+        """Return a patch as git should get it: without a byte-order mark, and with its own line ends.
+
+        A conflict marker is refused, as git would pass over one between two files and apply both sides.
+        """
+        # The files that it changes may be in any encoding, so bytes that are not UTF-8 stay.
+        text = read_text(self.root / path, errors="surrogateescape", keep_line_ends=True)
+        # A CR in a hunk may be part of the change. One in a header shows that the whole file was converted.
+        if re.search(r"(?m)^(\+\+\+|diff --git) .*\r$", text):
+            text = text.replace("\r\n", "\n")
+        return text.encode(errors="surrogateescape")

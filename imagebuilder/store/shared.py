@@ -26,13 +26,14 @@ import msgspec
 from imagebuilder.common.credentials import without_login
 from imagebuilder.common.digests import Digest, hex_of
 from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused, Unavailable
+from imagebuilder.common.progress import Progress
 from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.reference import Reference
+from imagebuilder.model.settings import UserSettings
 from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
 from imagebuilder.store.records import COMMIT_PACKS, Record
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.vouchers import Vouchers
-from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.git import repository as git
 
 if TYPE_CHECKING:
@@ -71,10 +72,11 @@ def base_tag(image_id: str) -> str:
 class SharedStore:
     """Each `take_…` puts the thing in the local store, and says whether it could."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.repository = _repository(workspace.settings.shared_store or "")
-        self._store, self._progress = workspace.store, workspace.progress
-        self._writable = not workspace.settings.shared_read_only
+    def __init__(self, store: Store, settings: UserSettings, progress: Progress) -> None:
+        self.repository = _repository(settings.shared_store or "")
+        self._store = store
+        self._progress = progress
+        self._writable = not settings.shared_read_only
         self._reachable: bool | None = None
         self._damaged: set[str] = set()
         self._passed_over: set[str] = set()

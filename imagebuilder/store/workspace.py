@@ -49,4 +49,4 @@ class Workspace:
     def _shared(self) -> SharedStore:
         from imagebuilder.store.shared import SharedStore
 
-        return SharedStore(self)
+        return SharedStore(self.store, self.settings, self.progress)

@@ -1,13 +1,6 @@
 """What people type in a recipe, or after --set, is taken as meant or refused with its line."""
 
 import pytest
-import yaml
-
-
-@pytest.fixture(params=["libyaml", "python"], autouse=True)
-def either_parser(request, monkeypatch):
-    if request.param == "python":
-        monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
 
 
 def recipe(benchmark, above=""):

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,13 +13,7 @@ from tests.unit.plan.planning import BENCHMARK, ROOT, Recipes, bound
 TYPED = ["3.10", "1e3", "007", "on", "No", "0x1F", "1_000", "12:30", "2026-01-02", "1" * 40, ".5", "+1", "True", "1.0"]
 
 
-@pytest.fixture(params=["libyaml", "python"])
-def either_parser(request, monkeypatch):
-    if request.param == "python":
-        monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
-
-
-def test_scalars_keep_their_text(recipes, either_parser):
+def test_scalars_keep_their_text(recipes):
     env = "".join(f"  V{at}: {text}\n" for at, text in enumerate(TYPED))
     plan = recipes.plan(f"target: cpu\nenv:\n{env}benchmark:\n  command: [{', '.join(TYPED)}]\n")
     process = plan.deployments[0].cells[0].benchmark
@@ -88,7 +81,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("case", REFUSED)
-def test_a_bad_file_is_refused_with_its_line(recipes, either_parser, case):
+def test_a_bad_file_is_refused_with_its_line(recipes, case):
     text, expected = REFUSED[case]
     recipes.refuses(text, expected)
 
