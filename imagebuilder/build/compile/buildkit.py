@@ -78,7 +78,7 @@ class Compiler:
     def _base_name(self, builder: Builder) -> str:
         pin = self.lock.base
         if builder.is_the_engines_own:
-            return tag_base(self.workspace, self.base.id, str(self.base.in_engine().engine_id))
+            return tag_base(self.workspace, self.base.id, str(self.base.in_engine().engine_id), pin.digest)
         if pin.digest is None:
             hint = "push the base to a registry, and lock that"
             raise BadInput(

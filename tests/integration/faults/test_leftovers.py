@@ -46,20 +46,43 @@ def test_two_writers_of_one_file_do_not_disturb_each_other(tmp_path):
     assert (tmp_path / "app.lock").read_text() == "slow"
 
 
-def test_prune_removes_the_tag_of_a_base_that_no_lock_in_use_has(tiny, tiny_base):
+def build_on_each(tiny, bases):
+    """Returns the tags that the builds gave the bases. Only the last base's lock is still in a file."""
     tiny.write({"dockerfiles/lib.Dockerfile": "FROM scratch\nCOPY --from=src data /rootfs/opt/\n"})
     component = f'[components.lib]\ngit = "{tiny.repo("lib", {"data": "x"}).path}"'
     tags = []
-    for base in (tiny.base, tiny_base()):
+    for base in bases:
         tiny.target(component, base=base)
         tiny.build()
         tags.append(f"localhost/imagebuilder/base:{tiny.lock()['base']['id'][7:]}")
+    return tags
+
+
+def test_prune_keeps_the_only_copy_of_a_base(tiny, tiny_base):
+    tags = build_on_each(tiny, [tiny.base, tiny_base()])
+    docker("rmi", tiny.base)
+    at_once = ("prune", "--json", "--keep-replaced", "0")
+    for options in (["--dry-run"], []):
+        pruned = tiny(*at_once, *options)
+        assert pruned.json["untagged"] == [] and f"docker rmi {tags[0]}" in pruned.stderr
+    # With another name, the base outlives ours.
+    docker("tag", tags[0], tiny.base)
+    assert tiny(*at_once).json["untagged"] == tags[:1]
+    assert has_image(tiny.base) and not has_image(tags[0])
+    docker("rmi", tags[1])
+
+
+def test_prune_removes_the_tag_of_a_base_that_no_lock_in_use_has(tiny, tiny_base, registry):
+    pushed = f"{registry}/{tiny.base}"
+    docker("tag", tiny.base, pushed)
+    docker("push", pushed)
+    tags = build_on_each(tiny, [pushed, tiny_base()])
     at_once = ("prune", "--json", "--keep-replaced", "0")
     assert tiny("prune", "--json").json["untagged"] == [], "the replaced lock is still in use"
     assert tiny(*at_once, "--dry-run").json["untagged"] == tags[:1]
     # A container that uses a base keeps its last name from going, and the next prune tries again.
     container = docker("create", tags[0], "-")
-    docker("rmi", tiny.base)
+    docker("rmi", tiny.base, pushed)
     assert "stays for now" in tiny(*at_once).stderr and has_image(tags[0])
     docker("rm", container)
     assert tiny(*at_once).json["untagged"] == tags[:1]
