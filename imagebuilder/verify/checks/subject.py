@@ -23,6 +23,11 @@ class Subject:
     """Each installed component's real paths, those of `from-base` components too."""
     package_files: dict[str, list[str]] = field(default_factory=dict)
     """Likewise for each Python dependency that the lock added."""
+    added_files: dict[str, str] = field(default_factory=dict)
+    """The real path of each file with content that the lock's parts put in a layer, and the part's name.
+
+    It has those that a later layer removes, since whoever pulls the image gets them too.
+    """
 
     @cached_property
     def view(self) -> View:

@@ -1,7 +1,11 @@
-"""No credential is in the image's environment, labels or history. A finding says where one is, never what it is."""
+"""Checks that no credential is in the image's environment, labels, history or well-known files.
+
+A finding says where one is, never what it is.
+"""
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +18,7 @@ from imagebuilder.verify.checks.subject import Subject
 
 NAME = "credentials"
 _HINT = "revoke it, and pass it at run time or as a build secret; anyone who can pull the image can read it"
-_FILES = (
+_FILES_IN_A_HOME = (
     ".netrc",
     ".git-credentials",
     ".pypirc",
@@ -22,29 +26,74 @@ _FILES = (
     ".cache/huggingface/token",
     ".docker/config.json",
 )
+_USER_KEY = r"id_\w+"
+_HOST_KEY = r"ssh_host_\w+_key"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for each place that holds a credential, or usually does."""
+    yield from _in_variables_and_labels(subject)
+    yield from _in_history(subject)
+    yield from _in_files(subject)
+
+
+def _in_variables_and_labels(subject: Subject) -> Iterator[Finding]:
     config = subject.image.config
     for place, pairs in (("variable", config.env), ("label", config.labels)):
         for name, value in pairs.items():
             if what := credential_in(name, value):
                 yield Finding(check=NAME, message=f"the {place} {name} holds {what}", hint=_HINT)
+
+
+def _in_history(subject: Subject) -> Iterator[Finding]:
     steps = defaultdict(list)
-    for number, command in enumerate(config.history, 1):
+    for number, command in enumerate(subject.image.config.history, 1):
         for what in dict.fromkeys(found.what for found in credentials_in(command)):
             steps[what].append(str(number))
     for what, numbers in steps.items():
-        yield Finding(check=NAME, message=f"the image's history holds {what}, in step {some(numbers)}", hint=_HINT)
-    yield from _files(subject)
+        message = f"the image's history holds {what}, in step {some(numbers)}"
+        yield Finding(check=NAME, message=message, hint=_HINT)
 
 
-def _files(subject: Subject) -> Iterator[Finding]:
-    """Their contents are never read, so they only warn."""
+def _in_files(subject: Subject) -> Iterator[Finding]:
+    """Go by the files' names: their contents are never read.
+
+    A file that the lock added fails, or `push` would publish it. One of the base only warns.
+    """
+    view, message = subject.view, "usually holds a credential"
+    for path in dict.fromkeys([*_places_in_the_image(subject), *_places_in_added_layers(subject)]):
+        part = subject.added_files.get(path) or subject.added_files.get(view.resolve(path))
+        entry = view.stat(path)
+        if part:
+            hint = f"keep it out of what {part} installs, or waive this if it holds none. If it does, {_HINT}"
+            yield Finding(check=NAME, component=part, path=path, message=message, hint=hint)
+        elif entry and entry.kind is Kind.FILE and entry.size:
+            hint = f"if it does, {_HINT}"
+            yield Finding(check=NAME, severity="warning", path=path, message=message, hint=hint)
+
+
+def _places_in_the_image(subject: Subject) -> Iterator[str]:
+    """Yield the paths where programs look for credentials. They may be links, or not exist."""
     view = subject.view
-    for home in ("/root", *(f"/home/{name}" for name in view.listdir("/home"))):
-        keys = [f".ssh/{name}" for name in view.listdir(f"{home}/.ssh") if re.fullmatch(r"id_\w+", name)]
-        for path in (f"{home}/{name}" for name in (*_FILES, *keys)):
-            if (entry := view.stat(path)) and entry.kind is Kind.FILE and entry.size:
-                message = "usually holds a credential"
-                yield Finding(check=NAME, severity="warning", message=message, path=path, hint=f"if it does, {_HINT}")
+
+    def named(folder: str, pattern: str) -> list[str]:
+        return [f"{folder}/{name}" for name in view.listdir(folder) if re.fullmatch(pattern, name)]
+
+    for home in ("/root", *named("/home", "(?s).+"), _configured_home(subject)):
+        yield from (f"{home}/{name}" for name in _FILES_IN_A_HOME)
+        yield from named(f"{home}/.ssh", _USER_KEY)
+    yield from named("/etc/ssh", _HOST_KEY)
+
+
+def _places_in_added_layers(subject: Subject) -> Iterator[str]:
+    """Yield such paths among the files that the lock added, even if a later layer hides them."""
+    home = f"/root|/home/[^/]+|{re.escape(_configured_home(subject))}"
+    in_a_home = "|".join([*map(re.escape, _FILES_IN_A_HOME), rf"\.ssh/{_USER_KEY}"])
+    place = re.compile(f"({home})/({in_a_home})|/etc/ssh/{_HOST_KEY}")
+    return filter(place.fullmatch, subject.added_files)
+
+
+def _configured_home(subject: Subject) -> str:
+    """Return the image's HOME, with no slash at its end."""
+    home = subject.image.config.env.get("HOME") or "/root"
+    return posixpath.join("/", home).rstrip("/")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterator
 
 from imagebuilder.common.errors import Refused
 from imagebuilder.compose.composition import MANIFEST, compose
-from imagebuilder.compose.planned_tree import PlannedTree, matches
+from imagebuilder.compose.planned_tree import Change, PlannedTree, matches
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
@@ -20,6 +21,7 @@ from imagebuilder.verify.identity.file_lists import is_built
 MAX_FINDINGS = 5000
 # Runtimes mount over these, and builders leave them behind as empty folders.
 _MOUNT_POINTS = ("/dev", "/proc", "/sys")
+_EMPTY_SHA256 = hashlib.sha256().digest()
 
 
 def check(subject: Subject, claims: ImageManifest, base_env: dict[str, str]) -> Iterator[Finding]:
@@ -30,8 +32,9 @@ def check(subject: Subject, claims: ImageManifest, base_env: dict[str, str]) -> 
     if (theirs := base.read(manifest.VERSIONS)) is not None:
         own_files[manifest.BASE_VERSIONS] = theirs
     try:
-        for _ in () if lock.prebuilt else compose(tree, find_python(base, base_env), lock, claims.parts, own_files):
-            pass
+        if not lock.prebuilt:
+            for _, layer in compose(tree, find_python(base, base_env), lock, claims.parts, own_files):
+                _note_added_files(subject, layer)
     except Refused as error:
         yield Finding(check="manifest", message=f"its lists cannot be laid over the base: {error.message}")
         return
@@ -50,6 +53,12 @@ def _first_differences(subject: Subject, tree: PlannedTree) -> Iterator[Finding]
     yield from itertools.islice(differences, MAX_FINDINGS)
     if more := sum(1 for _ in differences):
         yield Finding(check="files", message=f"{more} more paths differ")
+
+
+def _note_added_files(subject: Subject, layer: dict[str, Change]) -> None:
+    for path, (owner, entry, _) in layer.items():
+        if entry and entry.kind is Kind.FILE and entry.sha256 != _EMPTY_SHA256:
+            subject.added_files[path] = owner
 
 
 def _assign_files(subject: Subject, tree: PlannedTree) -> None:

@@ -1,5 +1,7 @@
 import pytest
 
+from imagebuilder.verify.checks.static import CONTENT_CHECKS
+from tests.support.images import symlink
 from tests.support.scenes import SITE, only_error, severities
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -77,6 +79,27 @@ def test_what_real_bases_hold_is_no_credential(scene):
         "ARG HF_TOKEN",
     ]
     assert scene.check("credentials", env=env, history=history) == []
+
+
+@pytest.mark.parametrize(
+    ("real", "others", "env"),
+    [
+        ("/home/app/.ssh/id_ed25519", {"/home/app/.ssh/id_ed25519": VALUE}, {}),
+        ("/work/.netrc", {"/work/.netrc": VALUE}, {"HOME": "/work/"}),
+        ("/opt/login", {"/opt/login": VALUE, "/root/.netrc": symlink("/opt/login")}, {}),
+        ("/data/.netrc", {"/data/.netrc": VALUE, "/home/app": symlink("/data")}, {}),
+        ("/etc/ssh/ssh_host_rsa_key", {}, {}),  # A later layer has removed it.
+    ],
+)
+def test_such_a_file_fails_if_a_locked_part_put_it_in_any_layer(scene, real, others, env):
+    def ask(subject):
+        subject.added_files = dict.fromkeys([real, "/opt/tool/tests/.netrc", "/root/.ssh/id_rsa.pub"], "tool")
+        return list(CONTENT_CHECKS["credentials"](subject))
+
+    scene.files |= {**others, "/root/.pypirc": VALUE}
+    findings = scene.ask(ask, env=env)
+    assert severities(findings) == ["error", "warning"]
+    assert only_error(findings).component == "tool"
 
 
 def test_files_that_usually_hold_one_warn(scene):
