@@ -13,7 +13,7 @@ from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.lock import read_lock
 from imagebuilder.nightly.bisect.search import bisect
-from imagebuilder.nightly.bisect.trials import Question
+from imagebuilder.nightly.criterion import Criterion
 
 
 @click.command("bisect", cls=TakesACommand)
@@ -52,9 +52,9 @@ def command(
     name = project.target_name(target)
     if smoke and not (recipe := project.target(name).nightly.smoke):
         raise BadInput(f"{name} names no smoke recipe", hint="use --recipe NAME")
-    question = Question(recipe=recipe, command=list(argv), gpus=gpus)
+    criterion = Criterion(recipe=recipe, command=list(argv), gpus=gpus)
     locks, options = (read_lock(good), read_lock(bad)), BuildOptions(builder=builder)
-    result = bisect(invocation.workspace, project, name, *locks, question, options, restart=restart)
+    result = bisect(invocation.workspace, project, name, *locks, criterion, options, restart=restart)
     if as_json:
         print_json(result)
     else:

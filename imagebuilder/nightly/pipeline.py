@@ -32,15 +32,14 @@ from imagebuilder.model.result import now
 from imagebuilder.model.site import find_site
 from imagebuilder.nightly.availability import lost_pins
 from imagebuilder.nightly.bisect.search import bisect
-from imagebuilder.nightly.bisect.trials import Question, require_ran
 from imagebuilder.nightly.blame import build_to_judge
+from imagebuilder.nightly.criterion import Criterion
 from imagebuilder.nightly.follow import commit_ranges, followed
 from imagebuilder.nightly.markdown import markdown
 from imagebuilder.nightly.moving_tag import MovingTag, is_of
 from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
 from imagebuilder.publish.push import push_image
 from imagebuilder.run.options import RunOptions
-from imagebuilder.run.runner import run_recipe
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -186,11 +185,12 @@ class _Pipeline:
                 image = ImageRef.remote(pushed).text if pushed and remote else built.image.engine_id
                 ours = not pushed and not lock.prebuilt
                 run_options = RunOptions(image=image, lock_file=kept, just_built=ours)
-                outcome = run_recipe(self.workspace, self.project, recipe, run_options)
+                criterion = Criterion(recipe=recipe)
+                outcome = criterion.run(self.workspace, self.project, self.name, run_options)
+                assert outcome
                 attempt.smoke_results = str(outcome.folder.relative_to(self.project.root))
-                require_ran(outcome, recipe, self.name)
-                if failure := outcome.failure:
-                    raise failure if outcome.benchmark_failed else Unavailable(failure.message, hint=failure.hint)
+                if shortfall := criterion.shortfall(outcome, self.name):
+                    raise shortfall.error
         with _stage("promote"):
             if self.project.lock(self.name) != self.committed:
                 raise Unavailable(f"locks/{self.name}.lock was changed during the run, and is left as it is")
@@ -231,11 +231,11 @@ class _Pipeline:
                 and self.committed
                 and self.fresh
             ):
-                question = Question(recipe=self.target.nightly.smoke if attempt.failure.stage == "smoke" else None)
+                criterion = Criterion(recipe=self.target.nightly.smoke if attempt.failure.stage == "smoke" else None)
                 bad = self.project.root / attempt.kept_as
                 try:
                     found = bisect(
-                        self.workspace, self.project, self.name, self.committed, read_lock(bad), question, self.build
+                        self.workspace, self.project, self.name, self.committed, read_lock(bad), criterion, self.build
                     )
                     self.night.culprit = found.summary
                 except ImagebuilderError as error:

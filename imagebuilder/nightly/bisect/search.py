@@ -21,7 +21,8 @@ from imagebuilder.model.lock_changes import pin_changes
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.project import Project
 from imagebuilder.nightly.bisect import mixed_locks
-from imagebuilder.nightly.bisect.trials import Question, Trial, TrialRunner
+from imagebuilder.nightly.bisect.trials import Trial, TrialRunner
+from imagebuilder.nightly.criterion import Criterion
 from imagebuilder.nightly.outcome import CommitSummary
 from imagebuilder.store.workspace import Workspace
 
@@ -55,7 +56,7 @@ def bisect(
     name: str,
     good: Lock,
     bad: Lock,
-    question: Question,
+    criterion: Criterion,
     options: BuildOptions,
     *,
     restart: bool = False,
@@ -66,7 +67,7 @@ def bisect(
             raise BadInput(f"one of the locks is of {lock.target}, not of {name}")
     if not mixed_locks.changes(good, bad):
         raise BadInput("the two locks pin the same things", hint="`imagebuilder diff` compares two locks")
-    bisection = _Bisection(workspace, project, good, bad, question, options)
+    bisection = _Bisection(workspace, project, good, bad, criterion, options)
     if restart:
         bisection.judge.forget()
     bisection.run()
@@ -92,12 +93,12 @@ def first_bad(count: int, ask: Callable[[int], Answer]) -> range:
 
 class _Bisection:
     def __init__(
-        self, workspace: Workspace, project: Project, good: Lock, bad: Lock, question: Question, options: BuildOptions
+        self, workspace: Workspace, project: Project, good: Lock, bad: Lock, criterion: Criterion, options: BuildOptions
     ) -> None:
         self.workspace, self.project, self.good, self.bad = workspace, project, good, bad
         self.target = project.target(good.target)
         self.upstream = Upstream(workspace, project.root, self.target)
-        self.judge = TrialRunner(workspace, project, self.target, (good, bad), question, options)
+        self.judge = TrialRunner(workspace, project, self.target, (good, bad), criterion, options)
         self.result = Bisected()
         self.fault = Trial("passed")
 

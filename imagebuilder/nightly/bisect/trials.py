@@ -12,28 +12,18 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.pipeline import Built
 from imagebuilder.common.credentials import redact
 from imagebuilder.common.digests import digest_of_file, digest_of_value, short
-from imagebuilder.common.errors import BadInput, Refused, Unavailable
+from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.lock import Lock, lock_text
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.nightly.blame import build_to_judge
+from imagebuilder.nightly.criterion import Criterion
 from imagebuilder.plan import recipe_contents
 from imagebuilder.run.options import RunOptions
-from imagebuilder.run.runner import Outcome, run_command, run_recipe
 from imagebuilder.store.workspace import Workspace
 
-SKIP_STATUS = 125
-"""As with `git bisect run`, a command says "cannot tell" with this."""
 Reached = Literal["build", "verify", "run", "passed", "untestable"]
-
-
-class Question(msgspec.Struct, kw_only=True):
-    """With neither, the question is whether it builds and verifies."""
-
-    recipe: str | None = None
-    command: list[str] = []
-    gpus: int = 0
 
 
 class Trial(msgspec.Struct):
@@ -50,14 +40,6 @@ class Trial(msgspec.Struct):
         return not lacking and (mine == theirs or bool(mine & theirs))
 
 
-def require_ran(outcome: Outcome, recipe: str, target: str) -> None:
-    if target not in outcome.result.images:
-        raise BadInput(
-            f"the recipe {recipe} starts no process in {target}, so it says nothing about that image",
-            hint=f"name a recipe that runs {target}",
-        )
-
-
 class TrialRunner:
     def __init__(
         self,
@@ -65,13 +47,13 @@ class TrialRunner:
         project: Project,
         target: Target,
         ends: tuple[Lock, Lock],
-        question: Question,
+        criterion: Criterion,
         options: BuildOptions,
     ) -> None:
         self._workspace, self._project, self._target = workspace, project, target
-        self._question, self._options = question, options
-        files = recipe_contents(project, question.recipe).files if question.recipe else []
-        asked = [[lock.digest for lock in ends], question, [digest_of_file(path) for path in files], target]
+        self._criterion, self._options = criterion, options
+        files = recipe_contents(project, criterion.recipe).files if criterion.recipe else []
+        asked = [[lock.digest for lock in ends], criterion, [digest_of_file(path) for path in files], target]
         self.folder = project.root / ".imagebuilder/bisect" / f"{ends[0].target}-{short(digest_of_value(asked))}"
         self.builds = 0
 
@@ -101,25 +83,21 @@ class TrialRunner:
     def _try_image(self, built: Built, lock: Lock) -> Trial:
         if failures := [finding for finding in built.verdict.findings if finding.fails]:
             return Trial("verify", str(failures[0]), sorted({(f.check, f.component or "") for f in failures}))
-        workspace, project, image = self._workspace, self._project, built.image.engine_id
-        lock_file = self.folder / f"{short(lock.digest)}.lock"
-        ours = not lock.prebuilt  # An adopted image is someone else's build.
-        options = RunOptions(image=image, lock_file=lock_file, just_built=ours)
-        if self._question.recipe:
-            outcome = run_recipe(workspace, project, self._question.recipe, options)
-            require_ran(outcome, self._question.recipe, lock.target)
-        elif self._question.command:
-            outcome = run_command(
-                workspace, project, lock.target, self._question.command, options, gpus=self._question.gpus
-            )
-        else:
+        # A prebuilt image is someone else's build.
+        options = RunOptions(
+            image=built.image.engine_id,
+            lock_file=self.folder / f"{short(lock.digest)}.lock",
+            just_built=not lock.prebuilt,
+        )
+        outcome = self._criterion.run(self._workspace, self._project, lock.target, options)
+        if outcome is None:
             return Trial("passed")
-        if outcome.failure is None:
+        shortfall = self._criterion.shortfall(outcome, lock.target)
+        if shortfall is None:
             return Trial("passed")
-        if not outcome.benchmark_failed:
-            raise Unavailable(outcome.failure.message, hint=outcome.failure.hint)
-        skipped = any(cell.exit_code == SKIP_STATUS for cell in outcome.result.cells)
-        return Trial("untestable" if skipped else "run", outcome.failure.message)
+        if shortfall.cannot_tell:
+            return Trial("untestable", shortfall.error.message)
+        return Trial("run", shortfall.error.message)
 
     def _discard(self, built: Built) -> None:
         """A dozen images of many gigabytes would fill the engine. Their artefacts stay in the store."""
