@@ -1,4 +1,4 @@
-"""Whether this machine can build and run."""
+"""Checks whether this machine can build and run."""
 
 from __future__ import annotations
 
@@ -18,10 +18,13 @@ from imagebuilder.tools.docker.buildx import Builder
 from imagebuilder.tools.git import repository
 from imagebuilder.tools.uv_settings import index_settings
 
-_ROOM_FOR_A_GPU_IMAGE = 100 * GIB
+_DISK_FOR_A_GPU_IMAGE = 100 * GIB
+_GPU_DEVICES = {"AMD": "/dev/kfd", "NVIDIA": "/dev/nvidiactl"}
 
 
 class DoctorCheck(msgspec.Struct):
+    """One line of the doctor's report."""
+
     name: str
     state: Literal["ok", "failed", "absent"]
     """`absent` is something that only some uses need."""
@@ -30,33 +33,39 @@ class DoctorCheck(msgspec.Struct):
 
 
 def examine_machine(workspace: Workspace) -> list[DoctorCheck]:
-    required: dict[str, Callable[[], str]] = {
-        "engine": lambda: _engine(workspace),
-        "buildx": lambda: _buildx(workspace),
-        "git": repository.require_modern,
-        "store": lambda: _store(workspace),
-        "indexes": lambda: ", ".join(index.url for index in index_settings(Path.cwd()).indexes) or "none",
-    }
-    symptoms = []
-    for name, examine in required.items():
-        try:
-            symptoms.append(DoctorCheck(name, "ok", redact(examine())))
-        except ImagebuilderError as error:
-            symptoms.append(DoctorCheck(name, "failed", redact(error.message), error.hint))
-    if mirrors := workspace.settings.mirrors:
-        symptoms.append(DoctorCheck("mirrors", "ok", redact(", ".join(f"{a} → {b}" for a, b in mirrors.items()))))
-    emulators = [m for m in MACHINES.values() if Path(f"/proc/sys/fs/binfmt_misc/qemu-{m}").exists()]
-    gpus = [vendor for vendor, device in (("AMD", "/dev/kfd"), ("NVIDIA", "/dev/nvidiactl")) if Path(device).exists()]
-    optional = (
-        ("gpu", ", ".join(gpus), "GPU recipes on this machine"),
-        ("emulation", ", ".join(emulators), "compiling for another platform without a builder of that platform"),
-        ("slurm", shutil.which("sbatch"), "recipes on several nodes"),
-        ("sqfstar", shutil.which("sqfstar"), "squashfs images for enroot"),
-        ("cosign", shutil.which("cosign"), "signatures"),
-    )
-    return symptoms + [
-        DoctorCheck(n, "ok" if found else "absent", found or f"needed only for {use}") for n, found, use in optional
+    """Check what every use needs, and then what only some do."""
+    checks = [
+        _required("engine", lambda: _engine(workspace)),
+        _required("buildx", lambda: _buildx(workspace)),
+        _required("git", repository.require_modern),
+        _required("store", lambda: _store(workspace)),
+        _required("indexes", _indexes),
     ]
+    mirrors = [f"{original} → {mirror}" for original, mirror in workspace.settings.mirrors.items()]
+    if mirrors:
+        checks.append(DoctorCheck("mirrors", "ok", redact(", ".join(mirrors))))
+    checks += [
+        _optional("gpu", _gpus(), "GPU recipes on this machine"),
+        _optional("emulation", _emulators(), "compiling for another platform without a builder of that platform"),
+        _optional("slurm", shutil.which("sbatch"), "recipes on several nodes"),
+        _optional("sqfstar", shutil.which("sqfstar"), "squashfs images for enroot"),
+        _optional("cosign", shutil.which("cosign"), "signatures"),
+    ]
+    return checks
+
+
+def _required(name: str, describe: Callable[[], str]) -> DoctorCheck:
+    """Run a check that returns what it found, or raises."""
+    try:
+        return DoctorCheck(name, "ok", redact(describe()))
+    except ImagebuilderError as error:
+        return DoctorCheck(name, "failed", redact(error.message), error.hint)
+
+
+def _optional(name: str, found: str | None, use: str) -> DoctorCheck:
+    if found:
+        return DoctorCheck(name, "ok", found)
+    return DoctorCheck(name, "absent", f"needed only for {use}")
 
 
 def _engine(workspace: Workspace) -> str:
@@ -77,8 +86,23 @@ def _store(workspace: Workspace) -> str:
         with workspace.store.scratch() as folder:
             free = shutil.disk_usage(folder).free
     except OSError as error:
-        raise Unavailable(
-            f"cannot write to {workspace.store.root}: {error.strerror}", hint="set IMAGEBUILDER_CACHE"
-        ) from error
-    tight = ", which is tight for GPU targets" if free < _ROOM_FOR_A_GPU_IMAGE else ""
-    return f"{workspace.store.root}: {free / GIB:.0f} GiB free{tight}"
+        message = f"cannot write to {workspace.store.root}: {error.strerror}"
+        raise Unavailable(message, hint="set IMAGEBUILDER_CACHE") from error
+    detail = f"{workspace.store.root}: {free / GIB:.0f} GiB free"
+    if free < _DISK_FOR_A_GPU_IMAGE:
+        detail += ", which is tight for GPU targets"
+    return detail
+
+
+def _indexes() -> str:
+    urls = [index.url for index in index_settings(Path.cwd()).indexes]
+    return ", ".join(urls) or "none"
+
+
+def _gpus() -> str:
+    return ", ".join(vendor for vendor, device in _GPU_DEVICES.items() if Path(device).exists())
+
+
+def _emulators() -> str:
+    registered = Path("/proc/sys/fs/binfmt_misc")
+    return ", ".join(machine for machine in MACHINES.values() if (registered / f"qemu-{machine}").exists())

@@ -16,15 +16,21 @@ from imagebuilder.verify.verifier import verify_image
 
 
 class MovingTag:
+    """The tag that names a target's last promoted image."""
+
     def __init__(self, workspace: Workspace, name: str, target: Target, registry: str | None) -> None:
         require_movable(target.nightly.tag)
-        self._workspace, self._target, self._tag = workspace, target, target.nightly.tag
+        self._workspace = workspace
+        self._target = target
+        self._tag = target.nightly.tag
         self._local = f"{name}:{self._tag}"
         self._repository = repository_of(registry, name) if registry else None
 
     def images(self, lock: Lock) -> list[Image]:
-        """What it names now, the local image first."""
-        names = [self._local] if self._workspace.engine.inspect(self._local) else []
+        """Return the images that it names, the local one first. There are none if the registry lacks the tag."""
+        names = []
+        if self._workspace.engine.inspect(self._local):
+            names.append(self._local)
         if self._repository:
             pushed = read_tag(self._repository, self._tag)
             if pushed is None:
@@ -33,22 +39,24 @@ class MovingTag:
         return [open_image(self._workspace, name, lock.platform) for name in names]
 
     def names_an_image_of(self, lock: Lock, vouchers: Vouchers) -> bool:
-        """The registry's image was verified before it was pushed, so a quiet night does not download it again."""
+        """Return whether it names only images that were built from the lock, and the local one verifies."""
         images = self.images(lock)
-        if not images or not all(is_of(image, lock) for image in images):
+        if not images or not all(is_image_of(image, lock) for image in images):
             return False
+        # The registry's image was verified before it was pushed, so a quiet night does not download it again.
         local = [image for image in images if image.engine_id]
-        return all(
-            verify_image(self._workspace, image, LockedTarget(lock, self._target), vouchers).ok for image in local
-        )
+        locked = LockedTarget(lock, self._target)
+        return all(verify_image(self._workspace, image, locked, vouchers).ok for image in local)
 
     def move(self, image: Image, lock: Lock, pushed: Reference | None) -> None:
-        """The registry first, as it is the one that may refuse. Clusters follow the lock tag."""
+        """Point the tag at the image: in the registry first, as that is the one that may refuse."""
         if pushed:
+            # Clusters find the image by its lock's tag.
             move_tag(self._workspace.store, pushed, lock_tag(lock.digest))
             move_tag(self._workspace.store, pushed, self._tag)
         self._workspace.engine.tag(str(image.engine_id), self._local)
 
 
-def is_of(image: Image, lock: Lock) -> bool:
+def is_image_of(image: Image, lock: Lock) -> bool:
+    """Return whether the image says that it was built from the lock. Its files are not looked at."""
     return is_built_from(image.id, image.config.labels, lock)

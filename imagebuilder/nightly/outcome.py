@@ -13,11 +13,15 @@ Stage = Literal["lock", "build", "verify", "push", "smoke", "promote", "upstream
 
 
 class CommitSummary(msgspec.Struct):
+    """A commit, as a report names it."""
+
     id: str
     subject: str
 
 
 class CommitRange(msgspec.Struct, kw_only=True):
+    """The commits by which one component moved."""
+
     component: str
     url: str
     before: str
@@ -30,6 +34,8 @@ class CommitRange(msgspec.Struct, kw_only=True):
 
 
 class StageFailure(msgspec.Struct, kw_only=True):
+    """An error, with the stage of the night that it stopped."""
+
     stage: Stage
     message: str
     hint: str | None = None
@@ -39,6 +45,8 @@ class StageFailure(msgspec.Struct, kw_only=True):
 
 
 class Attempt(msgspec.Struct, kw_only=True):
+    """One try at taking a lock through the stages."""
+
     purpose: Literal["candidate", "repair", "rebuild"] = "candidate"
     lock_digest: str | None = None
     held: list[str] = []
@@ -64,6 +72,8 @@ class LostPin(msgspec.Struct):
 
 
 class TargetNight(msgspec.Struct, kw_only=True):
+    """All that a night did for one target."""
+
     target: str
     status: Literal["unchanged", "promoted", "repaired", "rebuilt", "failed", "inconclusive"] = "unchanged"
     exit_code: int = 0
@@ -81,10 +91,14 @@ class TargetNight(msgspec.Struct, kw_only=True):
 
     @property
     def failures(self) -> list[StageFailure]:
-        return [*(attempt.failure for attempt in self.attempts if attempt.failure), *self.problems]
+        """The attempts' failures, then the other problems."""
+        of_attempts = [attempt.failure for attempt in self.attempts if attempt.failure]
+        return of_attempts + self.problems
 
 
 class Night(msgspec.Struct, kw_only=True):
+    """The whole of report.json."""
+
     format: int = FORMAT
     started: str
     exit_code: int = 0

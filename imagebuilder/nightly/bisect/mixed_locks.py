@@ -1,4 +1,7 @@
-"""Locks between a good one and a bad one. They are put together from the two, so no other pin can move."""
+"""Makes locks between a good one and a bad one. They are put together from the two, so no other pin can move.
+
+A change is a component, the base, the system packages, the Python packages, or the target's settings.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.source_pins import SourcePinner
-from imagebuilder.model.lock import ComponentPin, Lock
+from imagebuilder.model.lock import ComponentPin, Lock, PackagePin
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
@@ -30,89 +33,154 @@ _SETTINGS_FIELDS = (
 
 
 def changes(good: Lock, bad: Lock) -> list[str]:
-    """What can be switched on its own, each before whatever may depend on it."""
+    """Return the changes that can be tried one by one, each before whatever may depend on it."""
+    # What was resolved against a base goes with that base, and is no change of its own.
     new_base = good.base != bad.base
+    settings_differ = any(getattr(good, field) != getattr(bad, field) for field in _SETTINGS_FIELDS)
+    removals_differ = not new_base and _removed_outright(good) != _removed_outright(bad)
     differs = {
-        SETTINGS: any(getattr(good, name) != getattr(bad, name) for name in _SETTINGS_FIELDS)
-        or (not new_base and _removed_outright(good) != _removed_outright(bad)),
+        SETTINGS: settings_differ or removals_differ,
         BASE: new_base,
         SYSTEM: good.debs != bad.debs and not new_base,
         DEPENDENCIES: good.packages != bad.packages and not new_base,
     }
     for name in dict.fromkeys([*bad.build_order(), *good.components]):
-        one, other = good.components.get(name), bad.components.get(name)
-        differs[name] = _own_part(one) != _own_part(other) if new_base else one != other
+        old = good.components.get(name)
+        new = bad.components.get(name)
+        if new_base:
+            differs[name] = _apart_from_base(old) != _apart_from_base(new)
+        else:
+            differs[name] = old != new
     return [name for name, changed in differs.items() if changed]
 
 
 def separable(good: Lock, bad: Lock) -> bool:
-    """Wheels for one Python or platform say nothing on another."""
-
-    def interpreter(lock: Lock) -> tuple[object, ...]:
-        return lock.platform, lock.base.python and lock.base.python.version.split(".")[:2]
-
-    return interpreter(good) == interpreter(bad)
+    """Return whether the locks can be mixed. Wheels for one Python or platform say nothing on another."""
+    return good.platform == bad.platform and _python_series(good) == _python_series(bad)
 
 
-def hybrid(good: Lock, bad: Lock, taken: Collection[str]) -> Lock:
-    """`good`, with the changes in `taken` as `bad` has them."""
+def mix(good: Lock, bad: Lock, taken: Collection[str]) -> Lock:
+    """Return `good`, with the changes in `taken` as `bad` has them."""
     every = changes(good, bad)
-    if set(taken) in (set(), set(every)):
-        return copy.deepcopy(bad if taken else good)
-
-    def side(change: str) -> Lock:
-        # What was resolved against a base goes with that base.
-        return bad if (change if change in every else BASE) in taken else good
-
-    lock = copy.deepcopy(side(BASE))
-    for field in _SETTINGS_FIELDS:
-        setattr(lock, field, getattr(side(SETTINGS), field))
-    lock.apt, lock.debs = side(SYSTEM).apt, side(SYSTEM).debs
-    lock.components = {}
-    for name in sorted(good.components | bad.components):
-        if pin := copy.deepcopy(side(name).components.get(name)):
-            on_this_base = side(BASE).components.get(name)
-            if BASE in every and pin.build and on_this_base and on_this_base.build:
-                pin.build.packages, pin.build.debs = on_this_base.build.packages, on_this_base.build.debs
-            lock.components[name] = pin
-    for name in [need for pin in lock.components.values() if pin.build for need in pin.build.needs]:
-        either = bad if name in bad.components else good
-        lock.components = {n: either.components[n] for n in (*either.all_needs(name), name)} | lock.components
-    # A component from the other side brings along the dependencies that only it has.
-    other = good if side(DEPENDENCIES) is bad else bad
-    mixed = BASE not in every and any(side(name) is other for name in every if name in lock.components)
-    provided = {pin.distribution for pin in lock.installed().values() if pin.kind != "base"}
-    packages = {pin.name: pin for pin in (*(other.packages if mixed else ()), *side(DEPENDENCIES).packages)}
-    lock.packages = [packages[name] for name in sorted(packages.keys() - provided)]
-    replaced = {*good.remove, *bad.remove} & {*provided, *packages}
-    lock.remove = sorted(replaced | _removed_outright(side(BASE if BASE in every else SETTINGS)))
-    return lock
+    if not taken:
+        return copy.deepcopy(good)
+    if set(taken) == set(every):
+        return copy.deepcopy(bad)
+    return _Mixer(good, bad, every, taken).lock()
 
 
 def at_commit(upstream: Upstream, project: Project, target: Target, lock: Lock, name: str, commit: str) -> Lock:
-    """With one component at another commit, and that commit's own submodules, version and crates."""
+    """Return the lock with one component at another commit, with that commit's submodules, version and crates."""
     pin = lock.components[name]
     pinner = SourcePinner(upstream, project, target, Moves(commits={name: commit}))
-    draft = pinner.draft(name, pin)
-    assert pin.git and pin.build and draft.git and draft.build
-    draft.git.url, draft.patches, draft.build.inputs = pin.git.url, pin.patches, draft.build.inputs | pin.build.inputs
-    pinner.look_up(name, draft, pin)
-    pinner.look_up_rust(name, draft, pin, lock.platform, LockedBase(upstream.workspace, lock.base, lock.platform))
+    new = pinner.draft(name, pin)
+    assert pin.git and pin.build and new.git and new.build
+    # The new pin starts from today's target, and the lock may be older than that.
+    new.git.url = pin.git.url
+    new.patches = pin.patches
+    new.build.inputs = new.build.inputs | pin.build.inputs
+    pinner.look_up(name, new, pin)
+    base = LockedBase(upstream.workspace, lock.base, lock.platform)
+    pinner.look_up_rust(name, new, pin, lock.platform, base)
+
     build = msgspec.structs.replace(
-        pin.build, crates=draft.build.crates, git_crates=draft.build.git_crates, rust=draft.build.rust
+        pin.build,
+        crates=new.build.crates,
+        git_crates=new.build.git_crates,
+        rust=new.build.rust,
     )
-    moved = msgspec.structs.replace(pin, git=draft.git, version=draft.version, build=build)
+    moved = msgspec.structs.replace(pin, git=new.git, version=new.version, build=build)
     return msgspec.structs.replace(lock, components=lock.components | {name: moved})
 
 
+class _Mixer:
+    """Takes each part of a lock from the good side or the bad one."""
+
+    def __init__(self, good: Lock, bad: Lock, every: list[str], taken: Collection[str]) -> None:
+        self._good = good
+        self._bad = bad
+        self._every = every
+        self._taken = taken
+        self._new_base = BASE in every
+
+    def lock(self) -> Lock:
+        lock = copy.deepcopy(self._side(BASE))
+        for field in _SETTINGS_FIELDS:
+            setattr(lock, field, getattr(self._side(SETTINGS), field))
+        lock.apt = self._side(SYSTEM).apt
+        lock.debs = self._side(SYSTEM).debs
+        lock.components = self._with_needs(self._components())
+
+        provided = {pin.distribution for pin in lock.installed().values() if pin.kind != "base"}
+        packages = self._packages(lock.components)
+        lock.packages = [packages[name] for name in sorted(packages.keys() - provided)]
+        replaced = {*self._good.remove, *self._bad.remove} & {*provided, *packages}
+        removing_side = self._side(BASE if self._new_base else SETTINGS)
+        lock.remove = sorted(replaced | _removed_outright(removing_side))
+        return lock
+
+    def _side(self, change: str) -> Lock:
+        """Return the lock that this part comes from."""
+        if change not in self._every:
+            change = BASE  # What was resolved against a base goes with that base.
+        if change in self._taken:
+            return self._bad
+        return self._good
+
+    def _components(self) -> dict[str, ComponentPin]:
+        components = {}
+        for name in sorted(self._good.components | self._bad.components):
+            pin = copy.deepcopy(self._side(name).components.get(name))
+            if pin is None:
+                continue
+            on_this_base = self._side(BASE).components.get(name)
+            if self._new_base and pin.build and on_this_base and on_this_base.build:
+                pin.build.packages = on_this_base.build.packages
+                pin.build.debs = on_this_base.build.debs
+            components[name] = pin
+        return components
+
+    def _with_needs(self, components: dict[str, ComponentPin]) -> dict[str, ComponentPin]:
+        """Add the components that these need, and that only the other side has."""
+        needs = []
+        for pin in components.values():
+            if pin.build:
+                needs += pin.build.needs
+        for need in needs:
+            side = self._bad if need in self._bad.components else self._good
+            needed = {name: side.components[name] for name in (*side.all_needs(need), need)}
+            components = needed | components
+        return components
+
+    def _packages(self, components: Collection[str]) -> dict[str, PackagePin]:
+        """Return the Python packages. A component from the other side brings those that only that side has."""
+        side = self._side(DEPENDENCIES)
+        other = self._good if side is self._bad else self._bad
+        changed = [name for name in self._every if name in components]
+        pins = side.packages
+        if not self._new_base and any(self._side(name) is other for name in changed):
+            pins = other.packages + side.packages
+        return {pin.name: pin for pin in pins}
+
+
+def _python_series(lock: Lock) -> list[str] | None:
+    if lock.base.python is None:
+        return None
+    return lock.base.python.version.split(".")[:2]
+
+
 def _removed_outright(lock: Lock) -> set[str]:
-    return (
-        set(lock.remove) - {pin.name for pin in lock.packages} - {pin.distribution for pin in lock.installed().values()}
-    )
+    """Return the base's distributions that the lock removes without putting another version in their place."""
+    packages = {pin.name for pin in lock.packages}
+    components = {pin.distribution for pin in lock.installed().values()}
+    return set(lock.remove) - packages - components
 
 
-def _own_part(pin: ComponentPin | None) -> ComponentPin | None:
-    """Without what follows from the base."""
+def _apart_from_base(pin: ComponentPin | None) -> ComponentPin | None:
+    """Return the pin without what follows from the base."""
     if pin is None or pin.kind == "base":
         return None
-    return msgspec.structs.replace(pin, build=pin.build and msgspec.structs.replace(pin.build, packages=[], debs=[]))
+    if pin.build is None:
+        return pin
+    build = msgspec.structs.replace(pin.build, packages=[], debs=[])
+    return msgspec.structs.replace(pin, build=build)

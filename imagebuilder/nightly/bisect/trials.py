@@ -1,9 +1,10 @@
-"""Trying one lock for bisect, and remembering the answer so that a bisection can be resumed."""
+"""Tries one lock for bisect, and remembers the answer so that a bisection can be resumed."""
 
 from __future__ import annotations
 
 import contextlib
 import shutil
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -15,9 +16,10 @@ from imagebuilder.common.digests import digest_of_file, digest_of_value, short
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
-from imagebuilder.nightly.blame import build_to_judge
+from imagebuilder.nightly.blame import build_for_trial
 from imagebuilder.nightly.criterion import Criterion
 from imagebuilder.plan import recipe_contents
 from imagebuilder.run.options import RunOptions
@@ -27,6 +29,8 @@ Reached = Literal["build", "verify", "run", "passed", "untestable"]
 
 
 class Trial(msgspec.Struct):
+    """How far one lock got."""
+
     reached: Reached
     """The stage that failed, if any."""
     reason: str = ""
@@ -34,13 +38,20 @@ class Trial(msgspec.Struct):
     """What failed in build or verify: the check, and the component where that is known."""
 
     def fails_like(self, other: Trial) -> bool:
-        """Of two that stop at one stage. A mix of two locks may have a fault, or lack a dependency, of its own."""
-        mine, theirs = set(self.faults), set(other.faults)
-        lacking = any(check == "requirements" for check, _ in mine - theirs)
-        return not lacking and (mine == theirs or bool(mine & theirs))
+        """Return whether two trials that stop at one stage share a fault.
+
+        A mix of two locks may have a fault, or lack a dependency, that neither of them does.
+        """
+        mine = set(self.faults)
+        theirs = set(other.faults)
+        if any(check == "requirements" for check, _ in mine - theirs):
+            return False
+        return mine == theirs or not mine.isdisjoint(theirs)
 
 
 class TrialRunner:
+    """Builds and tests locks. Its answers are kept in a folder named after all that they depend on."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -50,45 +61,57 @@ class TrialRunner:
         criterion: Criterion,
         options: BuildOptions,
     ) -> None:
-        self._workspace, self._project, self._target = workspace, project, target
-        self._criterion, self._options = criterion, options
-        files = recipe_contents(project, criterion.recipe).files if criterion.recipe else []
-        asked = [[lock.digest for lock in ends], criterion, [digest_of_file(path) for path in files], target]
-        self.folder = project.root / ".imagebuilder/bisect" / f"{ends[0].target}-{short(digest_of_value(asked))}"
+        self._workspace = workspace
+        self._project = project
+        self._target = target
+        self._criterion = criterion
+        self._options = options
         self.builds = 0
 
+        recipe_files = []
+        if criterion.recipe:
+            recipe_files = [digest_of_file(path) for path in recipe_contents(project, criterion.recipe).files]
+        lock_digests = [lock.digest for lock in ends]
+        digest = digest_of_value([lock_digests, criterion, recipe_files, target])
+        self.folder = project.root / ".imagebuilder/bisect" / f"{ends[0].target}-{short(digest)}"
+
     def forget(self) -> None:
+        """Delete the answers of earlier runs."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def trial(self, lock: Lock) -> Trial:
-        """A fault of the machine or the network is raised, and not remembered."""
-        answer = self.folder / f"{short(lock.digest)}.json"
+        """Return how the lock does. A fault of the machine or the network is raised, and not remembered."""
+        answer_file = self.folder / f"{short(lock.digest)}.json"
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(answer.read_bytes(), type=Trial)
-        write_atomically(answer.with_suffix(".lock"), lock_text(lock))
-        self.builds += 1
-        try:
-            built = build_to_judge(self._workspace, self._project, lock, self._target, self._options)
-        except Refused as error:
-            trial = Trial("build", error.message, [("build", failure.component or "") for failure in error.failures])
-        else:
-            try:
-                trial = self._try_image(built, lock)
-            finally:
-                self._discard(built)
+            return msgspec.json.decode(answer_file.read_bytes(), type=Trial)
+        lock_file = answer_file.with_suffix(".lock")
+        write_atomically(lock_file, lock_text(lock))
+        trial = self._try_lock(lock, lock_file)
         trial.reason = redact(trial.reason)
-        write_atomically(answer, msgspec.json.encode(trial))
+        write_atomically(answer_file, msgspec.json.encode(trial))
         return trial
 
-    def _try_image(self, built: Built, lock: Lock) -> Trial:
-        if failures := [finding for finding in built.verdict.findings if finding.fails]:
-            return Trial("verify", str(failures[0]), sorted({(f.check, f.component or "") for f in failures}))
+    def _try_lock(self, lock: Lock, lock_file: Path) -> Trial:
+        self.builds += 1
+        locked = LockedTarget(lock, self._target)
+        try:
+            built = build_for_trial(self._workspace, self._project, locked, self._options)
+        except Refused as error:
+            faults = [("build", failure.component or "") for failure in error.failures]
+            return Trial("build", error.message, faults)
+        try:
+            return self._try_image(built, lock, lock_file)
+        finally:
+            self._discard(built)
+
+    def _try_image(self, built: Built, lock: Lock, lock_file: Path) -> Trial:
+        failures = [finding for finding in built.verdict.findings if finding.fails]
+        if failures:
+            faults = {(finding.check, finding.component or "") for finding in failures}
+            return Trial("verify", str(failures[0]), sorted(faults))
+
         # A prebuilt image is someone else's build.
-        options = RunOptions(
-            image=built.image.engine_id,
-            lock_file=self.folder / f"{short(lock.digest)}.lock",
-            just_built=not lock.prebuilt,
-        )
+        options = RunOptions(image=built.image.engine_id, lock_file=lock_file, just_built=not lock.prebuilt)
         outcome = self._criterion.run(self._workspace, self._project, lock.target, options)
         if outcome is None:
             return Trial("passed")
@@ -100,9 +123,12 @@ class TrialRunner:
         return Trial("run", shortfall.error.message)
 
     def _discard(self, built: Built) -> None:
-        """A dozen images of many gigabytes would fill the engine. Their artefacts stay in the store."""
+        """Remove the image unless it has a name, as a dozen would fill the engine. Its artefacts stay in the store."""
+        if self._target.prebuilt:
+            return
         engine = self._workspace.engine
+        image = str(built.image.engine_id)
         with contextlib.suppress(Unavailable):
-            details = engine.inspect(str(built.image.engine_id))
-            if details and not self._target.prebuilt and not (details.get("RepoTags") or details.get("RepoDigests")):
-                engine.untag(str(built.image.engine_id))
+            details = engine.inspect(image)
+            if details and not details.get("RepoTags") and not details.get("RepoDigests"):
+                engine.untag(image)
