@@ -26,7 +26,7 @@ BASE_HINT = (
 
 
 def base_hint(error: Unavailable) -> str:
-    """The registry's own advice, such as to log in, does not say that a mirror would do."""
+    """Return the registry's own advice, such as to log in, followed by ours: that a mirror would do."""
     return "\n      ".join(filter(None, (error.hint, BASE_HINT)))
 
 
@@ -35,42 +35,56 @@ def registry_reference(base: str) -> Reference:
 
 
 class LockedBase:
+    """The pinned base. Each question is answered from the store if it can be, and else from the image."""
+
     def __init__(self, workspace: Workspace, pin: BasePin, platform: str, opened: Image | None = None) -> None:
         assert pin.id
-        self._workspace, self.pin, self.id, self.platform = workspace, pin, pin.id, platform
+        self._workspace = workspace
+        self.pin = pin
+        self.id = pin.id
+        self.platform = platform
         self._opened = opened
         self._in_engine: Image | None = None
         self._guard = threading.RLock()
 
     @cached_property
     def config_bytes(self) -> bytes:
+        """The base's config as it is written."""
         store = self._workspace.store
-        return store.read(self.id, "the base's config") if store.has(self.id) else self.image().config_bytes
+        if store.has(self.id):
+            return store.read(self.id, "the base's config")
+        return self.image().config_bytes
 
     @cached_property
     def config(self) -> ImageConfig:
+        """The base's config."""
         return parse_config(self.config_bytes)
 
     @cached_property
     def view(self) -> View:
+        """The base's files."""
         return indexed_view(self._workspace, self.config.diff_ids) or self.image().view()
 
     @cached_property
     def python(self) -> Python | None:
+        """The Python on the base's PATH, if there is one."""
         return find_python(self.view, self.config.env)
 
     def apt_roots(self) -> list[str]:
+        """Return the address of each of the base's apt sources."""
         return apt_roots(self.view)
 
     def image(self) -> Image:
-        """For reading: the engine's copy, or else the registry's."""
+        """Return the base for reading: the engine's copy, or else the registry's."""
         with self._guard:
-            local = self._local() if self._workspace.engine.reachable() else None
-            self._opened = local or self._opened or self.remote()
+            if self._workspace.engine.reachable():
+                self._opened = self._local() or self._opened
+            if self._opened is None:
+                self._opened = self.remote()
             return self._opened
 
     def in_engine(self) -> Image:
-        """Pulled by digest if need be; a tag never stands in."""
+        """Return the engine's copy, pulled by its digest if need be. A tag never stands in."""
         with self._guard:
             if image := self._local():
                 return image
@@ -84,7 +98,7 @@ class LockedBase:
             return self._in_engine
 
     def remote(self) -> Image:
-        """In its own registry, or failing that in the shared store."""
+        """Return the copy in its own registry, or failing that in the shared store."""
         try:
             return self.in_registry()
         except Unavailable:
@@ -96,6 +110,7 @@ class LockedBase:
             raise
 
     def in_registry(self) -> Image:
+        """Return the copy in its own registry."""
         reference = self._pinned()
         if self._workspace.offline:
             raise Unavailable(f"the base {reference} is not in the engine", hint="run `imagebuilder fetch` first")
@@ -107,16 +122,26 @@ class LockedBase:
             raise Unavailable(f"the base {self.pin.reference}: {error.message}", hint=base_hint(error)) from error
 
     def _local(self) -> Image | None:
+        """Return the engine's copy, if it has one."""
         if self._in_engine is None:
-            self._in_engine = find_in_engine(self._workspace, self.id)
-        names = [str(self._workspace.settings.mirrored_image(self._pinned()))] if self.pin.digest else []
-        for name in (*names, ImageRef(self.pin.reference).name):
-            if self._in_engine is None and self._workspace.engine.inspect(name):
-                image = open_image(self._workspace, name, self.platform)
-                self._in_engine = image if image.id == self.id else None
+            self._in_engine = find_in_engine(self._workspace, self.id) or self._local_by_name()
         return self._in_engine
 
+    def _local_by_name(self) -> Image | None:
+        """Look under the base's names, as the containerd store does not know our ID of an image that is new to us."""
+        names = []
+        if self.pin.digest:
+            names.append(str(self._workspace.settings.mirrored_image(self._pinned())))
+        names.append(ImageRef(self.pin.reference).name)
+        for name in names:
+            if self._workspace.engine.inspect(name):
+                image = open_image(self._workspace, name, self.platform)
+                if image.id == self.id:
+                    return image
+        return None
+
     def _pinned(self) -> Reference:
+        """Return the base's name at its digest. A base that was only ever local has none."""
         if self.pin.digest is None:
             raise NotFound(
                 f"the engine has no image {short(self.id)}, which {self.pin.reference} was when it was locked",
@@ -125,6 +150,7 @@ class LockedBase:
         return ImageRef(self.pin.reference).reference().at(self.pin.digest)
 
     def _checked(self, image: Image) -> Image:
+        """Return the image, unless it is another than the locked one."""
         if image.id != self.id:
             raise Refused(f"the base {self.pin.reference} is not the locked one: expected {self.id}, found {image.id}")
         return image

@@ -28,8 +28,11 @@ PUSHED = Record("pushed", Reference)
 
 
 class Image:
+    """An image's config, and the way to its files. `open_image` makes one."""
+
     def __init__(self, workspace: Workspace, name: str, source: ImageSource) -> None:
-        self._workspace, self._source = workspace, source
+        self._workspace = workspace
+        self._source = source
         self._views: dict[int, View] = {}
         self.name = name
         self.config_bytes = source.config_bytes
@@ -38,7 +41,7 @@ class Image:
         self.engine_id = source.engine_id
         """What this engine takes to run or tag exactly this image."""
         self.registry_reference = source.registry_reference or PUSHED.recall(workspace.store, self.id)
-        """From Docker's classic store, the digest may be that of a multi-platform index."""
+        """Where a registry has it. From Docker's classic store, the digest may be that of a multi-platform index."""
         self.descriptors = source.descriptors
         """The layers' blobs, where the source has a manifest."""
         require_known_layers(name, self.descriptors)
@@ -50,12 +53,12 @@ class Image:
             workspace.store.add(self.config_bytes)
 
     def view(self, layers: int | None = None) -> View:
-        """The files after the first so many layers, or after all."""
+        """Return the files as they are after the first so many layers, or after all."""
         from imagebuilder.image.index.view import View
 
         count = len(self.config.diff_ids[:layers])
         if count not in self._views:
-            self._views[count] = View(self._layers.indexes(count), lambda view, path: self._read(view, [path])[path])
+            self._views[count] = View(self._layers.indexes(count), self._read_one)
         return self._views[count]
 
     def confirm_layers(self, *, in_registry_too: bool = False) -> None:
@@ -64,15 +67,16 @@ class Image:
         Docker checks that as it pulls, so a registry's blobs are left unread unless asked for. enroot does not check.
         """
         if not self.engine_id:
-            self._layers.confirm(len(self.config.diff_ids), in_registry_too or not self._source.trusts_index)
+            every = in_registry_too or not self._source.trusts_index
+            self._layers.confirm(len(self.config.diff_ids), every)
 
     def read_files(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """The bytes of a few files, their hashes checked. A path that is not a file is left out."""
+        """Return the bytes of a few files, their hashes checked. A path that is not a file is left out."""
         return self._read(self.view(), paths)
 
     @contextlib.contextmanager
     def open_layer(self, position: int) -> Iterator[BinaryIO]:
-        """The uncompressed tar. The block ends well only if it had the right diff ID."""
+        """Open a layer's uncompressed tar. Leaving the block raises if it had the wrong diff ID."""
         from imagebuilder.image.streams import ChunkReader, drain
 
         reader = ChunkReader(self._layers.plain(position))
@@ -85,32 +89,52 @@ class Image:
 
         return Layers(self._workspace, self.name, self._source, self.config.diff_ids)
 
+    def _read_one(self, view: View, path: str) -> bytes:
+        return self._read(view, [path])[path]
+
     def _read(self, view: View, paths: Iterable[str]) -> dict[str, bytes]:
-        from imagebuilder.image import tar
+        """Read files through the store, which checks their hashes and keeps them for the next time."""
         from imagebuilder.image.index.entry import Kind
-        from imagebuilder.image.streams import ChunkReader
 
         store = self._workspace.store
-        files = {path: entry for path in paths if (entry := view.stat(path)) and entry.kind is Kind.FILE}
-        wanted: dict[int, dict[str, int]] = {}
+        files = {}
+        for path in paths:
+            entry = view.stat(path)
+            if entry and entry.kind is Kind.FILE:
+                files[path] = entry
+
+        wanted_by_layer: dict[int, dict[str, int]] = {}
         for path, entry in files.items():
-            if store.read_if_intact(entry.digest) is None:
-                real = view.resolve(path)
-                data = self._source.copy_out(real)
-                if data is None or store.add(data) != entry.digest:
-                    position = max(position for position, layer in enumerate(view.layers) if layer.has(real))
-                    wanted.setdefault(position, {})[entry.digest] = entry.size
-        for position, sizes in wanted.items():
-            for member in tar.members(ChunkReader(self._layers.plain(position))):
-                if member.type == tar.FILE and member.size in sizes.values():
-                    data = b"".join(member.content)
-                    if sizes.pop(digest_of(data), None) is not None:
-                        store.add(data)
-                if not sizes:
-                    break
-            if sizes:
-                raise Unavailable(f"layer {position + 1} of {self.name} lacks a file that its index lists")
+            real = view.resolve(path)
+            if store.read_if_intact(entry.digest) is None and not self._copy_to_store(real, entry.digest):
+                top = max(position for position, layer in enumerate(view.layers) if layer.has(real))
+                wanted_by_layer.setdefault(top, {})[entry.digest] = entry.size
+        for position, wanted in wanted_by_layer.items():
+            self._extract_to_store(position, wanted)
         return {path: store.read(entry.digest, path) for path, entry in files.items()}
+
+    def _copy_to_store(self, path: str, digest: str) -> bool:
+        """Try the source's quick way to one file. Return whether that gave the right bytes."""
+        data = self._source.copy_out(path)
+        return data is not None and self._workspace.store.add(data) == digest
+
+    def _extract_to_store(self, position: int, sizes: dict[str, int]) -> None:
+        """Read a layer until it has given each wanted file. `sizes` has their sizes, by digest.
+
+        They are recognised by content, as a hard link's bytes are stored under another name.
+        """
+        from imagebuilder.image import tar
+        from imagebuilder.image.streams import ChunkReader
+
+        missing = dict(sizes)
+        for member in tar.members(ChunkReader(self._layers.plain(position))):
+            if member.type == tar.FILE and member.size in missing.values():
+                data = b"".join(member.content)
+                if missing.pop(digest_of(data), None) is not None:
+                    self._workspace.store.add(data)
+            if not missing:
+                return
+        raise Unavailable(f"layer {position + 1} of {self.name} lacks a file that its index lists")
 
 
 def open_image(workspace: Workspace, ref: ImageRef | str, platform: str | None = None) -> Image:
@@ -132,35 +156,48 @@ def open_image(workspace: Workspace, ref: ImageRef | str, platform: str | None =
 
 
 def _open_in_engine(workspace: Workspace, ref: str, platform: str | None) -> Image:
+    """Open the engine's image of this name or ID."""
     ref = with_lower_case_digest(ref)
     reference = Reference.parse(ref)
-    is_id = re.fullmatch(r"(sha256:)?([0-9a-f]{64})", ref)
-    if is_id and (image := find_in_engine(workspace, f"sha256:{is_id[2]}")):
-        return image
-    # The containerd store does not find a name that has both a tag and a digest.
-    details = workspace.engine.inspect(str(reference.at(reference.digest)) if reference.digest else ref)
+    as_id = re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", ref)
+    if as_id:
+        image = find_in_engine(workspace, f"sha256:{as_id[1]}")
+        if image:
+            return image
+    name = ref
+    if reference.digest:
+        # The containerd store does not find a name that has both a tag and a digest.
+        name = str(reference.at(reference.digest))
+    details = workspace.engine.inspect(name)
     if details is None:
-        raise NotFound(
-            f"the engine at {workspace.engine.address} has no image {ref}",
-            hint=None if is_id else f"build or pull it, or read it in its registry as {ImageRef.remote(ref)}",
-        )
+        hint = None
+        if not as_id:
+            hint = f"build or pull it, or read it in its registry as {ImageRef.remote(ref)}"
+        raise NotFound(f"the engine at {workspace.engine.address} has no image {ref}", hint=hint)
     return Image(workspace, ref, EngineSource(workspace, ref, details, platform))
 
 
 def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
-    """By our ID. The containerd store has IDs of its own, so there it finds an image that we have opened or loaded."""
+    """Return the engine's image with this ID of ours, the digest of its config.
+
+    The containerd store has IDs of its own, so there this finds only an image that we have opened or loaded.
+    """
     config = workspace.store.read_if_intact(image_id)
     for engine_id in dict.fromkeys([*engine_ids(workspace.store, image_id), image_id]):
-        if details := workspace.engine.inspect(engine_id):
-            platform = parse_config(config).platform if config and engine_id != image_id else None
-            image = Image(workspace, image_id, EngineSource(workspace, image_id, details, platform))
-            if image.id == image_id:
-                return image
+        details = workspace.engine.inspect(engine_id)
+        if not details:
+            continue
+        platform = None
+        if config and engine_id != image_id:  # The engine's ID may be that of an index of several platforms.
+            platform = parse_config(config).platform
+        image = Image(workspace, image_id, EngineSource(workspace, image_id, details, platform))
+        if image.id == image_id:
+            return image
     return None
 
 
 def indexed_view(workspace: Workspace, diff_ids: Sequence[str]) -> View | None:
-    """From the index alone."""
+    """Return the files of these layers from the index alone, or None if one is not indexed."""
     from imagebuilder.image.index.layer_index import load_index
     from imagebuilder.image.index.view import View
 

@@ -21,6 +21,7 @@ DOCKER_LAYER_TYPE = "application/vnd.docker.image.rootfs.diff.tar.gzip"
 _CONFIG_TYPES = (CONFIG_TYPE, DOCKER_CONFIG_TYPE)
 _DOCKER_INDEX_TYPE = "application/vnd.docker.distribution.manifest.list.v2+json"
 _DOCUMENT_TYPES = (INDEX_TYPE, MANIFEST_TYPE, _DOCKER_INDEX_TYPE, DOCKER_MANIFEST_TYPE)
+# The annotations of an entry that describes another image, as an attestation does.
 _ABOUT_ANOTHER = frozenset(("vnd.docker.reference.type", "io.containerd.manifest.subject"))
 _LAYER_TYPE = re.compile(
     r"application/vnd\.(oci\.image\.layer\.(nondistributable\.)?v1\.tar(\+gzip|\+zstd)?"
@@ -29,11 +30,15 @@ _LAYER_TYPE = re.compile(
 
 
 class Platform(msgspec.Struct, omit_defaults=True):
+    """The platform that an index gives for one of its entries."""
+
     os: str = ""
     architecture: str = ""
 
 
 class Descriptor(msgspec.Struct, rename="camel", omit_defaults=True):
+    """A pointer to a blob: its type, digest and size."""
+
     media_type: str
     digest: Digest
     size: int
@@ -43,18 +48,21 @@ class Descriptor(msgspec.Struct, rename="camel", omit_defaults=True):
 
     @property
     def platform_name(self) -> str | None:
-        return f"{self.platform.os}/{self.platform.architecture}" if self.platform else None
+        """The platform as `linux/amd64`, if the descriptor has one."""
+        if self.platform is None:
+            return None
+        return f"{self.platform.os}/{self.platform.architecture}"
 
     @property
     def may_be_image(self) -> bool:
-        """For an entry of an index: False if it says that it is something else, such as an attestation."""
+        """Whether an entry of an index can be an image: False if it says that it is something else."""
         if self.platform_name == "unknown/unknown" or _ABOUT_ANOTHER.intersection(self.annotations or ()):
             return False
         return self.media_type in _DOCUMENT_TYPES and self.artifact_type in (None, *_CONFIG_TYPES)
 
 
 class Document(msgspec.Struct, rename="camel", omit_defaults=True):
-    """An index has `manifests`; an image's manifest has `config` and `layers`."""
+    """An index, which has `manifests`, or an image's manifest, which has `config` and `layers`."""
 
     schema_version: int
     media_type: str = ""
@@ -65,7 +73,7 @@ class Document(msgspec.Struct, rename="camel", omit_defaults=True):
 
     @property
     def is_image(self) -> bool:
-        """False for an index, and for the manifest of a signature, an SBOM, a chart and the like."""
+        """Whether this is an image's manifest, and not an index, a signature, an SBOM or the like."""
         if self.config is None or self.config.media_type not in _CONFIG_TYPES:
             return False
         # cosign's signatures have an image's config, so only their layers tell.
@@ -74,6 +82,7 @@ class Document(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 def parse_document(data: bytes, what: str) -> Document:
+    """Parse a manifest or an index. `what` names it in errors."""
     try:
         document = msgspec.json.decode(data, type=Document)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -86,11 +95,12 @@ def parse_document(data: bytes, what: str) -> Document:
 
 
 def media_type_of(manifest: bytes) -> str:
-    """Only OCI's manifests may leave it out."""
+    """Return a manifest's media type. Only OCI's manifests may leave it out."""
     return parse_document(manifest, "the manifest").media_type or MANIFEST_TYPE
 
 
 def require_known_layers(name: str, layers: Sequence[Descriptor]) -> None:
+    """Refuse an image that has a layer of a type that we cannot unpack."""
     for number, layer in enumerate(layers, 1):
         if not _LAYER_TYPE.fullmatch(layer.media_type):
             raise Unavailable(
@@ -100,16 +110,21 @@ def require_known_layers(name: str, layers: Sequence[Descriptor]) -> None:
 
 
 def require_platform(name: str, found: str, wanted: str | None) -> None:
-    """For `--platform`, which an image of one platform has to meet as an index does."""
+    """Refuse a single image that is not for the platform that `--platform` asks for."""
     choose_platform(name, [found], wanted)
 
 
 def choose_platform(name: str, offered: Sequence[str], wanted: str | None) -> str:
-    """Unasked, it is linux/amd64 or else the first, so that the answer does not depend on the machine."""
+    """Return the wanted platform, or refuse if it is not offered.
+
+    With none wanted, it is linux/amd64 or else the first, so that the answer does not depend on the machine.
+    """
     if not offered:
         raise Unavailable(f"{name} holds no image")
     if wanted is None:
-        return "linux/amd64" if "linux/amd64" in offered else offered[0]
+        if "linux/amd64" in offered:
+            return "linux/amd64"
+        return offered[0]
     if wanted not in offered:
         raise Refused(
             f"{name} has no image for {wanted}; it offers {', '.join(dict.fromkeys(offered))}",

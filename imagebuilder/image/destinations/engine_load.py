@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from pathlib import Path
 
 import msgspec
 
@@ -17,52 +17,75 @@ from imagebuilder.image import oci
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.image import Image, find_in_engine
 from imagebuilder.image.sources.engine import remember_images
-from imagebuilder.image.sources.layout import Listed, blob_file
-from imagebuilder.image.streams import CHUNK_BYTES, counted
+from imagebuilder.image.sources.layout import LAYOUT_VERSION, ListedImage, blob_file
+from imagebuilder.image.streams import chunks_of, counted
 from imagebuilder.image.tar import BLOCK
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.engine import LoadRefused
 
 _LOADS = Record("engine-loads", list[tuple[str, list[str]]])
+"""By an engine's address: its IDs of the images last loaded into it, with their diff IDs."""
 _LOADS_KEPT = 32
 
 
 def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
-    """The config lists the base's diff IDs, and then plain tars in the store. The image gets no tag."""
-    store = workspace.store
-    image_id, config = store.add(config_bytes), parse_config(config_bytes)
-    with store.exclusive(f"load {image_id}"):
+    """Load an image, with no tag. Its config lists the base's diff IDs, and then plain tars in the store."""
+    image_id = workspace.store.add(config_bytes)
+    diff_ids = parse_config(config_bytes).diff_ids
+    with workspace.store.exclusive(f"load {image_id}"):
         if image := find_in_engine(workspace, image_id):
             return image
         if base.engine_id:
-            added = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids[len(base.config.diff_ids) :]]
-            new = added[max(0, _layers_held(workspace, config.diff_ids) - len(base.config.diff_ids)) :]
             try:
-                return _load(workspace, config_bytes, [*base.descriptors, *added], new)
+                return _load_new_layers(workspace, base, config_bytes, diff_ids)
             except LoadRefused as error:
                 workspace.progress.say(f"sending the base too, as the added layers alone failed: {error.message}")
-        for position, diff_id in enumerate(base.config.diff_ids):
-            if not store.has(diff_id):
-                with base.open_layer(position) as layer:
-                    store.add(iter(lambda: layer.read(CHUNK_BYTES), b""), diff_id)
-        layers = [_stored_layer(workspace, diff_id) for diff_id in config.diff_ids]
-        return _load(workspace, config_bytes, layers, layers)
+        _store_layers(workspace, base)
+        layers = [_stored_layer(workspace, diff_id) for diff_id in diff_ids]
+        return _load(workspace, config_bytes, layers, sent=layers)
+
+
+def _load_new_layers(workspace: Workspace, base: Image, config_bytes: bytes, diff_ids: list[str]) -> Image:
+    """Send only the layers above those that the engine has, from the base or from an earlier load."""
+    base_count = len(base.config.diff_ids)
+    added = [_stored_layer(workspace, diff_id) for diff_id in diff_ids[base_count:]]
+    added_and_held = max(0, _layers_held(workspace, diff_ids) - base_count)
+    return _load(workspace, config_bytes, [*base.descriptors, *added], sent=added[added_and_held:])
+
+
+def _store_layers(workspace: Workspace, image: Image) -> None:
+    """Put each of an image's layers in the store, uncompressed."""
+    for position, diff_id in enumerate(image.config.diff_ids):
+        if not workspace.store.has(diff_id):
+            with image.open_layer(position) as layer:
+                workspace.store.add(chunks_of(layer), diff_id)
 
 
 def _stored_layer(workspace: Workspace, diff_id: str) -> oci.Descriptor:
     workspace.store.has(diff_id)  # Leases it. Its hash is checked only if it is sent.
-    return oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, workspace.store.blob_path(diff_id).stat().st_size)
+    size = workspace.store.blob_path(diff_id).stat().st_size
+    return oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, size)
 
 
 def _layers_held(workspace: Workspace, diff_ids: list[str]) -> int:
-    """How many of the first layers the engine still has, from the images that were last loaded into it."""
+    """Return how many of the first layers the engine still has, from the images that were last loaded into it."""
     held = 0
-    for engine_id, theirs in _recent_loads(workspace):
-        shared = next((n for n, pair in enumerate(zip_longest(diff_ids, theirs)) if pair[0] != pair[1]), len(theirs))
+    for engine_id, loaded in _recent_loads(workspace):
+        shared = _shared_start(diff_ids, loaded)
         if shared > held and workspace.engine.inspect(engine_id):
             held = shared
     return held
+
+
+def _shared_start(ours: list[str], theirs: list[str]) -> int:
+    """Return how many layers two images have in common before they first differ."""
+    count = 0
+    for one, other in zip(ours, theirs, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count
 
 
 def _recent_loads(workspace: Workspace) -> list[tuple[str, list[str]]]:
@@ -70,49 +93,66 @@ def _recent_loads(workspace: Workspace) -> list[tuple[str, list[str]]]:
 
 
 def _load(workspace: Workspace, config_bytes: bytes, layers: list[oci.Descriptor], sent: list[oci.Descriptor]) -> Image:
-    store, encode = workspace.store, msgspec.json.encode
-    image_id, config = digest_of(config_bytes), parse_config(config_bytes)
+    """Load an image of these `layers` from an archive that holds only those `sent`."""
+    store = workspace.store
+    image_id = digest_of(config_bytes)
+    config = parse_config(config_bytes)
     documents = {blob_file(image_id): config_bytes}
+    containerd_id = None
     if workspace.engine.uses_containerd:
         if len(layers) != len(config.diff_ids):
             raise LoadRefused("the engine did not list the base's blobs")
-        described = oci.Descriptor(oci.CONFIG_TYPE, image_id, len(config_bytes))
-        manifest = encode(oci.Document(2, oci.MANIFEST_TYPE, config=described, layers=layers))
-        engine_id = digest_of(manifest)
-        index = oci.Document(2, oci.INDEX_TYPE, [oci.Descriptor(oci.MANIFEST_TYPE, engine_id, len(manifest))])
-        documents[blob_file(engine_id)] = manifest
-        documents |= {"index.json": encode(index), "oci-layout": b'{"imageLayoutVersion":"1.0.0"}'}
-        listed = Listed(image_id, config.platform, descriptors=layers, manifest_digest=engine_id)
-        remember_images(store, engine_id, [listed])
+        containerd_id, layout = _oci_layout(config_bytes, layers)
+        documents |= layout
+        listed = ListedImage(image_id, config.platform, descriptors=layers, manifest_digest=containerd_id)
+        remember_images(store, containerd_id, [listed])
     else:
         files = [blob_file(diff_id) for diff_id in config.diff_ids]
-        documents["manifest.json"] = encode([{"Config": blob_file(image_id), "RepoTags": None, "Layers": files}])
+        saved = {"Config": blob_file(image_id), "RepoTags": None, "Layers": files}
+        documents["manifest.json"] = msgspec.json.encode([saved])
 
-    files_sent = {layer.digest: store.path(layer.digest, "a layer") for layer in sent}
-
-    def archive() -> Iterator[bytes]:
-        for name, data in documents.items():
-            yield from _member(name, len(data), [data])
-        for digest, path in files_sent.items():
-            with path.open("rb") as file:
-                yield from _member(blob_file(digest), path.stat().st_size, iter(lambda: file.read(CHUNK_BYTES), b""))
-        yield bytes(2 * BLOCK)
-
+    layer_paths = {layer.digest: store.path(layer.digest, "a layer") for layer in sent}
+    chunks = filter(None, _archive(documents, layer_paths))
     with workspace.progress.task(f"loading {short(image_id)}", sum(layer.size for layer in sent)) as task:
         try:
-            workspace.engine.load(counted(filter(None, archive()), task))
+            workspace.engine.load(counted(chunks, task))
         except LoadRefused:
-            if workspace.engine.uses_containerd:
+            if containerd_id:
                 # That store lists an image that it could not unpack, and the next build would take it.
                 with contextlib.suppress(Unavailable):
-                    workspace.engine.untag(engine_id)
+                    workspace.engine.untag(containerd_id)
             raise
+
     image = find_in_engine(workspace, image_id)
     if image is None or image.engine_id is None:
         raise Unavailable(f"the engine at {workspace.engine.address} took the image {image_id}, and does not list it")
     loads = [(image.engine_id, config.diff_ids), *_recent_loads(workspace)]
     _LOADS.remember(store, workspace.engine.address, loads[:_LOADS_KEPT])
     return image
+
+
+def _oci_layout(config_bytes: bytes, layers: list[oci.Descriptor]) -> tuple[str, dict[str, bytes]]:
+    """Return the manifest's digest, which the containerd store calls the image by, and the files that it loads by."""
+    config = oci.Descriptor(oci.CONFIG_TYPE, digest_of(config_bytes), len(config_bytes))
+    manifest = msgspec.json.encode(oci.Document(2, oci.MANIFEST_TYPE, config=config, layers=layers))
+    digest = digest_of(manifest)
+    index = oci.Document(2, oci.INDEX_TYPE, [oci.Descriptor(oci.MANIFEST_TYPE, digest, len(manifest))])
+    files = {
+        blob_file(digest): manifest,
+        "index.json": msgspec.json.encode(index),
+        "oci-layout": LAYOUT_VERSION,
+    }
+    return digest, files
+
+
+def _archive(documents: dict[str, bytes], layer_paths: dict[str, Path]) -> Iterator[bytes]:
+    """Yield the tar stream that the engine loads."""
+    for name, data in documents.items():
+        yield from _member(name, len(data), [data])
+    for digest, path in layer_paths.items():
+        with path.open("rb") as file:
+            yield from _member(blob_file(digest), path.stat().st_size, chunks_of(file))
+    yield bytes(2 * BLOCK)
 
 
 def _member(name: str, size: int, content: Iterable[bytes]) -> Iterator[bytes]:

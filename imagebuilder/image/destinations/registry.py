@@ -15,7 +15,7 @@ from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.image import oci
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
-from imagebuilder.image.streams import CHUNK_BYTES, Hashed, counted, decompressed, drain
+from imagebuilder.image.streams import Hashed, chunks_of, counted, diff_id_of
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
@@ -42,25 +42,28 @@ class Copy(NamedTuple):
 
 
 _COPIES = Record("layer-copies", list[Copy])
+"""By diff ID: where the layer was last sent."""
 
 
 class Sender:
-    """For one image and one repository. `sent` lists the layers whose bytes had to travel."""
+    """Sends one image to one repository. `sent` lists the layers whose bytes had to travel."""
 
     def __init__(self, workspace: Workspace, image: Image, base: BasePin, repository: Reference) -> None:
-        self._workspace, self._store, self._image = workspace, workspace.store, image
+        self._workspace = workspace
+        self._store = workspace.store
+        self._image = image
         self._diff_ids = image.config.diff_ids
         self._from_base = _base_copies(workspace, base, image.config.platform)
         self._saving = threading.Lock()
-        places = [Reference.parse(copy.repository) for diff_id in self._diff_ids for copy in self._copies(diff_id)]
-        self.registry = RegistryWriter(repository, (p.repository for p in places if p.registry == repository.registry))
+        self.registry = RegistryWriter(repository, self._known_repositories(repository.registry))
         self.sent: list[oci.Descriptor] = []
 
     def send(self) -> bytes:
-        """The manifest, which the registry now has under its digest."""
-        image, distinct = self._image, list(dict.fromkeys(self._diff_ids))
+        """Send the image, and return its manifest, which the registry now has under its digest."""
+        config_bytes = self._image.config_bytes
         # First, so that a registry that refuses us does so before anything is compressed.
-        config = oci.Descriptor(oci.CONFIG_TYPE, self.registry.put_blob(image.config_bytes), len(image.config_bytes))
+        config = oci.Descriptor(oci.CONFIG_TYPE, self.registry.put_blob(config_bytes), len(config_bytes))
+        distinct = list(dict.fromkeys(self._diff_ids))
         blobs = dict(zip(distinct, each(self._place, distinct, _WORKERS), strict=True))
         layers = [blobs[diff_id] for diff_id in self._diff_ids]
         try:
@@ -68,15 +71,13 @@ class Sender:
         except UnsupportedType:  # zot takes OCI's alone.
             return self._put(oci.Document(2, oci.MANIFEST_TYPE, config=config, layers=layers))
 
-    def _put(self, manifest: oci.Document) -> bytes:
-        body = msgspec.json.encode(manifest)
-        self.registry.put_manifest(body, manifest.media_type)
-        return body
-
     def require_same(self, manifest: bytes, what: str) -> None:
-        """A manifest that the registry has already is taken as this image only if every blob is the right layer."""
-        document, name = oci.parse_document(manifest, what), self.registry.reference.name
-        found, layers = document.config.digest if document.config else "an index", document.layers or []
+        """Refuse a manifest that the registry has already, unless its config and every layer are this image's."""
+        document = oci.parse_document(manifest, what)
+        layers = document.layers or []
+        found = "an index"
+        if document.config:
+            found = document.config.digest
         hint = "the tag never moves; if someone overwrote it, delete it in the registry and push again"
         if found != self._image.id or len(layers) != len(self._diff_ids):
             raise Refused(f"{what} is another image: expected {self._image.id}, found {found}", hint=hint)
@@ -85,18 +86,41 @@ class Sender:
             if not self._holds(diff_id, blob) and self._place(diff_id).digest != blob.digest:
                 raise Refused(f"{what} has lost its blob {blob.digest}", hint=hint)
             if all(copy.blob.digest != blob.digest for copy in self._copies(diff_id)):
-                with self._workspace.progress.task(f"checking {short(blob.digest)} of {name}", blob.size) as task:
-                    plain = Hashed(decompressed(counted(self.registry.blob(blob.digest), task)))
-                    drain(plain)
-                if plain.digest != diff_id:
-                    raise Refused(f"{what} has another layer: expected {diff_id}, found {plain.digest}", hint=hint)
+                found = self._download_diff_id(blob)
+                if found != diff_id:
+                    raise Refused(f"{what} has another layer: expected {diff_id}, found {found}", hint=hint)
                 self._remember(diff_id, blob)
 
+    def _put(self, manifest: oci.Document) -> bytes:
+        body = msgspec.json.encode(manifest)
+        self.registry.put_manifest(body, manifest.media_type)
+        return body
+
+    def _download_diff_id(self, blob: oci.Descriptor) -> str:
+        """Download a blob of the repository, and return the diff ID that it unpacks to."""
+        title = f"checking {short(blob.digest)} of {self.registry.reference.name}"
+        with self._workspace.progress.task(title, blob.size) as task:
+            return diff_id_of(counted(self.registry.blob(blob.digest), task))
+
+    def _known_repositories(self, registry: str) -> list[str]:
+        """Return the repositories on a registry that had one of the layers, and so may be mounted from."""
+        repositories = []
+        for diff_id in self._diff_ids:
+            for copy in self._copies(diff_id):
+                reference = Reference.parse(copy.repository)
+                if reference.registry == registry:
+                    repositories.append(reference.repository)
+        return repositories
+
     def _copies(self, diff_id: str) -> list[Copy]:
-        from_base = [self._from_base[diff_id]] if diff_id in self._from_base else []
-        return [*from_base, *(_COPIES.recall(self._store, diff_id) or ())]
+        """Return the blobs that are known to unpack to a layer."""
+        copies = _COPIES.recall(self._store, diff_id) or []
+        if diff_id in self._from_base:
+            return [self._from_base[diff_id], *copies]
+        return copies
 
     def _remember(self, diff_id: str, blob: oci.Descriptor) -> None:
+        """Record that this repository has a blob that unpacks to a layer."""
         described = oci.Descriptor(_oci_type(blob.media_type), blob.digest, blob.size)
         new = Copy(described, self.registry.reference.name)
         known = _COPIES.recall(self._store, diff_id) or []
@@ -104,12 +128,13 @@ class Sender:
             _COPIES.remember(self._store, diff_id, [new, *known][:_COPIES_REMEMBERED])
 
     def _place(self, diff_id: str) -> oci.Descriptor:
+        """Get a layer into the repository in the cheapest way that works, and return its blob."""
         blob = self._already_there(diff_id) or self._copy_from_base(diff_id) or self._compress(diff_id)
         self._remember(diff_id, blob)
         return blob
 
     def _holds(self, diff_id: str, blob: oci.Descriptor) -> bool:
-        """Whether the repository has the blob, whole. Each is read once; a vendor's only if we sent it."""
+        """Return whether the repository has the blob, whole. Each is read once; a vendor's only if we sent it."""
         key = self._key(blob)
         read_back = _READ_BACK.recall(self._store, key)
         is_vendors = diff_id in self._from_base and self._from_base[diff_id].blob.digest == blob.digest
@@ -125,8 +150,10 @@ class Sender:
         return f"{self.registry.reference.name}@{blob.digest}"
 
     def _already_there(self, diff_id: str) -> oci.Descriptor | None:
+        """Return a blob of the layer that the repository has, or can mount from another on the same registry."""
         copies = [copy for copy in self._copies(diff_id) if copy.blob.media_type == _GZIP_LAYER_TYPE]
-        for blob in {copy.blob.digest: copy.blob for copy in copies}.values():
+        distinct = {copy.blob.digest: copy.blob for copy in copies}
+        for blob in distinct.values():
             if self._holds(diff_id, blob):
                 return blob
         here = self.registry.reference
@@ -138,7 +165,7 @@ class Sender:
         return None
 
     def _copy_from_base(self, diff_id: str) -> oci.Descriptor | None:
-        """The vendor's own blobs, which nodes may have already. It also spares a `docker save`."""
+        """Send the vendor's own blob, which nodes may have already. That also spares a `docker save`."""
         if diff_id not in self._from_base:
             return None
         blob, name = self._from_base[diff_id]
@@ -147,7 +174,8 @@ class Sender:
         with self._store.scratch() as folder:
             try:
                 with self._workspace.progress.task(f"copying {short(blob.digest)} of the base", blob.size) as task:
-                    found = _write(folder / "blob", counted(Registry(Reference.parse(name)).blob(blob.digest), task))
+                    chunks = Registry(Reference.parse(name)).blob(blob.digest)
+                    found = _write(folder / "blob", counted(chunks, task))
                 if found != blob.digest:
                     raise Unavailable(f"asked for {blob.digest}, {name} sent {found}")
             except Unavailable as error:
@@ -156,19 +184,26 @@ class Sender:
             return self._upload(blob, folder / "blob")
 
     def _compress(self, diff_id: str) -> oci.Descriptor:
+        """Send this machine's copy of a layer, compressed."""
         position = self._diff_ids.index(diff_id)
-        # The engine hands out all layers in one save, which the first reader starts and the others share.
-        alone = contextlib.nullcontext() if self._store.has(diff_id) else self._saving
+        turn: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        if not self._store.has(diff_id):
+            # The engine hands out all layers in one save, which the first reader starts and the others share.
+            turn = self._saving
         with self._store.scratch() as folder:
+            path = folder / "blob"
             title = f"compressing layer {position + 1}"
-            with alone, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
-                digest = _write(folder / "blob", _gzipped(counted(iter(lambda: layer.read(CHUNK_BYTES), b""), task)))
-            _require_layer(folder / "blob", diff_id)
+            with turn, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
+                digest = _write(path, _gzipped(counted(chunks_of(layer), task)))
+            _require_layer(path, diff_id)
             DIFF_ID_OF_BLOB.remember(self._store, digest, diff_id)
-            blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, (folder / "blob").stat().st_size)
-            return blob if self._holds(diff_id, blob) else self._upload(blob, folder / "blob")
+            blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, path.stat().st_size)
+            if self._holds(diff_id, blob):
+                return blob
+            return self._upload(blob, path)
 
     def _upload(self, blob: oci.Descriptor, path: Path) -> oci.Descriptor:
+        """Upload a blob, which the registry client reads back."""
         _READ_BACK.remember(self._store, self._key(blob), False)
         title = f"sending and reading back {short(blob.digest)}"
         with self._workspace.progress.task(title, 2 * blob.size) as task, path.open("rb") as file:
@@ -179,7 +214,10 @@ class Sender:
 
 
 def _in_dockers_format(config: oci.Descriptor, layers: Sequence[oci.Descriptor]) -> oci.Document:
-    """enroot first asks with no Accept header, and Distribution answers 404 to that for a manifest in OCI's format."""
+    """Return a manifest in Docker's format, which enroot needs.
+
+    enroot first asks with no Accept header, and Distribution answers 404 to that for a manifest in OCI's format.
+    """
     return oci.Document(
         2,
         oci.DOCKER_MANIFEST_TYPE,
@@ -189,15 +227,18 @@ def _in_dockers_format(config: oci.Descriptor, layers: Sequence[oci.Descriptor])
 
 
 def _require_layer(path: Path, diff_id: str) -> None:
+    """Raise unless a compressed file unpacks to this layer."""
     with path.open("rb") as file:
-        plain = Hashed(decompressed(iter(lambda: file.read(CHUNK_BYTES), b"")))
-        drain(plain)
-    if plain.digest != diff_id:
+        found = diff_id_of(chunks_of(file))
+    if found != diff_id:
         raise Unavailable(f"the layer {diff_id} was damaged as it was compressed", hint="check the store's disk")
 
 
 def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str, Copy]:
-    """By diff ID. The lock pins the base's manifest, so what that says of its blobs needs no second look."""
+    """Return the blobs of the base in its own registry, by diff ID.
+
+    The lock pins the base's manifest, so what that says of its blobs needs no second look.
+    """
     if pin.digest is None:
         return {}
     reference = ImageRef(pin.reference).reference().at(pin.digest)
@@ -217,11 +258,15 @@ def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str,
 
 
 def _oci_type(media_type: str) -> str:
-    return oci.PLAIN_LAYER_TYPE + next((f"+{name}" for name in ("gzip", "zstd") if media_type.endswith(name)), "")
+    """Return OCI's spelling of a layer's media type."""
+    for compression in ("gzip", "zstd"):
+        if media_type.endswith(compression):
+            return f"{oci.PLAIN_LAYER_TYPE}+{compression}"
+    return oci.PLAIN_LAYER_TYPE
 
 
 def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """With no time or name in the header, so the same layer gives the same blob again."""
+    """Compress with no time or name in the header, so that the same layer gives the same blob again."""
     from isal import isal_zlib
 
     compressor = isal_zlib.compressobj(isal_zlib.ISAL_DEFAULT_COMPRESSION, wbits=31)
@@ -230,6 +275,7 @@ def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> str:
+    """Write a file, and return its digest."""
     hashed = Hashed(chunks)
     with path.open("wb") as file:
         file.writelines(hashed)

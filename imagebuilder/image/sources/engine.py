@@ -14,26 +14,33 @@ from typing import Any
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.oci import choose_platform
-from imagebuilder.image.sources.layout import Listed
+from imagebuilder.image.sources.layout import ListedImage
 from imagebuilder.image.sources.source import PARTIAL_IMAGE_HINT, ImageSource
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 
-_CONTENTS = Record("engine-image", list[Listed])
+_CONTENTS = Record("engine-image", list[ListedImage])
+"""By an engine's ID: the images under it."""
 _ENGINE_IDS = Record("engine-ids", list[str])
+"""By an ID of ours: what engines have called the image."""
 
 
 class EngineSource(ImageSource):
+    """The engine's image. `details` is what `docker inspect` says of it."""
+
     engine_id: str
 
     def __init__(self, workspace: Workspace, name: str, details: dict[str, Any], platform: str | None) -> None:
-        self._workspace, self._name, self._details = workspace, name, details
+        self._workspace = workspace
+        self._name = name
+        self._details = details
         self.engine_id = details["Id"]
         found = self._recall(platform)
         if found is None:
             with workspace.store.exclusive(f"save {self.engine_id}"):
+                # Another process may have saved it while we waited.
                 found = self._recall(platform) or self._choose(self._save(), platform)
         if found is None:
             raise Unavailable(f"the engine's copy of {name} has no config")
@@ -42,9 +49,11 @@ class EngineSource(ImageSource):
         self.registry_reference = self._origin()
 
     def blob(self, position: int) -> Iterator[bytes]:
+        """Yield a layer, from a copy on disk of the whole `docker save`."""
         return self._archive.blob(position)
 
     def index_at_once(self, diff_ids: Sequence[str]) -> bool:
+        """Index these layers from one `docker save`, and return True."""
         from imagebuilder.image.index.layer_index import is_indexed
 
         def missing() -> list[str]:
@@ -53,59 +62,70 @@ class EngineSource(ImageSource):
         with self._workspace.store.exclusive(f"save {self.engine_id}"):
             if missing():
                 self._save()
-        if lacking := missing():
-            raise Unavailable(
-                f"the engine's copy of {self._name} has no layer that hashes to {lacking[0]}",
-                hint=PARTIAL_IMAGE_HINT if self._workspace.engine.uses_containerd else None,
-            )
+        lacking = missing()
+        if lacking:
+            hint = None
+            if self._workspace.engine.uses_containerd:
+                hint = PARTIAL_IMAGE_HINT
+            raise Unavailable(f"the engine's copy of {self._name} has no layer that hashes to {lacking[0]}", hint=hint)
         return True
 
     def copy_out(self, path: str) -> bytes | None:
+        """Return one file from a container that is never started, which spares a whole `docker save`."""
         from urllib.parse import quote
 
         from imagebuilder.image import tar
         from imagebuilder.image.streams import ChunkReader
 
         engine = self._workspace.engine
-        with contextlib.suppress(Unavailable), engine.container(self.engine_id, ["-"], platform=self._platform) as name:
+        container = engine.container(self.engine_id, ["-"], platform=self._listed.platform)
+        with contextlib.suppress(Unavailable), container as name:
             address = f"/containers/{name}/archive?path={quote(path, errors='surrogateescape')}"
             source = ChunkReader(engine.download(f"copy {path}", address))
-            return [b"".join(member.content) for member in tar.members(source)][0]  # noqa: RUF015
+            # The whole answer is read, though it holds one file.
+            contents = [b"".join(member.content) for member in tar.members(source)]
+            return contents[0]
         return None
-
-    @property
-    def _platform(self) -> str:
-        return self._listed.platform
 
     @cached_property
     def _archive(self) -> ImageSource:
+        """The saved image, copied to disk on first use."""
         from imagebuilder.image.sources.files import FileSource, spooled
 
         archive = spooled(self._workspace, self._workspace.engine.save(self.engine_id), self._name, self.engine_id)
         return FileSource(archive, self._name, self._listed.id, None)
 
-    def _recall(self, platform: str | None) -> tuple[Listed, bytes] | None:
+    def _recall(self, platform: str | None) -> tuple[ListedImage, bytes] | None:
+        """Return the image and its config from the store alone, if they were seen before."""
         store = self._workspace.store
         images = _CONTENTS.recall(store, self.engine_id)
         if images is None:
             # Docker's classic store calls an image by its config's digest, as we do.
             with contextlib.suppress(Unavailable):
                 if config := store.read_if_intact(self.engine_id):
-                    return Listed(self.engine_id, parse_config(config).platform), config
+                    return ListedImage(self.engine_id, parse_config(config).platform), config
             return None
         if platform and images[0].in_index and all(image.platform != platform for image in images):
             return None  # It may have been pulled since.
         return self._choose(images, platform)
 
-    def _choose(self, images: list[Listed], platform: str | None) -> tuple[Listed, bytes] | None:
-        offered = [image.platform for image in images]
-        own = f"{self._details.get('Os')}/{self._details.get('Architecture')}"
-        wanted = platform or (own if own in offered else None)
-        image = images[offered.index(choose_platform(self._name, offered, wanted)) if images[0].in_index else 0]
+    def _choose(self, images: list[ListedImage], platform: str | None) -> tuple[ListedImage, bytes] | None:
+        """Return the platform's image and its config, or None if the store has lost the config."""
+        image = images[0]
+        if image.in_index:
+            offered = [listed.platform for listed in images]
+            engines_choice = f"{self._details.get('Os')}/{self._details.get('Architecture')}"
+            wanted = platform or None
+            if wanted is None and engines_choice in offered:
+                wanted = engines_choice
+            image = images[offered.index(choose_platform(self._name, offered, wanted))]
         config = self._workspace.store.read_if_intact(image.id)
-        return None if config is None else (image, config)
+        if config is None:
+            return None
+        return image, config
 
-    def _save(self) -> list[Listed]:
+    def _save(self) -> list[ListedImage]:
+        """Read `docker save`, and remember which images it held."""
         from imagebuilder.image.sources.engine_save import read_save
 
         images = read_save(self._workspace, self._name, self.engine_id, self._details.get("Size"))
@@ -113,6 +133,7 @@ class EngineSource(ImageSource):
         return images
 
     def _origin(self) -> Reference | None:
+        """Return where a registry has this image, if the engine knows. The name that was asked for comes first."""
         candidates = []
         for text in self._details.get("RepoDigests") or ():
             with contextlib.suppress(BadInput):
@@ -121,20 +142,23 @@ class EngineSource(ImageSource):
         if self.engine_id != self._listed.id:
             # The containerd store lists a digest for every name, pushed or not. Docker 29.2 records a pull.
             pulls = (self._details.get("Identity") or {}).get("Pull") or ()
-            real = {pull.get("Repository") for pull in pulls} | ({asked.name} if asked.digest else set())
+            pulled_from = {pull.get("Repository") for pull in pulls}
+            if asked.digest:
+                pulled_from.add(asked.name)
             digest = self._listed.manifest_digest or self.engine_id
-            candidates = [reference.at(digest) for reference in candidates if reference.name in real]
-        candidates.sort(key=lambda found: (found.name != asked.name, found.digest != asked.digest))
-        return candidates[0] if candidates else None
+            candidates = [reference.at(digest) for reference in candidates if reference.name in pulled_from]
+        return min(candidates, key=lambda found: (found.name != asked.name, found.digest != asked.digest), default=None)
 
 
-def remember_images(store: Store, engine_id: str, images: list[Listed]) -> None:
+def remember_images(store: Store, engine_id: str, images: list[ListedImage]) -> None:
+    """Record the images under an engine's ID, and that ID for each of them."""
     _CONTENTS.remember(store, engine_id, images)
     for image in images:
         with store.exclusive(f"{_ENGINE_IDS} {image.id}"):
-            _ENGINE_IDS.remember(store, image.id, list(dict.fromkeys([engine_id, *engine_ids(store, image.id)])))
+            newest_first = dict.fromkeys([engine_id, *engine_ids(store, image.id)])
+            _ENGINE_IDS.remember(store, image.id, list(newest_first))
 
 
 def engine_ids(store: Store, image_id: str) -> list[str]:
-    """What an engine may call the image that has this ID of ours."""
+    """Return what an engine may call the image that has this ID of ours."""
     return _ENGINE_IDS.recall(store, image_id) or [image_id]

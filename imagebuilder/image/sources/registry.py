@@ -18,12 +18,15 @@ _MAX_CANDIDATES = 4
 
 
 class RegistrySource(ImageSource):
+    """A registry's image. Its manifest and config are fetched at once, and its layers on demand."""
+
     def __init__(self, workspace: Workspace, reference: Reference, platform: str | None) -> None:
         if workspace.offline:
             raise Unavailable(f"{reference} is in a registry, and this command is offline")
         self._registry = Registry(workspace.settings.mirrored_image(reference))
         name = str(reference)
-        found = self._find_image(name, reference.digest or reference.tag or "latest", platform, _MAX_NESTING)
+        wanted = reference.digest or reference.tag or "latest"
+        found = self._find_image(name, wanted, platform, _MAX_NESTING)
         if found is None:
             raise Unavailable(f"{name} holds no image", hint="it may be a signature, an SBOM or another artifact")
         fetched, document = found
@@ -34,34 +37,34 @@ class RegistrySource(ImageSource):
         self.config_bytes = bounded(self._checked(document.config), oci.MAX_DOCUMENT_BYTES, f"the config of {name}")
 
     def blob(self, position: int) -> Iterator[bytes]:
+        """Download a layer, and check it against its digest."""
         return self._checked(self.descriptors[position])
 
     def blob_key(self, position: int) -> str:
+        """Return the layer's digest."""
         return self.descriptors[position].digest
 
     def _find_image(
         self, name: str, wanted: str, platform: str | None, depth: int
     ) -> tuple[FetchedManifest, oci.Document] | None:
-        """The manifest itself, or the platform's in an index. Whatever is no image is passed over."""
+        """Return the manifest itself, or the platform's in an index. Whatever is no image is passed over."""
         if not depth:
             raise Unavailable(f"the indexes of {name} are nested more than {_MAX_NESTING} deep")
         fetched = self._registry.manifest(wanted)
         document = oci.parse_document(fetched.body, f"the manifest of {name}")
+        if document.is_image:
+            return fetched, document
         if document.config:
-            return (fetched, document) if document.is_image else None
-        entries = [entry for entry in document.manifests or () if entry.may_be_image]
-        offered = [entry.platform_name for entry in entries if entry.platform_name]
-        candidates = [entry for entry in entries if not entry.platform_name]
-        if platform in offered or (offered and not (platform and candidates)):
-            chosen = oci.choose_platform(name, offered, platform)
-            candidates = [entry for entry in entries if entry.platform_name == chosen]
-        for entry in candidates[:_MAX_CANDIDATES]:
+            return None
+        for entry in _candidates(name, document, platform)[:_MAX_CANDIDATES]:
             if found := self._find_image(name, entry.digest, platform, depth - 1):
                 return found
         return None
 
     def _checked(self, descriptor: oci.Descriptor) -> Iterator[bytes]:
-        chunks, size = Hashed(self._registry.blob(descriptor.digest)), 0
+        """Download a blob, and raise if it is too long or has another digest."""
+        chunks = Hashed(self._registry.blob(descriptor.digest))
+        size = 0
         for chunk in chunks:
             size += len(chunk)
             if size > descriptor.size:
@@ -69,3 +72,17 @@ class RegistrySource(ImageSource):
             yield chunk
         if chunks.digest != descriptor.digest:
             raise Damaged(f"asked for {descriptor.digest}, the registry sent {size} bytes that hash to {chunks.digest}")
+
+
+def _candidates(name: str, index: oci.Document, platform: str | None) -> list[oci.Descriptor]:
+    """Return the entries of an index that may lead to the platform's image."""
+    entries = [entry for entry in index.manifests or () if entry.may_be_image]
+    offered = [entry.platform_name for entry in entries if entry.platform_name]
+    # An entry that names no platform, such as a nested index, may hold any.
+    unlabelled = [entry for entry in entries if not entry.platform_name]
+    if not offered:
+        return unlabelled
+    if platform and platform not in offered and unlabelled:
+        return unlabelled
+    chosen = oci.choose_platform(name, offered, platform)
+    return [entry for entry in entries if entry.platform_name == chosen]

@@ -17,31 +17,39 @@ PARTIAL_IMAGE_HINT = (
 
 
 class ImageSource(abc.ABC):
+    """A place that holds one image. A source sets `config_bytes` as it is made."""
+
     config_bytes: bytes
     descriptors: Sequence[Descriptor] = ()
     """The layers as the source's manifest lists them, where it has one."""
     engine_id: str | None = None
     registry_reference: Reference | None = None
     layer_count: int | None = None
-    """Where the source lists its layers apart from the config."""
+    """The number of layers, where the source lists them apart from the config."""
     trusts_index = True
     """Whether an indexed diff ID spares reading the layer. A local file may be damaged, and is cheap to read once."""
 
     @abc.abstractmethod
     def blob(self, position: int) -> Iterator[bytes]:
-        """A layer as it is stored, perhaps compressed."""
+        """Yield a layer as it is stored, perhaps compressed."""
 
     def blob_key(self, position: int) -> str | None:
-        """A name for exactly those bytes, to remember their diff ID by. None where the source has checked it."""
+        """Return a name for exactly a layer's stored bytes, to remember their diff ID by.
+
+        It is None where the source has checked the diff ID itself.
+        """
         return None
 
     def blob_size(self, position: int) -> int | None:
-        return self.descriptors[position].size if self.descriptors else None
+        """Return a layer's stored size, if it is known."""
+        if not self.descriptors:
+            return None
+        return self.descriptors[position].size
 
     def index_at_once(self, diff_ids: Sequence[str]) -> bool:
-        """Index these layers, if the source cannot hand them out one by one; whether it did."""
+        """Index these layers, if the source cannot hand them out one by one. Return whether it did."""
         return False
 
     def copy_out(self, path: str) -> bytes | None:
-        """One file's bytes, if there is a quicker way than through its layer. The caller checks the hash."""
+        """Return one file's bytes, if there is a quicker way than through its layer. The caller checks the hash."""
         return None
