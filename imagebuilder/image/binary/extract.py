@@ -16,7 +16,10 @@ from imagebuilder.image.binary.reader import Malformed, Reader
 
 _HIP_MAGICS = (hip.BUNDLE_MAGIC, *(hip.COMPRESSED_MAGIC + bytes([version, 0]) for version in range(1, 9)))
 _MAGICS = (MAGIC, cuda.FATBIN_MAGIC, *_HIP_MAGICS)
-_EM_CUDA, _EM_AMDGPU = 190, 224
+_EM_CUDA = 190
+_EM_AMDGPU = 224
+_64_BIT_LITTLE_ENDIAN = b"\2\1"
+_BIG_ENDIAN = 2
 _MACHINES = {3: "i386", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _KINDS: dict[int, BinaryKind] = {1: "object", 2: "program", 3: "library"}
 _REGISTERS_GPU_CODE = ("__cudaRegisterFatBinary", "__hipRegisterFatBinary")
@@ -24,18 +27,22 @@ _MAX_TARGET_LISTS = 1024
 
 
 def is_binary(head: bytes) -> bool:
-    """Whether a file that starts so is for `extract`. Names say little: a .hsaco is one of three formats."""
+    """Return whether a file that starts so is for `extract`. Names say little: a .hsaco is one of three formats."""
     return head.startswith(_MAGICS) or _is_unchecked_bytecode(head)
 
 
 def _is_unchecked_bytecode(head: bytes) -> bool:
-    """A .pyc that Python runs whatever its source says (PEP 552). Other bytecode is of no interest."""
+    """Return whether it is a .pyc that Python runs whatever its source says (PEP 552)."""
     return head[2:8] == b"\r\n\1\0\0\0" and 0x0D <= head[1] <= 0x0F
 
 
 def extract(file: BinaryIO, size: int) -> BinaryFacts:
-    """Never raises on bad data: `unreadable` and `gpu_unreadable` say what could not be read."""
-    facts, reader = BinaryFacts(), Reader(file, size)
+    """Return the facts of a binary.
+
+    Bad data never raises: `unreadable` and `gpu_unreadable` say what could not be read.
+    """
+    facts = BinaryFacts()
+    reader = Reader(file, size)
     try:
         head = reader.read(0, min(size, 64))
         if head.startswith(MAGIC):
@@ -58,14 +65,17 @@ def extract(file: BinaryIO, size: int) -> BinaryFacts:
 
 
 def _read_elf(reader: Reader, head: bytes, facts: BinaryFacts) -> None:
+    """Fill in the facts of an ELF file, which is for a CPU or is a GPU's code object."""
     if len(head) < 52:
         raise Malformed("it is truncated")
-    type, machine = reader.unpack(">HH" if head[5] == 2 else "<HH", 16)
+    type, machine = reader.unpack(">HH" if head[5] == _BIG_ENDIAN else "<HH", 16)
     name = _MACHINES.get(machine, f"ELF machine {machine}")
-    if head[4:6] != b"\2\1":
+    if head[4:6] != _64_BIT_LITTLE_ENDIAN:
         # No supported platform loads such a file, so its machine is all that matters.
         facts.kind = _KINDS.get(type, "other")
-        facts.machine = f"{name} (32-bit or big-endian)" if machine in (62, 183) else name
+        facts.machine = name
+        if name in ("x86_64", "aarch64"):  # It must not pass for a file of that platform.
+            facts.machine = f"{name} (32-bit or big-endian)"
         return
     elf = Elf(reader)
     if machine in (_EM_AMDGPU, _EM_CUDA):
@@ -75,7 +85,8 @@ def _read_elf(reader: Reader, head: bytes, facts: BinaryFacts) -> None:
         else:
             _add_gpu_code(facts, [GpuCode("nvidia", (cuda.cubin_target(elf),))])
         return
-    facts.kind, facts.machine = _KINDS.get(type, "other"), name
+    facts.kind = _KINDS.get(type, "other")
+    facts.machine = name
     if facts.kind in ("library", "program"):
         try:
             read_dynamic(elf, facts)
@@ -85,8 +96,11 @@ def _read_elf(reader: Reader, head: bytes, facts: BinaryFacts) -> None:
 
 
 def _read_embedded_code(elf: Elf, facts: BinaryFacts) -> None:
+    """Add the GPU code that a file for a CPU carries. Raise Malformed if it has some that cannot be found."""
     if any(section.name == ".text" and section.type == SHT_NOBITS for section in elf.sections):
-        facts.kind, facts.unreadable = "other", ""  # Separate debug information.
+        # It is separate debug information, which nothing loads.
+        facts.kind = "other"
+        facts.unreadable = ""
         return
     if not elf.has_sections and any(name in _REGISTERS_GPU_CODE for name, _, _ in facts.imports()):
         raise Malformed("it registers GPU code, but its table of sections was stripped")
@@ -103,10 +117,12 @@ def _read_embedded_code(elf: Elf, facts: BinaryFacts) -> None:
 
 
 def _add_gpu_code(facts: BinaryFacts, units: Iterable[GpuCode]) -> None:
-    """What was read before an error is kept."""
+    """Count the source files that have each list of targets. What was read before an error is kept."""
     counts: Counter[GpuCode] = Counter()
     try:
-        for unit in (unit for unit in units if unit.targets):
+        for unit in units:
+            if not unit.targets:
+                continue
             counts[unit] += 1
             if len(counts) + len(facts.gpu_code) > _MAX_TARGET_LISTS:
                 raise Malformed("its tables are larger than any real file's")

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 EXTRACTOR_VERSION = 4
+"""Part of each index's name. Raise it whenever the same file would give other facts."""
 
 Vendor = Literal["amd", "nvidia"]
 BinaryKind = Literal["library", "program", "object", "gpu", "unchecked bytecode", "other"]
@@ -19,7 +20,10 @@ NOT_DEFAULT_VERSION = 0x8000
 
 
 def symbol_key(name: bytes) -> int:
-    """48 bits of hash. Large libraries export megabytes of names, and only membership is ever asked."""
+    """Return 48 bits of a name's hash, with the low 16 bits left clear.
+
+    Large libraries export megabytes of names, and only membership is ever asked.
+    """
     return zlib.crc32(name) << 32 | zlib.adler32(name) & 0xFFFF0000
 
 
@@ -35,6 +39,8 @@ class GpuCode(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class BinaryFacts(msgspec.Struct, omit_defaults=True, gc=False):
+    """What the loader needs of a binary, and which GPUs it has code for."""
+
     kind: BinaryKind = "other"
     """`gpu` is a code object, cubin or bundle in a file of its own."""
     machine: str = ""
@@ -53,7 +59,7 @@ class BinaryFacts(msgspec.Struct, omit_defaults=True, gc=False):
     export_keys: bytes = b""
     """Sorted native 64-bit keys; ask `exports`."""
     packed_imports: bytes = b""
-    """Ask `imports`."""
+    """Deflated; ask `imports`. Each is `E` (eager) or `L` (lazy), its name and its version, separated by NULs."""
     gpu_code: list[GpuCode] = []
     gpu_unreadable: str = ""
     """Why `gpu_code` may be incomplete."""
@@ -63,30 +69,46 @@ class BinaryFacts(msgspec.Struct, omit_defaults=True, gc=False):
     """Why what the loader needs could not be read."""
 
     def gpu_architectures(self) -> list[str]:
+        """Return every target that any of its code is for."""
         return sort_targets({target for code in self.gpu_code for target in code.targets})
 
     def imports(self) -> list[tuple[str, str, bool]]:
-        """Each symbol that another file must define: its name, its version or "", and whether it can be bound late."""
-        lines = zlib.decompress(self.packed_imports).decode("latin-1").split("\0") if self.packed_imports else []
-        return [(name[1:], version, name[0] == "L") for name, version in zip(lines[::2], lines[1::2], strict=True)]
+        """Return the symbols that other files must define, each as (name, version or "", whether it can bind late)."""
+        if not self.packed_imports:
+            return []
+        fields = zlib.decompress(self.packed_imports).decode("latin-1").split("\0")
+        return [(name[1:], version, name[0] == "L") for name, version in zip(fields[::2], fields[1::2], strict=True)]
 
     def exports(self, name: str, version: str = "") -> bool:
-        """Whether the loader would bind a reference to this file."""
+        """Return whether the loader would bind a reference to this file."""
         return self.exports_key(symbol_key(name.encode("latin-1", "replace")), version)
 
     def exports_key(self, key: int, version: str = "") -> bool:
+        """Return the same as `exports`, for a name whose `symbol_key` is known."""
         keys = memoryview(self.export_keys).cast("Q")
         place = bisect_left(keys, key)
-        while place < len(keys) and (tag := keys[place] - key) <= 0xFFFF:
+        while place < len(keys):
+            tag = keys[place] - key
+            if tag > 0xFFFF:  # The key of another name.
+                break
             number = tag & ~NOT_DEFAULT_VERSION
-            if number == 0 or (self.defined_versions[number - 1] == version if version else tag == number):
+            if number == 0:  # A definition with no version suits every reference.
                 return True
-            if not version and number == 1:  # A reference from before versions existed gets the oldest one.
+            if version:
+                if self.defined_versions[number - 1] == version:
+                    return True
+            elif tag == number or number == 1:
+                # A reference with no version gets the default one, or the oldest, as it is from before versions.
                 return True
             place += 1
         return False
 
 
 def sort_targets(targets: set[str]) -> list[str]:
-    """Machine code before PTX, and sm_90 before sm_100."""
-    return sorted(targets, key=lambda t: (t.startswith("compute"), re.sub(r"\d+", lambda n: n[0].zfill(6), t)))
+    """Sort GPU targets: machine code before PTX, and sm_90 before sm_100."""
+    return sorted(targets, key=_target_order)
+
+
+def _target_order(target: str) -> tuple[bool, str]:
+    with_padded_numbers = re.sub(r"\d+", lambda number: number[0].zfill(6), target)
+    return target.startswith("compute"), with_padded_numbers

@@ -15,7 +15,12 @@ from imagebuilder.image.binary.reader import Malformed, Reader
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 _COMPRESSED_HEADERS = {1: 20, 2: 24, 3: 32}
-_MAX_ENTRIES, _MAX_ID = 256, 256
+"""The size of the header, by version."""
+_ZLIB, _ZSTD = 0, 1
+_FEATURE_SIGNS = {2: "-", 3: "+"}
+"""By the two bits of a feature. Their other values are "unsupported" and "any"."""
+_MAX_ENTRIES = 256
+_MAX_ID = 256
 _TARGET = re.compile(r"-((?:gfx[0-9a-f]+(?:(?:-\d+)?-generic)?|amdgcnspirv)(?::\w+[+-])*)\Z")
 
 # EF_AMDGPU_MACH in LLVM's AMDGPU guide.
@@ -31,34 +36,41 @@ _PROCESSORS = {
 
 
 def code_object_target(elf: Elf) -> str:
+    """Return the target of a code object, such as `gfx942:xnack-`."""
     target = _PROCESSORS.get(elf.flags & 0xFF, f"amdgpu-{elf.flags & 0xFF:#x}")
     if elf.abi_version >= 2:  # Code object version 4, from which a feature can be "any".
         for feature, shift in (("sramecc", 10), ("xnack", 8)):
-            target += {2: f":{feature}-", 3: f":{feature}+"}.get(elf.flags >> shift & 3, "")
+            if sign := _FEATURE_SIGNS.get((elf.flags >> shift) & 3):
+                target += f":{feature}{sign}"
     return target
 
 
 def bundle_targets(reader: Reader, start: int, end: int) -> Iterator[GpuCode]:
-    """Each bundle in a range; the compiler writes one bundle for each source file."""
+    """Yield the targets of each bundle in a range. The compiler writes one bundle for each source file."""
     while (start := reader.skip_zeros(start, end)) < end:
-        read_bundle = _compressed if reader.read(start, 4) == COMPRESSED_MAGIC else _plain
-        targets, size = read_bundle(reader, start, end)
+        if reader.read(start, 4) == COMPRESSED_MAGIC:
+            targets, size = _compressed(reader, start, end)
+        else:
+            targets, size = _plain(reader, start)
         if start + size > end:
             raise Malformed("its HIP bundle is truncated")
         yield GpuCode("amd", tuple(sort_targets(targets)))
         start += size
 
 
-def _plain(reader: Reader, start: int, end: int) -> tuple[set[str], int]:
+def _plain(reader: Reader, start: int) -> tuple[set[str], int]:
+    """Return the targets and size of an uncompressed bundle."""
     return _entry_table(lambda offset, length: reader.read(start + offset, length))
 
 
 def _entry_table(read: Callable[[int, int], bytes]) -> tuple[set[str], int]:
-    """A bundle's targets, and its size."""
+    """Return a bundle's targets and size. `read` takes an offset within the bundle, and a length."""
     magic, count = struct.unpack("<24sQ", read(0, 32))
     if magic != BUNDLE_MAGIC or count > _MAX_ENTRIES:
         raise Malformed("its HIP bundle is damaged or of an unknown format")
-    targets, position, bundle_size = set(), 32, 32
+    targets = set()
+    position = 32
+    bundle_size = position
     for _ in range(count):
         offset, size, id_length = struct.unpack("<QQQ", read(position, 24))
         if id_length > _MAX_ID:
@@ -67,30 +79,35 @@ def _entry_table(read: Callable[[int, int], bytes]) -> tuple[set[str], int]:
         position += 24 + id_length
         bundle_size = max(bundle_size, position, offset + size)
         if size and not name.startswith("host-"):
-            if not (target := _TARGET.search(name)):
+            target = _TARGET.search(name)
+            if target is None:
                 raise Malformed(f"its HIP bundle has an entry of the unknown kind {name!a}")
             targets.add(target[1])
     return targets, bundle_size
 
 
 def _compressed(reader: Reader, start: int, end: int) -> tuple[set[str], int]:
+    """Return the targets and size of a compressed bundle, of which only the table at the start is unpacked."""
     version, method, size = reader.unpack("<4xHHQ", start)
-    if version not in _COMPRESSED_HEADERS or method > 1:
+    if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):
         raise Malformed(f"its compressed HIP bundle has the unknown version {version} or method {method}")
     if version == 1:
         size = _next_version_1_bundle(reader, start, end) - start
-    elif version == 2:
+    elif version == 2:  # Its size has only 32 bits.
         size &= 0xFFFFFFFF
     chunks = reader.chunks(start + _COMPRESSED_HEADERS[version], min(start + size, end), 2**15)
     # The window is as large as the bundle, but only the pages of the first block are ever touched.
     window: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
-    decompressor = zstd.ZstdDecompressor(options=window) if method else zlib.decompressobj()
+    decompressor = zstd.ZstdDecompressor(options=window) if method == _ZSTD else zlib.decompressobj()
     limit = 32 + _MAX_ENTRIES * (24 + _MAX_ID)
     head = bytearray()
 
     def read(offset: int, length: int) -> bytes:
         while len(head) < offset + length:
-            if decompressor.eof or (chunk := next(chunks, None)) is None:
+            chunk = None
+            if not decompressor.eof:
+                chunk = next(chunks, None)
+            if chunk is None:
                 raise Malformed("its compressed HIP bundle is truncated")
             try:
                 head.extend(decompressor.decompress(chunk, limit - len(head)))
@@ -98,10 +115,16 @@ def _compressed(reader: Reader, start: int, end: int) -> tuple[set[str], int]:
                 raise Malformed("its compressed HIP bundle is damaged") from error
         return bytes(head[offset : offset + length])
 
-    return _entry_table(read)[0], size
+    targets, _ = _entry_table(read)
+    return targets, size
 
 
 def _next_version_1_bundle(reader: Reader, start: int, end: int) -> int:
-    """Version 1 does not record its size, but the compilers that wrote it align every bundle to a page."""
-    pages = range(start + 4096, end - 24, 4096)
-    return next((page for page in pages if reader.read(page, 24).startswith((b"CCOB\1\0", BUNDLE_MAGIC))), end)
+    """Return where the next bundle starts, or `end`.
+
+    Version 1 does not record its size, but the compilers that wrote it align every bundle to a page.
+    """
+    for page in range(start + 4096, end - 24, 4096):
+        if reader.read(page, 24).startswith((b"CCOB\1\0", BUNDLE_MAGIC)):
+            return page
+    return end

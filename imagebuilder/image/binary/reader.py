@@ -1,4 +1,4 @@
-"""Reads from a file whose offsets and sizes cannot be trusted."""
+"""Reading from a file whose offsets and sizes cannot be trusted."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ class Reader:
         self._bytes_left = 8 * size + 2**24
 
     def read(self, offset: int, length: int) -> bytes:
+        """Return exactly `length` bytes, or raise Malformed."""
         if offset < 0 or length < 0 or offset + length > self.size:
             raise Malformed("it points past its own end, so it may be truncated")
         self._reads_left -= 1
@@ -37,14 +38,16 @@ class Reader:
         return data
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        """Return the fields at an offset. `layout` is a format of the `struct` module."""
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def chunks(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        """Yield a range of the file, `size` bytes at a time."""
         for offset in range(start, end, size):
             yield self.read(offset, min(size, end - offset))
 
     def skip_zeros(self, start: int, end: int) -> int:
-        """The offset of the first byte that is not padding, or `end`."""
+        """Return the offset of the first byte that is not padding, or `end`."""
         step = 16
         while start < end:
             chunk = self.read(start, min(step, end - start))

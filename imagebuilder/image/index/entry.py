@@ -1,7 +1,4 @@
-"""What the index knows of one path in a layer.
-
-Following symlinks inside an image.
-"""
+"""What the index knows of one path, and how a path is resolved among such entries."""
 
 from __future__ import annotations
 
@@ -10,8 +7,14 @@ from collections.abc import Mapping
 
 import msgspec
 
+MAX_LINKS = 40
+"""How many symlinks one path may lead through. It is the kernel's own limit."""
+_COMPARED_FIELDS = ("kind", "mode", "sha256", "link", "uid", "gid", "capabilities")
+
 
 class Kind(enum.IntEnum):
+    """What a path is."""
+
     FILE = 0
     FOLDER = 1
     SYMLINK = 2
@@ -29,7 +32,10 @@ class Trait(enum.IntFlag):
 
 
 class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
-    """A hard link is the file that it links to. Times are not kept, because they do not count."""
+    """One path of a layer.
+
+    A hard link is the file that it links to. Times are not kept, because they do not count.
+    """
 
     kind: Kind
     mode: int
@@ -49,27 +55,27 @@ class Entry(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_default
 
     @property
     def digest(self) -> str:
+        """The digest of a file's bytes, as the store spells it."""
         return f"sha256:{self.sha256.hex()}"
 
     def same_as(self, other: Entry) -> bool:
-        """In content, mode, owner and links."""
+        """Return whether two entries agree in content, mode, owner and link."""
         if self.kind is Kind.SYMLINK:
             return other.kind is Kind.SYMLINK and self.link == other.link
-        return all(
-            getattr(self, name) == getattr(other, name)
-            for name in ("kind", "mode", "sha256", "link", "uid", "gid", "capabilities")
-        )
-
-
-_MAX_LINKS = 40  # The kernel's own limit.
+        return all(getattr(self, name) == getattr(other, name) for name in _COMPARED_FIELDS)
 
 
 def resolve(entries: Mapping[str, Entry], path: str, follow_last: bool = True) -> str:
-    """Missing parts stay as written. A loop ends at one of its links."""
+    """Return the real path, with symlinks followed inside the image.
+
+    Missing parts stay as written. A loop ends at one of its links.
+    """
     entry = entries.get(path)
     if entry is not None and (entry.kind is not Kind.SYMLINK or not follow_last):
         return path
-    ahead, real, links = _parts(path), "", 0
+    ahead = _parts(path)
+    real = ""
+    links = 0
     while ahead:
         part = ahead.pop()
         if part == "..":
@@ -78,14 +84,16 @@ def resolve(entries: Mapping[str, Entry], path: str, follow_last: bool = True) -
         entry = entries.get(f"{real}/{part}")
         if entry is not None and entry.kind is Kind.SYMLINK and (ahead or follow_last):
             links += 1
-            if links > _MAX_LINKS:
+            if links > MAX_LINKS:
                 return "/".join([real, part, *reversed(ahead)])
             ahead += _parts(entry.link)
-            real = "" if entry.link.startswith("/") else real
+            if entry.link.startswith("/"):
+                real = ""
         else:
             real = f"{real}/{part}"
     return real or "/"
 
 
 def _parts(path: str) -> list[str]:
+    """Split a path into a stack, with its first name on top."""
     return [part for part in reversed(path.split("/")) if part not in ("", ".")]

@@ -30,16 +30,22 @@ INDEX_VERSION = f"{INDEX_FORMAT}.{EXTRACTOR_VERSION}"
 _FRAME_ENTRIES = 4096
 _TRAILER = struct.Struct("<QI")
 Span = tuple[int, int]
+"""The offset and size of a part of the file."""
 
 
 class _Frame(msgspec.Struct, array_like=True):
+    """Some thousand entries, in the order of their paths."""
+
     paths: bytes
     """Joined by NUL. Names need not be UTF-8, which msgpack's strings must."""
     entries: list[Entry]
     odd_links: dict[int, bytes]
+    """The links that are not ASCII, by position. They are kept apart for the same reason."""
 
 
 class _IndexContents(msgspec.Struct, array_like=True):
+    """The table of contents."""
+
     diff_id: str
     frames: list[Span]
     payloads: dict[bytes, Span]
@@ -49,6 +55,8 @@ class _IndexContents(msgspec.Struct, array_like=True):
 
 @dataclass
 class LayerIndex:
+    """A loaded index: what a layer adds, removes and hides. Payloads stay on disk until they are asked for."""
+
     file: Path
     removed: list[str]
     opaque: list[str]
@@ -58,14 +66,17 @@ class LayerIndex:
     entries: list[Entry] = field(default_factory=list)
 
     def below(self, folder: str) -> list[str]:
+        """Return the layer's paths below a folder."""
         # "0" is the character after "/".
         return self.paths[bisect_left(self.paths, f"{folder}/") : bisect_left(self.paths, f"{folder}0")]
 
     def has(self, path: str) -> bool:
+        """Return whether the layer has this path."""
         position = bisect_left(self.paths, path)
         return self.paths[position : position + 1] == [path]
 
     def payload(self, trait: Trait, sha256: bytes) -> bytes | None:
+        """Return the kept text or encoded facts of the file with this hash, if this layer has them."""
         span = self.payloads.get(_key(trait, sha256))
         if span is None:
             return None
@@ -74,30 +85,34 @@ class LayerIndex:
 
 
 class IndexWriter:
+    """Writes an index: payloads as the layer is read, and the entries at the end."""
+
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._checksum = file, 0
+        self._file = file
+        self._checksum = 0
         self._payloads: dict[bytes, Span] = {}
 
     def has(self, trait: Trait, sha256: bytes) -> bool:
+        """Return whether this payload is written already, for another file with the same bytes."""
         return _key(trait, sha256) in self._payloads
 
     def add(self, trait: Trait, sha256: bytes, payload: bytes) -> None:
+        """Write the kept text or encoded facts of the file with this hash."""
         self._payloads[_key(trait, sha256)] = self._write(payload)
 
     def finish(self, store: Store, diff_id: str, tree: LayerTree) -> None:
-        """Only now does the index appear. It needs no fsync: a torn one fails its checksum and is made again."""
-        paths, frames = sorted(tree.entries), []
+        """Write the entries, and move the index into the store.
+
+        It needs no fsync: a torn one fails its checksum and is made again.
+        """
+        paths = sorted(tree.entries)
+        frames = []
         for start in range(0, len(paths), _FRAME_ENTRIES):
-            some = paths[start : start + _FRAME_ENTRIES]
-            frame = _Frame(_joined(some), [tree.entries[path] for path in some], {})
-            for position, entry in enumerate(frame.entries):
-                if not entry.link.isascii():
-                    frame.odd_links[position] = _joined([entry.link])
-                    frame.entries[position] = replace(entry, link="")
+            frame = _frame(tree, paths[start : start + _FRAME_ENTRIES])
             frames.append(self._write(msgspec.msgpack.encode(frame)))
-        contents = _IndexContents(
-            diff_id, frames, self._payloads, _joined(sorted(tree.removed)), _joined(sorted(tree.opaque))
-        )
+        removed = _joined(sorted(tree.removed))
+        opaque = _joined(sorted(tree.opaque))
+        contents = _IndexContents(diff_id, frames, self._payloads, removed, opaque)
         offset, _ = self._write(msgspec.msgpack.encode(contents))
         self._file.write(_TRAILER.pack(offset, self._checksum))
         self._file.close()
@@ -112,17 +127,28 @@ class IndexWriter:
         return self._file.tell(), self._file.write(packed)
 
 
+def _frame(tree: LayerTree, paths: list[str]) -> _Frame:
+    frame = _Frame(_joined(paths), [tree.entries[path] for path in paths], {})
+    for position, entry in enumerate(frame.entries):
+        if not entry.link.isascii():
+            frame.odd_links[position] = _joined([entry.link])
+            frame.entries[position] = replace(entry, link="")
+    return frame
+
+
 def index_path(store: Store, diff_id: str) -> Path:
+    """Return where a layer's index is. The name has the version, so that an older index is not found."""
     return store.root / "index" / f"{hex_of(diff_id)}.{INDEX_VERSION}"
 
 
 def is_indexed(store: Store, diff_id: str) -> bool:
+    """Return whether the store has an intact index of this layer."""
     with _opened(store, diff_id) as found:
         return found is not None
 
 
 def load_index(store: Store, diff_id: str) -> LayerIndex | None:
-    """One that is damaged counts as absent."""
+    """Return a layer's index. One that is damaged counts as absent."""
     with _opened(store, diff_id) as found:
         if found is None:
             return None
@@ -139,17 +165,23 @@ def load_index(store: Store, diff_id: str) -> LayerIndex | None:
 
 @contextlib.contextmanager
 def _opened(store: Store, diff_id: str) -> Iterator[tuple[BinaryIO, _IndexContents] | None]:
+    """Give the open index and its table of contents, or None if it is absent or damaged."""
     path = index_path(store, diff_id)
     if not store.lease(path):
         yield None
         return
     with path.open("rb") as file:
         contents = _checked_contents(file)
-        yield (file, contents) if contents and contents.diff_id == diff_id else None
+        if contents and contents.diff_id == diff_id:
+            yield file, contents
+        else:
+            yield None
 
 
 def _checked_contents(file: BinaryIO) -> _IndexContents | None:
-    end, checksum = os.fstat(file.fileno()).st_size - _TRAILER.size, 0
+    """Return the table of contents, if the whole file has the right checksum."""
+    end = os.fstat(file.fileno()).st_size - _TRAILER.size
+    checksum = 0
     for start in range(0, end, 2**20):
         checksum = isal_zlib.crc32(file.read(min(2**20, end - start)), checksum)
     try:
@@ -162,7 +194,9 @@ def _checked_contents(file: BinaryIO) -> _IndexContents | None:
 
 
 def _part(file: BinaryIO, span: Span) -> bytes:
-    return isal_zlib.decompress(os.pread(file.fileno(), span[1], span[0]))
+    """Read and inflate one part."""
+    offset, size = span
+    return isal_zlib.decompress(os.pread(file.fileno(), size, offset))
 
 
 def _key(trait: Trait, sha256: bytes) -> bytes:
@@ -174,4 +208,6 @@ def _joined(paths: list[str]) -> bytes:
 
 
 def _split(joined: bytes) -> list[str]:
-    return joined.decode(errors="surrogateescape").split("\0") if joined else []
+    if not joined:
+        return []
+    return joined.decode(errors="surrogateescape").split("\0")

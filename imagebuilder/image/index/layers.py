@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import LayerIndex, is_indexed, load_index
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB, ImageSource
-from imagebuilder.image.streams import CHUNK_BYTES, Damaged, Hashed, counted, decompressed, drain
+from imagebuilder.image.streams import Damaged, Hashed, chunks_of, counted, decompressed, diff_id_of
 from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -19,20 +19,22 @@ _MAX_WORKERS = 3
 
 
 class Layers:
+    """Gives an image's layers as indexes or as tars, and compares what it reads with the config's diff IDs."""
+
     def __init__(self, workspace: Workspace, name: str, source: ImageSource, diff_ids: Sequence[str]) -> None:
-        self._workspace, self._store = workspace, workspace.store
-        self._name, self._source, self._diff_ids = name, source, diff_ids
+        self._workspace = workspace
+        self._store = workspace.store
+        self._name = name
+        self._source = source
+        self._diff_ids = diff_ids
         self._loaded: dict[str, LayerIndex] = {}
 
     def indexes(self, count: int) -> list[LayerIndex]:
+        """Return the indexes of the first `count` layers, making those that are missing."""
         wanted = self._diff_ids[:count]
         self.confirm(count, every=not self._source.trusts_index)
         missing = [diff_id for diff_id in dict.fromkeys(wanted) if not self._is_at_hand(diff_id)]
-        workers = min(_MAX_WORKERS, os.cpu_count() or 1)
-        stored = each(self._index_from_store, missing, workers)
-        missing = [diff_id for diff_id, done in zip(missing, stored, strict=True) if not done]
-        if missing and not self._source.index_at_once(missing):
-            each(self._read, map(wanted.index, missing), workers)
+        self._make_indexes(missing)
         for diff_id in wanted:
             index = self._loaded.get(diff_id) or load_index(self._store, diff_id)
             if index is None:
@@ -42,47 +44,64 @@ class Layers:
 
     def confirm(self, count: int, every: bool) -> None:
         """Read each blob that is known to be another layer than the config says, or `every` one not yet read."""
-
-        def doubtful(position: int) -> bool:
-            key, expected = self._source.blob_key(position), self._diff_ids[position]
-            known = DIFF_ID_OF_BLOB.recall(self._store, key) if key else None
-            return key not in (None, expected) and known != expected and (every or known is not None)
-
-        each(self._read, filter(doubtful, range(count)), min(_MAX_WORKERS, os.cpu_count() or 1))
+        doubtful = [position for position in range(count) if self._is_doubtful(position, every)]
+        each(self._read, doubtful, _workers())
 
     def plain(self, position: int) -> Iterator[bytes]:
-        """The uncompressed tar. Its end comes only if it had the right diff ID."""
+        """Yield a layer's uncompressed tar. The end comes only if it had the right diff ID."""
         diff_id = self._diff_ids[position]
         with contextlib.suppress(Corrupt):
             if self._store.has(diff_id):
                 with self._store.path(diff_id).open("rb") as file:
-                    yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+                    yield from chunks_of(file)
                 return
         with self._reading(position) as blob:
             chunks = Hashed(decompressed(blob))
             yield from chunks
-            _require(diff_id, chunks.digest)
+            _require_diff_id(diff_id, chunks.digest)
+
+    def _make_indexes(self, diff_ids: list[str]) -> None:
+        """Index layers from the store where it has them, and the rest from the source."""
+        from_store = each(self._index_from_store, diff_ids, _workers())
+        missing = [diff_id for diff_id, done in zip(diff_ids, from_store, strict=True) if not done]
+        if missing and not self._source.index_at_once(missing):
+            each(self._read, map(self._diff_ids.index, missing), _workers())
+
+    def _is_doubtful(self, position: int, every: bool) -> bool:
+        key = self._source.blob_key(position)
+        expected = self._diff_ids[position]
+        # An uncompressed blob's digest is its diff ID.
+        if key is None or key == expected:
+            return False
+        known = DIFF_ID_OF_BLOB.recall(self._store, key)
+        if known is None:
+            return every
+        return known != expected
 
     def _is_at_hand(self, diff_id: str) -> bool:
         return diff_id in self._loaded or is_indexed(self._store, diff_id)
 
     def _index_from_store(self, diff_id: str) -> bool:
-        return index_from_store(self._workspace, diff_id, f"layer {self._diff_ids.index(diff_id) + 1} of {self._name}")
+        what = f"layer {self._diff_ids.index(diff_id) + 1} of {self._name}"
+        return index_from_store(self._workspace, diff_id, what)
 
     def _read(self, position: int) -> None:
-        diff_id, key = self._diff_ids[position], self._source.blob_key(position)
+        """Read a layer from the source, to index it or else only to check its diff ID."""
+        diff_id = self._diff_ids[position]
+        key = self._source.blob_key(position)
         with self._store.exclusive(f"index {diff_id}"):
             indexed = is_indexed(self._store, diff_id)
             if indexed and key and DIFF_ID_OF_BLOB.recall(self._store, key) == diff_id:
                 return
             with self._reading(position) as blob:
-                found = _diff_id_of(blob) if indexed else index_layer(self._store, blob)
+                found = diff_id_of(blob) if indexed else index_layer(self._store, blob)
                 if key:
                     DIFF_ID_OF_BLOB.remember(self._store, key, found)
-                _require(diff_id, found)
+                _require_diff_id(diff_id, found)
 
     @contextlib.contextmanager
     def _reading(self, position: int) -> Iterator[Iterator[bytes]]:
+        """Give a layer's stored bytes, with a progress bar, and name the layer in any error."""
         what = f"layer {position + 1} of {self._name}"
         try:
             with self._workspace.progress.task(f"reading {what}", self._source.blob_size(position)) as task:
@@ -92,7 +111,10 @@ class Layers:
 
 
 def index_from_store(workspace: Workspace, diff_id: str, what: str) -> bool:
-    """Whether it is indexed now. The indexer hashes what it reads, so the store's own check is left out."""
+    """Index a layer whose tar is in the store. Return whether it is indexed now.
+
+    The indexer hashes what it reads, so the store's own check is left out.
+    """
     store = workspace.store
     if not store.has(diff_id):
         return False
@@ -101,16 +123,14 @@ def index_from_store(workspace: Workspace, diff_id: str, what: str) -> bool:
         if is_indexed(store, diff_id):
             return True
         with workspace.progress.task(f"indexing {what}", path.stat().st_size) as task, path.open("rb") as file:
-            return index_layer(store, counted(iter(lambda: file.read(CHUNK_BYTES), b""), task)) == diff_id
+            return index_layer(store, counted(chunks_of(file), task)) == diff_id
     return False
 
 
-def _diff_id_of(blob: Iterable[bytes]) -> str:
-    chunks = Hashed(decompressed(blob))
-    drain(chunks)
-    return chunks.digest
+def _workers() -> int:
+    return min(_MAX_WORKERS, os.cpu_count() or 1)
 
 
-def _require(expected: str, found: str) -> None:
+def _require_diff_id(expected: str, found: str) -> None:
     if found != expected:
         raise Damaged(f"it is truncated or altered: the config gives the diff ID {expected}, and it hashes to {found}")

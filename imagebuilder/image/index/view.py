@@ -20,7 +20,10 @@ _FACTS_HELD = 64
 
 
 class View:
-    """`fetch` gets a real path's bytes from the image, for the rare kept kind of file that links to another name."""
+    """The entries of some layers, each laid over those before it.
+
+    `fetch` gets a real path's bytes from the image, for the rare kept kind of file that links to another name.
+    """
 
     def __init__(self, layers: Sequence[LayerIndex], fetch: Callable[[View, str], bytes] | None = None) -> None:
         self.layers = layers
@@ -33,30 +36,34 @@ class View:
 
     @classmethod
     def of_entries(cls, entries: Mapping[str, Entry]) -> View:
-        """For finding paths in a saved list of files. It has no contents to read."""
+        """Return a view of a saved list of files. It can find paths, but has no contents to read."""
         view = cls([])
         view.entries.update(entries)
         return view
 
     def get(self, path: str) -> Entry | None:
+        """Return the entry at a real path. No symlink is followed."""
         return self.entries.get(path)
 
     def resolve(self, path: str, follow_last: bool = True) -> str:
-        """Symlinks are followed inside the image, and missing parts stay as written."""
+        """Return the real path. Symlinks are followed inside the image, and missing parts stay as written."""
         return resolve(self.entries, path, follow_last)
 
     def stat(self, path: str) -> Entry | None:
-        """What the path leads to."""
+        """Return the entry that a path leads to, through any symlinks."""
         entry = self.entries.get(self.resolve(path))
-        return None if entry is None or entry.kind is Kind.SYMLINK else entry
+        if entry is None or entry.kind is Kind.SYMLINK:  # Only a loop resolves to a link.
+            return None
+        return entry
 
     def listdir(self, path: str) -> list[str]:
+        """Return the names in a folder."""
         folder = self.resolve(path).rstrip("/")
         position, end = self._range(folder)
         names = []
         while position < end:
             name, deeper, _ = self._sorted[position][len(folder) + 1 :].partition("/")
-            if deeper:
+            if deeper:  # Skip all that is below this child.
                 position = bisect_left(self._sorted, f"{folder}/{name}0", position, end)
             else:
                 names.append(name)
@@ -64,34 +71,42 @@ class View:
         return names
 
     def walk(self, path: str) -> Iterator[str]:
-        """Every real path below a folder, sorted. Nothing for a file or a symlink."""
+        """Yield every real path below a folder, sorted. A file or a symlink gives nothing."""
         start, end = self._range(self.resolve(path, follow_last=False).rstrip("/"))
         return iter(self._sorted[start:end])
 
     def read(self, path: str) -> bytes | None:
-        """None if it is absent, not a file, or of a kind that the index does not keep."""
+        """Return a file's bytes, or None if it is absent, not a file, or of a kind that the index does not keep."""
         entry = self.stat(path)
         if entry is None or entry.kind is not Kind.FILE:
             return None
-        if (data := self._payload(Trait.TEXT_KEPT, entry)) is not None:
+        data = self._payload(Trait.TEXT_KEPT, entry)
+        if data is not None:
             return data
         real = self.resolve(path)
         if not is_kept_kind(path, entry.size) and not is_kept_kind(real, entry.size):
             return None
         if entry.size > MAX_KEPT_BYTES:
             raise Unavailable(f"{path} in the image is larger than the limit of {MAX_KEPT_BYTES // 2**20} MiB")
-        if entry.size and self._fetch is None:
+        if not entry.size:
+            return b""
+        if self._fetch is None:
             raise Unavailable(f"{path} is a link to a file that the index does not keep, and the image is not at hand")
-        return self._fetch(self, real) if entry.size and self._fetch else b""
+        return self._fetch(self, real)
 
     def read_text(self, path: str) -> str | None:
+        """Return what `read` does, decoded."""
         data = self.read(path)
-        return None if data is None else decode(data, "replace")
+        if data is None:
+            return None
+        return decode(data, "replace")
 
     def binary(self, path: str) -> BinaryFacts | None:
+        """Return the facts of an ELF file or a file of GPU code, or None for any other path."""
         entry = self.stat(path)
         if entry is None or not entry.traits & Trait.BINARY.value:
             return None
+        # The facts last asked for stay decoded: each use moves them to the end, and the first are dropped.
         facts = self._facts.pop(entry.sha256, None)
         if facts is None:
             facts = msgspec.msgpack.decode(self._payload(Trait.BINARY, entry) or b"", type=BinaryFacts)
@@ -102,20 +117,27 @@ class View:
 
     @cached_property
     def _sorted(self) -> list[str]:
+        """Every path but the root."""
         return sorted(self.entries)[1:]
 
     def _range(self, folder: str) -> tuple[int, int]:
+        """Return where the paths below a folder start and end in `_sorted`."""
         # "0" is the character after "/".
         return bisect_left(self._sorted, f"{folder}/"), bisect_left(self._sorted, f"{folder}0")
 
     def _payload(self, trait: Trait, entry: Entry) -> bytes | None:
         if not entry.traits & trait.value:
             return None
-        found = (layer.payload(trait, entry.sha256) for layer in reversed(self.layers))
-        return next((data for data in found if data is not None), None)
+        for layer in reversed(self.layers):
+            data = layer.payload(trait, entry.sha256)
+            if data is not None:
+                return data
+        return None
 
     def _lay(self, layer: LayerIndex, lower: Sequence[LayerIndex]) -> None:
+        """Lay a layer over the `lower` ones, whose entries are in place."""
         entries = self.entries
+        # Anything but a folder hides a lower folder of its name, with all that is in it.
         covered = [
             path
             for path, entry in zip(layer.paths, layer.entries, strict=True)
