@@ -20,10 +20,9 @@ lint: venv
 quickstart: venv
 	scripts/with-engine scripts/quickstart
 
-# Side by side, because the arm64 base keeps one core busy for minutes.
-setup: venv
-	scripts/with-engine true
-	printf '%s\n' scripts/setup/* | xargs -t -n 1 -P 8 env
+# Side by side, because some steps wait for the network while others keep a core busy. They share their work by locks.
+setup:
+	printf '%s\n' scripts/make-venv scripts/setup/* | PYTHON='$(PYTHON)' xargs -t -n 1 -P 0 env
 
 venv:
 	@PYTHON='$(PYTHON)' scripts/make-venv

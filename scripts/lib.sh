@@ -48,7 +48,18 @@ _apt_install() {
 }
 
 # One broken third-party source must not stop us; a package that is really missing fails in the next step.
-_apt_update() { apt-get -qq update >&2 || say "apt-get update failed; using the package lists at hand"; }
+# Each script of one setup asks for this, and once is enough.
+_apt_update() {
+    local stamp=$DEV_HOME/locks/apt-updated
+    [ -z "$(find "$stamp" -mmin -10 2>/dev/null)" ] || return 0
+    if apt-get -qq update >&2; then touch "$stamp"; else say "apt-get update failed; using the package lists at hand"; fi
+}
+
+# new_venv PYTHON FOLDER: make an empty virtual environment with pip.
+new_venv() {
+    "$1" -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    "$1" -m venv --clear "$2" || die "$1 could not make a virtual environment"
+}
 
 # deb_tool NAME PACKAGE...: unpack Debian packages into tools/NAME, for servers that installing would start.
 deb_tool() { locked "tool-$1" _deb_tool "$@"; }
