@@ -96,7 +96,7 @@ def test_short_builds_go_first_and_a_failure_stops_only_those_that_need_it(real)
     components(
         real,
         {
-            "a-long": (COPY.format(name="long"), {"data": "x", **kernels}, "memory-per-job = 10000"),
+            "a-long": (COPY.format(name="long"), {"data": "x", **kernels}, "memory-per-job = 4000"),
             "b-bad": ("FROM base\nRUN echo 'x.c:1:2: error: first' && false\n", {"x.cpp": ""}, ""),
             "c-after": (COPY.format(name="after"), {"data": "y"}, 'needs = ["b-bad"]'),
             "d-worse": ("FROM base\n\nRUN exit 3\n", {"x.c": ""}, ""),
