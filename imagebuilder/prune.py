@@ -1,9 +1,10 @@
-"""Freeing disk. Whatever goes can be fetched or made again, or belongs to no lock that is still in use."""
+"""Freeing disk. Whatever goes can be had again, or belongs to no lock that is still in use."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import os
 import re
 import shutil
@@ -34,10 +35,12 @@ _CACHED = {
     "logs": ("*/*", r".+\.log"),
 }
 # A few bytes each, and nothing could make them again.
-_TESTIMONY = ("built-here", "listings", "pushed", "tagged")
+_IRREPLACEABLE_RECORDS = ("built-here", "listings", "pushed", "tagged")
 
 
 class Item(NamedTuple):
+    """A file or folder of the store, with its size and the time of its last use."""
+
     kind: str
     path: Path
     bytes: int
@@ -46,6 +49,8 @@ class Item(NamedTuple):
 
 @dataclass
 class Pruned:
+    """What `prune` removed, and what stays."""
+
     removed: list[Item] = field(default_factory=list)
     kept_bytes: int = 0
     locked_bytes: int = 0
@@ -57,8 +62,17 @@ class Pruned:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass
+class _Leases:
+    any_running: bool = False
+    paths: set[Path] = field(default_factory=set)
+    """What the running commands have leased."""
+    dead_folders: list[Path] = field(default_factory=list)
+    """The work folders of commands that were killed."""
+
+
 class _Onlooker(Store):
-    """Looks without leasing, which would wait for our own lock and count as a use."""
+    """A store that takes no leases, which would wait for our own lock and count as a use."""
 
     def lease(self, path: Path) -> bool:
         return path.exists()
@@ -73,62 +87,92 @@ def prune(
     locks_folder: Path | None = None,
     dry_run: bool = False,
 ) -> Pruned:
-    """Ages are seconds since the last use. For size the least recently used goes first, and a root's builds last."""
-    store, guard = _Onlooker(root), root / "prune.lock"
+    """Remove what is older than `max_age`, and then more until `max_bytes` are left.
+
+    Ages are seconds since the last use. Whatever a lock pins or a running command uses stays.
+    """
+    store = _Onlooker(root)
+    guard = root / "prune.lock"
     if not guard.exists():
         return Pruned()
     with file_lock(guard):
         now = time.time()
-        running, leased, dead = _read_leases(root)
-        roots = find_roots(store, now - replaced_lock_age, leased, locks_folder)
-        locked, builds = _locked(store, roots), set(_builds(store, roots))
+        leases = _read_leases(root)
+        roots = find_roots(store, now - replaced_lock_age, leases.paths, locks_folder)
         done = Pruned(locks=len(roots.locks), unreadable=roots.unreadable)
-        done.removed += [_item("work", path) for path in (*dead, *_abandoned(root, now))]
+        done.removed += [_item("work", path) for path in (*leases.dead_folders, *_abandoned(root, now))]
         done.removed += [_item("roots", path) for path in roots.expired]
-        spare = []
-        for item in _cached(root):
-            done.kept_bytes += item.bytes
-            if item.path in locked:
-                done.locked_bytes += item.bytes
-            elif item.path in leased or (running and item.kind == "logs"):
-                done.in_use_bytes += item.bytes
-            elif item.path.parent.name not in _TESTIMONY:
-                spare.append(item)
 
-        def is_old(item: Item) -> bool:
-            return max_age is not None and item.used < now - max_age
-
-        for item in sorted(spare, key=lambda item: (not is_old(item), item.path in builds, item.used)):
-            if is_old(item) or (max_bytes is not None and done.kept_bytes > max_bytes):
-                done.removed.append(item)
-                done.kept_bytes -= item.bytes
+        spare = _count_and_find_spare(store, roots, leases, done)
+        cutoff = -math.inf
+        if max_age is not None:
+            cutoff = now - max_age
+        _choose(spare, set(_builds(store, roots)), cutoff, max_bytes, done)
         if not dry_run:
-            for path in (*(item.path for item in done.removed), *(() if running else _mutexes(root))):
-                _remove(path)
-            for path in filter(Path.exists, roots.in_files):
-                os.utime(path)  # So that its time of grace starts no sooner than its file was last seen to hold it.
+            _carry_out(root, done.removed, roots, leases)
+
         # Last, as the engine may share a full disk with the store.
         bases = {*roots.mentioned, *(lock.base.id for lock in roots.locks.values())}
-        untagged = untag_bases(root, bases, leased, dry_run=dry_run)
-        done.untagged, done.warnings = untagged.names, untagged.problems
+        untagged = untag_bases(root, bases, leases.paths, dry_run=dry_run)
+        done.untagged = untagged.names
+        done.warnings = untagged.problems
         return done
 
 
-def _read_leases(root: Path) -> tuple[bool, set[Path], list[Path]]:
-    """Whether any command is running, what those have leased, and the work folders of those that died."""
-    running, leased, dead = False, set(), []
+def _count_and_find_spare(store: Store, roots: Roots, leases: _Leases, done: Pruned) -> list[Item]:
+    """Add the store's sizes to `done`, and return the items that may go."""
+    locked = _locked(store, roots)
+    spare = []
+    for item in _cached(store.root):
+        done.kept_bytes += item.bytes
+        if item.path in locked:
+            done.locked_bytes += item.bytes
+        elif item.path in leases.paths or (leases.any_running and item.kind == "logs"):
+            done.in_use_bytes += item.bytes
+        elif item.path.parent.name not in _IRREPLACEABLE_RECORDS:
+            spare.append(item)
+    return spare
+
+
+def _choose(spare: list[Item], builds: set[Path], cutoff: float, max_bytes: int | None, done: Pruned) -> None:
+    """Add to `done.removed` what was last used before `cutoff`, and then more until the rest fits.
+
+    The least recently used goes first, and the `builds` of the locks in use go last.
+    """
+    for item in sorted(spare, key=lambda item: (item.used >= cutoff, item.path in builds, item.used)):
+        is_too_large = max_bytes is not None and done.kept_bytes > max_bytes
+        if item.used < cutoff or is_too_large:
+            done.removed.append(item)
+            done.kept_bytes -= item.bytes
+
+
+def _carry_out(root: Path, removed: list[Item], roots: Roots, leases: _Leases) -> None:
+    for item in removed:
+        _remove(item.path)
+    if not leases.any_running:
+        for path in _mutexes(root):
+            _remove(path)
+    # A replaced lock's time of grace starts no sooner than a file was last seen to hold it.
+    for path in filter(Path.exists, roots.in_files):
+        os.utime(path)
+
+
+def _read_leases(root: Path) -> _Leases:
+    leases = _Leases()
     for lease in root.glob("work/[0-9]*-*/lease"):
         with contextlib.suppress(FileNotFoundError), lease.open("rb") as file:
             try:
+                # A command locks its file for as long as it lives.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                dead.append(lease.parent)
+                leases.dead_folders.append(lease.parent)
             except BlockingIOError:
-                running = True
-                leased |= {root / os.fsdecode(line) for line in file.read().splitlines()}
-    return running, leased, dead
+                leases.any_running = True
+                leases.paths |= {root / os.fsdecode(line) for line in file.read().splitlines()}
+    return leases
 
 
 def _locked(store: Store, roots: Roots) -> set[Path]:
+    """Return the files that the locks in use cannot do without."""
     upstream = Upstream(Workspace(store), store.root)
     blobs: set[str | None] = {name for name in roots.mentioned if ":" in name}
     commits = {name for name in roots.mentioned if ":" not in name}
@@ -138,12 +182,16 @@ def _locked(store: Store, roots: Roots) -> set[Path]:
         blobs |= {lock.base.id, *(item.blob(upstream) for item in inputs)}
         blobs |= {digest for pin in lock.components.values() for digest in pin.patched_files.values()}
     blobs |= set(map(upstream.stored_pack, commits))
-    files = {store.blob_path(blob) for blob in blobs if blob} | {COMMIT_PACKS.path(store, c) for c in commits}
+    files = {store.blob_path(blob) for blob in blobs if blob}
+    files |= {COMMIT_PACKS.path(store, commit) for commit in commits}
     return files | set(_downloaded_builds(store, roots))
 
 
 def _downloaded_builds(store: Store, roots: Roots) -> Iterator[Path]:
-    """A build that had a network took what no lock pins, so another build might not give the same."""
+    """Yield the files of builds that had a network.
+
+    They took what no lock pins, so another build might not give the same.
+    """
     for lock in roots.locks.values():
         for name, key in component_keys(lock).items():
             build = lock.components[name].build
@@ -152,6 +200,7 @@ def _downloaded_builds(store: Store, roots: Roots) -> Iterator[Path]:
 
 
 def _builds(store: Store, roots: Roots) -> Iterator[Path]:
+    """Yield the files of all builds that the locks in use need."""
     for lock in roots.locks.values():
         for key in (system_key(lock), *component_keys(lock).values()):
             yield from _artefact_files(store, key)
@@ -169,9 +218,11 @@ def _cached(root: Path) -> Iterator[Item]:
 
 
 def _abandoned(root: Path, now: float) -> Iterator[Path]:
-    """Writing one of these takes a moment, so an old one's writer was killed."""
-    partial = (path for where in ("records/*", "roots", "places", "bases") for path in root.glob(f"{where}/.*.partial"))
-    return (path for path in partial if 0 < _item("work", path).used < now - DAY)
+    """Yield old partial files. Writing one takes a moment, so their writers were killed."""
+    for folder in ("records/*", "roots", "places", "bases"):
+        for path in root.glob(f"{folder}/.*.partial"):
+            if 0 < _item("work", path).used < now - DAY:
+                yield path
 
 
 def _mutexes(root: Path) -> list[Path]:
@@ -179,15 +230,24 @@ def _mutexes(root: Path) -> list[Path]:
 
 
 def _item(kind: str, path: Path) -> Item:
-    """A running command may remove a file while we look."""
-    size, used = 0, 0.0
+    """Measure a file or folder. One that a running command has just removed has the time 0."""
+    used = 0.0
     with contextlib.suppress(FileNotFoundError):
         used = path.lstat().st_mtime
-    inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in inside if _is_folder(path) else [path]:
+    size = 0
+    for file in _files_of(path):
         with contextlib.suppress(FileNotFoundError):
             size += file.lstat().st_size
     return Item(kind, path, size, used)
+
+
+def _files_of(path: Path) -> Iterator[Path]:
+    if not _is_folder(path):
+        yield path
+        return
+    for folder, _, names in os.walk(path):
+        for name in names:
+            yield Path(folder, name)
 
 
 def _is_folder(path: Path) -> bool:
@@ -198,8 +258,9 @@ def _remove(path: Path) -> None:
     if not _is_folder(path):
         path.unlink(missing_ok=True)
         return
-    # It may be a command's own, which is just ending. An unpacked source may hold folders that are read-only.
+    # The folder may be that of a command which is just ending, and removes it too.
     with contextlib.suppress(FileNotFoundError):
+        # An unpacked source may hold folders that are read-only.
         for parent, names, _ in os.walk(path):
             for folder in filter(_is_folder, (Path(parent, name) for name in names)):
                 folder.chmod(0o700)

@@ -1,9 +1,8 @@
-"""What a credential is. Everything that refuses, reports or hides one asks here.
+"""Recognising credentials, and keeping them out of locks, logs, labels and results.
 
-It is one of three things: text in the shape of a well-known token, the login in a URL, or the value given to a name
-such as HF_TOKEN or --api-key, unless that value is made up or only says where the real one is.
-
-Keeping credentials out of locks, logs, labels and results. credentials.py says what one is.
+Everything that refuses, reports or hides a credential asks here. It is one of three things: text in
+the shape of a well-known token, the login in a URL, or the value given to a name such as HF_TOKEN
+or --api-key, unless that value is made up or only says where the real one is.
 """
 
 from __future__ import annotations
@@ -72,8 +71,15 @@ _MEMBER = re.compile(rf"""["']([\w-]{{1,64}})["']: *\[?(?=["']){_VALUE}""")
 # Most text has none of these, and a log has many lines.
 _ANY_NAME = re.compile(r"token(?!s|iz)|secret|passw|credential|key")
 
+# The user name in ssh://git@host is an address, so outside HTTP it takes a password. An image's digest is no host.
+_USER_INFO = re.compile(r"(?i)(\bhttps?://|://(?=[^/\s@:]*:))[^/\s]+@(?!sha256:)")
+# A password with a slash in it makes the URL invalid, and so is sure to be quoted in an error.
+_UNESCAPED_PASSWORD = re.compile(r"(?i)\b(https?://)[\w.%+-]+:(?![\d$<{*])[^\s@]{1,512}@")
+
 
 class Credential(NamedTuple):
+    """Where a credential stands in a text, and what kind it is."""
+
     what: str
     """For a message. It never holds the value."""
     start: int
@@ -83,7 +89,7 @@ class Credential(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)  # `redact` asks about the whole environment for each line.
 def names_a_secret(name: str) -> bool:
-    """Whether a variable, a label, a key or an `--option` of this name is meant for a credential."""
+    """Return whether a variable, label, key or `--option` of this name is meant for a credential."""
     if _LOGIN_NAME.search(name):
         return True
     if name.startswith("--"):  # In the options of a model's server, a token is mostly a piece of text.
@@ -92,29 +98,37 @@ def names_a_secret(name: str) -> bool:
 
 
 def names_a_secret_parameter(name: str) -> bool:
-    """The same for a URL's query, where a signature is one too."""
+    """Return whether a parameter in a URL's query is meant for a credential or a signature."""
     return _PARAMETER_NAME.search(name) is not None
 
 
 def is_given_to_a_secret_name(name: str, value: str) -> bool:
-    """Whether the value is a credential by its name alone."""
+    """Return whether the value is a credential by its name alone."""
     return len(value) >= SHORTEST and names_a_secret(name) and _may_be_real(value)
 
 
 def credential_in(name: str, value: str) -> str | None:
-    """What credential a variable, label or option holds, if any."""
+    """Say what kind of credential a variable, label or option holds, if any."""
     if is_given_to_a_secret_name(name, value):
         return "a credential"
     return next((found.what for found in credentials_in(value)), None)
 
 
 def is_hidden(name: str, value: str) -> bool:
-    """Whether a value is never shown or recorded: a credential, or what may be one that is too short to be sure of."""
-    return (names_a_secret(name) and _may_be_real(value)) or credential_in(name, value) is not None
+    """Return whether a value must never be shown or recorded.
+
+    That is a credential, or what may be one but is too short to be sure of.
+    """
+    if names_a_secret(name) and _may_be_real(value):
+        return True
+    return credential_in(name, value) is not None
 
 
 def credentials_in(text: str) -> list[Credential]:
-    """Those in any text, such as a script or a line of a log, in order. No two overlap."""
+    """Find the credentials in any text, such as a script or a log's line.
+
+    They come in order, and no two overlap.
+    """
     kept: list[Credential] = []
     candidates = [*_in_urls(text), *_by_name(text), *_by_shape(text)]
     for found in sorted(candidates, key=lambda found: (found.start, -found.end)):
@@ -132,7 +146,7 @@ def _may_be_real(value: str) -> bool:
 def _in_urls(text: str) -> Iterator[Credential]:
     if "@" in text:
         for login in _URL_LOGIN.finditer(text):
-            group = 1 if login[1] else 2
+            group = login.lastindex or 1  # The password, or a token that stands alone.
             if _may_be_real(login[group]) and not login[group].startswith(("$", "{")):
                 yield Credential("a password in a URL", *login.span(group), in_url=True)
     for parameter in _PARAMETER.finditer(text):
@@ -165,43 +179,42 @@ def _by_shape(text: str) -> Iterator[Credential]:
             yield Credential("an Authorization header", *header.span(1))
 
 
-# The user name in ssh://git@host is an address, so outside HTTP it takes a password. An image's digest is no host.
-_USER_INFO = re.compile(r"(?i)(\bhttps?://|://(?=[^/\s@:]*:))[^/\s]+@(?!sha256:)")
-# A password with a slash in it makes the URL invalid, and so is sure to be quoted in an error.
-_UNESCAPED_PASSWORD = re.compile(r"(?i)\b(https?://)[\w.%+-]+:(?![\d$<{*])[^\s@]{1,512}@")
-
-
 def without_credentials(url: str) -> str:
-    """The URL as it may be recorded."""
+    """Return the URL as it may be recorded: without its login and its secret parameters."""
     address, _, query = _USER_INFO.sub(r"\1", url).partition("?")
-    kept = [part for part in query.split("&") if part and not names_a_secret_parameter(part.partition("=")[0])]
-    return f"{address}?{'&'.join(kept)}" if kept else address
+    parameters = filter(None, query.split("&"))
+    kept = [part for part in parameters if not names_a_secret_parameter(part.partition("=")[0])]
+    if not kept:
+        return address
+    return f"{address}?{'&'.join(kept)}"
 
 
 def without_login(reference: str) -> str:
-    """An image reference or a registry, as it may be shown though someone has put `user:token@` in front."""
+    """Return an image reference or a registry with `***` for any `user:token@` in front."""
     return re.sub(r"(?is)^(\w+://)?.*@(?!sha\d+:)", r"\1***@", reference)
 
 
 def redact(text: str) -> str:
-    """The text as it may be shown or logged, with `***` for each credential and each declared secret."""
+    """Return the text as it may be shown, with `***` for each credential and declared secret."""
     return redact_credentials(hide(text, DISTINCT))
 
 
 def redact_credentials(text: str) -> str:
-    """The text with `***` for what is known by its name or its shape."""
+    """Return the text with `***` for what is known by its name or its shape."""
     if "@" in text:  # Any login goes, since a short name may be a token too.
-        text = _UNESCAPED_PASSWORD.sub(r"\1***@", _USER_INFO.sub(r"\1***@", text))
+        text = _USER_INFO.sub(r"\1***@", text)
+        text = _UNESCAPED_PASSWORD.sub(r"\1***@", text)
     text = without_our_credentials(text)
-    pieces, position = [], 0
+    parts = []
+    position = 0
     for found in credentials_in(text):
-        pieces += [text[position : found.start], "***"]
+        parts += [text[position : found.start], "***"]
         position = found.end
-    return "".join(pieces) + text[position:]
+    return "".join(parts) + text[position:]
 
 
 def without_our_credentials(text: str) -> str:
-    """The text with `***` for those that our own environment holds, wherever they stand."""
+    """Return the text with `***` for each credential that our own environment holds."""
     for name in os.environ:
         if names_a_secret(name) and is_given_to_a_secret_name(name, os.environ[name]):
             text = text.replace(os.environ[name], "***")
@@ -209,6 +222,8 @@ def without_our_credentials(text: str) -> str:
 
 
 def shown_value(name: str, value: str) -> str:
-    """A variable's, label's or setting's value, as it may be printed."""
+    """Return a variable's, label's or setting's value as it may be printed."""
     shown = redact(value)
-    return "***" if is_hidden(name, shown) else shown
+    if is_hidden(name, shown):
+        return "***"
+    return shown

@@ -1,6 +1,7 @@
-"""The values of the variables that a run passes on by name, and hiding them however a program has escaped them.
+"""Hiding the values of the variables that a run passes on by name, however they are escaped.
 
-Nothing about such a value says that it is secret, so whoever learns of one declares it, once for the whole process.
+Nothing about such a value says that it is secret, so whoever learns of one declares it, once for
+the whole process.
 """
 
 from __future__ import annotations
@@ -18,12 +19,23 @@ SHORTEST = 4
 DISTINCT = 8
 """From this length on, a value is not mistaken for a word of our own, a number or a piece of a binary file."""
 _SHORT_PASSWORD = re.compile(r"(?=.*[A-Za-z])(?=.*[^A-Za-z]).{6,}")
+_OTHER_SPELLINGS = {
+    " ": [r"\+"],
+    "\n": [r"\\{1,8}n"],
+    "\r": [r"\\{1,8}r"],
+    "\t": [r"\\{1,8}t"],
+    '"': ['""'],
+    "'": [r"""'\\*"'\\*"'""", r"'\\+''"],
+}
 
 _declared: set[str] = set()
 
 
 def declare(values: Iterable[str]) -> None:
-    """From now on these are hidden. Logs are kept line by line, so each line of a value counts by itself too."""
+    """Hide these values from now on.
+
+    Logs are kept line by line, so each line of a value counts by itself too.
+    """
     for value in values:
         parts = (value, *map(str.strip, value.splitlines()))
         _declared.update(part for part in parts if len(part) >= SHORTEST)
@@ -35,19 +47,24 @@ def declare_variables(names: Iterable[str]) -> None:
 
 
 def is_distinct(value: str) -> bool:
-    """Whether it can be looked for anywhere: it is long, or like `hunter2` is neither a word nor a number."""
+    """Return whether a value can be looked for anywhere.
+
+    It can if it is long, or if like `hunter2` it is neither a word nor a number.
+    """
     return len(value) >= DISTINCT or _SHORT_PASSWORD.fullmatch(value) is not None
 
 
 def declared(shortest: int = SHORTEST) -> frozenset[str]:
-    """The values of at least that length, and all distinct ones."""
+    """Return the declared values of at least that length, and all distinct ones."""
     return frozenset(value for value in _declared if len(value) >= shortest or is_distinct(value))
 
 
 def hide(text: str, shortest: int = SHORTEST) -> str:
-    """The text with `***` for each of `declared(shortest)`."""
+    """Return the text with `***` for each of `declared(shortest)`."""
     values = declared(shortest)
-    return _in_text(values).sub(HIDDEN, text) if values else text
+    if not values:
+        return text
+    return _in_text(values).sub(HIDDEN, text)
 
 
 @functools.lru_cache(maxsize=8)
@@ -56,7 +73,7 @@ def _in_text(values: frozenset[str]) -> re.Pattern[str]:
 
 
 def pattern_of(values: Iterable[str]) -> str:
-    """A regular expression for the values: as they are, escaped, or in base 64."""
+    """Return a regular expression for the values: as they are, escaped, or in base 64."""
     longest_first = sorted(values, key=len, reverse=True)
     spelled = ["".join(map(_spellings, value)) for value in longest_first]
     encoded = [re.escape(text) for value in longest_first if is_distinct(value) for text in _in_base64(value)]
@@ -64,7 +81,10 @@ def pattern_of(values: Iterable[str]) -> str:
 
 
 def _spellings(character: str) -> str:
-    """How JSON, Python, URLs, HTML, CSV and shells write a character, also one of them inside another."""
+    """Return a pattern for a character as JSON, Python, URLs, HTML, CSV and shells write it.
+
+    One of these may also stand inside another.
+    """
     if character.isascii() and character.isalnum():
         return character
     data = os.fsencode(character)
@@ -79,23 +99,19 @@ def _spellings(character: str) -> str:
     ]
     if html.escape(character) != character:
         spellings.append(html.escape(character))
-    # A backslash that could also escape its neighbour would make a run of them slow to match.
-    plain = r"\\\\\\\\|\\\\|\\" if character == "\\" else rf"\\{{0,7}}{re.escape(character)}"
-    return f"(?:{'|'.join([*spellings, plain])})"
-
-
-_OTHER_SPELLINGS = {
-    " ": [r"\+"],
-    "\n": [r"\\{1,8}n"],
-    "\r": [r"\\{1,8}r"],
-    "\t": [r"\\{1,8}t"],
-    '"': ['""'],
-    "'": [r"""'\\*"'\\*"'""", r"'\\+''"],
-}
+    if character == "\\":
+        # A backslash that could also escape its neighbour would make a run of them slow to match.
+        spellings.append(r"\\\\\\\\|\\\\|\\")
+    else:
+        spellings.append(rf"\\{{0,7}}{re.escape(character)}")
+    return f"(?:{'|'.join(spellings)})"
 
 
 def _in_base64(value: str) -> list[str]:
-    """The characters that depend on the value alone, at each place where it may start, as in `user:VALUE`."""
+    """Return the parts of a base 64 text that depend on the value alone.
+
+    They differ with the place at which the value starts, as in `user:VALUE`.
+    """
     data = os.fsencode(value)
     whole_groups = (data[start : start + (len(data) - start) // 3 * 3] for start in range(3))
     return [base64.b64encode(part).decode() for part in (data, *whole_groups)]

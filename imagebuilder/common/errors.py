@@ -13,7 +13,7 @@ class ImagebuilderError(Exception):
 
     exit_code = 1
     component: str | None = None
-    """The one that is at fault, where that is known."""
+    """The component that is at fault, where that is known."""
     blocks: Sequence[str] = ()
     """The components that were not built because they need that one."""
     _several: Sequence[ImagebuilderError] = ()
@@ -52,28 +52,41 @@ class NotFound(Unavailable):
     """The other side answered, and does not have it."""
 
 
+# Bad input comes before a no, and a no before "could not find out".
+_WORST_FIRST = (BadInput, Refused, Unavailable)
+
+
 def worst_status(statuses: Iterable[int]) -> int:
-    """Of several: bad input comes before a no, and a no before "could not find out"."""
+    """Return the exit status of a command that had several outcomes."""
     seen = set(statuses)
-    return next((kind.exit_code for kind in (BadInput, Refused, Unavailable) if kind.exit_code in seen), 0)
+    for kind in _WORST_FIRST:
+        if kind.exit_code in seen:
+            return kind.exit_code
+    return 0
 
 
 def together(failures: Sequence[ImagebuilderError]) -> ImagebuilderError:
-    """One error for all, of the worst kind among them. Its component and hint are those of the first of that kind."""
+    """Return one error for all, of the worst kind among them.
+
+    Its component and hint are those of the first failure of that kind.
+    """
     if len(failures) == 1:
         return failures[0]
     status = worst_status(failure.exit_code for failure in failures)
     first = next(failure for failure in failures if failure.exit_code == status)
-    kind = next(kind for kind in (BadInput, Refused, Unavailable) if kind.exit_code == status)
+    kind = next(kind for kind in _WORST_FIRST if kind.exit_code == status)
     error = kind("\n".join(dict.fromkeys(failure.message for failure in failures)), hint=first.hint)
-    error.component, error._several = first.component, failures
+    error.component = first.component
+    error._several = failures
     return error
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint for a word that is not among the known ones."""
+    """Return a hint for a word that is not among the known ones."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word.lower().replace("_", "-"), choices, n=1)
     if nearest:
         return f"did you mean {nearest[0]!r}?"
-    return f"choose from: {', '.join(choices)}" if choices else "there are none"
+    if not choices:
+        return "there are none"
+    return f"choose from: {', '.join(choices)}"

@@ -20,11 +20,12 @@ class Progress:
     """Reports nothing; the command line's subclasses write to stderr. Safe to call from any thread."""
 
     def say(self, text: str) -> None:
-        """One line worth keeping."""
+        """Print a line that is worth keeping."""
 
     def warn(self, text: str) -> None:
-        """Something is off, and the work goes on."""
+        """Say that something is off, though the work goes on."""
 
     @contextlib.contextmanager
     def task(self, title: str, total_bytes: int | None = None) -> Iterator[Task]:
+        """Show a piece of work for as long as the block runs."""
         yield Task()

@@ -1,7 +1,4 @@
-"""Names that become file names, tags and keys.
-
-Text from images, logs and results may hold characters that steer whatever shows it.
-"""
+"""Patterns for the names that become file names, tags and keys, and making text safe to show."""
 
 from __future__ import annotations
 
@@ -19,7 +16,7 @@ FRONTEND_ARGUMENT = "BUILDKIT_SYNTAX"
 
 @functools.lru_cache(maxsize=8192)  # The audit asks about the same few names very often.
 def canonical(distribution: str) -> str:
-    """A Python distribution's name as indexes compare it (PEP 503)."""
+    """Return a Python distribution's name as indexes compare it (PEP 503)."""
     return re.sub(r"[-_.]+", "-", distribution).lower()
 
 
@@ -28,5 +25,8 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2
 
 
 def escape_controls(text: str) -> str:
-    """Each becomes its escape sequence. Tabs and line feeds stay."""
+    """Replace each control character but tab and line feed with its escape sequence.
+
+    Text from images, logs and results could otherwise steer whatever shows it.
+    """
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

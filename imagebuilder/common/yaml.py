@@ -1,11 +1,12 @@
-"""YAML whose scalars keep their text and their line.
+"""Reading YAML so that its scalars keep their text and their line.
 
-YAML readers guess types, and turn 3.10 into 3.1, 007 into 7 and `on` into true. Here every scalar but null stays text
-until the field that it fills says otherwise.
+YAML readers guess types, and turn 3.10 into 3.1, 007 into 7 and `on` into true. Here every scalar
+but null stays text until the field that it fills says otherwise.
 """
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,7 @@ class Scalar(str):
 
     @classmethod
     def at(cls, text: str, where: str, quoted: bool = False, unfolded: str | None = None) -> Scalar:
+        """Make a scalar that stands at `where`, which is `file:line`."""
         scalar = cls(text)
         scalar.where = where
         scalar.quoted = quoted
@@ -46,11 +48,13 @@ class Scalar(str):
 
 def fail(value: object, message: str, hint: str | None = None) -> NoReturn:
     """Refuse a value, naming the line that it came from."""
-    where = where_of(value)
-    raise BadInput(f"{where}: {message}" if where else message, hint=hint)
+    if where := where_of(value):
+        message = f"{where}: {message}"
+    raise BadInput(message, hint=hint)
 
 
 def where_of(value: object) -> str:
+    """Return `file:line` of the first scalar in a value, or "" if it came from no file."""
     if isinstance(value, Scalar):
         return value.where
     if isinstance(value, dict | list):
@@ -61,7 +65,10 @@ def where_of(value: object) -> str:
 
 
 def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
-    """The file's one mapping. Top-level keys that start with `x-` only hold anchors, and are left out."""
+    """Return the file's one mapping.
+
+    Top-level keys that start with `x-` only hold anchors, and are left out.
+    """
     import yaml
 
     name = shown_as or str(path)
@@ -78,22 +85,32 @@ def read_yaml(path: Path, shown_as: str | None = None) -> dict[str, Any]:
     documents = [document for document in tree.documents if document is not None]
     if len(documents) > 1:
         raise BadInput(f"{where_of(documents[1]) or name}: a second YAML document", hint="keep one in a file")
-    if documents and not isinstance(documents[0], dict):
+    if not documents:
+        return {}
+    if not isinstance(documents[0], dict):
         raise BadInput(f"{name}:1: expected `key: value` lines at the top")
-    return {key: value for document in documents for key, value in document.items() if not key.startswith("x-")}
+    return {key: value for key, value in documents[0].items() if not key.startswith("x-")}
 
 
 def _syntax_error(name: str, text: str, error: Any) -> BadInput:
-    number = error.problem_mark.line + 1 if error.problem_mark else 1
-    line = "".join(text.split("\n")[number - 1 : number])
-    hint = pasted_character_hint("".join(text.split("\n")[max(number - 2, 0) : number]))
-    if re.match(r" *\t", line):
-        hint = "indent with spaces, not tabs"
-    elif "${{" in line:
-        hint = 'inside [ ] or { }, a value that holds ${{ … }} needs quotes: "${{ … }}"'
+    number = 1
+    if error.problem_mark:
+        number = error.problem_mark.line + 1
+    message = f"{name}:{number}: not valid YAML: {error.problem}"
     began = error.context_mark
-    context = f", {error.context} from line {began.line + 1}" if began and began.line + 1 != number else ""
-    return BadInput(f"{name}:{number}: not valid YAML: {error.problem}{context}", hint=hint)
+    if began and began.line + 1 != number:
+        message += f", {error.context} from line {began.line + 1}"
+    return BadInput(message, hint=_syntax_hint(text.split("\n"), number))
+
+
+def _syntax_hint(lines: list[str], number: int) -> str | None:
+    line = "".join(lines[number - 1 : number])
+    if re.match(r" *\t", line):
+        return "indent with spaces, not tabs"
+    if "${{" in line:
+        return 'inside [ ] or { }, a value that holds ${{ … }} needs quotes: "${{ … }}"'
+    with_line_before = "".join(lines[max(number - 2, 0) : number])
+    return pasted_character_hint(with_line_before)
 
 
 @dataclass
@@ -112,11 +129,18 @@ class _Node:
     @property
     def open_key(self) -> object:
         """The key whose value comes next, if this is a mapping."""
-        return self.items[-1] if isinstance(self.value, dict) and len(self.items) % 2 else None
+        if isinstance(self.value, dict) and len(self.items) % 2:
+            return self.items[-1]
+        return None
+
+    @property
+    def expects_key(self) -> bool:
+        """Whether this is a mapping whose next item is a key."""
+        return isinstance(self.value, dict) and len(self.items) % 2 == 0
 
 
 class _Tree:
-    """Builds from parser events, so that a limit is met before the rest is even read."""
+    """Builds the documents from the parser's events, so that a limit is met before the rest is read."""
 
     def __init__(self, name: str, lines: Lines) -> None:
         self.name = name
@@ -126,65 +150,106 @@ class _Tree:
         self.anchors: dict[str, _Node] = {}
 
     def take(self, event: Any) -> None:
+        """Add the parser's next event."""
         kind = type(event).__name__
         where = f"{self.name}:{event.start_mark.line + 1}"
         tag = getattr(event, "tag", None)
         if tag and not (kind == "ScalarEvent" and tag == "tag:yaml.org,2002:str"):
-            raise BadInput(
-                f"{where}: the YAML tag {tag!r} is not supported", hint="put text that starts with ! in quotes"
-            )
-        if kind in ("MappingStartEvent", "SequenceStartEvent"):
-            self.open.append(_Node({} if kind == "MappingStartEvent" else [], event.anchor))
-            self._check_depth(0, where)
-        elif kind in ("MappingEndEvent", "SequenceEndEvent"):
-            node = self.open.pop()
-            if kind == "SequenceEndEvent" and self.open:
-                self.lines.check_list(node.scalars, self.open[-1].open_key)
-            node.value = _mapping(node.items, where) if kind == "MappingEndEvent" else node.items
-            self._add(node, where)
-        elif kind == "ScalarEvent":
-            quoted = bool(event.style or tag)
-            if "\0" in event.value or (not event.value.isascii() and re.search("[\ud800-\udfff]", event.value)):
-                raise BadInput(f"{where}: the text holds a character that no command can be given")
-            if self.open:
-                self._check_not_left_out(event)
-                self.open[-1].scalars.append(event)
-            scalar = Scalar.at(event.value, where, quoted, self.lines.unfolded(event))
-            self._add(_Node(scalar, event.anchor, characters=len(event.value)), where)
+            hint = "put text that starts with ! in quotes"
+            raise BadInput(f"{where}: the YAML tag {tag!r} is not supported", hint=hint)
+        if kind == "ScalarEvent":
+            self._add_scalar(event, where)
         elif kind == "AliasEvent":
-            if event.anchor not in self.anchors:
-                hint = "an anchor comes before its aliases, in the same file; put text that starts with * in quotes"
-                raise BadInput(f"{where}: no finished anchor &{event.anchor}", hint=hint)
-            self._add(self.anchors[event.anchor], where)
+            self._add_alias(event.anchor, where)
+        elif kind == "MappingStartEvent":
+            self._start(_Node({}, event.anchor), where)
+        elif kind == "SequenceStartEvent":
+            self._start(_Node([], event.anchor), where)
+        elif kind == "MappingEndEvent":
+            self._end_mapping(where)
+        elif kind == "SequenceEndEvent":
+            self._end_list(where)
+
+    def _start(self, node: _Node, where: str) -> None:
+        self.open.append(node)
+        self._check_depth(0, where)
+
+    def _end_mapping(self, where: str) -> None:
+        node = self.open.pop()
+        node.value = _mapping(node.items, where)
+        self._add(node, where)
+
+    def _end_list(self, where: str) -> None:
+        node = self.open.pop()
+        if self.open:
+            self.lines.check_list(node.scalars, self.open[-1].open_key)
+        node.value = node.items
+        self._add(node, where)
+
+    def _add_scalar(self, event: Any, where: str) -> None:
+        text = event.value
+        has_surrogate = not text.isascii() and re.search("[\ud800-\udfff]", text)
+        if "\0" in text or has_surrogate:
+            raise BadInput(f"{where}: the text holds a character that no command can be given")
+        if self.open:
+            self._check_not_left_out(event)
+            self.open[-1].scalars.append(event)
+        quoted = bool(event.style or event.tag)
+        scalar = Scalar.at(text, where, quoted, self.lines.unfolded(event))
+        self._add(_Node(scalar, event.anchor, characters=len(text)), where)
+
+    def _add_alias(self, anchor: str, where: str) -> None:
+        if anchor not in self.anchors:
+            hint = "an anchor comes before its aliases, in the same file; put text that starts with * in quotes"
+            raise BadInput(f"{where}: no finished anchor &{anchor}", hint=hint)
+        self._add(self.anchors[anchor], where)
 
     def _check_not_left_out(self, event: Any) -> None:
+        """Have `Lines` look at a key that has nothing after it."""
         parent = self.open[-1]
-        if not event.value and not event.style and parent.scalars and parent.open_key == parent.scalars[-1].value:
-            section = self.open[-2].open_key if len(self.open) > 1 else None
-            self.lines.check_empty_value(parent.scalars[-1], section)
+        if event.value or event.style or not parent.scalars:
+            return
+        key = parent.scalars[-1]
+        if parent.open_key != key.value:
+            return
+        section = None
+        if len(self.open) > 1:
+            section = self.open[-2].open_key
+        self.lines.check_empty_value(key, section)
 
     def _add(self, node: _Node, where: str) -> None:
         if node.anchor:
             self.anchors[node.anchor] = node
-        parent = self.open[-1] if self.open else None
-        is_key = parent and isinstance(parent.value, dict) and len(parent.items) % 2 == 0
-        is_null = not is_key and isinstance(node.value, Scalar) and not node.value.quoted and node.value in _NULLS
-        (parent.items if parent else self.documents).append(None if is_null else node.value)
-        if parent:
-            self._check_depth(node.depth, where)
-            parent.values += node.values
-            parent.characters += node.characters
-            parent.depth = max(parent.depth, node.depth + 1)
-            if parent.values > MAX_VALUES or parent.characters > MAX_CHARACTERS:
-                limit = f"{MAX_VALUES} values or {MAX_CHARACTERS // 2**20} MiB"
-                raise BadInput(f"{where}: with its aliases written out, the file is past the limit of {limit}")
+        if not self.open:
+            self.documents.append(_with_null(node.value))
+            return
+        parent = self.open[-1]
+        if parent.expects_key:
+            parent.items.append(node.value)
+        else:
+            parent.items.append(_with_null(node.value))
+        self._check_depth(node.depth, where)
+        parent.values += node.values
+        parent.characters += node.characters
+        parent.depth = max(parent.depth, node.depth + 1)
+        if parent.values > MAX_VALUES or parent.characters > MAX_CHARACTERS:
+            limit = f"{MAX_VALUES} values or {MAX_CHARACTERS // 2**20} MiB"
+            raise BadInput(f"{where}: with its aliases written out, the file is past the limit of {limit}")
 
     def _check_depth(self, below: int, where: str) -> None:
         if len(self.open) + below > MAX_DEPTH:
             raise BadInput(f"{where}: values are nested deeper than the limit of {MAX_DEPTH}")
 
 
+def _with_null(value: Any) -> Any:
+    """Return None for a scalar that spells null, and any other value as it is."""
+    if isinstance(value, Scalar) and not value.quoted and value in _NULLS:
+        return None
+    return value
+
+
 def _mapping(items: list[Any], where: str) -> dict[str, Any]:
+    """Make a mapping of alternating keys and values, with what its `<<` key merges in."""
     own: dict[str, Any] = {}
     for key, value in zip(items[::2], items[1::2], strict=True):
         if not isinstance(key, Scalar):
@@ -194,8 +259,10 @@ def _mapping(items: list[Any], where: str) -> dict[str, Any]:
             fail(key, f"the key {key!r} is given twice, first at {where_of(first)}")
         own[key] = value
     sources = own.pop("<<", [])
+    if not isinstance(sources, list):
+        sources = [sources]
     merged: dict[str, Any] = {}
-    for source in sources if isinstance(sources, list) else [sources]:
+    for source in sources:
         if not isinstance(source, dict):
             raise BadInput(f"{where_of(source) or where}: `<<` takes a mapping, or a list of them")
         merged |= {key: value for key, value in source.items() if key not in merged}
@@ -203,7 +270,7 @@ def _mapping(items: list[Any], where: str) -> dict[str, Any]:
 
 
 def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """Mappings merge, null removes what was there, and any other value replaces it."""
+    """Lay one mapping over another: mappings merge, null removes, and other values replace."""
     merged = dict(below)
     for key, value in above.items():
         if isinstance(below.get(key), dict) and isinstance(value, dict):
@@ -216,42 +283,49 @@ def overlay(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 
 def count_values(value: Any) -> int:
+    """Return how many keys, scalars, lists and mappings a value consists of."""
     if isinstance(value, dict):
         return 1 + len(value) + sum(map(count_values, value.values()))
-    return 1 + sum(map(count_values, value)) if isinstance(value, list) else 1
+    if isinstance(value, list):
+        return 1 + sum(map(count_values, value))
+    return 1
 
 
 def as_struct(data: dict[str, Any], kind: type[T], name: str) -> T:
     """Check a mapping against a struct type. Fields that take text get the very `Scalar`s."""
-
-    def locate(keys: KeyPath) -> str:
-        where, value = f"{name}:1", data
-        for key in keys:
-            typed = next((other for other in value if other == key), None) if isinstance(value, dict) else None
-            value = value[key]  # type: ignore[index]
-            where = (isinstance(value, Scalar) and value.where) or where_of(typed) or where_of(value) or where
-        return where
-
-    return convert(_typed(data, _type_info(kind), None), kind, locate)
+    struct: type = kind
+    typed = _typed(data, _type_info(struct), None)
+    return convert(typed, kind, functools.partial(_locate, data, name))
 
 
-_TYPE_INFO: dict[type, msgspec.inspect.Type] = {}
+def _locate(value: Any, name: str, keys: KeyPath) -> str:
+    """Return `file:line` for a path of keys, or for as much of the path as came from a file."""
+    where = f"{name}:1"
+    for key in keys:
+        written_key = None
+        if isinstance(value, dict):
+            # The mapping's own key is a Scalar, which knows its line.
+            written_key = next((other for other in value if other == key), None)
+        value = value[key]
+        if isinstance(value, Scalar) and value.where:
+            where = value.where
+        else:
+            where = where_of(written_key) or where_of(value) or where
+    return where
 
 
+@functools.cache
 def _type_info(kind: type) -> msgspec.inspect.Type:
-    return _TYPE_INFO.get(kind) or _TYPE_INFO.setdefault(kind, msgspec.inspect.type_info(kind))
+    return msgspec.inspect.type_info(kind)
 
 
 def _typed(value: Any, info: msgspec.inspect.Type, key: object) -> Any:
+    """Turn scalars into booleans and numbers where the type asks for those. `key` is for errors."""
     types = msgspec.inspect
     options = _options(info)
     for option in options:
         if isinstance(option, types.StructType) and isinstance(value, dict):
-            fields = {field.encode_name: field.type for field in option.fields}
-            for name in value:
-                if name not in fields:
-                    fail(name, f"unknown key {name!r}" + f" in {key}" * isinstance(key, str), suggest(name, fields))
-            return {str(name): _typed(item, fields[name], name) for name, item in value.items() if item is not None}
+            return _typed_fields(value, option, key)
         if isinstance(option, types.DictType) and isinstance(value, dict):
             return {name: _typed(item, option.value_type, name) for name, item in value.items()}
         if isinstance(option, types.ListType) and isinstance(value, list):
@@ -262,13 +336,35 @@ def _typed(value: Any, info: msgspec.inspect.Type, key: object) -> Any:
             return int(value)
         if isinstance(option, types.LiteralType) and isinstance(value, str):
             return value.strip().lower()
-    if len(options) == 1 and isinstance(options[0], types.StrType) and not isinstance(value, str):
-        found = "nothing" if value is None else "a list" if isinstance(value, list) else "a mapping"
-        fail(key, f"expected text, found {found}", "put JSON, and any text that YAML would read otherwise, in 'quotes'")
+    takes_only_text = len(options) == 1 and isinstance(options[0], types.StrType)
+    if takes_only_text and not isinstance(value, str):
+        hint = "put JSON, and any text that YAML would read otherwise, in 'quotes'"
+        fail(key, f"expected text, found {_described(value)}", hint)
     return value
 
 
+def _typed_fields(value: dict[str, Any], struct: msgspec.inspect.StructType, key: object) -> dict[str, Any]:
+    """Type the fields of a struct. One that is null is left out, and so gets its default."""
+    fields = {field.encode_name: field.type for field in struct.fields}
+    for name in value:
+        if name not in fields:
+            message = f"unknown key {name!r}"
+            if isinstance(key, str):
+                message += f" in {key}"
+            fail(name, message, suggest(name, fields))
+    return {str(name): _typed(item, fields[name], name) for name, item in value.items() if item is not None}
+
+
+def _described(value: object) -> str:
+    if value is None:
+        return "nothing"
+    if isinstance(value, list):
+        return "a list"
+    return "a mapping"
+
+
 def _options(info: msgspec.inspect.Type) -> list[msgspec.inspect.Type]:
+    """Return the types that a value may have, with unions and `Annotated` taken apart."""
     if isinstance(info, msgspec.inspect.Metadata):
         return _options(info.type)
     if isinstance(info, msgspec.inspect.UnionType):

@@ -1,4 +1,4 @@
-"""What only a YAML file's own lines can tell: where a text was folded, and where YAML misreads what people type."""
+"""Checks that need a YAML file's own lines: where text was folded, and what YAML misreads."""
 
 from __future__ import annotations
 
@@ -19,30 +19,36 @@ _SPLIT_AT_A_COMMA = re.compile(r"[^\s'\"],[^\s'\"-]")
 
 
 class Lines:
-    """The arguments called `event` are the parser's."""
+    """The lines of one file. Its methods take the parser's events, which point into them."""
 
     def __init__(self, name: str, text: str) -> None:
         self._name = name
         self._lines = re.split("[\n\x85\u2028\u2029]", text)
 
     def unfolded(self, event: Any) -> str:
-        """A scalar's text, with FOLD where YAML joined two of its lines."""
+        """Return a scalar's text, with FOLD where YAML joined two of its lines."""
         text: str = event.value
         start, end = event.start_mark, event.end_mark
         if start.line == end.line or event.style in ("|", '"'):
             return text
-        last = "".join(self._lines[end.line : end.line + 1])[: end.column - (event.style == "'")]
+        end_column = end.column
+        if event.style == "'":
+            end_column -= 1  # The closing quote is not part of the text.
+        last = "".join(self._lines[end.line : end.line + 1])[:end_column]
         # Folding changes only the spaces, so words can be counted. From the end, as an anchor may stand in front.
-        pieces = re.split(r"(\s+)", text.rstrip())
-        position = len(pieces)
+        parts = re.split(r"(\s+)", text.rstrip())
+        position = len(parts)
         for line in (last, *reversed(self._lines[start.line + 1 : end.line])):
             position -= 2 * len(line.split())
-            if position > 0 and line.strip() and "\n" not in pieces[position]:
-                pieces[position] = pieces[position][:-1] + FOLD
-        return "".join(pieces) + text[len(text.rstrip()) :]
+            if position > 0 and line.strip() and "\n" not in parts[position]:
+                parts[position] = parts[position][:-1] + FOLD
+        return "".join(parts) + text[len(text.rstrip()) :]
 
     def check_empty_value(self, key: Any, section: object) -> None:
-        """Refuse a key with nothing after it, where null is not what that means. `section` is the key above it."""
+        """Refuse a key with nothing after it, where null is not what that means.
+
+        `section` is the key above it.
+        """
         where = f"{self._name}:{key.end_mark.line + 1}"
         if not _COLON.match(self._lines[key.end_mark.line], key.end_mark.column):
             hint = "inside { }, a comma ends a value: put text with commas in 'quotes', and a space after each colon"
@@ -55,14 +61,15 @@ class Lines:
             raise BadInput(f"{where}: `{key.value}` has no value", hint=hint)
 
     def check_list(self, events: list[Any], key: object) -> None:
-        """Refuse a list of words such as [x, --sizes, 1,2,4], whose last commas were meant to stay in the word."""
+        """Refuse a list such as [x, --sizes, 1,2,4], whose last commas belong inside a word."""
         if key not in _LISTS_OF_WORDS:
             return
-        tight = []
+        tight = []  # Neighbours with only a comma between them.
         for before, after in itertools.pairwise(events):
             end, start = before.end_mark, after.start_mark
             if end.line == start.line and start.column == end.column + 1:
                 tight.append((before, after))
+        # A list with no space after any comma is only typed tersely.
         is_mixed = len(tight) < len(events) - 1
         for before, after in tight:
             line, column = before.end_mark.line, before.end_mark.column

@@ -15,6 +15,7 @@ from imagebuilder.tools.git import repository
 def apply_patches(
     store: Store, what: str, patches: list[ProjectFile], folder: Path, *, checked_out: bool = False
 ) -> None:
+    """Apply the stored patches to a folder, in order. `what` names the component in errors."""
     for patch in patches:
         content = store.read(patch.sha256, patch.path)
         repository.apply_patch(folder, content, f"{patch.path}, a patch of {what},", checked_out=checked_out)
@@ -23,12 +24,16 @@ def apply_patches(
 def patched_files(
     store: Store, what: str, patches: list[ProjectFile], read: Callable[[list[str]], Mapping[str, bytes]]
 ) -> dict[str, bytes | None]:
-    """Each file that the patches touch, as it is afterwards; None if deleted. `read` gives the originals there are."""
+    """Return each file that the patches touch, as it is afterwards, or None if it is deleted.
+
+    `read` is given the paths, and returns the originals that exist.
+    """
     if not patches:
         return {}
-    paths = sorted(
-        {path for patch in patches for path in repository.patched_paths(store.read(patch.sha256, patch.path))}
-    )
+    touched: set[str] = set()
+    for patch in patches:
+        touched.update(repository.patched_paths(store.read(patch.sha256, patch.path)))
+    paths = sorted(touched)
     with store.scratch() as folder:
         places = {path: inside(folder, path, f"in a patch of {what}") for path in paths}
         for path, content in read(paths).items():

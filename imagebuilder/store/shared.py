@@ -45,6 +45,7 @@ _TYPE = "application/vnd.imagebuilder.store.v1"
 _FIRST_ANSWER_SECONDS = 10
 
 _SHARED = Record("shared", bool)
+"""The entries and builds that were once seen in a repository."""
 
 
 class _Unusable(Refused):
@@ -52,25 +53,30 @@ class _Unusable(Refused):
 
 
 def file_tag(digest: str) -> str:
+    """Return the tag of an input file."""
     return f"file-{hex_of(digest)}"
 
 
 def commit_tag(commit: str) -> str:
+    """Return the tag of a commit's git pack."""
     return f"commit-{commit}"
 
 
 def artefact_tag(key: str, installed: str | None = None) -> str:
+    """Return the tag of a key's first build, or with `installed` that of a further one."""
     tag = f"artefact-{hex_of(key)}"
-    # A tag takes 128 characters at most.
-    return f"{tag}-{hex_of(installed)[:32]}" if installed else tag
+    if not installed:
+        return tag
+    return f"{tag}-{hex_of(installed)[:32]}"  # A tag takes 128 characters at most.
 
 
 def base_tag(image_id: str) -> str:
+    """Return the tag of a base image."""
     return f"base-{hex_of(image_id)}"
 
 
 class SharedStore:
-    """Each `take_…` puts the thing in the local store, and says whether it could."""
+    """The team's store. Each `take_…` puts a thing in the local store, and says whether it could."""
 
     def __init__(self, store: Store, settings: UserSettings, progress: Progress) -> None:
         self.repository = _repository(settings.shared_store or "")
@@ -78,11 +84,13 @@ class SharedStore:
         self._progress = progress
         self._writable = not settings.shared_read_only
         self._reachable: bool | None = None
+        # Tags whose entries were damaged, and tags of builds that nothing vouches for.
         self._damaged: set[str] = set()
         self._passed_over: set[str] = set()
         self._guard = threading.RLock()
 
     def take_file(self, what: str, digest: str) -> bool:
+        """Download the input that has this digest."""
         with self._taking(what, file_tag(digest)):
             if layers := self._layers(file_tag(digest)):
                 self._download(what, layers[0], digest)
@@ -90,11 +98,13 @@ class SharedStore:
         return False
 
     def take_commit(self, what: str, commit: str) -> bool:
+        """Download a commit's pack, and keep it if it holds the whole commit."""
         from imagebuilder.store.archives import Allowance
 
         with self._taking(what, commit_tag(commit)), self._store.scratch() as folder:
             if layers := self._layers(commit_tag(commit)):
-                pack, repository = self._download(what, layers[0]), git.Repository(folder)
+                pack = self._download(what, layers[0])
+                repository = git.Repository(folder)
                 try:
                     repository.read_pack(commit, self._store.path(pack))
                     repository.git("rev-list", "--objects", "--quiet", f"{commit}^{{commit}}")
@@ -106,14 +116,22 @@ class SharedStore:
         return False
 
     def take_artefact(self, name: str, key: str, vouchers: Vouchers) -> Artefact | None:
-        """A build of the key that the vouchers accept. Whoever can write to the registry could have put any there."""
-        what, recorded = f"the build of {name}", vouchers.recorded_for(key)
-        for tag in (*(artefact_tag(key, installed) for installed in recorded), artefact_tag(key)):
+        """Download a build of the key that the vouchers accept.
+
+        Whoever can write to the registry could have put any build there.
+        """
+        what = f"the build of {name}"
+        recorded = vouchers.recorded_for(key)
+        tags = [artefact_tag(key, installed) for installed in recorded]
+        for tag in (*tags, artefact_tag(key)):
+            if tag in self._passed_over:
+                continue
             with self._taking(what, tag):
-                layers = [] if tag in self._passed_over else self._layers(tag)
+                layers = self._layers(tag)
                 if not layers:
                     continue
-                artefact = _parse_artefact(self._store.read(self._download(what, layers[0])), key)
+                record = self._download(what, layers[0])
+                artefact = _parse_artefact(self._store.read(record), key)
                 # With nothing that could vouch for them, its files are not worth the download.
                 if recorded or vouchers.allow_self_reported or built_here(self._store, artefact.digest):
                     self._download_artefact(what, artefact, layers[1:])
@@ -133,7 +151,10 @@ class SharedStore:
         _require_whole(self._store, artefact, what)
 
     def artefact_entry(self, artefact: Artefact) -> tuple[str, list[str]]:
-        """The tag and blobs under which to share it. Another build of its key may be someone's only copy, and stays."""
+        """Return the tag and the blobs under which to share a build.
+
+        Another build of its key may be someone's only copy, and is not replaced.
+        """
         blobs = [self._store.add(msgspec.json.encode(artefact)), *artefact.blobs()]
         first = artefact_tag(artefact.key)
         further = artefact_tag(artefact.key, installed_digest(self._store, artefact))
@@ -144,7 +165,7 @@ class SharedStore:
         return first, blobs
 
     def offer_artefact(self, name: str, artefact: Artefact) -> None:
-        """As `offer`."""
+        """Share a build, as `offer` does."""
         known = f"{self.repository} {artefact.digest}"
         if self._writable and not _SHARED.recall(self._store, known):
             self.offer(f"the build of {name}", *self.artefact_entry(artefact))
@@ -152,7 +173,10 @@ class SharedStore:
                 _SHARED.remember(self._store, known, True)
 
     def offer(self, what: str, tag: str, blobs: Sequence[str]) -> None:
-        """Like `put`, but it never fails, and does not ask again about what it once saw there."""
+        """Upload an entry as `put` does, but only warn of a failure.
+
+        An entry that was once seen there is not asked about again.
+        """
         known = _SHARED.recall(self._store, f"{self.repository}:{tag}") and tag not in self._damaged
         if known or not self._writable or not self.reachable():
             return
@@ -167,43 +191,54 @@ class SharedStore:
                 self._writable = False
 
     def put(self, what: str, tag: str, blobs: Sequence[str]) -> bool:
-        """Whether it was new. The first entry under a tag stands."""
-        from imagebuilder.tools.registry.oci_artifact import Blob, put_artifact
+        """Upload an entry, and return whether it was new. The first whole entry under a tag stands."""
+        from imagebuilder.tools.registry.oci_artifact import put_artifact
 
-        new = tag in self._damaged or not self._is_whole(tag)
-        if new:
-            layers = []
-            for digest in blobs:
-                path = self._store.path(digest, what)
-                layers.append(Blob("application/octet-stream", digest, path.stat().st_size))
-                if tag in self._damaged or not self._writer.serves_blob(digest):
-                    with self._progress.task(f"sharing {what}", 2 * layers[-1].size) as task, path.open("rb") as file:
-                        self._writer.upload(digest, file, task)
-            # All entries have one config blob, and a registry may deny having it while a second upload of it ends.
+        is_new = tag in self._damaged or not self._is_whole(tag)
+        if is_new:
+            layers = [self._upload(what, digest, again=tag in self._damaged) for digest in blobs]
+            # All entries have one config blob, and a registry may deny having it while a second
+            # upload of it ends.
             with self._guard:
                 put_artifact(self._writer, tag, _TYPE, layers)
             self._damaged.discard(tag)
         _SHARED.remember(self._store, f"{self.repository}:{tag}", True)
-        return new
+        return is_new
+
+    def _upload(self, what: str, digest: str, *, again: bool) -> Blob:
+        """Upload a blob that the registry lacks, or with `again` one that it has."""
+        from imagebuilder.tools.registry.oci_artifact import Blob
+
+        path = self._store.path(digest, what)
+        blob = Blob("application/octet-stream", digest, path.stat().st_size)
+        if again or not self._writer.serves_blob(digest):
+            with self._progress.task(f"sharing {what}", 2 * blob.size) as task, path.open("rb") as file:
+                self._writer.upload(digest, file, task)
+        return blob
 
     def reachable(self) -> bool:
-        """The first question has a short time limit, so that a silent registry costs little."""
-        from imagebuilder.tools.network.http import timeout_seconds
-
+        """Return whether the registry answers. It is asked once."""
         with self._guard:
             if self._reachable is None:
-                self._reachable, seconds = True, timeout_seconds(_FIRST_ANSWER_SECONDS)
+                self._reachable = True
                 try:
-                    with contextlib.suppress(NotFound):
-                        answer = self._reader.request("GET", "manifests/absent", timeout=seconds)
-                        if answer.status_code == 403:  # Artifactory's word for an absent tag, or a refusal.
-                            answer.close()
-                            self._reader.manifest("absent")
-                        else:
-                            self._reader.checked(answer, self.repository.name).close()
+                    self._ask_for_an_absent_tag()
                 except Unavailable as error:
                     self._give_up(error)
             return self._reachable
+
+    def _ask_for_an_absent_tag(self) -> None:
+        """Ask with a short time limit, so that a silent registry costs little."""
+        from imagebuilder.tools.network.http import timeout_seconds
+
+        seconds = timeout_seconds(_FIRST_ANSWER_SECONDS)
+        with contextlib.suppress(NotFound):
+            answer = self._reader.request("GET", "manifests/absent", timeout=seconds)
+            if answer.status_code == 403:  # Artifactory's word for an absent tag, or a refusal.
+                answer.close()
+                self._reader.manifest("absent")
+            else:
+                self._reader.checked(answer, self.repository.name).close()
 
     @cached_property
     def _reader(self) -> Registry:
@@ -225,6 +260,7 @@ class SharedStore:
 
     @contextlib.contextmanager
     def _taking(self, what: str, tag: str) -> Iterator[None]:
+        """Turn a failure in the block into a warning, and go on after the block."""
         try:
             yield
         except (_Unusable, WrongHash, NotFound) as error:
@@ -234,8 +270,10 @@ class SharedStore:
             self._give_up(error)
 
     def _layers(self, tag: str) -> list[Blob]:
-        """Empty if there is no such entry, or no answer."""
-        return self._listed(self._reader, tag) if tag not in self._damaged and self.reachable() else []
+        """Return an entry's blobs, or none if there is no such entry or no answer."""
+        if tag in self._damaged or not self.reachable():
+            return []
+        return self._listed(self._reader, tag)
 
     def _listed(self, registry: Registry, tag: str) -> list[Blob]:
         from imagebuilder.tools.registry.oci_artifact import parse_artifact
@@ -282,7 +320,7 @@ def _repository(setting: str) -> Reference:
 
 
 def _require_whole(store: Store, artefact: Artefact, what: str) -> None:
-    """Only the artefact's list of files is vouched for, so its bytes must be the listed ones."""
+    """Refuse an artefact whose bytes are not the listed ones: only the list is vouched for."""
     missing = {file.content for file in artefact.files if file.kind == "file"}
     try:
         installed_digest(store, artefact)
@@ -299,9 +337,10 @@ def _require_whole(store: Store, artefact: Artefact, what: str) -> None:
 
 
 def _hash_of_member(bundle: tarfile.TarFile, member: tarfile.TarInfo) -> str | None:
-    stream = bundle.extractfile(member) if member.isfile() else None
-    if stream is None:
+    if not member.isfile():
         return None
+    stream = bundle.extractfile(member)
+    assert stream
     hasher = hashlib.sha256()
     while chunk := stream.read(2**20):
         hasher.update(chunk)
@@ -309,7 +348,7 @@ def _hash_of_member(bundle: tarfile.TarFile, member: tarfile.TarInfo) -> str | N
 
 
 def _parse_artefact(data: bytes, key: str) -> Artefact:
-    """Its names become paths on this machine, so they are checked first."""
+    """Read an artefact's record, and check its names, which become paths on this machine."""
     try:
         artefact = msgspec.json.decode(data, type=Artefact)
         msgspec.convert(artefact.blobs(), list[Digest])

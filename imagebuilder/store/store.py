@@ -1,7 +1,7 @@
 """The content-addressed store.
 
 blobs/<hex>           bytes, named by their sha256
-records/<kind>/<key>  small JSON values, such as which blobs an artefact key stands for
+records/<kind>/<key>  small JSON values; see records.py
 roots/<hex>           the locks in use, whose inputs `prune` keeps
 work/<lease>/         a running command's scratch files, and the list of what it has touched
 """
@@ -24,10 +24,15 @@ from imagebuilder.common.files import full_disk_named
 
 
 class Corrupt(Refused):
-    """A blob does not have the hash that names it. It has been removed, so it can be fetched or made again."""
+    """A blob does not have the hash that names it.
+
+    It has been removed, so it can be fetched or made again.
+    """
 
 
 class WrongHash(Refused):
+    """The bytes that were written do not have the hash that was expected of them."""
+
     def __init__(self, expected: str, found: str) -> None:
         super().__init__(f"expected {expected}, found {found}")
         self.found = found
@@ -42,20 +47,27 @@ class BlobWriter:
         self.size = 0
 
     def write(self, data: bytes) -> int:
+        """Write and hash the bytes, and return how many they were."""
         self._hasher.update(data)
         self.size += len(data)
         return self.file.write(data)
 
     def tell(self) -> int:
+        """Return how many bytes have been written."""
         return self.size
 
     @property
     def digest(self) -> str:
+        """The digest of what has been written so far."""
         return f"sha256:{self._hasher.hexdigest()}"
 
 
 class Store:
-    """Safe to share between threads and between processes. Close it to give up its lease."""
+    """A folder of blobs, safe to share between threads and processes.
+
+    Whatever it touches is leased, so that `prune` leaves that alone. Close it to give up its
+    leases.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -66,22 +78,25 @@ class Store:
         self._checked: set[str] = set()
 
     def close(self) -> None:
+        """Delete this command's scratch files, and give up its leases."""
         if self._work:
             shutil.rmtree(self._work, ignore_errors=True)
             os.close(self._lease)
             self._work = None
 
     def blob_path(self, digest: str) -> Path:
-        """Where the blob is or would be, unchecked."""
-        if "/" in digest:  # An index chooses the hashes that it lists, and `path` removes a file that has another.
+        """Return where the blob is or would be, without checking it."""
+        # An index chooses the hashes that it lists, and `path` removes a file that has another.
+        if "/" in digest:
             raise Refused(f"expected a sha256, found {digest!r}", hint="check the index or page that lists it")
         return self.root / "blobs" / hex_of(digest)
 
     def has(self, digest: str) -> bool:
+        """Return whether the blob is there, without checking it."""
         return self.lease(self.blob_path(digest))
 
     def path(self, digest: str, what: str = "a file") -> Path:
-        """The blob, its hash checked."""
+        """Return the blob's file, with its hash checked. `what` names it in an error."""
         path = self.blob_path(digest)
         self.lease(path)
         if digest not in self._checked:
@@ -96,6 +111,7 @@ class Store:
         return path
 
     def read(self, digest: str, what: str = "a file") -> bytes:
+        """Return the blob's bytes, with its hash checked."""
         return self.path(digest, what).read_bytes()
 
     def read_if_intact(self, digest: str) -> bytes | None:
@@ -109,7 +125,7 @@ class Store:
 
     @contextlib.contextmanager
     def writer(self, expected: str | None = None) -> Iterator[BlobWriter]:
-        """The blob appears when the block ends well, and only if it has the expected hash."""
+        """Write a new blob. It appears when the block ends well, if it has the expected hash."""
         partial = self._work_folder() / os.urandom(8).hex()
         blob = BlobWriter(partial)
         try:
@@ -127,14 +143,17 @@ class Store:
             partial.unlink(missing_ok=True)
 
     def add(self, content: bytes | Iterable[bytes], expected: str | None = None) -> str:
+        """Store bytes, given whole or in chunks, and return their digest."""
+        if isinstance(content, bytes):
+            content = [content]
         with self.writer(expected) as blob:
-            for chunk in [content] if isinstance(content, bytes) else content:
+            for chunk in content:
                 blob.write(chunk)
         return blob.digest
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder on the store's disk."""
+        """Make an empty folder on the store's disk, for as long as the block runs."""
         with (
             full_disk_named(self.root),
             tempfile.TemporaryDirectory(dir=self._work_folder(), ignore_cleanup_errors=True) as folder,
@@ -143,12 +162,13 @@ class Store:
 
     @contextlib.contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
-        """Only one thread of one process is inside for each name, so that the same work is not done twice."""
-        with file_lock(self.root / "mutexes" / hex_of(digest_of(name.encode(errors="surrogateescape")))[:32]):
+        """Let one thread of one process in at a time for each name, so that no work is done twice."""
+        digest = digest_of(name.encode(errors="surrogateescape"))
+        with file_lock(self.root / "mutexes" / hex_of(digest)[:32]):
             yield
 
     def lease(self, path: Path) -> bool:
-        """Keep `prune` away from a path in the store while this command runs; whether it exists."""
+        """Keep `prune` away from a path while this command runs, and return whether it exists."""
         if path not in self._leased:
             self._work_folder()
             with self.pruning_paused(), full_disk_named(self.root):
@@ -159,10 +179,11 @@ class Store:
         return path.exists()
 
     def pruning_paused(self) -> contextlib.AbstractContextManager[None]:
-        """`prune` takes this file exclusively while it reads the leases and deletes."""
+        """Keep `prune` from starting. It locks this file exclusively while it works."""
         return file_lock(self.root / "prune.lock", fcntl.LOCK_SH)
 
     def _work_folder(self) -> Path:
+        """Return this command's folder in work/, made with its file of leases on first use."""
         with self._guard:
             if self._work is None:
                 (self.root / "work").mkdir(parents=True, exist_ok=True)
@@ -176,6 +197,7 @@ class Store:
 
 @contextlib.contextmanager
 def file_lock(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Hold a lock on a file, which is made if need be. Waits until it is free."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
         fcntl.flock(file, mode)

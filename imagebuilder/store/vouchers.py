@@ -1,4 +1,4 @@
-"""What, outside an image, vouches for a compiler's output: this store's own memory, and `locks/T.built`."""
+"""What vouches for a compiler's output, outside an image: this store, and `locks/T.built`."""
 
 from __future__ import annotations
 
@@ -14,23 +14,28 @@ from imagebuilder.store.store import Store
 
 @dataclass(frozen=True)
 class Vouchers:
-    """By default only this store's own builds count."""
+    """The builds that are trusted. By default those are only this store's own."""
 
     recorded: frozenset[RecordedBuild] = frozenset()
     allow_self_reported: bool = False
 
     @classmethod
     def beside(cls, settings: UserSettings, *lock_paths: Path | None) -> Vouchers:
-        """From the `.built` file beside each of these locks."""
-        recorded = frozenset(build for path in lock_paths if path for build in read_built(built_path(path)))
-        return cls(recorded, allow_self_reported=not settings.refuse_self_reported)
+        """Read the `.built` file beside each of these locks."""
+        recorded: set[RecordedBuild] = set()
+        for path in filter(None, lock_paths):
+            recorded.update(read_built(built_path(path)))
+        return cls(frozenset(recorded), allow_self_reported=not settings.refuse_self_reported)
 
     def recorded_for(self, key: str) -> list[str]:
-        """The digest of what each listed build of this key installed."""
+        """Return the digest of what each recorded build of this key installed."""
         return sorted({build.installed for build in self.recorded if build.key == key})
 
     def evidence(self, store: Store, key: str, installed: str, name: str) -> Evidence:
-        """What vouches that a build of `key` installed these files. `name` is what the claimant calls that build."""
+        """Say what vouches that a build of `key` installed these files.
+
+        `name` is what the image or the artefact calls that build.
+        """
         for known_as in (name, build_name(key, installed)):
             if built_here(store, known_as) and known_listing(store, key, known_as) == installed:
                 return "built here"
@@ -39,11 +44,12 @@ class Vouchers:
         return "self-reported"
 
     def vouch_for(self, store: Store, artefact: Artefact) -> bool:
-        """Whether something besides the artefact itself says that it is a build of its key."""
+        """Return whether anything but the artefact itself says that it is a build of its key."""
         if built_here(store, artefact.digest):
             return True
-        return self.evidence(store, artefact.key, installed_digest(store, artefact), artefact.digest) != "self-reported"
+        installed = installed_digest(store, artefact)
+        return self.evidence(store, artefact.key, installed, artefact.digest) != "self-reported"
 
     def accept(self, store: Store, artefact: Artefact) -> bool:
-        """Whether the artefact may go into an image."""
+        """Return whether the artefact may go into an image."""
         return self.allow_self_reported or self.vouch_for(store, artefact)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import configparser
 import contextlib
+import functools
 import hashlib
 import io
 import posixpath
@@ -39,94 +40,106 @@ _METADATA = Record("wheel-metadata", Metadata)
 
 
 class StoredWheel:
+    """A wheel in the store, with its patches. `what` names it in errors."""
+
     def __init__(self, store: Store, sha256: str, what: str, patches: Sequence[ProjectFile] = ()) -> None:
-        self._store, self._sha256, self.what, self._patches = store, sha256, what, list(patches)
+        self.what = what
+        self._store = store
+        self._sha256 = sha256
+        self._patches = list(patches)
+        self._key = " ".join([sha256, *(patch.sha256 for patch in patches)])
 
     def contents(self) -> WheelContents:
-        key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
-        contents = _CONTENTS.recall(self._store, key)
+        """Return the files that it installs. The answer is kept in the store."""
+        contents = _CONTENTS.recall(self._store, self._key)
         if contents is None:
             with self.open() as wheel:
                 contents = wheel.contents()
-            _CONTENTS.remember(self._store, key, contents)
+            _CONTENTS.remember(self._store, self._key, contents)
         return contents
 
     def metadata(self) -> Metadata:
-        key = " ".join([self._sha256, *(patch.sha256 for patch in self._patches)])
-        metadata = _METADATA.recall(self._store, key)
+        """Return what its METADATA says. The answer is kept in the store."""
+        metadata = _METADATA.recall(self._store, self._key)
         if metadata is None:
             with self.open() as wheel:
                 metadata = wheel.metadata
-            _METADATA.remember(self._store, key, metadata)
+            _METADATA.remember(self._store, self._key, metadata)
         return metadata
 
     @contextlib.contextmanager
     def open(self) -> Iterator[OpenWheel]:
+        """Open it for reading, within the limits for archives."""
         path = self._store.path(self._sha256, self.what)
         try:
             with zipfile.ZipFile(path) as archive:
                 Allowance(path, self.what).take_zip(archive)
-                names = set(archive.namelist())
-                changed = patched_files(
-                    self._store,
-                    self.what,
-                    self._patches,
-                    lambda paths: {p: archive.read(p) for p in paths if p in names},
-                )
+                originals = functools.partial(_read_members, archive)
+                changed = patched_files(self._store, self.what, self._patches, originals)
                 yield OpenWheel(archive, changed, self.what)
         except _NOT_A_WHEEL as error:  # type: ignore[misc]
             raise BadInput(f"{self.what} is not a valid wheel: {error}") from error
 
 
+def _read_members(archive: zipfile.ZipFile, paths: list[str]) -> dict[str, bytes]:
+    names = set(archive.namelist())
+    return {path: archive.read(path) for path in paths if path in names}
+
+
 class OpenWheel:
+    """A wheel's files, by where an installer puts them.
+
+    `changed` holds what patches made of some: their new bytes, or None for a deleted one.
+    """
+
     def __init__(self, archive: zipfile.ZipFile, changed: dict[str, bytes | None], what: str) -> None:
-        self._archive, self._what = archive, what
+        self._archive = archive
+        self._what = what
         members: dict[str, zipfile.ZipInfo | bytes] = {}
         self._executable = set()
         for member in archive.infolist():
             if not member.is_dir():
                 members[member.filename] = member
-                if member.external_attr >> 16 & 0o111:
+                mode = member.external_attr >> 16
+                if mode & 0o111:
                     self._executable.add(member.filename)
         members = {name: kept for name, kept in (members | changed).items() if kept is not None}
         folders = [name.partition("/")[0] for name in members if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
         if len(folders) != 1:
             raise BadInput(f"{what} is not a valid wheel: it has {len(folders)} .dist-info folders")
         self._dist_info = folders[0]
+        installers_own = {f"{self._dist_info}/{name}" for name in _INSTALLERS_OWN}
         self._members = {
-            self._place(name): (name, member)
-            for name, member in members.items()
-            if name.removeprefix(f"{self._dist_info}/") not in _INSTALLERS_OWN or "/" not in name
+            self._place(name): (name, member) for name, member in members.items() if name not in installers_own
         }
         self.metadata = parse_metadata(self._text("METADATA"))
         self._add_launchers()
 
     def contents(self) -> WheelContents:
-        files = []
-        for (scheme, path), (name, _) in sorted(self._members.items()):
-            hasher, size = hashlib.sha256(), 0
-            with self._open(scheme, path) as stream:
-                is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
-                stream.seek(0)
-                if is_script:
-                    stream.readline()
-                while chunk := stream.read(2**20):
-                    hasher.update(chunk)
-                    size += len(chunk)
-            executable = scheme == "scripts" or name in self._executable
-            files.append(
-                WheelFile(
-                    scheme,
-                    path,
-                    hasher.hexdigest(),
-                    size,
-                    "script" if is_script else "executable" if executable else "plain",
-                )
-            )
+        """Hash every file that the wheel installs."""
+        files = [self._describe(scheme, path) for scheme, path in sorted(self._members)]
         return WheelContents(canonical(self.metadata.name), self.metadata.version, self._dist_info, files)
 
+    def _describe(self, scheme: Scheme, path: str) -> WheelFile:
+        hasher = hashlib.sha256()
+        size = 0
+        with self._open(scheme, path) as stream:
+            is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
+            stream.seek(0)
+            if is_script:
+                stream.readline()  # An installer replaces this line with the image's own Python.
+            while chunk := stream.read(2**20):
+                hasher.update(chunk)
+                size += len(chunk)
+        if is_script:
+            return WheelFile(scheme, path, hasher.hexdigest(), size, "script")
+        name, _ = self._members[scheme, path]
+        if scheme == "scripts" or name in self._executable:
+            return WheelFile(scheme, path, hasher.hexdigest(), size, "executable")
+        return WheelFile(scheme, path, hasher.hexdigest(), size, "plain")
+
     def stream(self, file: WheelFile) -> IO[bytes]:
-        """The bytes that the file's hash is of."""
+        """Open the bytes that the file's hash is of: for a script, those after its first line."""
         stream = self._open(file.scheme, file.path)
         if file.form == "script":
             stream.readline()
@@ -138,11 +151,13 @@ class OpenWheel:
             return io.BytesIO(member)
         stream = self._archive.open(member)
         if member.compress_type == zipfile.ZIP_DEFLATED:
-            # Twice as fast. zipfile has no public way to take it, and ignores this if it ever names its own otherwise.
+            # Twice as fast. zipfile has no public way to take it, and will ignore this line
+            # if it ever renames its own.
             stream._decompressor = isal_zlib.decompressobj(-15)  # type: ignore[attr-defined]
         return stream
 
     def _text(self, name: str) -> str:
+        """Return a file of the .dist-info folder, or "" if there is none."""
         path = f"{self._dist_info}/{name}"
         if ("lib", path) not in self._members:
             return ""
@@ -150,6 +165,7 @@ class OpenWheel:
             return stream.read(16 * 2**20).decode(errors="replace")
 
     def _place(self, name: str) -> tuple[Scheme, str]:
+        """Return the kind of folder in which a member is installed, and its path there."""
         path = posixpath.normpath(name)
         parts = path.split("/")
         # In a layer, a name that starts with .wh. would delete its neighbour.
@@ -162,6 +178,7 @@ class OpenWheel:
         return _SCHEMES[parts[1]], "/".join(parts[2:])
 
     def _add_launchers(self) -> None:
+        """Add a script for each entry point, as an installer does."""
         parser = configparser.RawConfigParser(delimiters="=", strict=False)
         parser.optionxform = str  # type: ignore[assignment, method-assign]
         parser.read_string("\n".join(line.strip() for line in self._text("entry_points.txt").splitlines()))

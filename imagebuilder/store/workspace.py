@@ -1,4 +1,4 @@
-"""What a command works with besides the project: the store, the user's settings, the engine and a way to report."""
+"""What a command works with besides the project."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Workspace:
+    """The store, the user's settings, the engine and a way to report progress."""
+
     store: Store
     settings: UserSettings = field(default_factory=UserSettings)
     progress: Progress = field(default_factory=Progress)
@@ -30,12 +32,13 @@ class Workspace:
     @classmethod
     @contextlib.contextmanager
     def open(cls, progress: Progress | None = None) -> Iterator[Workspace]:
+        """Open the user's own store and settings, and close the store when the block ends."""
         with contextlib.closing(Store(cache_folder())) as store:
             yield cls(store, UserSettings.load(), progress or Progress())
 
     @cached_property
     def engine(self) -> Engine:
-        """Connects on first use."""
+        """The Docker engine, which is connected to on first use."""
         from imagebuilder.tools.docker.engine import Engine
 
         return Engine()
@@ -43,7 +46,9 @@ class Workspace:
     @property
     def shared(self) -> SharedStore | None:
         """The team's store, if one is set and may be asked."""
-        return self._shared if self.settings.shared_store and not self.offline else None
+        if self.offline or not self.settings.shared_store:
+            return None
+        return self._shared
 
     @cached_property
     def _shared(self) -> SharedStore:
