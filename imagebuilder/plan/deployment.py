@@ -1,10 +1,9 @@
-"""The general layer: one point of a recipe as services on nodes, in order, and a benchmark."""
+"""Expanding one point of a recipe into a deployment: services on nodes, in order, and a benchmark."""
 
 from __future__ import annotations
 
 import graphlib
 import re
-from typing import Any
 
 from imagebuilder.common.errors import suggest
 from imagebuilder.common.yaml import fail, where_of
@@ -27,7 +26,7 @@ from imagebuilder.plan.recipe.scope import Scope, check_name
 from imagebuilder.plan.recipe.sweep import Point
 from imagebuilder.plan.resources import MAX_NODES, Gpus, Ports, node_names
 from imagebuilder.plan.templates import ProcessTemplate
-from imagebuilder.plan.vllm.commands import VllmLayer
+from imagebuilder.plan.vllm.commands import VllmSection
 
 GPUS_PER_NODE = 8
 READY_SECONDS = 600.0
@@ -36,158 +35,235 @@ _WHOLE_LABELS = ("concurrency", "isl", "osl")
 _TEXT_LABELS = ("model", "model-prefix", "precision", "framework", "spec-decoding")
 
 
-def deploy(point: Point, surroundings: Surroundings) -> tuple[Deployment, int]:
-    """Also how many values that took."""
+def expand_point(point: Point, surroundings: Surroundings) -> tuple[Deployment, int]:
+    """Return the point's deployment, and how many values it took to write it out."""
     expansion = _Expansion(point, surroundings)
     return expansion.deployment(), expansion.scope.values_made
 
 
 class _Expansion:
+    """One point being expanded. Each step adds to the scope the names that later steps may use."""
+
     def __init__(self, point: Point, surroundings: Surroundings) -> None:
         self.point = point
         self.body = point.body
         self.surroundings = surroundings
-        names = {"arm": point.arm, "results": RESULTS_FOLDER, "files": GENERATED_FOLDER, "run": Slot("run")}
+        self.images = surroundings.images
+        names = {
+            "arm": point.arm,
+            "results": RESULTS_FOLDER,
+            "files": GENERATED_FOLDER,
+            "run": Slot("run"),
+        }
         self.scope = Scope(point.variables, names)
         self.labels = Labels()
         self.gpus = Gpus(self._gpus_per_node())
         self.ports = Ports(self.body.ports, self.scope)
-        self.scope.names["port"] = self.ports.slots
-        self.maker = ProcessMaker(surroundings, self.body, self.scope, self.ports, self._scripts(), self._weights())
+        self.scope.names["port"] = self.ports.placeholders
+        scripts = self._scripts()
+        weights = [*self._main_weights(), *self._further_weights()]
+        self.maker = ProcessMaker(surroundings, self.body, self.scope, self.ports, scripts, weights)
 
     def deployment(self) -> Deployment:
-        body, images = self.body, self.surroundings.images
-        image = images.get(self.scope.string(body.target), body.target)
+        """Return the deployment, with its one cell."""
+        body = self.body
+        image = self.images.get(self.scope.string(body.target), body.target)
         for name, wanted in body.requires.items():
-            images.check_requirement(image, name, self.scope.string(wanted))
-        drafts = []
+            self.images.check_requirement(image, name, self.scope.string(wanted))
+
+        templates = []
         if body.vllm:
-            drafts = VllmLayer(body, self.scope, self.ports, self.gpus, self.labels, images).drafts()
-        nodes = self._node_count(drafts)
+            section = VllmSection(body, self.scope, self.ports, self.gpus, self.labels, self.images)
+            templates = section.templates()
+        nodes = self._node_count(templates)
         self.scope.names["nodes"] = [node_names(node) for node in range(nodes)]
         for name, service in body.services.items():
-            drafts += self._service(name, service, nodes)
-        services = _in_order(drafts, [self.maker.make(draft) for draft in drafts])
+            templates += self._service_templates(name, service, nodes)
+
+        services = _in_start_order(templates, [self.maker.make(template) for template in templates])
         cell = self._cell(body.benchmark)
-        self._label([*services, cell.benchmark], nodes)
-        self._check_platforms([*services, cell.benchmark])
+        processes = [*services, cell.benchmark]
+        self._label_hardware(processes, nodes)
+        self._label_workload()
+        self._check_platforms(processes)
         ports = self.ports.finished(nodes, body.ports)
         return Deployment(name=cell.name, nodes=nodes, ports=ports, services=services, cells=[cell])
 
     def _gpus_per_node(self) -> int:
-        of_site = self.surroundings.host.site.gpus_per_node
-        if self.body.gpus_per_node is None:
-            return GPUS_PER_NODE if of_site is None else of_site
-        return self.scope.whole(self.body.gpus_per_node, "`gpus-per-node`", least=0, most=128)
+        if self.body.gpus_per_node is not None:
+            return self.scope.whole(self.body.gpus_per_node, "`gpus-per-node`", least=0, most=128)
+        site = self.surroundings.host.site
+        if site.gpus_per_node is not None:
+            return site.gpus_per_node
+        return GPUS_PER_NODE
 
     def _scripts(self) -> list[Script]:
+        """Return the scripts to mount, and define `scripts` for expressions."""
+        host = self.surroundings.host
         for name in self.body.scripts:
             check_name(name, "script")
-        scripts = {str(name): self.surroundings.host.script(path) for name, path in self.body.scripts.items()}
+        scripts = {str(name): host.script(path) for name, path in self.body.scripts.items()}
         self.scope.names["scripts"] = {name: script.destination for name, script in scripts.items()}
-        return list({script.destination: script for script in scripts.values()}.values())
+        # Two names may stand for one file, which is mounted once.
+        by_destination = {script.destination: script for script in scripts.values()}
+        return list(by_destination.values())
 
-    def _weights(self) -> list[Mount]:
-        host, model, mounts = self.surroundings.host, self.body.model, []
-        if model:
-            name = self.labels.model = self.scope.string(model.name)
-            path = self.scope.string(model.path or MODEL_FOLDER)
-            served_as = self.scope.string(model.served_as or name)
-            self.scope.names["model"] = {"name": name, "served_as": served_as, "path": path}
-            mounts += [] if model.path else host.weights(name, path)
-        paths = self.scope.names["models"] = {}
+    def _main_weights(self) -> list[Mount]:
+        """Return the mount of the recipe's `model`, and define `model` for expressions."""
+        model = self.body.model
+        if model is None:
+            return []
+        name = self.scope.string(model.name)
+        path = self.scope.string(model.path or MODEL_FOLDER)
+        served_as = self.scope.string(model.served_as or name)
+        self.labels.model = name
+        self.scope.names["model"] = {"name": name, "served_as": served_as, "path": path}
+        if model.path:
+            return []  # The site does not supply it.
+        return self.surroundings.host.weights(name, path)
+
+    def _further_weights(self) -> list[Mount]:
+        """Return the mounts of the recipe's `models`, and define `models` for expressions."""
+        paths: dict[str, str] = {}
+        self.scope.names["models"] = paths
+        mounts = []
         for key, name in self.body.models.items():
             check_name(key, "model")
             paths[str(key)] = f"/models/{key}"
-            mounts += host.weights(self.scope.string(name), paths[key])
+            mounts += self.surroundings.host.weights(self.scope.string(name), paths[key])
         return mounts
 
+    def _node_number(self, typed: object) -> int:
+        return self.scope.whole(typed, "a node's number", least=0, most=MAX_NODES - 1)
+
     def _nodes_of(self, typed: str | list[str], nodes: int) -> list[int]:
+        """Return the nodes that a `node` setting names, in a deployment of this many."""
         value = self.scope.value(typed)
         if value == "all":
             return list(range(nodes))
-        listed = typed if isinstance(typed, list) else value if isinstance(value, list) else [typed]
-        chosen = [self.scope.whole(node, "a node's number", least=0, most=MAX_NODES - 1) for node in listed]
+        # The typed form is used where it can be, since it knows its line for an error.
+        if isinstance(typed, list):
+            listed = typed
+        elif isinstance(value, list):
+            listed = value
+        else:
+            listed = [typed]
+        chosen = [self._node_number(node) for node in listed]
         if not chosen or len(set(chosen)) < len(chosen):
             fail(typed, "`node` must name at least one node, and each only once")
         return chosen
 
-    def _node_count(self, drafts: list[ProcessTemplate]) -> int:
+    def _node_count(self, vllm_templates: list[ProcessTemplate]) -> int:
+        used = [template.node for template in vllm_templates]
         placed: list[Service | Benchmark] = [*self.body.services.values(), self.body.benchmark]
-        used = [draft.node for draft in drafts] + [node for one in placed for node in self._nodes_of(one.node, 1)]
+        for process in placed:
+            used += self._nodes_of(process.node, nodes=1)  # `node: all` adds no node by itself.
+        needed = max(used) + 1
         if self.body.nodes is None:
-            return max(used) + 1
+            return needed
         declared = self.scope.whole(self.body.nodes, "`nodes`", most=MAX_NODES)
-        if declared <= max(used):
-            fail(
-                self.body.nodes, f"`nodes` is {declared}, and the processes need {max(used) + 1}", "nodes count from 0"
-            )
+        if declared < needed:
+            message = f"`nodes` is {declared}, and the processes need {needed}"
+            fail(self.body.nodes, message, "nodes count from 0")
         return declared
 
     def _take_gpus(self, name: str, typed: str, node: int) -> list[int]:
         if self.scope.value(typed) == "all":
-            return list(range(self.gpus.per_node))
+            return list(range(self.gpus.per_node))  # They are shared, so none is taken.
         count = self.scope.whole(typed, "`gpus`", least=0)
-        if count > self.gpus.free(node):
-            message = f"{name} asks for {count} GPUs, and node {node} has {self.gpus.free(node)} of"
-            fail(typed, f"{message} {self.gpus.per_node} left", "use another node, or `gpus: all` to share them")
+        free = self.gpus.free(node)
+        if count > free:
+            fail(
+                typed,
+                f"{name} asks for {count} GPUs, and node {node} has {free} of {self.gpus.per_node} left",
+                "use another node, or `gpus: all` to share them",
+            )
         return self.gpus.take(node, count)
 
-    def _service(self, name: str, service: Service, nodes: int) -> list[ProcessTemplate]:
+    def _service_templates(self, name: str, service: Service, nodes: int) -> list[ProcessTemplate]:
+        """Return a template for each node that the service runs on."""
         if not _SERVICE_NAME.fullmatch(name):
-            fail(name, f"{name!r} cannot name a service", "use up to 40 letters, digits, dots, dashes and underscores")
+            hint = "use up to 40 letters, digits, dots, dashes and underscores"
+            fail(name, f"{name!r} cannot name a service", hint)
         chosen = self._nodes_of(service.node, nodes)
-        return [
-            ProcessTemplate(
-                name=f"{name}-{node}" if len(chosen) > 1 else str(name),
+        templates = []
+        for node in chosen:
+            template = ProcessTemplate(
+                name=str(name),
                 role=str(name),
                 command=service.command,
                 settings=[service],
                 node=node,
                 gpus=self._take_gpus(name, service.gpus, node),
             )
-            for node in chosen
-        ]
+            if len(chosen) > 1:
+                template.name += f"-{node}"
+            templates.append(template)
+        return templates
 
     def _cell(self, benchmark: Benchmark) -> Cell:
-        node = self.scope.whole(benchmark.node, "a node's number", least=0, most=MAX_NODES - 1)
+        node = self._node_number(benchmark.node)
         gpus = self._take_gpus("the benchmark", benchmark.gpus, node)
 
-        def process(name: str, *settings: Settings) -> Process:
-            command = benchmark.command
-            draft = ProcessTemplate(
-                name=name, role="benchmark", command=command, settings=[*settings], node=node, gpus=gpus
+        def make_process(name: str, *settings: Settings) -> Process:
+            template = ProcessTemplate(
+                name=name,
+                role="benchmark",
+                command=benchmark.command,
+                settings=list(settings),
+                node=node,
+                gpus=gpus,
             )
-            return self.maker.make(draft)
+            return self.maker.make(template)
 
-        measured = process("benchmark", benchmark)
-        max_failed = self.scope.number(benchmark.max_failed, "`max-failed`", most=1)
-        metrics = None
+        measured = make_process("benchmark", benchmark)
         if benchmark.metrics:
             _ask_for_details(measured, benchmark)
-            least = least_tokens(measured.argv)
-            metrics = ExpectedMetrics(format=benchmark.metrics, max_failed=max_failed, least_tokens=least)
-        elif where_of(benchmark.max_failed) and max_failed:
-            fail(benchmark.max_failed, "without `metrics`, no failed request is counted", "name the client's format")
+        metrics = self._expected_metrics(benchmark, measured)
+        warmup = None
+        if benchmark.warmup is not None:
+            warmup = make_process("warmup", benchmark, Settings(flags=benchmark.warmup))
         return Cell(
             name=self.point.name,
             arm=self.point.arm,
             point=self.point.swept,
             labels=self.labels,
-            warmup=None if benchmark.warmup is None else process("warmup", benchmark, Settings(flags=benchmark.warmup)),
+            warmup=warmup,
             benchmark=measured,
             metrics=metrics,
         )
 
-    def _label(self, processes: list[Process], nodes: int) -> None:
-        labels, images = self.labels, self.surroundings.images
-        labels.nodes = nodes
-        labels.gpus = len({(process.node, gpu) for process in processes for gpu in process.gpus})
+    def _expected_metrics(self, benchmark: Benchmark, measured: Process) -> ExpectedMetrics | None:
+        max_failed = self.scope.number(benchmark.max_failed, "`max-failed`", most=1)
+        if benchmark.metrics:
+            return ExpectedMetrics(
+                format=benchmark.metrics,
+                max_failed=max_failed,
+                least_tokens=least_tokens(measured.argv),
+            )
+        if where_of(benchmark.max_failed) and max_failed:
+            message = "without `metrics`, no failed request is counted"
+            fail(benchmark.max_failed, message, "name the client's format")
+        return None
+
+    def _label_hardware(self, processes: list[Process], nodes: int) -> None:
+        self.labels.nodes = nodes
+        self.labels.gpus = len({(process.node, gpu) for process in processes for gpu in process.gpus})
+        # What is measured is the image that has the GPUs, which need not be the recipe's own.
         measured = next((process.target for process in processes if process.gpus), None)
-        labels.hardware = images.get(measured or self.scope.string(self.body.target)).planned.hardware
-        given: dict[str, Any] = {name: self.point.variables.get(name) for name in _WHOLE_LABELS}
-        for name, typed in given.items():
-            if typed is not None and re.fullmatch("[0-9]{1,12}", text := str(self.scope.text(typed))):
+        if measured is None:
+            measured = self.scope.string(self.body.target)
+        self.labels.hardware = self.images.get(measured).planned.hardware
+
+    def _label_workload(self) -> None:
+        """Take labels from the variables of the same name, and then from `about`, which wins."""
+        labels = self.labels
+        for name in _WHOLE_LABELS:
+            typed = self.point.variables.get(name)
+            if typed is None:
+                continue
+            text = str(self.scope.text(typed))
+            if re.fullmatch("[0-9]{1,12}", text):
                 setattr(labels, name, int(text))
         for name, typed in self.body.about.items():
             if name == "hardware":
@@ -200,47 +276,71 @@ class _Expansion:
                 labels.other[str(name)] = self.scope.string(typed)
 
     def _check_platforms(self, processes: list[Process]) -> None:
-        images = self.surroundings.images
-        platforms: dict[int, Process] = {}
+        """Refuse images of two platforms on one node."""
+        first_on_node: dict[int, Process] = {}
         for process in processes:
-            first = platforms.setdefault(process.node, process)
-            one, other = (images.get(each.target).planned.platform for each in (first, process))
+            first = first_on_node.setdefault(process.node, process)
+            one = self.images.get(first.target).planned.platform
+            other = self.images.get(process.target).planned.platform
             if one != other:
-                message = f"node {process.node} cannot run both {first.target} ({one}) and {process.target} ({other})"
-                fail(self.body.target, message, "set `platform` in one of the targets")
+                fail(
+                    self.body.target,
+                    f"node {process.node} cannot run both {first.target} ({one}) and {process.target} ({other})",
+                    "set `platform` in one of the targets",
+                )
 
 
 def _ask_for_details(process: Process, benchmark: Benchmark) -> None:
-    """Only a summary that lists each request shows which of them were empty. The recipe's own `flags` win."""
+    """Have a known client list each request, as only that shows which answers were empty."""
     client = client_of(process.argv)
-    if client and client.details and client.details not in benchmark.flags:
-        process.argv += [] if has_option(process.argv, client.details) else [f"--{client.details}"]
+    if client is None or not client.details:
+        return
+    is_set_by_recipe = client.details in benchmark.flags or has_option(process.argv, client.details)
+    if not is_set_by_recipe:
+        process.argv.append(f"--{client.details}")
 
 
-def _in_order(drafts: list[ProcessTemplate], processes: list[Process]) -> list[Process]:
-    """With `after` as the names of processes, and each service after those that it waits for."""
-    by_name: dict[str, Process] = {}
-    groups: dict[str, list[str]] = {}
-    for draft, process in zip(drafts, processes, strict=True):
-        if draft.name in by_name or draft.name in ("benchmark", "warmup"):
-            fail(draft.command, f"another process is already named {draft.name}", "rename the service")
-        by_name[draft.name] = process
-        for group in {draft.name, draft.role, *draft.groups}:
-            groups.setdefault(group, []).append(draft.name)
-    for draft, process in zip(drafts, processes, strict=True):
-        given = draft.setting("after")
-        for name in (*draft.waits_for, *(draft.after if given is None else given)):
-            if name not in groups:
-                fail(name, f"{draft.name} waits for {name!r}, which is no service", suggest(name, groups))
-            process.after += groups[name]
-        process.after = list(dict.fromkeys(process.after))
+def _in_start_order(templates: list[ProcessTemplate], processes: list[Process]) -> list[Process]:
+    """Fill in each service's `after` and `timeout`, and sort it after those that it waits for."""
+    groups = _groups(templates)
+    for template, process in zip(templates, processes, strict=True):
+        process.after = _awaited(template, groups)
         if process.ready and process.timeout is None:
-            waits = (getattr(probe, "seconds", 0) for probe in process.ready)
-            process.timeout = READY_SECONDS + max(waits)
+            longest_wait = max(getattr(probe, "seconds", 0) for probe in process.ready)
+            process.timeout = READY_SECONDS + longest_wait
+
+    by_name = {process.name: process for process in processes}
+    sorter = graphlib.TopologicalSorter({process.name: process.after for process in processes})
     try:
-        order = graphlib.TopologicalSorter({name: process.after for name, process in by_name.items()}).static_order()
-        return [by_name[name] for name in order]
+        return [by_name[name] for name in sorter.static_order()]
     except graphlib.CycleError as error:
         circle = error.args[1]
-        blamed = [draft.setting("after") for draft in drafts if draft.name in circle]
+        blamed = [template.setting("after") for template in templates if template.name in circle]
         fail(blamed, f"`after` goes in a circle: {' → '.join(reversed(circle))}")
+
+
+def _groups(templates: list[ProcessTemplate]) -> dict[str, list[str]]:
+    """Map each name that `after` may use to the processes that it stands for."""
+    taken = {"benchmark", "warmup"}
+    groups: dict[str, list[str]] = {}
+    for template in templates:
+        if template.name in taken:
+            message = f"another process is already named {template.name}"
+            fail(template.command, message, "rename the service")
+        taken.add(template.name)
+        for group in {template.name, template.role, *template.groups}:
+            groups.setdefault(group, []).append(template.name)
+    return groups
+
+
+def _awaited(template: ProcessTemplate, groups: dict[str, list[str]]) -> list[str]:
+    """Return the names of the processes that must be ready before this one starts."""
+    after = template.setting("after")
+    if after is None:
+        after = template.after
+    awaited = []
+    for name in (*template.waits_for, *after):
+        if name not in groups:
+            fail(name, f"{template.name} waits for {name!r}, which is no service", suggest(name, groups))
+        awaited += groups[name]
+    return list(dict.fromkeys(awaited))

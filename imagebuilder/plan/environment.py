@@ -1,4 +1,7 @@
-"""One precedence for the environment: image, default, connector, recipe, role, site, -e."""
+"""The environment of a process.
+
+There is one order of precedence, lowest first: image, default, connector, recipe, role, site, -e.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,8 @@ DEFAULTS = {"PYTHONNOUSERSITE": "1"}
 
 
 class Layer(NamedTuple):
+    """The variables and secrets that come from one origin."""
+
     origin: Origin
     values: dict[str, Any]
     secrets: Sequence[str] = ()
@@ -31,6 +36,7 @@ class Layer(NamedTuple):
 
 
 def _parsed(options: Sequence[str]) -> dict[str, str | None]:
+    """Return the values of -e options by name. One that is given by its name alone has None."""
     found: dict[str, str | None] = {}
     for option in options:
         name, equals, value = option.partition("=")
@@ -41,19 +47,27 @@ def _parsed(options: Sequence[str]) -> dict[str, str | None]:
 
 
 def secret_values(options: Sequence[str]) -> dict[str, str]:
-    """The credentials among -e NAME=VALUE options. A plan has only their names, so the launcher must carry them."""
-    return {name: value for name, value in _parsed(options).items() if value is not None and is_hidden(name, value)}
+    """Return the credentials among -e NAME=VALUE options.
+
+    A plan has only their names, so the launcher must carry the values.
+    """
+    given = _parsed(options)
+    return {name: value for name, value in given.items() if value is not None and is_hidden(name, value)}
 
 
 def declare_secrets(recipe: Recipe, site: Site, options: Sequence[str]) -> None:
-    """Before anything is said of the recipe, since a shell may have put a secret's value into an argument."""
+    """Register the secrets of the recipe, the site and -e, so that output hides them.
+
+    This must come before anything is said of the recipe, since a shell may have put a secret's
+    value into an argument.
+    """
     by_name = [name for name, value in _parsed(options).items() if value is None]
     declare_variables([*_secrets_in(recipe.arms), *site.secrets, *by_name])
     declare(secret_values(options).values())
 
 
 def _secrets_in(part: object) -> Iterator[str]:
-    """The names under each `secrets`, in these tables of a recipe and those inside them."""
+    """Yield the names under each `secrets`, in these tables of a recipe and those inside them."""
     if isinstance(part, dict):
         for inner in part.values():
             yield from _secrets_in(inner)
@@ -64,7 +78,7 @@ def _secrets_in(part: object) -> Iterator[str]:
 
 
 def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
-    """What stands above the recipe."""
+    """Return the layers that stand above the recipe: the site's, and that of -e."""
     derived: dict[str, str] = {}
     if site.rdma_devices:
         derived |= dict.fromkeys(("NCCL_IB_HCA", "MORI_RDMA_DEVICES"), ",".join(site.rdma_devices))
@@ -78,23 +92,33 @@ def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
     ]
 
 
-def settle(layers: Iterable[Layer], image: dict[str, str], scope: Scope) -> tuple[dict[str, Variable], list[str]]:
-    """The variables, and the names of the secrets. Layers come in rising precedence."""
+def merge_layers(
+    layers: Iterable[Layer], image_env: dict[str, str], scope: Scope
+) -> tuple[dict[str, Variable], list[str]]:
+    """Return the variables, and the names of the secrets. The layers come in rising precedence."""
     variables: dict[str, Variable] = {}
     secrets: set[str] = set()
     for layer in layers:
         for name, typed in layer.values.items():
-            if isinstance(typed, Scalar) and "${{" in typed and scope.value(typed) is None:
-                continue
+            is_expression = isinstance(typed, Scalar) and "${{" in typed
+            if is_expression and scope.value(typed) is None:
+                continue  # An expression that gives null sets nothing.
             value = scope.text(typed)
             check_variable(name, shown(value))
-            below = variables.get(name)
-            hidden: tuple[Origin, ...] = ("image",) if name in image else ()
-            hidden = (*below.overrides, below.origin) if below else hidden
-            variables[str(name)] = Variable(value, layer.origin, where_of(typed) or layer.where, hidden)
+            where = where_of(typed) or layer.where
+            overrides = _overridden_origins(variables.get(name), is_in_image=name in image_env)
+            variables[str(name)] = Variable(value, layer.origin, where, overrides)
             secrets.discard(name)
         for name in layer.secrets:
             check_secret(name)
             variables.pop(name, None)
             secrets.add(str(name))
     return dict(sorted(variables.items())), sorted(secrets)
+
+
+def _overridden_origins(below: Variable | None, *, is_in_image: bool) -> tuple[Origin, ...]:
+    if below:
+        return (*below.overrides, below.origin)
+    if is_in_image:
+        return ("image",)
+    return ()

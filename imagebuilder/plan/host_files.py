@@ -22,6 +22,7 @@ MODEL_FOLDER = "/model"
 
 
 def script_path(project: Project, typed: str) -> Path:
+    """Return the file that an entry of `scripts` names: one of the project's, or `shipped:NAME`."""
     if typed.startswith(SHIPPED):
         name = typed.removeprefix(SHIPPED)
         if name not in CLIENTS:
@@ -36,6 +37,7 @@ def script_path(project: Project, typed: str) -> Path:
 
 
 def parse_mount(option: str) -> HostMount:
+    """Parse a --mount option, SOURCE:/DESTINATION[:rw]."""
     found = re.fullmatch(r"(.+?):(/.*?)(?::(rw|ro))?", option)
     if not found:
         raise BadInput(f"a mount is SOURCE:/DESTINATION, with :rw to write, and not {option!r}")
@@ -44,40 +46,60 @@ def parse_mount(option: str) -> HostMount:
 
 
 class HostFiles:
+    """The host's files for one plan. It hashes each script once, and notes what the site lacks."""
+
     def __init__(self, project: Project, site: Site) -> None:
         self.project = project
         self.site = site
-        self.lacking: dict[str, None] = {}
+        self.lacking: dict[str, None] = {}  # An ordered set of notes for the plan.
         self._scripts: dict[str, Script] = {}
 
     def script(self, typed: str) -> Script:
-        """Scripts keep their places relative to each other, so that one can import the next."""
+        """Return an entry of `scripts`, with its hash and its place in the container."""
         if typed not in self._scripts:
-            path = script_path(self.project, typed)
-            shipped = typed.startswith(SHIPPED)
-            inner = f"shipped/{path.name}" if shipped else f"project/{path.relative_to(self.project.root)}"
-            try:
-                self._scripts[typed] = Script(str(path), f"{FILES_FOLDER}/{inner}", digest_of_file(path))
-            except OSError as error:
-                fail(typed, f"cannot read the script {path}: {error.strerror}")
+            self._scripts[typed] = self._read_script(typed)
         return self._scripts[typed]
 
+    def _read_script(self, typed: str) -> Script:
+        path = script_path(self.project, typed)
+        if typed.startswith(SHIPPED):
+            destination = f"{FILES_FOLDER}/shipped/{path.name}"
+        else:
+            # Scripts keep their places relative to each other, so that one can import the next.
+            destination = f"{FILES_FOLDER}/project/{path.relative_to(self.project.root)}"
+        try:
+            return Script(str(path), destination, digest_of_file(path))
+        except OSError as error:
+            fail(typed, f"cannot read the script {path}: {error.strerror}")
+
     def weights(self, name: str, destination: str) -> list[Mount]:
+        """Return the mount of a model's weights, or none if the site does not name them."""
         folder = self.site.models.get(name)
         if folder is None:
-            self.lacking[f"the weights of {name}: add `models: {{{name}: FOLDER}}` to the site file"] = None
-        elif not self.site.slurm and not os.path.exists(folder):
-            self.lacking[f"the weights of {name}: the site file names {folder}, which does not exist"] = None
-        return [] if folder is None else [Mount(folder, destination)]
+            note = f"the weights of {name}: add `models: {{{name}: FOLDER}}` to the site file"
+            self.lacking[note] = None
+            return []
+        # On a cluster the folder may exist only on the nodes.
+        if not self.site.slurm and not os.path.exists(folder):
+            note = f"the weights of {name}: the site file names {folder}, which does not exist"
+            self.lacking[note] = None
+        return [Mount(folder, destination)]
 
     def mounts(self, weights: list[Mount], given: Iterable[HostMount], scope: Scope) -> list[Mount]:
-        """Of two at one place, the later counts. An absolute source may exist only on the nodes."""
+        """Return the weights, the recipe's mounts and the site's. Of two at one place, the later counts."""
         mounts = {mount.destination: mount for mount in weights}
         for mount in (*given, *self.site.mounts):
-            typed = os.path.expanduser(scope.string(mount.source))
-            source = os.path.normpath(self.project.root / typed)
-            if not typed or not (os.path.isabs(typed) or os.path.exists(source)):
-                fail(mount.source, f"there is no {source if typed else 'source'} to mount")
+            source = self._source_of(mount, scope)
             destination = container_path(mount.destination, scope.string(mount.destination))
             mounts[destination] = Mount(source, destination, mount.writable)
         return list(mounts.values())
+
+    def _source_of(self, mount: HostMount, scope: Scope) -> str:
+        typed = os.path.expanduser(scope.string(mount.source))
+        if not typed:
+            fail(mount.source, "there is no source to mount")
+        source = os.path.normpath(self.project.root / typed)
+        # An absolute source may exist only on the nodes.
+        if not os.path.isabs(typed) and not os.path.exists(source):
+            fail(mount.source, f"there is no {source} to mount")
+        return source

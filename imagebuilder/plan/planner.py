@@ -1,4 +1,4 @@
-"""A whole recipe, or one command, as a plan."""
+"""Making a plan from a whole recipe, or from one command."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.plan import Deployment, Plan
+from imagebuilder.model.plan import Deployment, Plan, PlannedImage
 from imagebuilder.model.project import Project
 from imagebuilder.model.site import Site
-from imagebuilder.plan.deployment import deploy
+from imagebuilder.plan.deployment import expand_point
 from imagebuilder.plan.environment import declare_secrets, outer_layers
 from imagebuilder.plan.host_files import HostFiles, parse_mount
 from imagebuilder.plan.images import Images
@@ -19,7 +19,7 @@ from imagebuilder.plan.processes import Surroundings
 from imagebuilder.plan.recipe.files import Recipe
 from imagebuilder.plan.recipe.schema import Benchmark, RecipeBody
 from imagebuilder.plan.recipe.scope import Scope
-from imagebuilder.plan.recipe.sweep import points
+from imagebuilder.plan.recipe.sweep import Point, points
 
 MAX_PROCESSES = 100_000
 MAX_PLAN_VALUES = 20_000_000
@@ -39,61 +39,103 @@ def make_plan(
     only: Sequence[str] = (),
     variables: Sequence[str] = (),
 ) -> Plan:
-    """Refuses all that can be known to be wrong without an image. `env` and `variables` are NAME=VALUE options."""
-    site = site or Site()
+    """Return the recipe's plan, and refuse all that can be known to be wrong without an image.
+
+    `env` and `variables` are NAME=VALUE options. `only` chooses arms or cells.
+    """
+    if site is None:
+        site = Site()
     _require_text([*env, *variables])
     declare_secrets(recipe, site, env)
     chosen = points(recipe, only, variables)
-    own_target = Scope(chosen[0].variables, {"arm": chosen[0].arm}).string(recipe.target)
-    images, host = Images(project, own_target, lock_file), HostFiles(project, site)
+    first = chosen[0]
+    own_target = Scope(first.variables, {"arm": first.arm}).string(recipe.target)
+    images = Images(project, own_target, lock_file)
+    host = HostFiles(project, site)
     surroundings = Surroundings(images, host, outer_layers(site, env))
-    deployments: list[Deployment] = []
-    notes: list[str] = []
-    seeds: set[str | None] = set()  # Of the prompts that the last deployment's servers have been sent.
-    may_share = False
+
+    grouping = _Grouping()
     for point in chosen:
-        deployment, values = deploy(point, surroundings)
-        if values * len(chosen) > MAX_PLAN_VALUES:
-            message = f"{recipe.path}: written out, the sweep is past the limit of {MAX_PLAN_VALUES} values"
-            raise BadInput(message, hint="split it, or choose some cells with --only")
-        if (len(deployment.services) + 1) * len(chosen) > MAX_PROCESSES:
-            raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
-        [cell], is_shared = deployment.cells, point.body.servers == "shared"
-        must_be_cold = point.body.prefix_cache == "cold" and may_hit_a_cache(deployment, cell)
-        if must_be_cold:
-            vary_seeds(cell, [point.body.benchmark.warmup, point.body.benchmark], is_shared=is_shared)
-        joins = may_share and is_shared and _same_servers(deployments[-1], deployment)
-        seed = seed_of(cell.benchmark)
-        if joins and must_be_cold and (seed is None or seed in seeds):
-            joins = False
-            notes = [_NOT_SHARED]
-        if joins:
-            deployments[-1].cells.append(cell)
-        else:
-            deployments.append(deployment)
-            seeds.clear()
-        seeds |= {seed, seed_of(cell.warmup)}
-        may_share = is_shared
-    used = dict.fromkeys(process.target for deployment in deployments for process in deployment.processes())
-    own = images.get(own_target, recipe.target).name
+        deployment, values_made = expand_point(point, surroundings)
+        _check_size(recipe, deployment, values_made, cells=len(chosen))
+        grouping.add(point, deployment)
+
+    own_name = images.get(own_target, recipe.target).name
     plan = Plan(
         recipe=recipe.name,
         description=recipe.description,
-        target=own,
-        images={name: images.get(name).planned for name in sorted(used, key=lambda name: name != own)},
-        deployments=deployments,
+        target=own_name,
+        images=_images_used(images, grouping.deployments, own_name),
+        deployments=grouping.deployments,
         lacking=list(host.lacking),
         unchecked=list(images.unchecked),
-        notes=notes,
+        notes=grouping.notes,
     )
     if site.gpus_per_node is not None and plan.gpus_per_node > site.gpus_per_node:
-        message = f"{recipe.name} needs {plan.gpus_per_node} GPUs on a node, and the site's have {site.gpus_per_node}"
-        raise BadInput(message, hint="change the recipe's `gpus-per-node` and sizes, or use another site")
+        raise BadInput(
+            f"{recipe.name} needs {plan.gpus_per_node} GPUs on a node, and the site's have {site.gpus_per_node}",
+            hint="change the recipe's `gpus-per-node` and sizes, or use another site",
+        )
     return plan
 
 
+class _Grouping:
+    """Puts each cell on the servers of the cell before it where that is allowed, or else on its own."""
+
+    def __init__(self) -> None:
+        self.deployments: list[Deployment] = []
+        self.notes: list[str] = []
+        self._last_is_shared = False
+        # Of the prompts that the last deployment's servers have been sent.
+        self._seeds: set[str | None] = set()
+
+    def add(self, point: Point, deployment: Deployment) -> None:
+        """Add a point's deployment, which has one cell."""
+        [cell] = deployment.cells
+        body = point.body
+        is_shared = body.servers == "shared"
+        must_be_cold = body.prefix_cache == "cold" and may_hit_a_cache(deployment, cell)
+        if must_be_cold:
+            vary_seeds(cell, [body.benchmark.warmup, body.benchmark], is_shared=is_shared)
+
+        joins = is_shared and self._last_is_shared and _same_servers(self.deployments[-1], deployment)
+        seed = seed_of(cell.benchmark)
+        may_repeat_a_prompt = seed is None or seed in self._seeds
+        if joins and must_be_cold and may_repeat_a_prompt:
+            joins = False
+            self.notes = [_NOT_SHARED]
+
+        if joins:
+            self.deployments[-1].cells.append(cell)
+        else:
+            self.deployments.append(deployment)
+            self._seeds.clear()
+        self._seeds |= {seed, seed_of(cell.warmup)}
+        self._last_is_shared = is_shared
+
+
+def _check_size(recipe: Recipe, deployment: Deployment, values_made: int, cells: int) -> None:
+    """Estimate the sweep's size from one cell, so that a huge one is refused before it is made."""
+    if values_made * cells > MAX_PLAN_VALUES:
+        raise BadInput(
+            f"{recipe.path}: written out, the sweep is past the limit of {MAX_PLAN_VALUES} values",
+            hint="split it, or choose some cells with --only",
+        )
+    processes = len(deployment.services) + 1
+    if processes * cells > MAX_PROCESSES:
+        raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
+
+
+def _images_used(images: Images, deployments: list[Deployment], own: str) -> dict[str, PlannedImage]:
+    """Return the images that some process runs in, with the recipe's own first."""
+    processes = (process for deployment in deployments for process in deployment.processes())
+    used = dict.fromkeys(process.target for process in processes)
+    own_first = sorted(used, key=lambda name: name != own)
+    return {name: images.get(name).planned for name in own_first}
+
+
 def _require_text(arguments: Sequence[str]) -> None:
-    """A shell can pass any bytes, and the engine and result.json take only Unicode."""
+    """Refuse bytes that are not UTF-8. A shell can pass them, but the engine and result.json cannot."""
     if re.search("[\ud800-\udfff]", "".join(arguments)):
         raise BadInput("an argument holds bytes that are not UTF-8", hint="put such data in a file, and mount it")
 
@@ -113,7 +155,7 @@ def exec_plan(
     gpus: int = 0,
     lock_file: Path | None = None,
 ) -> Plan:
-    """A recipe of one process, whose words are taken as they are."""
+    """Return the plan of one process, whose words are taken as they are."""
     _require_text([*argv, *mounts])
     body = RecipeBody(
         target=target,
@@ -126,6 +168,7 @@ def exec_plan(
 
 
 def require_runnable(plan: Plan) -> None:
+    """Refuse a plan that lacks something which the site must supply, such as weights."""
     if plan.lacking:
         hint = "a site file is site.yaml in the project, or the one that --site names"
         raise BadInput(f"{plan.recipe} lacks {'; and '.join(plan.lacking)}", hint=hint)

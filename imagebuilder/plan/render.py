@@ -1,60 +1,85 @@
-"""A plan for people: everything that will run, and where each variable came from."""
+"""Writing a plan out for people: everything that will run, and where each variable came from."""
 
 from __future__ import annotations
 
 import re
 import shlex
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from imagebuilder.model import plan as model
 from imagebuilder.model.plan import Cell, Deployment, Plan, Process, Text, shown
 
 WIDTH = 116
+_INDENT = " " * len("    env   ")
+_FEW_VARIABLES = 3  # So few are repeated, rather than referred to.
 _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+")
 
 
 def render_plan(plan: Plan) -> str:
+    """Return the text that `run --dry-run` prints."""
     cells = sum(len(deployment.cells) for deployment in plan.deployments)
-    size = f"{_counted(cells, 'cell')} on {_counted(plan.nodes, 'node')}"
-    lines = [
-        f"recipe {plan.recipe}: {size}" + f", {_counted(plan.gpus_per_node, 'GPU')} each" * bool(plan.gpus_per_node)
-    ]
-    lines += [f"  {plan.description}"] * bool(plan.description)
+    title = f"recipe {plan.recipe}: {_counted(cells, 'cell')} on {_counted(plan.nodes, 'node')}"
+    if plan.gpus_per_node:
+        title += f", {_counted(plan.gpus_per_node, 'GPU')} each"
+    lines = [title]
+    if plan.description:
+        lines.append(f"  {plan.description}")
+
     for name, image in plan.images.items():
         lines.append(f"image {name}: {image.hardware}, {image.platform}")
         lines += [f"  {variable}={_quoted(value)}  (image)" for variable, value in image.env.items()]
     renderer = _Renderer()
     for deployment in plan.deployments:
         lines += renderer.deployment(deployment)
+
     notes = [f"note: {note}" for note in (*plan.notes, *plan.unchecked)]
     notes += [f"a run needs {note}" for note in plan.lacking]
-    return "\n".join([*lines, *([""] * bool(notes)), *notes])
+    if notes:
+        lines += ["", *notes]
+    return "\n".join(lines)
+
+
+class _ShownEnvironment(NamedTuple):
+    """An environment that has been written out, and the process that it was written for."""
+
+    label: str
+    variables: dict[str, model.Variable]
+
+    def count_shared_with(self, env: dict[str, model.Variable]) -> int:
+        return sum(1 for name, variable in env.items() if self.variables.get(name) == variable)
 
 
 class _Renderer:
-    """An environment is written out once; a later process that has much of it shows only what differs."""
+    """Writes an environment out once. A later process that has much of it shows only what differs."""
 
     def __init__(self) -> None:
-        self.environments: dict[str, tuple[str, dict[str, model.Variable]]] = {}
+        self.environments: dict[str, _ShownEnvironment] = {}
 
     def deployment(self, deployment: Deployment) -> Iterator[str]:
         if deployment.services or deployment.ports:
-            shared = f" and {_counted(len(deployment.cells) - 1, 'more cell')}" * (len(deployment.cells) > 1)
+            heading = f"services for {deployment.name}"
+            if len(deployment.cells) > 1:
+                heading += f" and {_counted(len(deployment.cells) - 1, 'more cell')}"
             yield ""
-            yield f"services for {deployment.name}{shared}"
+            yield heading
         if deployment.ports:
-            yield from _wrapped("  ports ", [_port(name, port) for name, port in deployment.ports.items()], ", ")
+            ports = [_port(name, port) for name, port in deployment.ports.items()]
+            yield from _wrapped("  ports ", ports, ", ")
         for service in deployment.services:
             yield from self._process(service, deployment.name)
         for cell in deployment.cells:
             yield ""
             yield _heading(cell)
-            for process in filter(None, (cell.warmup, cell.benchmark)):
-                yield from self._process(process, cell.name)
+            if cell.warmup:
+                yield from self._process(cell.warmup, cell.name)
+            yield from self._process(cell.benchmark, cell.name)
 
     def _process(self, process: Process, place: str) -> Iterator[str]:
-        gpus = f", GPU {_span(process.gpus)}" if process.gpus else ""
-        yield f"  {process.name}: {process.target}, node {process.node}{gpus}"
+        heading = f"  {process.name}: {process.target}, node {process.node}"
+        if process.gpus:
+            heading += f", GPU {_span(process.gpus)}"
+        yield heading
         if process.after:
             yield from _wrapped("    after ", process.after, ", ")
         yield from _wrapped("    run   ", _options_together(process.argv), " ")
@@ -64,53 +89,91 @@ class _Renderer:
             yield f"    limit {process.timeout:g} s"
         if process.workdir:
             yield f"    in    {process.workdir}"
-        for mount in process.mounts:
-            yield f"    mount {mount.source} at {mount.destination}{', writable' * mount.writable}"
-        for script in process.scripts:
-            yield f"    mount {script.destination} ({script.sha256})"
-        for cache in process.caches:
-            yield f"    cache {cache.destination}, of this image and the role {cache.role}"
-        for file in process.files:
-            yield f"    file  {file.destination}: " + shown(file.content).rstrip("\n").replace("\n", "\n          ")
-        for position, line in enumerate(self._environment(process, place)):
-            yield f"{' ' * 10 if position else '    env   '}{line}"
+        yield from _files(process)
+        label = "    env   "
+        for line in self._environment(process, place):
+            yield label + line
+            label = _INDENT
 
     def _environment(self, process: Process, place: str) -> Iterator[str]:
-        def common(earlier: dict[str, model.Variable]) -> int:
-            return sum(earlier.get(name) == variable for name, variable in process.env.items())
+        env = process.env
+        closest = self._closest_to(env)
+        already_shown = {}
+        if closest and closest.count_shared_with(env) > _FEW_VARIABLES:
+            already_shown = closest.variables
+            if already_shown == env:
+                yield f"as for {closest.label}"
+            else:
+                yield f"as for {closest.label}, with:"
+        # One is kept for each role and set of names, or a large sweep would compare each with all.
+        key = f"{process.role} {list(env)}"
+        self.environments.setdefault(key, _ShownEnvironment(f"{process.name} of {place}", env))
 
-        others = (other for other in self.environments.values() if other[1].keys() <= process.env.keys())
-        label, earlier = max(others, key=lambda other: common(other[1]), default=("", {}))
-        if common(earlier) > 3:
-            yield f"as for {label}" + ", with:" * (earlier != process.env)
-        else:
-            earlier = {}
-        self.environments.setdefault(f"{process.role} {list(process.env)}", (f"{process.name} of {place}", process.env))
-        for name, variable in process.env.items():
-            if earlier.get(name) != variable:
-                origin = " ".join(filter(None, (variable.origin, variable.where)))
-                hidden = f"; over {', '.join(variable.overrides)}" * bool(variable.overrides)
-                yield f"{name}={_quoted(variable.value)}  ({origin}{hidden})"
+        for name, variable in env.items():
+            if already_shown.get(name) != variable:
+                yield f"{name}={_quoted(variable.value)}  ({_origin(variable)})"
         for name in process.secrets:
             yield f"{name}  (a secret, passed by name)"
+
+    def _closest_to(self, env: dict[str, model.Variable]) -> _ShownEnvironment | None:
+        """Return the earlier environment that shares most with this one, and has no name that it lacks."""
+        subsets = (each for each in self.environments.values() if each.variables.keys() <= env.keys())
+        return max(subsets, key=lambda each: each.count_shared_with(env), default=None)
+
+
+def _files(process: Process) -> Iterator[str]:
+    for mount in process.mounts:
+        line = f"    mount {mount.source} at {mount.destination}"
+        if mount.writable:
+            line += ", writable"
+        yield line
+    for script in process.scripts:
+        yield f"    mount {script.destination} ({script.sha256})"
+    for cache in process.caches:
+        yield f"    cache {cache.destination}, of this image and the role {cache.role}"
+    for file in process.files:
+        content = shown(file.content).rstrip("\n").replace("\n", "\n" + _INDENT)
+        yield f"    file  {file.destination}: {content}"
+
+
+def _origin(variable: model.Variable) -> str:
+    text: str = variable.origin
+    if variable.where:
+        text += f" {variable.where}"
+    if variable.overrides:
+        text += f"; over {', '.join(variable.overrides)}"
+    return text
 
 
 def _heading(cell: Cell) -> str:
     facts = [f"{name}={value}" for name, value in cell.point.items()]
-    facts += [_counted(cell.labels.gpus, "GPU")] * bool(cell.labels.gpus)
-    facts += [f"metrics {cell.metrics.format}"] if cell.metrics else []
-    return f"cell {cell.name}" + f": {', '.join(facts)}" * bool(facts)
+    if cell.labels.gpus:
+        facts.append(_counted(cell.labels.gpus, "GPU"))
+    if cell.metrics:
+        facts.append(f"metrics {cell.metrics.format}")
+    if not facts:
+        return f"cell {cell.name}"
+    return f"cell {cell.name}: {', '.join(facts)}"
 
 
 def _port(name: str, port: model.PlannedPort) -> str:
-    number = "any" if port.number is None else f"{port.number}{'' if port.fixed else ' if free'}"
-    return f"{name}={number}" + f" (×{port.count})" * (port.count > 1)
+    if port.number is None:
+        text = f"{name}=any"
+    elif port.fixed:
+        text = f"{name}={port.number}"
+    else:
+        text = f"{name}={port.number} if free"
+    if port.count > 1:
+        text += f" (×{port.count})"
+    return text
 
 
 def _probe(probe: model.Probe) -> str:
     match probe:
+        case model.HttpProbe() if probe.contains:
+            return f"GET <port.{probe.port}>{probe.path} holds {probe.contains!r}"
         case model.HttpProbe():
-            return f"GET <port.{probe.port}>{probe.path}" + f" holds {probe.contains!r}" * bool(probe.contains)
+            return f"GET <port.{probe.port}>{probe.path}"
         case model.TcpProbe():
             return f"<port.{probe.port}> accepts connections"
         case model.LogProbe():
@@ -125,12 +188,18 @@ def _probe(probe: model.Probe) -> str:
 
 
 def _quoted(text: Text) -> str:
-    typed = text if isinstance(text, str) else "".join(piece if isinstance(piece, str) else "_" for piece in text)
-    return shown(text) if _NEEDS_NO_QUOTES.fullmatch(typed) else shlex.quote(shown(text))
+    """Quote a word as for a shell. The brackets around a placeholder are no reason to."""
+    if isinstance(text, str):
+        typed = text
+    else:
+        typed = "".join(part if isinstance(part, str) else "_" for part in text)
+    if _NEEDS_NO_QUOTES.fullmatch(typed):
+        return shown(text)
+    return shlex.quote(shown(text))
 
 
 def _options_together(argv: list[Text]) -> list[str]:
-    """So that a line never ends between an option and its value."""
+    """Join each option with its value, so that a line never ends between the two."""
     groups: list[str] = []
     for word in map(_quoted, argv):
         if groups and groups[-1].startswith("-") and not word.startswith("-"):
@@ -152,9 +221,13 @@ def _wrapped(label: str, items: list[str], separator: str) -> Iterator[str]:
 
 
 def _span(numbers: list[int]) -> str:
-    is_run = len(numbers) > 2 and numbers == list(range(numbers[0], numbers[-1] + 1))
-    return f"{numbers[0]}-{numbers[-1]}" if is_run else ",".join(map(str, numbers))
+    first, last = numbers[0], numbers[-1]
+    if len(numbers) > 2 and numbers == list(range(first, last + 1)):
+        return f"{first}-{last}"
+    return ",".join(map(str, numbers))
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"

@@ -1,4 +1,4 @@
-"""A process before its expressions are filled in. Both layers of the language make these."""
+"""A process before its expressions are filled in."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from imagebuilder.plan.recipe.schema import Settings
 
 @dataclass(kw_only=True)
 class ProcessTemplate:
+    """What `services`, `benchmark` and the `vllm` section each become. `ProcessMaker` completes it."""
+
     name: str
     role: str
     command: str | list[Any]
@@ -32,13 +34,18 @@ class ProcessTemplate:
     files: dict[str, Any] = field(default_factory=dict)
     needs: list[ImageRequirement] = field(default_factory=list)
     waits_for: list[str] = field(default_factory=list)
-    """Whatever the recipe says."""
+    """Services that must be ready first, whatever the recipe says."""
     after: list[str] = field(default_factory=list)
-    """Unless the recipe says otherwise, like `ready` and `timeout`."""
+    """Further ones. Like `ready` and `timeout`, this is a default that the recipe may replace."""
     ready: list[Probe] = field(default_factory=list)
     timeout: float | None = None
     can_be_probed: bool = True
+    """False for a headless worker, to which the `ready` of its role does not apply."""
 
     def setting(self, name: str) -> Any:
-        given = (getattr(settings, name, None) for settings in reversed(self.settings))
-        return next((value for value in given if value is not None), None)
+        """Return the most particular value that the recipe gives this setting, or None."""
+        for settings in reversed(self.settings):
+            value = getattr(settings, name, None)
+            if value is not None:
+                return value
+        return None

@@ -17,6 +17,8 @@ from imagebuilder.plan.recipe.sweep import points
 
 
 class RecipeContents(NamedTuple):
+    """The files and targets that a recipe needs."""
+
     files: list[Path]
     """The recipe, those that it extends, and the project's scripts that it mounts."""
     targets: list[str]
@@ -24,21 +26,30 @@ class RecipeContents(NamedTuple):
 
 
 def recipe_contents(project: Project, name: str) -> RecipeContents:
+    """Return the files and targets that any cell of the recipe uses."""
     recipe = load_recipe(project, name)
-    scripts = (path for body in recipe.arms.values() for path in body.scripts.values())
-    files = [*recipe.files, *(script_path(project, path) for path in scripts if not path.startswith(SHIPPED))]
-    named = {arm: [recipe.target, *_targets(body)] for arm, body in recipe.arms.items()}
-    targets = (
-        Scope(point.variables, {"arm": point.arm}).string(target).strip().lower()
-        for point in points(recipe, (), ())
-        for target in named[point.arm]
-    )
+    files = list(recipe.files)
+    for body in recipe.arms.values():
+        own_scripts = [path for path in body.scripts.values() if not path.startswith(SHIPPED)]
+        files += [script_path(project, path) for path in own_scripts]
+
+    typed_by_arm = {arm: [recipe.target, *_targets(body)] for arm, body in recipe.arms.items()}
+    targets = []
+    # A target may be an expression, so each cell may have another.
+    for point in points(recipe, (), ()):
+        for typed in typed_by_arm[point.arm]:
+            scope = Scope(point.variables, {"arm": point.arm})
+            targets.append(scope.string(typed).strip().lower())
     return RecipeContents(list(dict.fromkeys(files)), list(dict.fromkeys(targets)))
 
 
 def _targets(value: object) -> Iterator[str]:
+    """Yield each `target` in this part of a recipe, and in the parts inside it."""
     if isinstance(value, RecipeBody | Settings) and value.target:
         yield value.target
-    if isinstance(value, msgspec.Struct | dict):
-        for item in value.values() if isinstance(value, dict) else msgspec.structs.astuple(value):
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _targets(item)
+    elif isinstance(value, msgspec.Struct):
+        for item in msgspec.structs.astuple(value):
             yield from _targets(item)

@@ -1,4 +1,7 @@
-"""`${{ … }}`: arithmetic and choices over a cell's variables. Python's parser reads it; Python never runs it."""
+"""`${{ … }}`: arithmetic and choices over a cell's variables.
+
+Python's parser reads an expression, but Python never runs it.
+"""
 
 from __future__ import annotations
 
@@ -68,6 +71,7 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def is_name(text: str) -> bool:
+    """Return whether an expression can use this text as a name."""
     return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", text)) and not keyword.iskeyword(text)
 
 
@@ -82,10 +86,13 @@ def _parse(source: str) -> ast.expr:
 
 
 class Evaluator:
+    """Works out expressions. `look_up` gives the value of a name."""
+
     def __init__(self, look_up: Callable[[str], Any]) -> None:
         self.look_up = look_up
 
     def evaluate(self, source: str) -> Any:
+        """Return the value of the text between `${{` and `}}`."""
         return self._value(_parse(source))
 
     def _value(self, node: ast.expr) -> Any:
@@ -96,8 +103,10 @@ class Evaluator:
                 raise Invalid("text in an expression must be printable")
             case ast.Constant(value=str() | int() | float() | None):
                 return node.value
+            case ast.Name(id=name) if name in CONSTANTS:
+                return CONSTANTS[name]
             case ast.Name(id=name):
-                return CONSTANTS[name] if name in CONSTANTS else self.look_up(name)
+                return self.look_up(name)
             case ast.List(elts=items):
                 return [self._value(item) for item in items]
             case ast.Attribute(value=owner, attr=name):
@@ -105,34 +114,49 @@ class Evaluator:
             case ast.Subscript(value=owner, slice=index):
                 return self._member(owner, self._value(index))
             case ast.IfExp(test=test, body=then, orelse=otherwise):
-                return self._value(then if is_true(self._value(test)) else otherwise)
-            case ast.BoolOp(op=kind, values=operands):
-                for operand in operands:
-                    value = self._value(operand)
-                    if is_true(value) == isinstance(kind, ast.Or):
-                        break
-                return value
+                if is_true(self._value(test)):
+                    return self._value(then)
+                return self._value(otherwise)
+            case ast.BoolOp(op=ast.Or(), values=operands):
+                return self._first_or_last(operands, whose_truth_is=True)
+            case ast.BoolOp(op=ast.And(), values=operands):
+                return self._first_or_last(operands, whose_truth_is=False)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return not is_true(self._value(operand))
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return -as_number(self._value(operand))
             case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _ARITHMETIC:
                 return _calculate(self._value(left), sign, self._value(right))
-            case ast.Compare(left=left, ops=[ast.Eq() | ast.NotEq() as relation], comparators=[right]):
-                return _equal(self._value(left), self._value(right)) == isinstance(relation, ast.Eq)
+            case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+                return _equal(self._value(left), self._value(right))
+            case ast.Compare(left=left, ops=[ast.NotEq()], comparators=[right]):
+                return not _equal(self._value(left), self._value(right))
             case ast.Compare(left=left, ops=[order], comparators=[right]) if type(order) in _ORDERS:
                 return _ORDERS[type(order)](as_number(self._value(left)), as_number(self._value(right)))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
-                if name not in _FUNCTIONS:
-                    raise Invalid(f"unknown function {name!r}", suggest(name, _FUNCTIONS))
-                count, function = _FUNCTIONS[name]
-                if len(arguments) != count:
-                    raise Invalid(f"{name} takes {count} argument{'s' * (count > 1)}, and is given {len(arguments)}")
-                return function(*map(self._value, arguments))
+                return self._call(name, arguments)
         known = "names, + - * / // %, comparisons, and, or, not, `A if B else C`"
         raise Invalid(f"an expression cannot hold {ast.unparse(node)!r}", f"it takes {known}, {', '.join(_FUNCTIONS)}")
 
+    def _first_or_last(self, operands: list[ast.expr], *, whose_truth_is: bool) -> Any:
+        """Return the first value with that truth, or else the last, as Python's `and` and `or` do."""
+        for operand in operands:
+            value = self._value(operand)
+            if is_true(value) == whose_truth_is:
+                break
+        return value
+
+    def _call(self, name: str, arguments: list[ast.expr]) -> Any:
+        if name not in _FUNCTIONS:
+            raise Invalid(f"unknown function {name!r}", suggest(name, _FUNCTIONS))
+        count, function = _FUNCTIONS[name]
+        if len(arguments) != count:
+            noun = "argument" if count == 1 else "arguments"
+            raise Invalid(f"{name} takes {count} {noun}, and is given {len(arguments)}")
+        return function(*map(self._value, arguments))
+
     def _member(self, owner_node: ast.expr, key: Any) -> Any:
+        """Return `owner.key` or `owner[key]`."""
         owner = self._value(owner_node)
         if isinstance(owner, list):
             if not 0 <= as_whole(key) < len(owner):
@@ -147,6 +171,7 @@ class Evaluator:
 
 
 def _calculate(left: Any, sign: ast.operator, right: Any) -> Any:
+    # A port's number is not known yet, so the sum stays a placeholder.
     if isinstance(left, Slot) and left.kind == "port" and isinstance(sign, ast.Add):
         return Slot("port", port=left.port, offset=left.offset + as_whole(right))
     try:
@@ -159,9 +184,18 @@ def _calculate(left: Any, sign: ast.operator, right: Any) -> Any:
 
 
 def _equal(left: Any, right: Any) -> bool:
-    """Text is compared with text letter by letter, so 3.10 is not '3.1'."""
+    """Compare as booleans or numbers if one side is one.
+
+    Text is compared with text letter by letter, so 3.10 is not '3.1'.
+    """
     if isinstance(left, bool) or isinstance(right, bool):
         return as_boolean(left) == as_boolean(right)
     if isinstance(left, int | float) or isinstance(right, int | float):
-        left, right = (as_number(v) if isinstance(v, str) and NUMBER.fullmatch(v) else v for v in (left, right))
+        return bool(_number_if_possible(left) == _number_if_possible(right))
     return bool(left == right)
+
+
+def _number_if_possible(value: Any) -> Any:
+    if isinstance(value, str) and NUMBER.fullmatch(value):
+        return as_number(value)
+    return value

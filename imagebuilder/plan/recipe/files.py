@@ -1,4 +1,4 @@
-"""Finding and reading a recipe: `extends`, and its arms."""
+"""Finding and reading a recipe, with the files that it extends and its arms."""
 
 from __future__ import annotations
 
@@ -11,17 +11,21 @@ from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.yaml import Scalar, as_struct, count_values, fail, overlay, read_yaml, where_of
 from imagebuilder.model.project import Project
 from imagebuilder.plan.recipe.schema import RecipeBody
+from imagebuilder.plan.recipe.values import as_list
 
 MAX_EXTENDS = 16
 MAX_ARMS = 1000
 MAX_VALUES_IN_ARMS = 2_000_000
 SUFFIXES = (".yaml", ".yml")
 LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
+_MAX_PARENT_NAME = 200  # Far longer ones make the file system raise an error.
 _NOT_IN_AN_ARM = ("name", "description", "extends", "arms")
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A recipe as read from its files. Its expressions are not filled in yet."""
+
     name: str
     path: Path
     description: str
@@ -33,17 +37,20 @@ class Recipe:
 
 
 def recipe_names(project: Project) -> list[str]:
-    """Files whose names start with `_`, and those in subfolders, are shared settings and not recipes."""
+    """Return the names of the project's recipes.
+
+    Files whose names start with `_`, and those in subfolders, are shared settings and not recipes.
+    """
     return sorted({path.stem for path in _recipe_files(project)})
 
 
 def _recipe_files(project: Project) -> list[Path]:
-    files = project.root.glob("recipes/*")
-    return sorted(path for path in files if path.suffix.lower() in SUFFIXES and not path.name.startswith(("_", ".")))
+    yaml_files = (path for path in project.root.glob("recipes/*") if path.suffix.lower() in SUFFIXES)
+    return sorted(path for path in yaml_files if not path.name.startswith(("_", ".")))
 
 
 def recipe_path(project: Project, typed: str) -> Path:
-    """A name in recipes/, or the path of a file."""
+    """Return the file of a recipe, given its name in recipes/ or its path."""
     name = typed.removeprefix("recipes/")
     if Path(typed).suffix.lower() in SUFFIXES:
         for path in (Path(typed), project.root / typed):
@@ -59,28 +66,40 @@ def recipe_path(project: Project, typed: str) -> Path:
 
 
 def load_recipe(project: Project, typed: str) -> Recipe:
+    """Read a recipe by its name or path."""
     path = recipe_path(project, typed)
     reader = _RecipeReader(project.root)
     data = reader.merged(path, ())
-    shown = reader.shown(path)
     arms = data.pop("arms", None) or {}
+    _check_arms(arms, data)
+
+    documents = {str(name): _with_arm(data, name, arm) for name, arm in arms.items()}
+    if not documents:
+        documents = {"": data}
+    shown = reader.shown(path)
+    bodies = {name: as_struct(document, RecipeBody, shown) for name, document in documents.items()}
+
+    first = next(iter(bodies.values()))
+    target = data.get("target")
+    if not isinstance(target, str):  # Only the arms name one.
+        target = first.target
+    return Recipe(path.stem, path, str(first.description).strip(), target, bodies, reader.files)
+
+
+def _check_arms(arms: Any, rest: dict[str, Any]) -> None:
     if not isinstance(arms, dict):
         fail(arms, "`arms` maps each arm's name to the keys that it changes")
     if len(arms) > MAX_ARMS:
         fail(arms, f"{len(arms)} arms are more than the limit of {MAX_ARMS}")
-    if len(arms) * count_values(data) > MAX_VALUES_IN_ARMS:
+    if len(arms) * count_values(rest) > MAX_VALUES_IN_ARMS:
         fail(arms, f"with the rest written out in each, the arms are past the limit of {MAX_VALUES_IN_ARMS} values")
-    documents = {str(name): _with_arm(data, name, arm) for name, arm in arms.items()} or {"": data}
-    bodies = {name: as_struct(document, RecipeBody, shown) for name, document in documents.items()}
-    first = next(iter(bodies.values()))
-    target = data["target"] if isinstance(data.get("target"), str) else first.target
-    return Recipe(path.stem, path, str(first.description).strip(), target, bodies, reader.files)
 
 
 def _with_arm(data: dict[str, Any], name: str, arm: Any) -> dict[str, Any]:
+    """Return the recipe with an arm laid over it. An arm is a mapping, a list of them, or empty."""
     if not LABEL.fullmatch(name):
         fail(name, f"{name!r} cannot name an arm", "use up to 60 letters, digits, dots, dashes and underscores")
-    for part in arm if isinstance(arm, list) else [arm or {}]:
+    for part in as_list(arm or {}):
         if not isinstance(part, dict):
             fail(name, f"the arm {name} must be a mapping, or a list of mappings")
         for key in part:
@@ -91,29 +110,43 @@ def _with_arm(data: dict[str, Any], name: str, arm: Any) -> dict[str, Any]:
 
 
 def _in_lower_case(data: dict[str, Any]) -> dict[str, Any]:
-    """Roles and connectors are our own words, so `LMCache` is `lmcache`, also where one file changes another's."""
+    """Return the recipe with the names of its roles and connectors in lower case.
+
+    They are our own words, so `LMCache` is `lmcache`, also where one file changes another's.
+    """
     vllm = data.get("vllm")
+    if not isinstance(vllm, dict):
+        return data
     for section in ("roles", "connectors"):
-        if isinstance(vllm, dict) and isinstance(vllm.get(section), dict):
-            lowered: dict[str, Any] = {}
-            for name, value in vllm[section].items():
-                if name.lower() in lowered:
-                    fail(name, f"{name!r} is given twice, in different spellings")
-                lowered[Scalar.at(name.lower(), where_of(name))] = value
-            vllm = vllm | {section: lowered}
-    return data if vllm is None else data | {key: vllm for key in data if key == "vllm"}
+        if isinstance(vllm.get(section), dict):
+            vllm = vllm | {section: _with_lower_keys(vllm[section])}
+    return data | {"vllm": vllm}
+
+
+def _with_lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for name, value in table.items():
+        if name.lower() in lowered:
+            fail(name, f"{name!r} is given twice, in different spellings")
+        lowered[Scalar.at(name.lower(), where_of(name))] = value
+    return lowered
 
 
 class _RecipeReader:
+    """Follows `extends`, and notes each file that it reads."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.files: list[Path] = []
 
     def shown(self, path: Path) -> str:
-        """From the project's root, so that plans and results are the same wherever the project lies."""
-        return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+        """Return the path from the project's root, so that plans are the same wherever the project lies."""
+        if path.is_relative_to(self.root):
+            return str(path.relative_to(self.root))
+        return str(path)
 
     def merged(self, path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
+        """Return a file's keys laid over those of its parents. `chain` has the files that led here."""
         self.files.append(path)
         own = _in_lower_case(read_yaml(path, self.shown(path)))
         name = own.pop("name", None)
@@ -123,15 +156,17 @@ class _RecipeReader:
         parents = own.pop("extends", None) or []
         chain = (*chain, path.resolve())
         inherited: dict[str, Any] = {}
-        for parent in parents if isinstance(parents, list) else [parents]:
+        for parent in as_list(parents):
             inherited = overlay(inherited, self.merged(self._parent(path, parent, chain), chain))
         return overlay(inherited, own)
 
     def _parent(self, child: Path, named: Any, chain: tuple[Path, ...]) -> Path:
         if not isinstance(named, str):
             raise BadInput(f"{self.shown(child)}: `extends` takes a file name, or a list of them")
-        candidates = [child.parent / f"{named.strip()}{suffix}" for suffix in ("", *SUFFIXES)]
-        path = next((candidate for candidate in candidates if len(named) < 200 and candidate.is_file()), None)
+        path = None
+        if len(named) < _MAX_PARENT_NAME:
+            candidates = (child.parent / f"{named.strip()}{suffix}" for suffix in ("", *SUFFIXES))
+            path = next(filter(Path.is_file, candidates), None)
         if path is None:
             beside = [file.stem for file in child.parent.iterdir() if file.suffix in SUFFIXES and file != child]
             fail(named, f"there is no {named!r} beside {child.name} to extend", suggest(named, beside))

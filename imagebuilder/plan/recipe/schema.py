@@ -1,4 +1,8 @@
-"""A recipe, `recipes/NAME.yaml`. Numbers are text here, because any of them may be a `${{ … }}` expression."""
+"""The keys of a recipe, `recipes/NAME.yaml`.
+
+Numbers are text here, because any of them may be a `${{ … }}` expression.
+The `doc` texts and the docstrings of these classes are published in the JSON schema.
+"""
 
 from __future__ import annotations
 

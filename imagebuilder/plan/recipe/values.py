@@ -1,4 +1,7 @@
-"""What an expression can give, and how each kind of value is written as text, as JSON and as an option."""
+"""What an expression can give, and how each kind of value is written as text, JSON or an option.
+
+A placeholder (`Slot`) stands for what only the launch knows, such as an address or a port.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from imagebuilder.model.plan import Slot, Text
 
 MAX_WORD = 2**17 - 1
 """Linux takes no longer argument or variable."""
+_PLACEHOLDER_SIZE = 16  # What a placeholder counts for towards that limit.
 NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 # Numbers to Python and to YAML, which JSON spells otherwise.
 _LOOSE_NUMBER = re.compile(r"-?(\.[0-9]{1,30}|[1-9][0-9]{0,2}(_[0-9]{3}){1,9})")
@@ -33,39 +37,56 @@ class Bare(str):
 
 @dataclass
 class Joined:
-    """Text with slots in it."""
+    """Text with placeholders in it."""
 
-    pieces: list[str | Slot]
+    parts: list[str | Slot]
 
 
 def join(*values: Any) -> str | Joined:
-    pieces: list[str | Slot] = []
+    """Write the values one after another as text. Lists and mappings become JSON."""
+    parts: list[str | Slot] = []
     size = 0
-    for piece in (piece for value in values for piece in _pieces(value)):
-        size += len(piece) if isinstance(piece, str) else 16
-        if size > MAX_WORD:
-            raise Invalid(f"the text is longer than the limit of {MAX_WORD + 1 >> 10} KiB", "put it in a script")
-        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
-            pieces[-1] += piece
-        elif piece != "":
-            pieces.append(piece)
-    if any(isinstance(piece, Slot) for piece in pieces):
-        return Joined(pieces)
-    return "".join(map(str, pieces))
+    for value in values:
+        for part in _parts(value):
+            size += len(part) if isinstance(part, str) else _PLACEHOLDER_SIZE
+            if size > MAX_WORD:
+                limit = (MAX_WORD + 1) // 1024
+                raise Invalid(f"the text is longer than the limit of {limit} KiB", "put it in a script")
+            if isinstance(part, str) and parts and isinstance(parts[-1], str):
+                parts[-1] += part
+            elif part != "":
+                parts.append(part)
+    if any(isinstance(part, Slot) for part in parts):
+        return Joined(parts)
+    return "".join(map(str, parts))
 
 
 def separated(values: Iterable[Any], separator: str) -> str | Joined:
-    return join(*[part for value in values for part in (separator, value)][1:])
+    """Join the values, with the separator between each two."""
+    items = []
+    for value in values:
+        items += [separator, value]
+    return join(*items[1:])
 
 
 def as_text(*values: Any) -> Text:
+    """Join the values into the form that a plan stores."""
     joined = join(*values)
-    return joined.pieces if isinstance(joined, Joined) else joined
+    if isinstance(joined, Joined):
+        return joined.parts
+    return joined
 
 
-def _pieces(value: Any) -> Iterator[str | Slot]:
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and any other value as a list of one."""
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
+def _parts(value: Any) -> Iterator[str | Slot]:
     if isinstance(value, Joined):
-        yield from value.pieces
+        yield from value.parts
     elif isinstance(value, str):
         yield str(value)
     elif isinstance(value, Slot):
@@ -77,50 +98,73 @@ def _pieces(value: Any) -> Iterator[str | Slot]:
 
 
 def _json(value: Any) -> Iterator[str | Slot]:
+    """Yield the value as compact JSON. `json.dumps` alone would not keep placeholders apart."""
     if isinstance(value, dict):
         yield "{"
         for position, (key, item) in enumerate(value.items()):
-            yield f"{',' if position else ''}{json.dumps(key, ensure_ascii=False)}:"
+            if position > 0:
+                yield ","
+            yield f"{json.dumps(key, ensure_ascii=False)}:"
             yield from _json(item)
         yield "}"
     elif isinstance(value, list):
         yield "["
         for position, item in enumerate(value):
-            yield "," if position else ""
+            if position > 0:
+                yield ","
             yield from _json(item)
         yield "]"
     elif isinstance(value, Slot) and value.kind == "port":
-        yield value
+        yield value  # It will be a number, so it has no quotes.
     elif isinstance(value, Slot | Joined):
         yield '"'
-        for piece in _pieces(value):
-            yield json.dumps(piece, ensure_ascii=False)[1:-1] if isinstance(piece, str) else piece
+        for part in _parts(value):
+            if isinstance(part, str):
+                yield json.dumps(part, ensure_ascii=False)[1:-1]
+            else:
+                yield part
         yield '"'
-    elif isinstance(value, Bare) and NUMBER.fullmatch(value):
-        yield str(value)
-    elif isinstance(value, Bare) and _LOOSE_NUMBER.fullmatch(value):
-        yield json.dumps(float(value) if "." in value else int(value))
-    elif (boolean := as_boolean(value)) is not None:
-        yield json.dumps(boolean)
     else:
-        yield json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, ensure_ascii=False)
+        yield _json_scalar(value)
+
+
+def _json_scalar(value: Any) -> str:
+    if isinstance(value, Bare) and NUMBER.fullmatch(value):
+        return str(value)
+    if isinstance(value, Bare) and _LOOSE_NUMBER.fullmatch(value):
+        if "." in value:
+            return json.dumps(float(value))
+        return json.dumps(int(value))
+    boolean = as_boolean(value)
+    if boolean is not None:
+        return json.dumps(boolean)
+    if isinstance(value, float) and value.is_integer():
+        return json.dumps(int(value))
+    return json.dumps(value, ensure_ascii=False)
 
 
 def as_boolean(value: Any) -> bool | None:
+    """Return the boolean that a value is or reads as, or None."""
     if isinstance(value, Bare):
         return BOOLEANS.get(value.lower())
-    return value if isinstance(value, bool) else None
+    if isinstance(value, bool):
+        return value
+    return None
 
 
 def as_number(value: Any) -> int | float:
+    """Return the number that a value is or reads as, and refuse any other."""
     if isinstance(value, str) and NUMBER.fullmatch(value.strip()):
-        return int(value) if value.strip().lstrip("-").isdigit() else float(value)
+        if value.strip().lstrip("-").isdigit():
+            return int(value)
+        return float(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
     raise Invalid(f"expected a number, found {described(value)}")
 
 
 def as_whole(value: Any) -> int:
+    """Return the whole number that a value is or reads as, and refuse any other."""
     number = as_number(value)
     if number != int(number):
         raise Invalid(f"expected a whole number, found {number}")
@@ -128,30 +172,47 @@ def as_whole(value: Any) -> int:
 
 
 def is_true(value: Any) -> bool:
+    """Return whether a value counts as true in a condition. Unquoted `0`, `no` and `off` do not."""
     if isinstance(value, Bare) and NUMBER.fullmatch(value):
         return bool(as_number(value))
     if isinstance(value, Bare) and value.lower() in ("no", "off"):
         return False
     boolean = as_boolean(value)
-    return bool(value) if boolean is None else boolean
+    if boolean is not None:
+        return boolean
+    return bool(value)
 
 
 def described(value: Any) -> str:
+    """Return a short description of a value, for a message."""
     if isinstance(value, Slot | Joined):
         return "a value that is only known at launch"
-    if isinstance(value, list | dict):
-        return "a list" if isinstance(value, list) else "a mapping"
-    return repr(str(value)[:80]) if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, list):
+        return "a list"
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, str):
+        return repr(str(value)[:80])
+    return json.dumps(value)
 
 
 def option_words(name: str, value: Any) -> list[Text]:
-    """A name that starts with a dash is taken as it is."""
-    option = str(name) if name.startswith("-") else f"--{name}"
-    boolean = as_boolean(value)
+    """Return the words for one entry of `flags`. A name that starts with a dash is taken as it is."""
     if value is None or value == []:
         return []
-    if boolean is not None:
-        bare = option.lstrip("-")
-        opposite = f"--{bare.removeprefix('no-')}" if bare.startswith("no-") else f"--no-{bare}"
-        return [option if boolean else opposite]
-    return [option, *map(as_text, value if isinstance(value, list) else [value])]
+    option = str(name)
+    if not option.startswith("-"):
+        option = f"--{option}"
+    boolean = as_boolean(value)
+    if boolean is None:
+        return [option, *map(as_text, as_list(value))]
+    if boolean:
+        return [option]
+    return [_negated(option)]
+
+
+def _negated(option: str) -> str:
+    name = option.lstrip("-")
+    if name.startswith("no-"):
+        return f"--{name.removeprefix('no-')}"
+    return f"--no-{name}"

@@ -20,8 +20,11 @@ _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 
 
 class KvConnector:
+    """A kind of connector. To add one, write a subclass and list it in `CONNECTORS`."""
+
     name: ClassVar[str]
     components: ClassVar[tuple[str, ...]]
+    """Patterns for the component or package that the image needs; any one will do."""
     transfers: ClassVar[bool]
     """It carries KV from prefill to decode. The others offload it to host memory."""
 
@@ -38,48 +41,63 @@ class KvConnector:
         if not self.transfers and given.size_gb is None:
             fail(asked_at, f"{self.name} needs `size-gb`: the host memory that it may take on each node")
 
-    def json(self, worker: Worker) -> dict[str, Any]:
-        config = overlay(self.derived(worker), self.given.options)
-        return overlay(config, {"kv_connector_extra_config": self.given.config}) if self.given.config else config
+    def config(self, worker: Worker) -> dict[str, Any]:
+        """Return a worker's KV transfer config, with the recipe's `options` and `config` laid over it."""
+        config = overlay(self.derived_config(worker), self.given.options)
+        if self.given.config:
+            config = overlay(config, {"kv_connector_extra_config": self.given.config})
+        return config
 
-    def derived(self, worker: Worker) -> dict[str, Any]:
+    def derived_config(self, worker: Worker) -> dict[str, Any]:
+        """Return the part of a worker's KV transfer config that follows from the layout."""
         raise NotImplementedError
 
-    def equip(self, draft: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
-        """Add to one of a worker's processes, and give its variables."""
+    def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+        """Add what the connector needs to one of a worker's processes, and return its variables."""
         return {}
 
     def servers(self) -> list[ProcessTemplate]:
+        """Return the servers that the connector brings."""
         return []
 
     @property
     def size_gb(self) -> float:
+        """The host memory that it may take on each node."""
         return self.cluster.scope.number(self.given.size_gb, "`size-gb`")
 
     @property
     def settings(self) -> Server:
+        """What the recipe says of its server."""
         return self.given.server or Server()
 
 
 class Moriio(KvConnector):
-    name, components, transfers = "moriio", ("mori", "amd-mori"), True
+    """AMD's MoRI-IO, which carries KV from prefill to decode."""
+
+    name = "moriio"
+    components = ("mori", "amd-mori")
+    transfers = True
 
     def __init__(self, asked_at: str, given: Connector, cluster: Cluster) -> None:
         super().__init__(asked_at, given, cluster)
         if cluster.given.router is None:
             fail(asked_at, "moriio finds its peers through vllm-router", "add `router: {}`")
-        prefill, decode = (cluster.of(role)[0].pool for role in _KV_ROLES)
+        prefill = cluster.of("prefill")[0].pool
+        decode = cluster.of("decode")[0].pool
         is_wide = any(pool.tp > 1 and pool.dp > 1 for pool in (prefill, decode))
         if is_wide and (prefill.tp, prefill.dp) != (decode.tp, decode.dp):
             found = f"prefill is tp {prefill.tp} × dp {prefill.dp}, decode tp {decode.tp} × dp {decode.dp}"
             fail(asked_at, f"with both tp and dp above 1, moriio needs equal pools: {found}")
 
-    def derived(self, worker: Worker) -> dict[str, Any]:
-        def own(stem: str, count: int = 1) -> Any:
-            return join(self.ports.claim(worker.port_name(stem), count))
+    def derived_config(self, worker: Worker) -> dict[str, Any]:
+        """Return the router's ports and the worker's own. `join` makes each a JSON string."""
 
-        ranks = worker.pool.tp * worker.pool.dp  # Each adds its own number to the handshake and notify ports.
-        peers = self.cluster.of("decode" if worker.role == "prefill" else "prefill")
+        def own(stem: str, count: int = 1) -> Any:
+            return join(self.ports.reserve(worker.port_name(stem), count))
+
+        # Each rank adds its own number to the handshake and notify ports.
+        ranks = worker.pool.tp * worker.pool.dp
+        peers = [other for other in self.cluster.workers if other.role != worker.role]
         peer_nodes = dict.fromkeys(part.node for peer in peers for part in peer.parts)
         return {
             "kv_connector": "MoRIIOConnector",
@@ -87,8 +105,8 @@ class Moriio(KvConnector):
             "kv_port": own("kv"),
             "kv_connector_extra_config": {
                 "proxy_ip": address(0),
-                "proxy_port": join(self.ports.claim(CLIENT_PORT)),
-                "proxy_ping_port": join(self.ports.claim("discovery")),
+                "proxy_port": join(self.ports.reserve(CLIENT_PORT)),
+                "proxy_ping_port": join(self.ports.reserve("discovery")),
                 "http_port": join(self.cluster.api_port(worker)),
                 "local_ping_port": own("ping"),
                 "handshake_port": own("handshake", ranks),
@@ -97,51 +115,71 @@ class Moriio(KvConnector):
             },
         }
 
-    def equip(self, draft: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
-        # Memory from expandable segments cannot be registered for RDMA.
+    def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+        """Turn off expandable segments, whose memory cannot be registered for RDMA."""
         return dict.fromkeys(("PYTORCH_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF"), "expandable_segments:False")
 
 
 class Nixl(KvConnector):
-    name, components, transfers = "nixl", ("nixl", "nixl-*", "rixl"), True
-    next_offset = 0
+    """NIXL, or its ROCm port RIXL, which carries KV from prefill to decode."""
 
-    def derived(self, worker: Worker) -> dict[str, Any]:
-        role = "kv_both" if self.cluster.given.dynamo else _KV_ROLES[worker.role]
+    name = "nixl"
+    components = ("nixl", "nixl-*", "rixl")
+    transfers = True
+    next_offset = 0  # Of the next process's side-channel port.
+
+    def derived_config(self, worker: Worker) -> dict[str, Any]:
+        """Return the worker's KV role, which under Dynamo is both."""
+        role = _KV_ROLES[worker.role]
+        if self.cluster.given.dynamo:
+            role = "kv_both"
         return {"kv_connector": "NixlConnector", "kv_role": role}
 
-    def equip(self, draft: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+    def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+        """Give the process a side-channel port of its own."""
         # vLLM adds the data-parallel rank to this port, so a neighbour on the node must start beyond that.
-        is_first = part is worker.head and draft.gpus[:1] == part.gpus[:1]
+        is_first = part is worker.head and template.gpus[:1] == part.gpus[:1]
         if is_first and part.seat:
             self.next_offset += max(other.pool.dp for other in self.cluster.workers) - 1
         port = self.ports.at("nixl", self.next_offset, worker.pool.dp)
         self.next_offset += 1
-        host = address(draft.node)
-        return {"VLLM_HOST_IP": host, "VLLM_NIXL_SIDE_CHANNEL_HOST": host, "VLLM_NIXL_SIDE_CHANNEL_PORT": port}
+        host = address(template.node)
+        return {
+            "VLLM_HOST_IP": host,
+            "VLLM_NIXL_SIDE_CHANNEL_HOST": host,
+            "VLLM_NIXL_SIDE_CHANNEL_PORT": port,
+        }
 
 
 class Lmcache(KvConnector):
-    name, components, transfers = "lmcache", ("lmcache",), False
+    """LMCache, which offloads KV to a server on each node."""
 
-    def derived(self, worker: Worker) -> dict[str, Any]:
+    name = "lmcache"
+    components = ("lmcache",)
+    transfers = False
+
+    def derived_config(self, worker: Worker) -> dict[str, Any]:
+        """Point the worker at the port of LMCache's server."""
         return {
             "kv_connector": "LMCacheMPConnector",
             "kv_connector_module_path": "lmcache.integration.vllm.lmcache_mp_connector",
             "kv_role": "kv_both",
-            "kv_connector_extra_config": {"lmcache.mp.port": self.ports.claim("lmcache")},
+            "kv_connector_extra_config": {"lmcache.mp.port": self.ports.reserve("lmcache")},
         }
 
-    def equip(self, draft: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
-        draft.waits_for.append(self._name(draft.node))
+    def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+        """Have the process wait for the server of its node."""
+        template.waits_for.append(self._name(template.node))
         return {}
 
     def _name(self, node: int) -> str:
-        return f"lmcache-{node}" if len(self.cluster.gpus_by_node()) > 1 else "lmcache"
+        if len(self.cluster.gpus_by_node()) > 1:
+            return f"lmcache-{node}"
+        return "lmcache"
 
     def servers(self) -> list[ProcessTemplate]:
-        """One a node. It maps the workers' KV buffers, so it sees their GPUs."""
-        ports = {"port": self.ports.claim("lmcache"), "http-port": self.ports.claim("lmcache_http")}
+        """Return a server for each node. It maps the workers' KV buffers, so it sees their GPUs."""
+        ports = {"port": self.ports.reserve("lmcache"), "http-port": self.ports.reserve("lmcache_http")}
         return [
             ProcessTemplate(
                 name=self._name(node),
@@ -149,7 +187,7 @@ class Lmcache(KvConnector):
                 command=["lmcache", "server"],
                 settings=[self.settings],
                 node=node,
-                gpus=gpus if self.cluster.has_gpus else [],
+                gpus=self.cluster.visible(gpus),
                 derived={**ports, "l1-size-gb": self.size_gb},
                 defaults={"host": LOOPBACK},
                 needs=[self.need],
@@ -160,36 +198,52 @@ class Lmcache(KvConnector):
 
 
 class Mooncake(KvConnector):
-    name, components, transfers = "mooncake", ("mooncake", "mooncake-*"), False
+    """Mooncake's store, which offloads KV to the workers' host memory under one master."""
 
-    def derived(self, worker: Worker) -> dict[str, Any]:
+    name = "mooncake"
+    components = ("mooncake", "mooncake-*")
+    transfers = False
+
+    def derived_config(self, worker: Worker) -> dict[str, Any]:
+        """Name the connector. Its settings are in a file."""
         return {"kv_connector": "MooncakeStoreConnector", "kv_role": "kv_both"}
 
-    def equip(self, draft: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
-        gpus = self.cluster.gpus_by_node()
-        share = int(self.size_gb // len(gpus[part.node]))
+    def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
+        """Write the store's settings, which divide `size-gb` among the GPUs of the node."""
+        gpus_by_node = self.cluster.gpus_by_node()
+        gpu_count = len(gpus_by_node[part.node])
+        share = int(self.size_gb // gpu_count)
         if not share:
-            fail(self.given.size_gb, f"mooncake needs at least 1 GB for each of {len(gpus[part.node])} GPUs")
+            fail(self.given.size_gb, f"mooncake needs at least 1 GB for each of {gpu_count} GPUs")
+        master_host = address(0) if len(gpus_by_node) > 1 else LOOPBACK
         store = {
             "mode": "embedded",
             "metadata_server": "P2PHANDSHAKE",
-            "master_server_address": join(address(0) if len(gpus) > 1 else LOOPBACK, ":", self.ports.claim("mooncake")),
+            "master_server_address": join(master_host, ":", self.ports.reserve("mooncake")),
             "global_segment_size": f"{share}GB",
             "local_buffer_size": "2GB",
             "protocol": "tcp",
             "device_name": "",
             "enable_offload": False,
         }
-        draft.files["mooncake.json"] = overlay(store, self.given.store)
-        draft.waits_for.append("mooncake")
+        template.files["mooncake.json"] = overlay(store, self.given.store)
+        template.waits_for.append("mooncake")
         return {"MOONCAKE_CONFIG_PATH": f"{GENERATED_FOLDER}/mooncake.json"}
 
     def servers(self) -> list[ProcessTemplate]:
-        derived = {"port": self.ports.claim("mooncake"), "metrics_port": self.ports.claim("mooncake_metrics")}
+        """Return the master, which runs on node 0."""
         master = ProcessTemplate(
-            name="mooncake", role="mooncake", command=["mooncake_master"], settings=[self.settings]
+            name="mooncake",
+            role="mooncake",
+            command=["mooncake_master"],
+            settings=[self.settings],
+            derived={
+                "port": self.ports.reserve("mooncake"),
+                "metrics_port": self.ports.reserve("mooncake_metrics"),
+            },
+            needs=[self.need],
+            ready=[AliveProbe(10)],
         )
-        master.derived, master.needs, master.ready = derived, [self.need], [AliveProbe(10)]
         return [master]
 
 
@@ -197,6 +251,7 @@ CONNECTORS: dict[str, type[KvConnector]] = {kind.name: kind for kind in (Moriio,
 
 
 def connectors_of(cluster: Cluster) -> list[KvConnector]:
+    """Return the recipe's connectors, and refuse those that do not fit its roles."""
     given = cluster.given.connectors
     for name in given:
         if name not in CONNECTORS:
@@ -204,15 +259,23 @@ def connectors_of(cluster: Cluster) -> list[KvConnector]:
             fail(name, f"unknown connector {name!r}", hint)
         if CONNECTORS[name].transfers and not cluster.is_disaggregated:
             fail(name, f"{name} carries KV from prefill to decode, and the recipe does not have those roles")
-    if sum(CONNECTORS[name].transfers for name in given) > 1:
+    transferring = [name for name in given if CONNECTORS[name].transfers]
+    if len(transferring) > 1:
         fail(given, "only one connector can carry KV from prefill to decode")
     return [CONNECTORS[name](name, connector, cluster) for name, connector in given.items()]
 
 
 def transfer_config(connectors: list[KvConnector], worker: Worker) -> dict[str, Any]:
-    children = [connector.json(worker) for connector in connectors]
-    if len(children) == 1:
-        return children[0]
-    roles = (child["kv_role"] for child, connector in zip(children, connectors, strict=True) if connector.transfers)
-    config = {"connectors": children}
-    return {"kv_connector": "MultiConnector", "kv_role": next(roles, "kv_both"), "kv_connector_extra_config": config}
+    """Return a worker's --kv-transfer-config. Several connectors go through MultiConnector."""
+    configs = [connector.config(worker) for connector in connectors]
+    if len(configs) == 1:
+        return configs[0]
+    role = "kv_both"
+    for connector, config in zip(connectors, configs, strict=True):
+        if connector.transfers:  # At most one does.
+            role = config["kv_role"]
+    return {
+        "kv_connector": "MultiConnector",
+        "kv_role": role,
+        "kv_connector_extra_config": {"connectors": configs},
+    }

@@ -17,25 +17,35 @@ WORKERS = "vllm"
 """The group of all worker processes."""
 INFRASTRUCTURE = ["nats", "etcd"]
 DYNAMO = ("dynamo", "ai-dynamo")
-_DYNAMO_COMPONENTS = {"prefill": ["prefill"], "decode": ["decode", "backend"], "serve": ["decode", "backend"]}
+_DYNAMO_COMPONENTS = {
+    "prefill": ["prefill"],
+    "decode": ["decode", "backend"],
+    "serve": ["decode", "backend"],
+}
 
 
 def router(cluster: Cluster, given: Server, transfer: str | None) -> ProcessTemplate:
-    ports, first = cluster.ports, cluster.workers[0]
+    """Return vllm-router. `transfer` names the connector that carries KV from prefill to decode."""
+    ports = cluster.ports
+    first = cluster.workers[0]
     command: list[Any] = ["vllm-router"]
-    derived: dict[str, Any] = {"port": ports.claim(CLIENT_PORT), "prometheus-port": ports.claim("router_metrics")}
+    derived: dict[str, Any] = {
+        "port": ports.reserve(CLIENT_PORT),
+        "prometheus-port": ports.reserve("router_metrics"),
+    }
     defaults: dict[str, Any] = {"host": "0.0.0.0"}
     ready: list[Probe] = [HttpProbe(CLIENT_PORT, "/health")]
     if cluster.is_disaggregated:
         command.append("--vllm-pd-disaggregation")
-        command += [word for worker in cluster.workers for word in (f"--{worker.role}", cluster.url(worker))]
+        for worker in cluster.workers:
+            command += [f"--{worker.role}", cluster.url(worker)]
         defaults["kv-connector"] = transfer
     else:
         derived["worker-urls"] = [cluster.url(worker) for worker in cluster.workers]
     if first.pool.dp > 1:
         defaults["intra-node-data-parallel-size"] = first.local_dp
     if transfer == "moriio":
-        derived["vllm-discovery-address"] = join("0.0.0.0:", ports.claim("discovery"))
+        derived["vllm-discovery-address"] = join("0.0.0.0:", ports.reserve("discovery"))
         defaults["moriio-dp-size"] = first.pool.dp if len(first.parts) > 1 else None
         # It answers /health before any worker has registered, and /v1/models never.
         ready = [LogProbe("Add Prefill"), LogProbe("Add Decode")]
@@ -53,34 +63,26 @@ def router(cluster: Cluster, given: Server, transfer: str | None) -> ProcessTemp
 
 
 def dynamo_env(cluster: Cluster, **more: Any) -> Layer:
+    """Return the variables by which a Dynamo process finds etcd and NATS, with `more` added."""
     values = {
-        "ETCD_ENDPOINTS": join("http://", address(0), ":", cluster.ports.claim("etcd")),
-        "NATS_SERVER": join("nats://", address(0), ":", cluster.ports.claim("nats")),
+        "ETCD_ENDPOINTS": join("http://", address(0), ":", cluster.ports.reserve("etcd")),
+        "NATS_SERVER": join("nats://", address(0), ":", cluster.ports.reserve("nats")),
         "DYN_REQUEST_PLANE": "nats",
     }
     return Layer("connector", values | more, where="dynamo")
 
 
 def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
-    ports, asked_at = cluster.ports, [given, cluster.given]
-    # HTTP 200 comes as soon as the frontend is up, so count what it lists: each data-parallel rank of each worker.
-    counts: list[Probe] = [
-        CountProbe(
-            CLIENT_PORT,
-            "/health",
-            "instances",
-            {"endpoint": ["generate"], "component": _DYNAMO_COMPONENTS[role]},
-            sum(worker.pool.dp for worker in cluster.of(role)),
-        )
-        for role in cluster.given.roles
-    ]
+    """Return NATS, etcd and Dynamo's frontend."""
+    ports = cluster.ports
+    asked_at = [given, cluster.given]
     return [
         ProcessTemplate(
             name="nats",
             role="nats",
             command=["nats-server"],
             settings=[given.nats],
-            derived={"-js": True, "port": ports.claim("nats")},
+            derived={"-js": True, "port": ports.reserve("nats")},
             defaults={"-sd": join("/tmp/nats-", Slot("run"))},
             needs=[ImageRequirement("Dynamo", ("nats", "nats-server"), asked_at)],
             ready=[TcpProbe("nats")],
@@ -92,9 +94,9 @@ def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
             command=["etcd"],
             settings=[given.etcd],
             derived={
-                "listen-client-urls": join("http://0.0.0.0:", ports.claim("etcd")),
-                "advertise-client-urls": join("http://", address(0), ":", ports.claim("etcd")),
-                "listen-peer-urls": join("http://127.0.0.1:", ports.claim("etcd_peer")),
+                "listen-client-urls": join("http://0.0.0.0:", ports.reserve("etcd")),
+                "advertise-client-urls": join("http://", address(0), ":", ports.reserve("etcd")),
+                "listen-peer-urls": join("http://127.0.0.1:", ports.reserve("etcd_peer")),
             },
             defaults={"data-dir": join("/tmp/etcd-", Slot("run"))},
             needs=[ImageRequirement("Dynamo", ("etcd",), asked_at)],
@@ -106,12 +108,22 @@ def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
             role="frontend",
             command=["python3", "-m", "dynamo.frontend"],
             settings=[given.frontend],
-            derived={"http-port": ports.claim(CLIENT_PORT)},
+            derived={"http-port": ports.reserve(CLIENT_PORT)},
             env=[dynamo_env(cluster)],
             needs=[ImageRequirement("Dynamo's frontend", DYNAMO, asked_at)],
             waits_for=list(INFRASTRUCTURE),
             after=[WORKERS],
-            ready=counts,
+            ready=[_all_registered(cluster, role) for role in cluster.given.roles],
             timeout=1800.0,
         ),
     ]
+
+
+def _all_registered(cluster: Cluster, role: str) -> Probe:
+    """Return a probe that the frontend lists each data-parallel rank of each of a role's workers.
+
+    The status of /health would not do, as it is 200 as soon as the frontend is up.
+    """
+    ranks = sum(worker.pool.dp for worker in cluster.of(role))
+    where = {"endpoint": ["generate"], "component": _DYNAMO_COMPONENTS[role]}
+    return CountProbe(CLIENT_PORT, "/health", "instances", where, ranks)
