@@ -50,6 +50,6 @@ def test_a_shipped_recipe_is_made_of_what_the_package_carries(name):
 
 
 def test_no_model_is_named_in_code():
-    files = [*ROOT.glob("imagebuilder/run/planning/*.py"), *ROOT.glob("imagebuilder/model/*.py")]
+    files = [*ROOT.glob("imagebuilder/plan/**/*.py"), *ROOT.glob("imagebuilder/model/*.py")]
     assert files
     assert [file.name for file in files if re.search("kimi|moonshot", file.read_text("utf-8"), re.IGNORECASE)] == []
