@@ -1,4 +1,4 @@
-"""Patches on a package of the base."""
+"""Applying a target's patches to a Python package that the base has."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from imagebuilder.store.store import Store
 
 
 def patch_base_package(store: Store, base: LockedBase, name: str, pin: ComponentPin) -> dict[str, str]:
-    """Put each file that the patches write in the store; their digests, by path. Paths are from site-packages."""
+    """Put each file that the patches write in the store, and return their digests by real path.
+
+    The paths in the patches start at site-packages.
+    """
     if not (base.python and pin.distribution):
         raise BadInput(f"{name} has patches, and is no Python distribution of the base")
     distribution = base.python.distributions[pin.distribution]
@@ -34,12 +37,14 @@ def patch_base_package(store: Store, base: LockedBase, name: str, pin: Component
         if content is None:
             raise BadInput(f"a patch of {name} deletes {path}", hint=f'use remove-paths = ["{real(path)}"] for that')
         written[path] = content
-    if (record := base.view.read_text(f"{distribution.info_path}/RECORD")) is not None:
+    record = base.view.read_text(f"{distribution.info_path}/RECORD")
+    if record is not None:
         written[f"{posixpath.basename(distribution.info_path)}/RECORD"] = _updated_record(record, written)
     return {real(path): store.add(content) for path, content in written.items()}
 
 
 def _updated_record(record: str, written: dict[str, bytes]) -> bytes:
+    """Return the RECORD with the hash and size of each file that was written."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerows(row for row in csv.reader(record.splitlines()) if row and row[0] not in written)

@@ -11,19 +11,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from imagebuilder.common.errors import Refused
-from imagebuilder.image.index.entry import Entry, Kind
+from imagebuilder.image.index.entry import MAX_LINKS, Entry, Kind
 from imagebuilder.image.index.view import View
 from imagebuilder.model.lock import PythonLayout
 from imagebuilder.model.manifest import PlainFile
 from imagebuilder.model.wheel import WheelContents, WheelFile, shebang
 
 NEW_FOLDER = Entry(Kind.FOLDER, 0o755)
-_MAX_LINKS = 40
+_CLEAR_HINT = "`remove-paths` clears it"
 Source = tuple[WheelContents, WheelFile] | bytes | None
 """Where a file's bytes are. With None, they are found by their hash."""
 
 
 class Change(NamedTuple):
+    """What becomes of one path, and for which part or package."""
+
     owner: str
     entry: Entry | None
     """None where the path is removed."""
@@ -31,6 +33,8 @@ class Change(NamedTuple):
 
 
 class Overwrite(NamedTuple):
+    """A path at which one owner replaced the different file of another."""
+
     path: str
     owner: str
     earlier_owner: str | None
@@ -38,92 +42,129 @@ class Overwrite(NamedTuple):
 
 
 class PlannedTree:
+    """The base, and the changes made to it so far. `end_layer` cuts them into layers."""
+
     def __init__(self, base: View) -> None:
         self.base = base
         self.changes: dict[str, Change] = {}
         self.overwrites: list[Overwrite] = []
         self._folders: dict[str, str] = {"/": ""}
+        """The real path of each folder asked for. It is emptied when a folder or a link goes."""
         self._layer: dict[str, Change] = {}
 
     def get(self, path: str) -> Entry | None:
+        """Return what is now planned at a real path."""
         change = self.changes.get(path)
         return change.entry if change else self.base.get(path)
 
     def remove(self, owner: str, path: str) -> str | None:
-        """The real path, if there was anything to remove."""
+        """Remove a path with all that is below it. Return the real path, if there was anything to remove."""
         real = self.base.resolve(path, follow_last=False)
         entry = self.get(real)
         if entry is None:
             return None
-        below = (
-            [*self.base.walk(real), *(p for p in self.changes if p.startswith(f"{real}/"))]
-            if entry.kind is Kind.FOLDER
-            else []
-        )
-        self.changes.update(dict.fromkeys((real, *below), Change(owner, None)))
+        gone = [real]
+        if entry.kind is Kind.FOLDER:
+            gone += self.base.walk(real)
+            gone += [changed for changed in self.changes if changed.startswith(f"{real}/")]
+        self.changes.update(dict.fromkeys(gone, Change(owner, None)))
         self._layer[real] = self.changes[real]
         if entry.kind is not Kind.FILE:
             self._folders = {"/": ""}
         return real
 
     def add(self, owner: str, path: str, entry: Entry, source: Source = None) -> str:
-        """The real path. Links are followed, as a layer with a folder in a link's place would replace the link."""
+        """Add an entry, with any missing folders above it, and return its real path.
+
+        Links are followed, as a layer with a folder in a link's place would replace the link.
+        """
         if entry.kind is Kind.FOLDER:
             return self._folder(owner, path, entry)
         parent, name = posixpath.split(path)
         real = f"{self._folder(owner, parent)}/{name}"
         if earlier := self.get(real):
-            if earlier.kind is Kind.FOLDER:
-                raise Refused(
-                    f"{owner} has a file at {real}, where the image has a folder", hint="`remove-paths` clears it"
-                )
-            if not matches(entry, earlier):
-                change = self.changes.get(real)
-                self.overwrites.append(Overwrite(real, owner, change.owner if change else None))
-            if earlier.kind is Kind.SYMLINK:
-                self._folders = {"/": ""}
-        self.changes[real] = self._layer[real] = Change(owner, entry, source)
+            self._replace(owner, real, earlier, entry)
+        self._record(real, Change(owner, entry, source))
         return real
 
     def end_layer(self) -> dict[str, Change]:
-        """The changes since the last call, with the folders above them, whose modes a layer would else reset."""
-        layer, self._layer = self._layer, {}
+        """Return the changes since the last call, with the folders above them, whose modes a layer would else reset."""
+        layer = self._layer
+        self._layer = {}
         for path, change in list(layer.items()):
-            while (path := path.rpartition("/")[0]) and path not in layer:
-                layer[path] = Change(change.owner, self.get(path))
-        return {path: change for path, change in layer.items() if not _below_removed(layer, path)}
+            for folder in _parents(path):
+                if folder in layer:
+                    break
+                layer[folder] = Change(change.owner, self.get(folder))
+        return {path: change for path, change in layer.items() if not _is_needless_removal(layer, path)}
+
+    def _record(self, path: str, change: Change) -> None:
+        self.changes[path] = change
+        self._layer[path] = change
+
+    def _replace(self, owner: str, path: str, earlier: Entry, entry: Entry) -> None:
+        """Make way for a file where something is already. A folder is never replaced."""
+        if earlier.kind is Kind.FOLDER:
+            raise Refused(f"{owner} has a file at {path}, where the image has a folder", hint=_CLEAR_HINT)
+        if not matches(entry, earlier):
+            earlier_owner = None
+            if path in self.changes:
+                earlier_owner = self.changes[path].owner
+            self.overwrites.append(Overwrite(path, owner, earlier_owner))
+        if earlier.kind is Kind.SYMLINK:
+            self._folders = {"/": ""}
 
     def _folder(self, owner: str, path: str, wanted: Entry = NEW_FOLDER, links: int = 0) -> str:
-        """The real path of a folder, made if need be. One that exists keeps its mode and owner."""
-        if (known := self._folders.get(path)) is not None:
-            return known
+        """Return the real path of a folder, made if need be. One that exists keeps its mode and owner."""
+        if path in self._folders:
+            return self._folders[path]
         parent, name = posixpath.split(path.rstrip("/"))
-        above = self._folder(owner, parent, links=links) if name else ""
-        real = {"": above, ".": above, "..": above.rpartition("/")[0]}.get(name, f"{above}/{name}")
+        above = ""
+        if name:
+            above = self._folder(owner, parent, links=links)
+        real = _step(above, name)
         entry = self.get(real) if real else NEW_FOLDER
         if entry is None:
-            self.changes[real] = self._layer[real] = Change(owner, wanted)
-        elif entry.kind is Kind.SYMLINK and links < _MAX_LINKS:
+            self._record(real, Change(owner, wanted))
+        elif entry.kind is Kind.SYMLINK and links < MAX_LINKS:
             real = self._folder(owner, posixpath.join(above or "/", entry.link), links=links + 1)
         elif entry.kind is not Kind.FOLDER:
-            raise Refused(
-                f"{owner} needs a folder at {real}, where the image has a file", hint="`remove-paths` clears it"
-            )
+            raise Refused(f"{owner} needs a folder at {real}, where the image has a file", hint=_CLEAR_HINT)
         self._folders[path] = real
         return real
 
 
-def _below_removed(layer: dict[str, Change], path: str) -> bool:
-    if layer[path].entry is None:
-        while path := path.rpartition("/")[0]:
-            above = layer[path].entry
-            if above is None or above.kind is not Kind.FOLDER:
-                return True
+def _step(folder: str, name: str) -> str:
+    """Return the path that one name leads to from a real folder. The root is the empty string."""
+    if name in ("", "."):
+        return folder
+    if name == "..":
+        return folder.rpartition("/")[0]
+    return f"{folder}/{name}"
+
+
+def _parents(path: str) -> Iterator[str]:
+    """Yield the folders above a path, the nearest first, without the root."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _is_needless_removal(layer: dict[str, Change], path: str) -> bool:
+    """Return whether a path is removed, and a folder above it is removed or replaced anyway."""
+    if layer[path].entry is not None:
+        return False
+    for folder in _parents(path):
+        above = layer[folder].entry
+        if above is None or above.kind is not Kind.FOLDER:
+            return True
     return False
 
 
 def matches(planned: Entry, found: Entry) -> bool:
-    """In content, mode, owner and links. A planned script is known by its first line and a hash of the rest."""
+    """Return whether an entry is the planned one in content, mode, owner and link.
+
+    A planned script is known by its first line and a hash of the rest.
+    """
     if planned.kind is not found.kind:
         return False
     if planned.kind is Kind.SYMLINK:
@@ -132,16 +173,18 @@ def matches(planned: Entry, found: Entry) -> bool:
         same_content = planned.sha256 == found.sha256
     else:
         same_content = (planned.link, planned.body_sha256) == (found.link, found.body_sha256)
-    return same_content and all(
-        getattr(planned, n) == getattr(found, n) for n in ("mode", "uid", "gid", "capabilities")
-    )
+    same_owner = (planned.uid, planned.gid) == (found.uid, found.gid)
+    same_rights = planned.mode == found.mode and planned.capabilities == found.capabilities
+    return same_content and same_owner and same_rights
 
 
 def entry_of_bytes(content: bytes) -> Entry:
+    """Return the entry of an ordinary file with these bytes."""
     return Entry(Kind.FILE, 0o644, len(content), hashlib.sha256(content).digest())
 
 
 def entry_of_plain(file: PlainFile) -> Entry:
+    """Return the entry of a file, folder or symlink that a part lists."""
     if file.kind == "symlink":
         return Entry(Kind.SYMLINK, 0o777, link=file.content)
     kind = Kind.FILE if file.kind == "file" else Kind.FOLDER
@@ -149,14 +192,20 @@ def entry_of_plain(file: PlainFile) -> Entry:
 
 
 def wheel_entries(wheel: WheelContents, python: PythonLayout) -> Iterator[tuple[str, Entry, Source]]:
-    """Each path that installing the wheel writes, with the wheel's file or the bytes that go there."""
+    """Yield each path that installing the wheel writes, with the wheel's file or the bytes that go there."""
     for file in wheel.files:
-        digest = bytes.fromhex(file.sha256)
-        if file.form == "script":
-            line = shebang(python)
-            entry = Entry(Kind.FILE, 0o755, len(line.encode()) + 1 + file.size, link=line, body_sha256=digest)
-        else:
-            entry = Entry(Kind.FILE, 0o644 if file.form == "plain" else 0o755, file.size, digest)
+        entry = _entry_of_wheel_file(file, python)
         yield wheel.destination(file, python), entry, (wheel, file)
     for path, content in wheel.bookkeeping(python).items():
         yield path, entry_of_bytes(content), content
+
+
+def _entry_of_wheel_file(file: WheelFile, python: PythonLayout) -> Entry:
+    digest = bytes.fromhex(file.sha256)
+    if file.form == "plain":
+        return Entry(Kind.FILE, 0o644, file.size, digest)
+    if file.form == "script":  # The wheel's hash and size leave out the first line, which depends on the base.
+        line = shebang(python)
+        size = len(line.encode()) + 1 + file.size
+        return Entry(Kind.FILE, 0o755, size, link=line, body_sha256=digest)
+    return Entry(Kind.FILE, 0o755, file.size, digest)

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
 from imagebuilder.common.credentials import shown_value
 from imagebuilder.common.digests import short
-from imagebuilder.image.config import ImageConfig, parse_config
+from imagebuilder.image.config import parse_config
+from imagebuilder.image.contents.distributions import Distribution
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, indexed_view, open_image
 from imagebuilder.image.index.entry import Entry, Kind
-from imagebuilder.image.index.view import View
 from imagebuilder.image.oci import require_platform
 from imagebuilder.inspect.inventory import Inventory, inventory_of, inventory_of_view
-from imagebuilder.inspect.lock_facts import Facts, Group, described, expected_and_found, lock_facts
+from imagebuilder.inspect.lock_facts import Facts, Group, described, expected_and_found, in_group, lock_facts
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, Lock, read_lock
 from imagebuilder.store.workspace import Workspace
 
 _ORDER: tuple[Group, ...] = ("image", "base", "component", "package", "system", "env", "setting", "file")
+_SETTINGS = ("Entrypoint", "Cmd", "User", "WorkingDir", "Volumes", "ExposedPorts", "StopSignal", "Healthcheck")
 
 
 class Difference(msgspec.Struct):
-    """None is "absent"."""
+    """One row of a diff. None stands for "absent"."""
 
     group: Group
     name: str
@@ -40,62 +41,62 @@ class Difference(msgspec.Struct):
 
 
 class Side(msgspec.Struct):
+    """One of the two things compared, with its image ID or lock digest."""
+
     name: str
     kind: Literal["image", "lock"]
     id: str
 
 
 class Diff(msgspec.Struct):
+    """All that `diff` reports."""
+
     a: Side
     b: Side
     same: bool
     differences: list[Difference]
 
 
-class _ComparedContents(NamedTuple):
-    inventory: Inventory
-    config: ImageConfig
-    view: View
-
-
 def diff(workspace: Workspace, a: str, b: str, platform: str | None = None) -> Diff:
-    """Each is a lock's path or an image's reference."""
+    """Compare two things, each given as a lock's path or an image's reference."""
     locks = {name: read_lock(Path(name)) for name in (a, b) if _names_a_lock(name)}
+    # An image of several platforms is compared with a lock on the lock's.
     chosen = platform or next((lock.platform for lock in locks.values()), None)
-    sides = [locks.get(name) or open_image(workspace, name, chosen) for name in (a, b)]
-    for side in sides:
+    first = locks.get(a) or open_image(workspace, a, chosen)
+    second = locks.get(b) or open_image(workspace, b, chosen)
+    for side in (first, second):
         if isinstance(side, Image):
             require_platform(side.name, side.config.platform, platform)
-    found = differences(workspace, *sides)
-    first, second = (
-        Side(name, "lock", side.digest) if isinstance(side, Lock) else Side(name, "image", side.id)
-        for name, side in zip((a, b), sides, strict=True)
-    )
-    return Diff(first, second, not found, found)
+    found = differences(workspace, first, second)
+    return Diff(_side(a, first), _side(b, second), same=not found, differences=found)
 
 
 def differences(workspace: Workspace, a: Image | Lock, b: Image | Lock) -> list[Difference]:
-    """Two locks on different bases include the bases' packages, where both bases are in the index."""
+    """Return the sorted differences between two images, two locks, or one of each."""
     if isinstance(a, Image):
-        if isinstance(b, Lock):
-            return _between(*reversed(expected_and_found(b, a)))
-        return _sorted([*_between_images(*(_ComparedContents(inventory_of(i), i.config, i.view()) for i in (a, b)))])
+        if isinstance(b, Image):
+            return _between_images(a, b)
+        expected, found = expected_and_found(b, a)
+        return _between(found, expected)
     if isinstance(b, Image):
-        return _between(*expected_and_found(a, b))
-    found = _between(lock_facts(a), lock_facts(b))
-    if a.base.id != b.base.id and (old := _base_facts(workspace, a.base)) and (new := _base_facts(workspace, b.base)):
-        found += [
-            Difference("base", f"{each.group} {each.name}", each.before, each.after) for each in _between(old, new)
-        ]
-    return _sorted(found)
+        expected, found = expected_and_found(a, b)
+        return _between(expected, found)
+    return _sorted(_between(lock_facts(a), lock_facts(b)) + _between_bases(workspace, a.base, b.base))
 
 
 def package_differences(a: Image, b: Image) -> list[Difference]:
-    """Only versions: of the OS, Python, toolkits, and Python and system packages."""
+    """Return only the differences in versions: of the OS, Python, toolkits, and Python and system packages."""
     return _between(_versions(inventory_of(a)), _versions(inventory_of(b)))
 
 
+def _side(name: str, opened: Image | Lock) -> Side:
+    if isinstance(opened, Lock):
+        return Side(name, "lock", opened.digest)
+    return Side(name, "image", opened.id)
+
+
 def _names_a_lock(name: str) -> bool:
+    """Return whether a name is a lock's path, and not an image's reference."""
     if ImageRef(name).has_prefix:
         return False
     return name.lower().endswith(".lock") or name.startswith(("/", "./", "../")) or os.path.isfile(name)
@@ -107,63 +108,97 @@ def _between(before: Facts, after: Facts) -> list[Difference]:
 
 
 def _sorted(found: list[Difference]) -> list[Difference]:
-    return sorted(found, key=lambda each: (_ORDER.index(each.group), each.name))
+    return sorted(found, key=lambda row: (_ORDER.index(row.group), row.name))
+
+
+def _between_bases(workspace: Workspace, a: BasePin, b: BasePin) -> list[Difference]:
+    """Return the differences in two bases' packages, if both bases are in the index."""
+    if a.id == b.id:
+        return []
+    old = _base_facts(workspace, a)
+    if not old:
+        return []
+    new = _base_facts(workspace, b)
+    if not new:
+        return []
+    return [Difference("base", f"{row.group} {row.name}", row.before, row.after) for row in _between(old, new)]
 
 
 def _base_facts(workspace: Workspace, base: BasePin) -> Facts | None:
-    config = workspace.store.read_if_intact(base.id) if base.id else None
-    view = indexed_view(workspace, base.diff_ids) if config else None
-    return _versions(inventory_of_view(base.reference, "", parse_config(config), view)) if config and view else None
+    if not base.id:
+        return None
+    config = workspace.store.read_if_intact(base.id)
+    if not config:
+        return None
+    view = indexed_view(workspace, base.diff_ids)
+    if view is None:
+        return None
+    return _versions(inventory_of_view(base.reference, "", parse_config(config), view))
 
 
 def _versions(inventory: Inventory) -> Facts:
+    """Return the facts that are versions."""
     whole = {"platform": inventory.platform, "os": inventory.os, "python": inventory.python, **inventory.toolkits}
     facts: Facts = {("image", name): value for name, value in whole.items() if value}
     for package in inventory.packages:
-        name = f"{package.name} (shadowed, {package.path})" if package.shadowed else package.name
+        name = package.name
+        if package.shadowed:
+            name += f" (shadowed, {package.path})"
         facts["package", name] = described(package.version, package.commit)
         if package.gpu_architectures:
             facts["package", f"{name} GPU code"] = " ".join(package.gpu_architectures)
-    facts.update({("system", name): version for name, version in inventory.system_packages.items()})
+    return facts | in_group("system", inventory.system_packages)
+
+
+def _image_facts(image: Image) -> Facts:
+    """Return all of an image's facts but its files. Credentials are not hidden yet, so that a change of one shows."""
+    inventory = inventory_of(image)
+    facts = _versions(inventory)
+    for component in inventory.components:
+        identity = component.commit or component.declared_commit or component.sha256
+        facts["component", component.name] = described(component.version, identity)
+    facts |= in_group("env", image.config.env)
+    for name, value in image.config.labels.items():
+        facts["setting", f"label {name}"] = value
+    for name in _SETTINGS:
+        if setting := image.config.runtime.get(name):
+            facts["setting", name] = json.dumps(setting, sort_keys=True)
     return facts
 
 
-def _image_facts(contents: _ComparedContents) -> Facts:
-    facts, config = _versions(contents.inventory), contents.config
-    for part in contents.inventory.components:
-        facts["component", part.name] = described(part.version, part.commit or part.declared_commit or part.sha256)
-    facts.update({("env", name): value for name, value in config.env.items()})
-    facts.update({("setting", f"label {name}"): value for name, value in config.labels.items()})
-    runtime: Mapping[str, Any] = config.runtime
-    for name in ("Entrypoint", "Cmd", "User", "WorkingDir", "Volumes", "ExposedPorts", "StopSignal", "Healthcheck"):
-        if runtime.get(name):
-            facts["setting", name] = json.dumps(runtime[name], sort_keys=True)
-    return facts
+def _between_images(a: Image, b: Image) -> list[Difference]:
+    rows = _between(_image_facts(a), _image_facts(b))
+    for row in rows:
+        if row.group in ("env", "setting"):
+            _hide_credentials(row)
+    changed_packages = {row.name for row in rows if row.group == "package"}
+    return _sorted([*rows, *_between_files(a, b, changed_packages)])
 
 
-def _between_images(a: _ComparedContents, b: _ComparedContents) -> Iterator[Difference]:
+def _hide_credentials(row: Difference) -> None:
+    name = row.name.removeprefix("label ")
+    if row.before:
+        row.before = shown_value(name, row.before)
+    if row.after:
+        row.after = shown_value(name, row.after)
+
+
+def _between_files(a: Image, b: Image, changed_packages: set[str]) -> Iterator[Difference]:
     """A package whose files differ is one row, even where its version is the same. Other files get a row each."""
-    listed = _between(_image_facts(a), _image_facts(b))
-    for each in listed:
-        if each.group in ("env", "setting"):
-            name = each.name.removeprefix("label ")
-            each.before, each.after = (value and shown_value(name, value) for value in (each.before, each.after))
-    yield from listed
-    old, new = a.view.entries, b.view.entries
+    old, new = a.view().entries, b.view().entries
     changed = {path for path, entry in old.items() if path not in new or not _same(entry, new[path])}
     changed.update(path for path in new if path not in old)
+
     owned: dict[str, set[str]] = {}
     versions: dict[str, str] = {}
-    for contents in (a, b):
-        python = find_python(contents.view, contents.config.env)
-        for distribution in python.all_distributions if python else ():
+    for image in (a, b):
+        for distribution in _distributions(image):
             owned.setdefault(distribution.name, set()).update(changed.intersection(distribution.files))
             versions[distribution.name] = distribution.version
-    moved = {each.name for each in listed if each.group == "package"}
     for name, paths in owned.items():
-        if paths and name not in moved:
-            which = f"{min(paths)} and {len(paths) - 1} more differ" if len(paths) > 1 else f"{min(paths)} differs"
-            yield Difference("package", name, versions[name], f"{versions[name]}, but {which}")
+        if paths and name not in changed_packages:
+            yield Difference("package", name, versions[name], f"{versions[name]}, but {_which_differ(paths)}")
+
     parents = {path.rpartition("/")[0] for path in changed}
     for path in changed.difference(*owned.values()):
         # A folder that comes or goes with its contents needs no row of its own.
@@ -171,15 +206,36 @@ def _between_images(a: _ComparedContents, b: _ComparedContents) -> Iterator[Diff
             yield Difference("file", path, _described_entry(old.get(path)), _described_entry(new.get(path)))
 
 
+def _distributions(image: Image) -> list[Distribution]:
+    python = find_python(image.view(), image.config.env)
+    if python is None:
+        return []
+    return python.all_distributions
+
+
+def _which_differ(paths: set[str]) -> str:
+    if len(paths) == 1:
+        return f"{min(paths)} differs"
+    return f"{min(paths)} and {len(paths) - 1} more differ"
+
+
 def _same(one: Entry, other: Entry) -> bool:
+    # Most entries are equal, and `==` finds that much sooner.
     return one == other or one.same_as(other)
 
 
 def _described_entry(entry: Entry | None) -> str | None:
+    """Return an entry as a row shows it: what it is, its mode, and any owner but root."""
     if entry is None:
         return None
     if entry.kind is Kind.SYMLINK:
         return f"link to {entry.link}"
-    what = short(entry.digest) if entry.kind is Kind.FILE else entry.link or "folder"
-    owner = f" {entry.uid}:{entry.gid}" if entry.uid or entry.gid else ""
-    return f"{what} {entry.mode:o}{owner}" + (f" capabilities {entry.capabilities.hex()}" if entry.capabilities else "")
+    what = entry.link or "folder"  # A device's link says which it is.
+    if entry.kind is Kind.FILE:
+        what = short(entry.digest)
+    text = f"{what} {entry.mode:o}"
+    if entry.uid or entry.gid:
+        text += f" {entry.uid}:{entry.gid}"
+    if entry.capabilities:
+        text += f" capabilities {entry.capabilities.hex()}"
+    return text

@@ -10,16 +10,18 @@ import msgspec
 from imagebuilder.common.credentials import shown_value
 from imagebuilder.image.binary.facts import sort_targets
 from imagebuilder.image.config import ImageConfig
-from imagebuilder.image.contents.python import find_python
+from imagebuilder.image.contents.python import Python, find_python
 from imagebuilder.image.contents.system_packages import system_packages
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.index.entry import Trait
 from imagebuilder.image.index.view import View
 from imagebuilder.image.oci import require_platform
-from imagebuilder.inspect.quick_view import first_sight
+from imagebuilder.inspect.quick_view import quick_view
 from imagebuilder.inspect.stated_versions import Statement, check_statements
 from imagebuilder.model import manifest
 from imagebuilder.store.workspace import Workspace
+
+_CUDA_VERSION = re.compile(r'"cuda"\s*:\s*\{[^{}]*?"version"\s*:\s*"([^"]+)"')
 
 
 class Package(msgspec.Struct, kw_only=True):
@@ -36,7 +38,7 @@ class Package(msgspec.Struct, kw_only=True):
 
 
 class ManifestComponent(msgspec.Struct, kw_only=True):
-    """As the manifest of an image that imagebuilder built gives it."""
+    """A component, as the manifest of an image that imagebuilder built gives it."""
 
     name: str
     version: str | None = None
@@ -47,6 +49,8 @@ class ManifestComponent(msgspec.Struct, kw_only=True):
 
 
 class Inventory(msgspec.Struct, kw_only=True):
+    """All that `inspect` reports of an image."""
+
     name: str
     id: str
     platform: str
@@ -71,8 +75,9 @@ class Inventory(msgspec.Struct, kw_only=True):
 
 
 def inspect_image(workspace: Workspace, ref: str, platform: str | None = None) -> Inventory:
-    if merged := first_sight(workspace, ref):
-        image_id, config, view = merged
+    """Return the inventory of the image that a user names, read in the quickest way."""
+    if exported := quick_view(workspace, ref):
+        image_id, config, view = exported
         require_platform(ref, config.platform, platform)
         return inventory_of_view(ref, image_id, config, view)
     image = open_image(workspace, ref, platform)
@@ -81,81 +86,104 @@ def inspect_image(workspace: Workspace, ref: str, platform: str | None = None) -
 
 
 def inventory_of(image: Image) -> Inventory:
+    """Return the inventory of an open image."""
     return inventory_of_view(image.name, image.id, image.config, image.view())
 
 
 def inventory_of_view(name: str, image_id: str, config: ImageConfig, view: View) -> Inventory:
-    python, gpu_code = find_python(view, config.env), _gpu_code(view)
-    installed = python.distributions if python else {}
-    packages = []
-    for distribution in python.all_distributions if python else ():
-        packages.append(
-            Package(
-                name=distribution.name,
-                version=distribution.version,
-                commit=distribution.commit_seen(),
-                path=distribution.info_path,
-                gpu_architectures=_architectures(gpu_code, distribution.files),
-                shadowed=installed[distribution.name] is not distribution,
-            )
-        )
-        del distribution.files  # A cached list, and all of them together are as large as the view.
-    release = dict(re.findall(r"(?m)^(\w+)=[\"']?(.*?)[\"']?$", _os_release(view)))
-    text = view.read_text(manifest.VERSIONS)
-    said = dict(manifest.parse_versions(text or ""))
-    ours = said if "IMAGEBUILDER_FORMAT" in said else {}
-    architectures = _architectures(gpu_code, gpu_code)
-    return Inventory(
+    """Return the inventory of an image from its config and its files."""
+    python = find_python(view, config.env)
+    gpu_code = _gpu_code(view)
+    release = _os_release(view)
+    inventory = Inventory(
         name=name,
         id=image_id,
         platform=config.platform,
         diff_ids=config.diff_ids,
         os=release.get("PRETTY_NAME") or release.get("NAME"),
         os_id=release.get("ID"),
-        python=python.layout.version if python else None,
-        toolkits=_toolkits(view, config.env, python.site_folders if python else []),
-        target=ours.get("TARGET"),
-        lock_digest=ours.get("LOCK_DIGEST"),
-        components=_components(view, ours) if ours else [],
-        packages=sorted(packages, key=lambda package: package.name),
+        python=None,
+        toolkits=_toolkits(view, config.env, python),
+        target=None,
+        lock_digest=None,
+        components=[],
+        packages=[],
         system_packages=dict(sorted(system_packages(view).items())),
-        gpu_architectures=architectures,
+        gpu_architectures=_architectures(gpu_code, gpu_code),
         env={variable: shown_value(variable, value) for variable, value in config.env.items()},
-        versions_txt=None if text is None else check_statements(text, installed, architectures),
+        versions_txt=None,
     )
+    installed = {}
+    if python:
+        inventory.python = python.layout.version
+        inventory.packages = _packages(python, gpu_code)
+        installed = python.distributions
+    text = view.read_text(manifest.VERSIONS)
+    if text is None:
+        return inventory
+    inventory.versions_txt = check_statements(text, installed, inventory.gpu_architectures)
+    stated = dict(manifest.parse_versions(text))
+    if "IMAGEBUILDER_FORMAT" in stated:  # Vendors' bases have a versions.txt too.
+        inventory.target = stated.get("TARGET")
+        inventory.lock_digest = stated.get("LOCK_DIGEST")
+        inventory.components = _components(view, stated)
+    return inventory
 
 
-def _os_release(view: View) -> str:
-    return view.read_text("/etc/os-release") or view.read_text("/usr/lib/os-release") or ""
+def _packages(python: Python, gpu_code: Mapping[str, list[str]]) -> list[Package]:
+    packages = []
+    for distribution in python.all_distributions:
+        package = Package(
+            name=distribution.name,
+            version=distribution.version,
+            commit=distribution.commit_seen(),
+            path=distribution.info_path,
+            gpu_architectures=_architectures(gpu_code, distribution.files),
+            shadowed=python.distributions[distribution.name] is not distribution,
+        )
+        packages.append(package)
+        del distribution.files  # A cached list, and all of them together are as large as the view.
+    return sorted(packages, key=lambda package: package.name)
+
+
+def _os_release(view: View) -> dict[str, str]:
+    text = view.read_text("/etc/os-release") or view.read_text("/usr/lib/os-release") or ""
+    return dict(re.findall(r"(?m)^(\w+)=[\"']?(.*?)[\"']?$", text))
 
 
 def _gpu_code(view: View) -> dict[str, list[str]]:
+    """Return the architectures of each file that has GPU code."""
     binary = Trait.BINARY.value
-    facts = ((path, view.binary(path)) for path, entry in view.entries.items() if entry.traits & binary)
-    return {path: found.gpu_architectures() for path, found in facts if found and found.gpu_code}
+    architectures = {}
+    for path, entry in view.entries.items():
+        if entry.traits & binary:
+            facts = view.binary(path)
+            if facts and facts.gpu_code:
+                architectures[path] = facts.gpu_architectures()
+    return architectures
 
 
 def _architectures(gpu_code: Mapping[str, list[str]], paths: Iterable[str]) -> list[str]:
     return sort_targets({target for path in paths for target in gpu_code.get(path, ())})
 
 
-def _toolkits(view: View, env: Mapping[str, str], site_folders: list[str]) -> dict[str, str]:
-    """The versions of those that builds would use: what a variable names comes before the usual place."""
-    # ROCm from wheels has no /opt/rocm, and not every such image sets a variable.
-    from_wheels = [f"{site}/_rocm_sdk_core" for site in site_folders]
-    rocm_roots = [env.get("ROCM_PATH"), env.get("ROCM_HOME"), "/opt/rocm", "/opt/rocm/core", *from_wheels]
+def _toolkits(view: View, env: Mapping[str, str], python: Python | None) -> dict[str, str]:
+    """Return the versions of those that builds would use: what a variable names comes before the usual place."""
+    rocm_roots = [env.get("ROCM_PATH"), env.get("ROCM_HOME"), "/opt/rocm", "/opt/rocm/core"]
+    if python:
+        # ROCm from wheels has no /opt/rocm, and not every such image sets a variable.
+        rocm_roots += [f"{site}/_rocm_sdk_core" for site in python.site_folders]
     cuda_roots = [env.get("CUDA_HOME"), "/usr/local/cuda"]
-    found = {
-        "rocm": re.match(r"\s*(\S+)", _first_text(view, rocm_roots, ".info/version")),
-        "cuda": re.search(
-            r'"cuda"\s*:\s*\{[^{}]*?"version"\s*:\s*"([^"]+)"', _first_text(view, cuda_roots, "version.json")
-        ),
-    }
-    return {name: match[1] for name, match in found.items() if match}
+    versions = {}
+    if rocm := re.match(r"\s*(\S+)", _first_text(view, rocm_roots, ".info/version")):
+        versions["rocm"] = rocm[1]
+    if cuda := _CUDA_VERSION.search(_first_text(view, cuda_roots, "version.json")):
+        versions["cuda"] = cuda[1]
+    return versions
 
 
 def _first_text(view: View, roots: list[str | None], name: str) -> str:
-    """The text of the file of this name under the first root that has one."""
+    """Return the text of the file of this name under the first root that has one."""
     texts = (view.read_text(f"{root}/{name}") for root in roots if root)
     return next(filter(None, texts), "")
 
@@ -174,26 +202,33 @@ class _Part(msgspec.Struct):
     listing: _PartSummary
 
 
-def _components(view: View, said: Mapping[str, str]) -> list[ManifestComponent]:
-    parts = {name.removesuffix(".json") for name in view.listdir(f"{manifest.FOLDER}/parts") if ".bytecode" not in name}
-    names = {manifest.variable(name, "VERSION"): name for name in parts - {manifest.SYSTEM, manifest.DEPENDENCIES}}
-    for key in said:
+def _components(view: View, stated: Mapping[str, str]) -> list[ManifestComponent]:
+    """Return the components of an image of ours. `stated` is what its versions.txt says."""
+    return [_component(view, stated, name) for name in _component_names(view, stated)]
+
+
+def _component_names(view: View, stated: Mapping[str, str]) -> list[str]:
+    """A part's file has the exact name. For a component with no part, it is guessed from versions.txt's keys."""
+    files = view.listdir(f"{manifest.FOLDER}/parts")
+    parts = {name.removesuffix(".json") for name in files if ".bytecode" not in name}
+    parts -= {manifest.SYSTEM, manifest.DEPENDENCIES}
+    by_key = {manifest.variable(name, "VERSION"): name for name in parts}
+    for key in stated:
         if found := re.fullmatch(r"(.+?)_(VERSION|DECLARED_COMMIT|COMMIT|SHA256)", key):
-            names.setdefault(f"{found[1]}_VERSION", found[1].lower().replace("_", "-"))
-    components = []
-    for name in sorted(names.values()):
-        try:
-            wheels = msgspec.json.decode(view.read(manifest.part_path(name)) or b"", type=_Part).listing.wheels
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            wheels = []  # It came with the base, or the manifest is damaged, which is for `verify` to say.
-        components.append(
-            ManifestComponent(
-                name=name,
-                version=said.get(manifest.variable(name, "VERSION")),
-                commit=said.get(manifest.variable(name, "COMMIT")),
-                declared_commit=said.get(manifest.variable(name, "DECLARED_COMMIT")),
-                sha256=said.get(manifest.variable(name, "SHA256")),
-                distributions=[wheel.name for wheel in wheels],
-            )
-        )
-    return components
+            by_key.setdefault(f"{found[1]}_VERSION", found[1].lower().replace("_", "-"))
+    return sorted(by_key.values())
+
+
+def _component(view: View, stated: Mapping[str, str], name: str) -> ManifestComponent:
+    try:
+        wheels = msgspec.json.decode(view.read(manifest.part_path(name)) or b"", type=_Part).listing.wheels
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        wheels = []  # It came with the base, or the manifest is damaged, which is for `verify` to say.
+    return ManifestComponent(
+        name=name,
+        version=stated.get(manifest.variable(name, "VERSION")),
+        commit=stated.get(manifest.variable(name, "COMMIT")),
+        declared_commit=stated.get(manifest.variable(name, "DECLARED_COMMIT")),
+        sha256=stated.get(manifest.variable(name, "SHA256")),
+        distributions=[wheel.name for wheel in wheels],
+    )

@@ -35,13 +35,14 @@ CHECK = "entrypoint"
 """The name under which verify reports them, and a target waives that."""
 MAX_SCRIPT_BYTES = 2**20
 ReadScript = Callable[[str], str | None]
-"""The text of the file at a real path. None for one that is compiled, or too large for a script."""
+"""Returns the text of the file at a real path, or None for one that is compiled, or too large for a script."""
 
 _MAX_DEPTH = 20
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
 _ENVIRONMENT_MANAGERS = {"conda", "mamba", "micromamba", "pixi", "poetry", "pipenv", "uv", "module", "scl"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?=|$)")
 _PASSES_ARGUMENTS = re.compile(r"\$\{?[@*]")
+_UNEXPANDED = re.compile(r"[$`~*]")
 _PYTHON = re.compile(r"python[\d.]*")
 # NVIDIA's entrypoint sets it where there is no GPU, for its own banners.
 _OF_NO_EFFECT = {"NVIDIA_CPU_ONLY"}
@@ -49,6 +50,8 @@ _OF_NO_EFFECT = {"NVIDIA_CPU_ONLY"}
 
 @dataclass
 class Effects:
+    """What an entrypoint does to its command's environment."""
+
     names: set[str] = field(default_factory=set)
     """The variables that it sets or unsets."""
     unread: set[str] = field(default_factory=set)
@@ -56,20 +59,23 @@ class Effects:
 
 
 def effects_of(argv: Sequence[str], view: View, read: ReadScript, env: Mapping[str, str], workdir: str) -> Effects:
-    """`env` and `workdir` are those that the image starts with."""
+    """Return the effects of a command line. `env` and `workdir` are those that the image starts with."""
     reader = _EntrypointReader(view, read, env, workdir)
     reader.command(argv, 0)
     return Effects(reader.effects.names - _OF_NO_EFFECT, reader.effects.unread)
 
 
 def effects_in(config: ImageConfig, view: View, read: ReadScript) -> Effects:
-    """Of the entrypoint that this config names."""
+    """Return the effects of the entrypoint that a config names."""
     argv = [str(word) for word in config.runtime.get("Entrypoint") or ()]
     return effects_of(argv, view, read, config.env, str(config.runtime.get("WorkingDir") or "/"))
 
 
 def what_is_lost(effects: Effects, given: Collection[str]) -> str | None:
-    """In words. `given` are the variables that the user sets in its place."""
+    """Say what a command misses by skipping the entrypoint, or return None if it misses nothing.
+
+    `given` are the variables that the user sets in its place.
+    """
     clauses = []
     if names := sorted(effects.names.difference(given)):
         clauses.append(f"sets {', '.join(names)}")
@@ -81,7 +87,10 @@ def what_is_lost(effects: Effects, given: Collection[str]) -> str | None:
 
 
 def script_reader(image: Image) -> ReadScript:
-    """Reading a file may take a whole layer from a registry, so compiled programs are left alone."""
+    """Return a function that reads an image's scripts.
+
+    Reading a file may take a whole layer from a registry, so compiled programs are left alone.
+    """
     view = image.view()
 
     @functools.cache
@@ -95,22 +104,32 @@ def script_reader(image: Image) -> ReadScript:
 
 
 class _EntrypointReader:
+    """Follows a command line into the scripts that it runs, and gathers their effects.
+
+    `depth` counts the commands and scripts that led to the one at hand.
+    """
+
     def __init__(self, view: View, read: ReadScript, env: Mapping[str, str], workdir: str) -> None:
-        self._view, self._read, self._env, self._workdir = view, read, env, workdir
+        self._view = view
+        self._read = read
+        self._env = env
+        self._workdir = workdir
         self._seen: set[str] = set()
-        self._exports_all = False
+        self._exports_all = False  # As after `set -a`.
         self.effects = Effects()
 
     def command(self, argv: Sequence[str], depth: int) -> None:
-        """Finds the first word that is a script or an interpreter. Those before it are wrappers and options."""
+        """Follow the first word that is a script or an interpreter. Those before it are wrappers and options."""
         if depth > _MAX_DEPTH:
             self.effects.unread.add(f"commands nested more than {_MAX_DEPTH} deep")
             return
         after_env = False
         for position, word in enumerate(argv):
-            program, rest = posixpath.basename(word), argv[position + 1 :]
-            if after_env and "=" in word and (assignment := _ASSIGNMENT.match(word)):
-                self.effects.names.add(assignment[1])
+            program = posixpath.basename(word)
+            rest = argv[position + 1 :]
+            assigned = _assigned_name(word)
+            if after_env and assigned:
+                self.effects.names.add(assigned)
             elif program == "env":
                 after_env = True
             elif program in _SHELLS:
@@ -130,26 +149,19 @@ class _EntrypointReader:
                 return
 
     def _shell(self, arguments: Sequence[str], depth: int) -> None:
-        letters, words = "", list(arguments)
-        while words and words[0].startswith(("-", "+")):
-            option = words.pop(0)
-            if option == "--login":
-                letters += "l"
-            elif not option.startswith("--"):
-                letters += option[1:]
-                if option.endswith("o"):
-                    del words[:1]
+        """Follow the arguments of a shell: its options, and then code or a script."""
+        letters, words = _split_shell_options(arguments)
         if "l" in letters or "i" in letters:
             self.effects.unread.add("a shell that reads its profile")
         if words and "c" in letters:
             self._script(words[0], "", depth)
-            self.command(words[2:], depth + 1)
+            self.command(words[2:], depth + 1)  # The word after the code is its $0.
         elif words:
             self._source(words[0], "", depth)
             self.command(words[1:], depth + 1)
 
     def _program(self, word: str, depth: int) -> bool:
-        """Reads it if it is a script, and says whether it was."""
+        """Follow a program if it is a script, and return whether it was."""
         path = self._find(word)
         if path is None or path in self._seen:
             return False
@@ -160,8 +172,7 @@ class _EntrypointReader:
         text = self._text_of(path)
         if text is None:
             return False
-        first_line = text.partition("\n")[0]
-        interpreter = first_line[2:].split() if first_line.startswith("#!") else []
+        interpreter = _interpreter_of(text)
         if path.endswith(".py") or any("python" in part for part in interpreter):
             self._python_file(path)
         elif _SHELLS.intersection(map(posixpath.basename, interpreter)):
@@ -175,42 +186,56 @@ class _EntrypointReader:
         return True
 
     def _python_command(self, arguments: Sequence[str], depth: int) -> None:
+        """Follow the arguments of `python`: its options, and then a module, code or a file."""
         words = list(arguments)
         while words and words[0].startswith("-") and not words[0].endswith(("m", "c")):
-            del words[: 2 if words[0] in ("-W", "-X") else 1]
+            option = words.pop(0)
+            if option in ("-W", "-X"):  # These take a value.
+                del words[:1]
         if len(words) > 1 and re.fullmatch(r"-\w*m", words[0]):
             if words[1].partition(".")[0] in SERVERS:
                 return
             self._python_module(words[1])
         elif len(words) > 1 and re.fullmatch(r"-\w*c", words[0]):
             self._python_code(words[1], "`python -c`")
-        elif words and (path := self._find(words[0])):
-            self._python_file(path)
+        elif words:
+            path = self._find(words[0])
+            if path:
+                self._python_file(path)
         self.command(words[1:], depth + 1)
 
     def _python_module(self, module: str) -> None:
+        """Follow the files that running or importing a module starts with, from the first folder that has any."""
         folders = [self._workdir, *self._env.get("PYTHONPATH", "").split(":")]
-        if python := self._python:
-            folders += [folder for site in python.site_folders for folder in (site, *python.pth_folders(site))]
+        if self._python:
+            folders += self._python.import_folders()
         stem = module.replace(".", "/")
+        files = (f"{stem}.py", f"{stem}/__init__.py", f"{stem}/__main__.py")
         for folder in filter(None, folders):
-            files = (f"{stem}.py", f"{stem}/__init__.py", f"{stem}/__main__.py")
-            if paths := [path for file in files if (path := self._find(posixpath.join(folder, file)))]:
-                for path in paths:
-                    self._python_file(path)
+            found = [self._find(posixpath.join(folder, file)) for file in files]
+            for path in filter(None, found):
+                self._python_file(path)
+            if any(found):
                 return
 
     def _python_file(self, path: str) -> None:
-        """What a package's code sets for itself it sets again when a recipe starts it, so only a wrapper counts."""
+        """Follow a Python file, if it is a wrapper.
+
+        What a package's code sets for itself it sets again when a recipe starts it, so that does not count.
+        """
         if path in self._seen:
             return
         self._seen.add(path)
         text = self._read(path) or ""
-        distributions = self._python.all_distributions if self._python else ()
-        if hands_over(text) or not any(path in distribution.files for distribution in distributions):
+        if hands_over(text) or not self._is_in_a_package(path):
             self._python_code(text, path)
         if module := imported_by_launcher(text):
             self._python_module(module)
+
+    def _is_in_a_package(self, path: str) -> bool:
+        if self._python is None:
+            return False
+        return any(path in distribution.files for distribution in self._python.all_distributions)
 
     def _python_code(self, text: str, where: str) -> None:
         names, there_may_be_others = set_in_python(text)
@@ -223,12 +248,13 @@ class _EntrypointReader:
         return find_python(self._view, self._env)
 
     def _source(self, word: str, by: str, depth: int) -> None:
-        """`by` is the script that names it."""
+        """Follow the shell script that a word names. `by` is the script that has the word."""
         word = string.Template(word).safe_substitute(self._env)
         parts = f"{posixpath.dirname(by)}/entrypoint.d"
-        if not re.search(r"[$`~*]", word):
+        if not _UNEXPANDED.search(word):
             paths = [self._find(word)]
-        elif by and self._view.stat(parts) and "entrypoint.d" in (self._read(by) or ""):  # NVIDIA's loop.
+        elif by and self._view.stat(parts) and "entrypoint.d" in (self._read(by) or ""):
+            # NVIDIA's entrypoint sources each script of that folder, in a loop.
             paths = [self._find(f"{parts}/{name}") for name in self._view.listdir(parts) if name.endswith(".sh")]
         else:
             self.effects.unread.add(f"`source {word}`")
@@ -239,7 +265,7 @@ class _EntrypointReader:
                 self._script(self._text_of(path) or "", path, depth + 1)
 
     def _text_of(self, path: str) -> str | None:
-        """A file that is too large to read may set anything."""
+        """Return a script's text. One that is too large to read may set anything."""
         entry = self._view.stat(path)
         if entry and entry.size > MAX_SCRIPT_BYTES:
             self.effects.unread.add(f"the large file {path}")
@@ -247,6 +273,7 @@ class _EntrypointReader:
         return self._read(path)
 
     def _script(self, text: str, path: str, depth: int) -> None:
+        """Follow each statement of a shell script. `path` is "" for the text of `sh -c`."""
         import tree_sitter_bash
         from tree_sitter import Language, Parser
 
@@ -266,16 +293,19 @@ class _EntrypointReader:
                 self._call(words, path, depth)
 
     def _assign(self, name: str) -> None:
-        """A variable of the image is exported already."""
+        """Record a plain assignment if it is exported, as a variable of the image is already."""
         if self._exports_all or name in self._env:
             self.effects.names.add(name)
 
     def _declare(self, words: Sequence[str]) -> None:
+        """Follow `export`, `declare`, `local` and the like."""
         options = "".join(word for word in words if word.startswith("-"))
         exports = words[0] == "export" or "x" in options
         if "f" in options or (words[0] == "local" and not exports):
             return
-        for word in (word for word in words[1:] if not word.startswith("-")):
+        for word in words[1:]:
+            if word.startswith("-"):
+                continue
             assignment = _ASSIGNMENT.match(word)
             if assignment and exports:
                 self.effects.names.add(assignment[1])
@@ -285,22 +315,24 @@ class _EntrypointReader:
                 self.effects.unread.add(f"`export {word}`")
 
     def _call(self, words: list[str], path: str, depth: int) -> None:
-        prefixes = []
-        while words and "=" in words[0] and (assignment := _ASSIGNMENT.match(words[0])):
-            prefixes.append(assignment[1])
-            del words[0]
-        program, arguments = words[0] if words else "", words[1:]
+        """Follow a simple command. Only a few can change what the final command sees."""
+        prefixes, words = _split_assignments(words)
+        if not words:
+            return
+        program, *arguments = words
         if program in ("source", ".") and arguments:
             self._source(arguments[0], path, depth)
         elif program == "eval" or (program in _ENVIRONMENT_MANAGERS and {"activate", "load"} & set(arguments)):
             self.effects.unread.add(f"`{program}` in {path or 'its command line'}")
         elif program == "set":
-            self._exports_all |= any(re.fullmatch(r"-\w*a\w*|allexport", word) for word in arguments)
+            if any(re.fullmatch(r"-\w*a\w*|allexport", word) for word in arguments):
+                self._exports_all = True
         elif program == "exec" or any(map(_PASSES_ARGUMENTS.search, words)):
             self.effects.names.update(prefixes)
             self.command(words, depth + 1)
 
     def _find(self, word: str) -> str | None:
+        """Return the real path of the file that a word names, on PATH or in the working folder."""
         folders = [self._workdir]
         if "/" not in word:
             folders = [*self._env.get("PATH", DEFAULT_PATH).split(":"), *folders]
@@ -312,8 +344,50 @@ class _EntrypointReader:
         return None
 
 
+def _assigned_name(word: str) -> str | None:
+    """Return the NAME of a word that is `NAME=value`."""
+    assignment = _ASSIGNMENT.match(word)
+    if assignment is None or "=" not in word:
+        return None
+    return assignment[1]
+
+
+def _split_assignments(words: list[str]) -> tuple[list[str], list[str]]:
+    """Split `A=1 B=2 program …` into the names that it assigns, and the command."""
+    names = []
+    for word in words:
+        name = _assigned_name(word)
+        if name is None:
+            break
+        names.append(name)
+    return names, words[len(names) :]
+
+
+def _split_shell_options(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the letters of a shell's options, and the words that follow them."""
+    letters = ""
+    words = list(arguments)
+    while words and words[0].startswith(("-", "+")):
+        option = words.pop(0)
+        if option == "--login":
+            letters += "l"
+        elif not option.startswith("--"):
+            letters += option[1:]
+            if option.endswith("o"):  # It takes a value, as in `-eo pipefail`.
+                del words[:1]
+    return letters, words
+
+
+def _interpreter_of(script: str) -> list[str]:
+    """Return the words of a script's `#!` line, if it has one."""
+    first_line = script.partition("\n")[0]
+    if not first_line.startswith("#!"):
+        return []
+    return first_line[2:].split()
+
+
 def _statements(root: Node) -> Iterator[Node]:
-    """In the order written. What a substitution sets is lost with it."""
+    """Yield the statements in the order written. What a substitution sets is lost with it."""
     ahead = [root]
     while ahead:
         node = ahead.pop()
@@ -324,7 +398,7 @@ def _statements(root: Node) -> Iterator[Node]:
 
 
 def _word(node: Node) -> str:
-    """Without its quotes, and with nothing expanded."""
+    """Return a word without its quotes, and with nothing expanded."""
     text = (node.text or b"").decode(errors="replace")
     with contextlib.suppress(ValueError):
         return " ".join(shlex.split(text))

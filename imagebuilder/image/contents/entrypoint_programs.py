@@ -26,25 +26,28 @@ _LAUNCHER = re.compile(r"(?ms)^from ([\w.]+) import (\w+)$.*sys\.exit\(\2\b")
 
 
 def may_set_variables(name: str, facts: BinaryFacts) -> bool:
-    """Whether a compiled program has the means. A static one does not show what it calls."""
-    if _HARMLESS.fullmatch(name) or not (facts.kind == "program" or facts.interpreter):
+    """Return whether a compiled program has the means to set a variable. A static one does not show what it calls."""
+    can_be_run = facts.kind == "program" or facts.interpreter
+    if _HARMLESS.fullmatch(name) or not can_be_run:
         return False
     return not facts.needed or any(symbol in _CHANGES_THE_ENVIRONMENT for symbol, _, _ in facts.imports())
 
 
 def set_in_python(text: str) -> tuple[set[str], bool]:
-    """The variables that the code sets by name, and whether it may set others."""
+    """Return the variables that Python code sets by name, and whether it may set others."""
     code = re.sub(r"(?m)^\s*#.*", "", text)
     names = {assigned or passed for assigned, passed in _SET_BY_NAME.findall(code)}
     return names, bool(_SET_OTHERWISE.search(_SET_BY_NAME.sub("", code)))
 
 
 def hands_over(text: str) -> bool:
-    """Whether Python code makes way for another command."""
+    """Return whether Python code makes way for another command."""
     return bool(_HANDS_OVER.search(text))
 
 
 def imported_by_launcher(text: str) -> str | None:
-    """The module whose function is all that the script calls, as in those that installers write."""
+    """Return the module whose function is all that a script calls, as in those that installers write."""
     launcher = _LAUNCHER.search(text)
-    return launcher[1] if launcher else None
+    if launcher is None:
+        return None
+    return launcher[1]
