@@ -9,10 +9,10 @@ from pathlib import Path
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import read_bytes, read_text, write_atomically
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, lock_text
 from imagebuilder.model.pending import BASE_PARTS, PendingPart
 from imagebuilder.model.project import Project
-from imagebuilder.model.reference import Reference
 from imagebuilder.model.target import BUILT_KINDS, target_checksum
 from imagebuilder.model.target_file import target_files
 
@@ -40,7 +40,7 @@ def target_contents(shipped: Project, name: str, base: str | None) -> Iterator[t
 
 def _on_another_base(shipped: Project, name: str, base: str) -> Iterator[tuple[Path, bytes]]:
     """Yield the target and its lock with the base replaced. The base is pending, and other pins stay."""
-    Reference.parse(base.removeprefix("docker://"))  # Refuses what is no image reference.
+    ImageRef(base).reference()  # Refuses what is no image reference.
     target_path = shipped.target_path(name)
     yield target_path, _with_base(read_text(target_path), base).encode()
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Unavailable
 from imagebuilder.fetch.upstream import UpstreamOrShared
-from imagebuilder.image.base import LockedBase, registry_reference
+from imagebuilder.image.base import LockedBase
 from imagebuilder.image.image import Image
 from imagebuilder.lock.base_pin import pin_base, swapped_base
 from imagebuilder.lock.debs import pin_debs
@@ -21,6 +21,7 @@ from imagebuilder.lock.python.pins import PythonPinner, pin_base_components
 from imagebuilder.lock.source_pins import SourcePinner
 from imagebuilder.lock.unused_settings import refuse_slips
 from imagebuilder.model.contradictions import consistent, in_base, in_debs, stated_settings
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, DebPin, Lock
 from imagebuilder.model.pending import PendingPart
 from imagebuilder.model.project import Project
@@ -143,7 +144,7 @@ class _Resolution:
             self.base = LockedBase(workspace, self.lock.base, self.lock.platform)
             return
         unknown = PendingPart.BASE
-        if registry_reference(self.target.base).digest:
+        if ImageRef(self.target.base).reference().digest:
             unknown = PendingPart.BASE_LAYERS
         with self._or_pending(unknown):
             self.base = pin_base(workspace, self.target.base, self.lock.platform, base_image)
