@@ -11,7 +11,8 @@ import msgspec
 
 from imagebuilder.common.digests import hex_of
 from imagebuilder.compose.planned_tree import Change, PlannedTree, entry_of_bytes, entry_of_plain, wheel_entries
-from imagebuilder.compose.removals import removals
+from imagebuilder.compose.removals import distribution_paths as distribution_paths
+from imagebuilder.compose.removals import removals as removals
 from imagebuilder.image.contents.python import Python
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.model import manifest
