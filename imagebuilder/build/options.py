@@ -11,6 +11,8 @@ from imagebuilder.store.vouchers import Vouchers
 
 @dataclass
 class BuildOptions:
+    """The options of one command, which all its targets share."""
+
     no_cache: bool = False
     builder: str | None = None
     jobs: int | None = None

@@ -1,9 +1,11 @@
-"""Building an image from a lock: make what is missing, assemble, load, verify. Tagging is the caller's last step."""
+"""Builds an image from a lock: compile what is missing, assemble, load, verify. Tagging is the caller's last step."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,33 +27,36 @@ from imagebuilder.model.verdict import WORKING_TREE, Verdict
 from imagebuilder.store.artefacts import installed_digest
 from imagebuilder.store.records import Record
 from imagebuilder.store.roots import register_root
-from imagebuilder.store.store import Corrupt, Store
+from imagebuilder.store.store import Corrupt
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.verifier import verify_image
 
+# How many damaged files of the store one build replaces before it gives up.
 _MOST_REPAIRS = 20
-
+# The ID of the image that a lock and its artefacts were last assembled into.
 _IMAGES = Record("images", str)
 
 
 @dataclass
 class Built:
+    """An image that was built, and what verify made of it."""
+
     image: Image
     verdict: Verdict
     rebuilt: list[str]
     """What went through BuildKit."""
-    seconds: float
     builds: set[RecordedBuild]
     """The lines for locks/T.built."""
     checkouts: dict[str, Checkout]
     """Of the components that were built from a working tree in git."""
     destination: Destination
     """Where the image is."""
+    seconds: float = 0
 
     @property
     def taggable(self) -> bool:
-        """It passed, or fails only by being made from a working tree, as was asked."""
+        """Whether it passed, or fails only by being made from a working tree, as was asked."""
         return all(finding.check == WORKING_TREE for finding in self.verdict.findings if finding.fails)
 
 
@@ -64,44 +69,47 @@ def build_image(
     lock_file: Path | None = None,
     record: bool = True,
 ) -> Built:
-    """Raises one error with the `failures` of all that does not build. An image that fails verify is returned.
+    """Build and verify the lock's image. One that fails verify is returned all the same.
 
+    If components fail to build, one error is raised with the `failures` of them all.
     `lock_file` is where a lock other than the project's came from. `record` writes what was compiled beside the lock.
     """
-    lock = locked.lock
     started = time.monotonic()
-    vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target), lock_file)
+    lock = locked.lock
+    lock_path = project.lock_path(lock.target)
+    vouchers = Vouchers.beside(workspace.settings, lock_path, lock_file)
     options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
     require_complete(lock)
     workspace.engine.require_modern()
-    register_root(workspace.store, lock, project.lock_path(lock.target))
-    destination = EngineDestination(workspace)
-    rebuilt: dict[str, None] = {}
-    repairs = 0
-    while True:
+    register_root(workspace.store, lock, lock_path)
+
+    build = _ImageBuild(workspace, project, locked, options)
+    built = _with_repairs(workspace, build.run)
+    if record and built.verdict.ok and not options.sources:
+        _record(workspace, lock_file or lock_path, lock, built.builds)
+    built.seconds = time.monotonic() - started
+    return built
+
+
+def tag_image(built: Built, tag: str) -> None:
+    """Give the image the tag, unless it failed verify."""
+    if not built.taggable:
+        raise Refused(f"{built.image.id} failed verification, so {tag} stays as it was")
+    built.destination.tag(built.image, tag)
+
+
+def _with_repairs(workspace: Workspace, build: Callable[[], Built]) -> Built:
+    for _ in range(_MOST_REPAIRS):
         try:
-            steps = plan_steps(workspace.store, lock, options)
-            take_shared(workspace, steps, options)
-            image = _known_image(workspace, destination, lock, options, steps)
-            if image is None:
-                drop_outdated(workspace, locked, steps, options)
-                rebuilt |= dict.fromkeys(step.name for step in steps if step.artefact is None)
-                image = _new_image(workspace, destination, project, locked, options, steps)
-            verdict = verify_image(workspace, image, locked, vouchers)
-            builds = builds_to_record(workspace.store, vouchers, steps, verdict)
-            if record and verdict.ok and not options.sources:
-                _record(workspace, lock_file or project.lock_path(lock.target), lock, builds)
-            checkouts = {s.name: s.artefact.checkout for s in steps if s.artefact and s.artefact.checkout}
-            return Built(image, verdict, list(rebuilt), time.monotonic() - started, builds, checkouts, destination)
+            return build()
         except Corrupt as error:
             # The damaged file is gone from the store, so the next round fetches or makes it again.
-            repairs += 1
-            if repairs > _MOST_REPAIRS:
-                raise
             workspace.progress.warn(f"{error.message}; getting it again")
+    return build()
 
 
 def _record(workspace: Workspace, lock_path: Path, lock: Lock, builds: set[RecordedBuild]) -> None:
+    """Write the builds to the .built file beside the lock."""
     if not lock_path.is_file():  # As in `--lock <(git show …)`.
         return
     path = built_path(lock_path.absolute())
@@ -113,54 +121,94 @@ def _record(workspace: Workspace, lock_path: Path, lock: Lock, builds: set[Recor
         workspace.progress.warn(f"cannot write {path}, so other machines will refuse this image: {error.strerror}")
 
 
-def tag_image(built: Built, tag: str) -> None:
-    if not built.taggable:
-        raise Refused(f"{built.image.id} failed verification, so {tag} stays as it was")
-    built.destination.tag(built.image, tag)
+class _ImageBuild:
+    """The way from a lock to a verified image. `run` may be called again after a damaged file stopped it."""
+
+    def __init__(self, workspace: Workspace, project: Project, locked: LockedTarget, options: BuildOptions) -> None:
+        self._workspace = workspace
+        self._project = project
+        self._locked = locked
+        self._options = options
+        self._destination: Destination = EngineDestination(workspace)
+        self._rebuilt: list[str] = []
+
+    def run(self) -> Built:
+        workspace = self._workspace
+        vouchers = self._options.vouchers
+        steps = plan_steps(workspace.store, self._locked.lock, self._options)
+        take_shared(workspace, steps, self._options)
+        image = self._known_image(steps)
+        if image is None:
+            drop_outdated(workspace, self._locked, steps, self._options)
+            self._rebuilt += [step.name for step in steps if step.artefact is None]
+            image = self._new_image(steps)
+        verdict = verify_image(workspace, image, self._locked, vouchers)
+        return Built(
+            image=image,
+            verdict=verdict,
+            rebuilt=list(dict.fromkeys(self._rebuilt)),
+            builds=builds_to_record(workspace.store, vouchers, steps, verdict),
+            checkouts=_checkouts(steps),
+            destination=self._destination,
+        )
+
+    def _known_image(self, steps: list[BuildStep]) -> Image | None:
+        """Return the image that these artefacts were last assembled into, if the destination still has it."""
+        if self._options.no_cache:
+            return None
+        image_id = _IMAGES.recall(self._workspace.store, self._image_key(steps))
+        if not image_id:
+            return None
+        return self._destination.find(image_id)
+
+    def _new_image(self, steps: list[BuildStep]) -> Image:
+        # Late, as these take longer to import than a build with nothing to do takes.
+        from imagebuilder.build.assemble.assembly import assemble
+        from imagebuilder.build.assemble.parts import image_parts
+        from imagebuilder.build.compile.buildkit import Compiler
+        from imagebuilder.build.compile.bytecode import bytecode_artefact
+        from imagebuilder.build.compile.lfs_pointers import refuse_in_stored
+        from imagebuilder.build.compile.schedule import make_missing
+        from imagebuilder.build.failures.preflight import gather_inputs, remember_inputs
+        from imagebuilder.build.load import load_and_index
+        from imagebuilder.fetch.upstream import Upstream
+        from imagebuilder.image.base import LockedBase
+
+        workspace = self._workspace
+        lock = self._locked.lock
+        target = self._locked.target
+        base = LockedBase(workspace, lock.base, lock.platform)
+        if lock.prebuilt:
+            return self._destination.get_base(base)
+
+        compiler = Compiler(workspace, lock, base, self._options)
+        upstream = Upstream(workspace, self._project.root, target)
+        inputs = gather_inputs(compiler, upstream, steps)
+        make_missing(compiler, upstream, self._locked, steps)
+        artefacts = {step.name: step.artefact for step in steps if step.artefact}
+        refuse_in_stored(upstream, lock, artefacts)
+        parts = image_parts(workspace.store, lock, artefacts, functools.partial(bytecode_artefact, compiler))
+
+        config = assemble(workspace, lock, base, parts, reuse_layers=not self._options.no_cache)
+        base_image = self._destination.get_base(base)
+        image = load_and_index(workspace, self._destination, base_image, config, target)
+        remember_inputs(compiler, inputs)
+        _IMAGES.remember(workspace.store, self._image_key(steps), image.id)
+        return image
+
+    def _image_key(self, steps: list[BuildStep]) -> str:
+        installed: list[list[str] | None] = []
+        for step in steps:
+            if step.artefact:
+                installed.append([step.key, installed_digest(self._workspace.store, step.artefact)])
+            else:
+                installed.append(None)
+        return digest_of_value([self._locked.lock.digest, installed])
 
 
-def _known_image(
-    workspace: Workspace, destination: Destination, lock: Lock, options: BuildOptions, steps: list[BuildStep]
-) -> Image | None:
-    """The one that these artefacts were last assembled into, if the destination still has it."""
-    store = workspace.store
-    known = None if options.no_cache else _IMAGES.recall(store, _image_key(store, lock, steps))
-    return destination.find(known) if known else None
-
-
-def _new_image(
-    workspace: Workspace,
-    destination: Destination,
-    project: Project,
-    locked: LockedTarget,
-    options: BuildOptions,
-    steps: list[BuildStep],
-) -> Image:
-    # Late, as these take longer to import than a build with nothing to do takes.
-    from imagebuilder.build.assemble.assembly import assemble
-    from imagebuilder.build.compile.buildkit import Compiler
-    from imagebuilder.build.compile.lfs_pointers import refuse_in_stored
-    from imagebuilder.build.compile.schedule import make_missing
-    from imagebuilder.build.failures.preflight import gather_inputs, remember_inputs
-    from imagebuilder.build.load import load_and_index
-    from imagebuilder.fetch.upstream import Upstream
-    from imagebuilder.image.base import LockedBase
-
-    lock = locked.lock
-    base = LockedBase(workspace, lock.base, lock.platform)
-    if lock.prebuilt:
-        return destination.get_base(base)
-    compiler, upstream = Compiler(workspace, lock, base, options), Upstream(workspace, project.root, locked.target)
-    inputs = gather_inputs(compiler, upstream, steps)
-    make_missing(compiler, upstream, locked.target, steps)
-    refuse_in_stored(upstream, lock, {step.name: step.artefact for step in steps})
-    config = assemble(compiler, {step.name: step.artefact for step in steps if step.artefact})
-    image = load_and_index(workspace, destination, destination.get_base(base), config, locked.target)
-    remember_inputs(compiler, inputs)
-    _IMAGES.remember(workspace.store, _image_key(workspace.store, lock, steps), image.id)
-    return image
-
-
-def _image_key(store: Store, lock: Lock, steps: list[BuildStep]) -> str:
-    installed = [step.artefact and [step.key, installed_digest(store, step.artefact)] for step in steps]
-    return digest_of_value([lock.digest, installed])
+def _checkouts(steps: list[BuildStep]) -> dict[str, Checkout]:
+    checkouts = {}
+    for step in steps:
+        if step.artefact and step.artefact.checkout:
+            checkouts[step.name] = step.artefact.checkout
+    return checkouts

@@ -1,4 +1,4 @@
-"""Filling the store and the engine with all that a lock names."""
+"""Fills the store and the engine with all that a lock names."""
 
 from __future__ import annotations
 
@@ -16,15 +16,21 @@ from imagebuilder.tools.parallel import each
 
 
 class Prefetched(NamedTuple):
+    """How many inputs a lock has, how many of them were missing, and the size of all."""
+
     inputs: int
     fetched: int
     bytes: int
 
 
 def fetch_lock(workspace: Workspace, project: Project, locked: LockedTarget) -> Prefetched:
-    """What is there already is checked against its hash, since the next build may have no network to mend it."""
+    """Fetch the lock's base and inputs.
+
+    What is there already is checked against its hash, since the next build may have no network to mend it.
+    """
     lock = locked.lock
-    store, upstream = workspace.store, Upstream(workspace, project.root, locked.target)
+    store = workspace.store
+    upstream = Upstream(workspace, project.root, locked.target)
     base = LockedBase(workspace, lock.base, lock.platform)
     register_root(store, lock, project.lock_path(lock.target))
     base.image()
@@ -41,4 +47,5 @@ def fetch_lock(workspace: Workspace, project: Project, locked: LockedTarget) -> 
     fetched = fetch_missing(upstream, inputs)
     base.in_engine()
     blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
-    return Prefetched(len(blobs), fetched, sum(store.blob_path(blob).stat().st_size for blob in blobs))
+    size = sum(store.blob_path(blob).stat().st_size for blob in blobs)
+    return Prefetched(len(blobs), fetched, size)

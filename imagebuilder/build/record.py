@@ -1,4 +1,4 @@
-"""Keeping `locks/T.built` up to date with what was built."""
+"""Keeps `locks/T.built` up to date with what was built."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from imagebuilder.verify.evidence import vouched_builds
 def builds_to_record(
     store: Store, vouchers: Vouchers, steps: Iterable[BuildStep], verdict: Verdict
 ) -> set[RecordedBuild]:
-    """The image's compiled parts, and those that were built only for others. None that is self-reported."""
+    """Return the image's compiled parts, and those built only for other builds, but none that is self-reported."""
     builds = vouched_builds(verdict)
     for step in steps:
         if step.artefact and vouchers.vouch_for(store, step.artefact):
@@ -31,7 +31,7 @@ def builds_to_record(
 def record_builds(
     store: Store, lock_path: Path, lock: Lock, builds: Collection[RecordedBuild], *, shed: bool = True
 ) -> bool:
-    """Add the builds to the lock's file, and `shed` the keys that the lock has left. Returns whether it changed."""
+    """Add the builds to the lock's file, and return whether it changed. `shed` drops keys that the lock has left."""
     path = built_path(lock_path)
     with store.exclusive(f"record {path}"):
         listed = read_built(path)
@@ -44,9 +44,11 @@ def record_builds(
 
 
 def lacks_a_record(vouchers: Vouchers, lock: Lock) -> bool:
-    """Whether the lock has something to compile of which no build is listed."""
+    """Return whether the lock has something to compile of which no build is listed."""
     listed = {build.key for build in vouchers.recorded}
-    return not listed >= set(_compiled_keys(lock).values()) or (lock.bytecode and not listed)
+    if lock.bytecode and not listed:
+        return True
+    return not listed.issuperset(_compiled_keys(lock).values())
 
 
 def _compiled_keys(lock: Lock) -> dict[str, str]:
@@ -57,7 +59,8 @@ def _compiled_keys(lock: Lock) -> dict[str, str]:
 
 
 def _still_locked(listed: set[RecordedBuild], lock: Lock, current: Collection[RecordedBuild]) -> set[RecordedBuild]:
-    keys = {*_compiled_keys(lock).values(), *(build.key for build in current)}
+    keys = set(_compiled_keys(lock).values())
+    keys |= {build.key for build in current}
     if lock.bytecode:
         # The key of a part's bytecode follows what the part installed, so each of its builds has its own.
         keys |= {bytecode_key(lock, build.installed) for build in listed if build.key in keys}

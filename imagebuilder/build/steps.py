@@ -22,6 +22,7 @@ from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
+# How to call the parts of a key whose own names would not do in a message.
 _WORDS = {
     "gpu": "GPU architecture",
     "dockerfile": "Dockerfile",
@@ -30,105 +31,69 @@ _WORDS = {
     "packages": "build packages",
     "debs": "system packages",
 }
-
+# The action and the reason that a preview gives, for each kind of component that has no step.
+_NOT_COMPILED = {
+    "base": ("keep", "the base has it"),
+    "wheel": ("install", "a published wheel"),
+}
+# The fingerprints of each step's last build for a target, to say what has changed since.
 _LAST_BUILT = Record("last-built", dict[str, str])
 
 
 @dataclass
 class BuildStep:
+    """One artefact that the image needs: a source component's, or that of the system packages."""
+
     name: str
     key: str
     fingerprints: dict[str, str]
     """Of each thing that goes into the key."""
     artefact: Artefact | None = None
+    """None while it has still to be built."""
     reason: str = "in the store"
 
 
-def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[BuildStep]:
-    """In build order."""
-    steps = [BuildStep(SYSTEM, system_key(lock), {"debs": system_key(lock)})] if lock.debs else []
-    for name, parts in key_parts(lock, _working_trees(lock, options)).items():
-        if lock.components[name].build:
-            steps.append(
-                BuildStep(name, digest_of_value(parts), {part: digest_of_value(v) for part, v in parts.items()})
-            )
-    for step in steps:
-        step.artefact = reusable_artefact(store, step.key, options)
-        if step.artefact is None:
-            step.reason = "--no-cache" if options.no_cache else _why(store, lock, step)
-    return steps
-
-
-def take_shared(workspace: Workspace, steps: list[BuildStep], options: BuildOptions) -> None:
-    """Fills in the artefacts that someone else has built."""
-    shared = workspace.shared
-    if shared and not options.no_cache:
-        missing = [step for step in steps if step.artefact is None]
-        taken = each(lambda step: shared.take_artefact(step.name, step.key, options.vouchers), missing)
-        for step, artefact in zip(missing, taken, strict=True):
-            step.artefact = artefact
-
-
 class Intent(NamedTuple):
+    """One line of `build --dry-run`."""
+
     name: str
     action: str
     reason: str
 
 
-def preview(
-    workspace: Workspace, project: Project, name: str, lock_file: Path | None, options: BuildOptions
-) -> tuple[Freshness, list[Intent]]:
-    """What a build would do with each part. Looks nothing up, so a lock that is not fresh leaves questions open."""
-    target = project.target(name)
-    lock = read_lock(lock_file) if lock_file else project.lock(name)
-    state = Freshness([], lock.pending) if lock and lock_file else freshness(project, name, target, lock)
-    steps = None
-    if lock and state.state == "fresh":
-        planned = plan_steps(workspace.store, lock, options)
-        with contextlib.suppress(Unavailable):  # The base is not at hand, and is not fetched for a preview.
-            drop_outdated(replace(workspace, offline=True), LockedTarget(lock, target), planned, options)
-        steps = {step.name: step for step in planned}
-    kinds = {n: c.kind for n, c in (lock.components if lock and steps is not None else target.components).items()}
-    intents = []
-    for part in dict.fromkeys([*(steps or ()), *kinds]):
-        if kinds.get(part) == "base":
-            intents.append(Intent(part, "keep", "the base has it"))
-        elif kinds.get(part) == "wheel":
-            intents.append(Intent(part, "install", "a published wheel"))
-        elif steps is None:
-            intents.append(Intent(part, "lock, then build", f"its key follows from the lock, which is {state.state}"))
+def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[BuildStep]:
+    """Return the lock's steps in build order, with the artefacts that the store has for them."""
+    steps = []
+    if lock.debs:
+        key = system_key(lock)
+        steps.append(BuildStep(SYSTEM, key, {"debs": key}))
+    for name, parts in key_parts(lock, _working_tree_digests(lock, options)).items():
+        if lock.components[name].build:
+            fingerprints = {part: digest_of_value(value) for part, value in parts.items()}
+            steps.append(BuildStep(name, digest_of_value(parts), fingerprints))
+    for step in steps:
+        artefact = stored_artefact(store, step.key)
+        if artefact and _may_reuse(store, artefact, options):
+            step.artefact = artefact
         else:
-            intents.append(Intent(part, "cached" if steps[part].artefact else "build", steps[part].reason))
-    return state, intents
+            step.reason = _why_missing(store, lock, step, options)
+    return steps
 
 
-def reusable_artefact(store: Store, key: str, options: BuildOptions) -> Artefact | None:
-    """The store's build of the key, if something vouches for it. It may have come from a shared store."""
-    artefact = stored_artefact(store, key)
-    return artefact if artefact and _may_reuse(store, artefact, options) else None
-
-
-def reusable_for(store: Store, key: str, base_changes: str | None, options: BuildOptions) -> Artefact | None:
-    """As `reusable_artefact`, among the builds of the key that saw these changes to the base."""
-    for place in (key, variant_key(key, base_changes)):
-        artefact = stored_artefact(store, place)
-        if artefact and artefact.base_changes == base_changes and _may_reuse(store, artefact, options):
-            return artefact
-    return None
-
-
-def _may_reuse(store: Store, artefact: Artefact, options: BuildOptions) -> bool:
-    return (not options.no_cache or artefact.key in options.rebuilt) and options.vouchers.accept(store, artefact)
-
-
-def needed_artefacts(lock: Lock, steps: list[BuildStep], name: str) -> dict[str, Artefact | None]:
-    """For all that a component needs, directly or not. A wheel, a package of the base or a missing build has None."""
-    artefacts = {step.name: step.artefact for step in steps}
-    return {other: artefacts.get(other) for other in lock.all_needs(name)}
+def take_shared(workspace: Workspace, steps: list[BuildStep], options: BuildOptions) -> None:
+    """Fill in the missing artefacts that the shared store has."""
+    shared = workspace.shared
+    if not shared or options.no_cache:
+        return
+    missing = [step for step in steps if step.artefact is None]
+    taken = each(lambda step: shared.take_artefact(step.name, step.key, options.vouchers), missing)
+    for step, artefact in zip(missing, taken, strict=True):
+        step.artefact = artefact
 
 
 def drop_outdated(workspace: Workspace, locked: LockedTarget, steps: list[BuildStep], options: BuildOptions) -> None:
-    """Takes out each artefact that was compiled against other files of the base than this image will hold."""
+    """Take out each artefact that was compiled against other files of the base than this image will hold."""
+    # Late, as a build with nothing to do does not get here.
     from imagebuilder.build.compile.base_changes import ChangeFinder
     from imagebuilder.image.base import LockedBase
 
@@ -141,34 +106,112 @@ def drop_outdated(workspace: Workspace, locked: LockedTarget, steps: list[BuildS
         needed = needed_artefacts(lock, steps, step.name)
         changes = finder.changes(step.name, needed).digest
         if step.artefact.base_changes != changes:
-            step.artefact = reusable_for(workspace.store, step.key, changes, options)
+            step.artefact = reusable_artefact(workspace.store, step.key, changes, options)
         if step.artefact is None or not dropped.isdisjoint(needed):
-            step.artefact, step.reason = None, "changed: what the image puts in place of the base's files"
+            step.artefact = None
+            step.reason = "changed: what the image puts in place of the base's files"
             dropped.add(step.name)
 
 
+def needed_artefacts(lock: Lock, steps: list[BuildStep], name: str) -> dict[str, Artefact | None]:
+    """Return the artefact of each component that this one needs, directly or not.
+
+    A published wheel, a package of the base and a build that is still missing have None.
+    """
+    artefacts = {step.name: step.artefact for step in steps}
+    return {other: artefacts.get(other) for other in lock.all_needs(name)}
+
+
+def reusable_artefact(store: Store, key: str, base_changes: str | None, options: BuildOptions) -> Artefact | None:
+    """Return the store's build of the key that saw these changes to the base, if it may be used."""
+    for place in (key, variant_key(key, base_changes)):
+        artefact = stored_artefact(store, place)
+        if artefact and artefact.base_changes == base_changes and _may_reuse(store, artefact, options):
+            return artefact
+    return None
+
+
 def remember_step(store: Store, lock: Lock, step: BuildStep) -> None:
+    """Keep what went into the step's key, so that a later preview can say what has changed."""
     _LAST_BUILT.remember(store, f"{lock.target} {step.name}", step.fingerprints)
 
 
-def _why(store: Store, lock: Lock, step: BuildStep) -> str:
+def require_buildable(lock: Lock, name: str, option: str) -> None:
+    """Refuse an option that names anything but a source component."""
+    buildable = [other for other, pin in lock.components.items() if pin.build]
+    if name not in buildable:
+        raise BadInput(f"{option}: {lock.target} builds no component {name!r}", hint=suggest(name, buildable))
+
+
+def preview(
+    workspace: Workspace, project: Project, name: str, lock_file: Path | None, options: BuildOptions
+) -> tuple[Freshness, list[Intent]]:
+    """Return what a build would do with each part.
+
+    Nothing is looked up, so a lock that is not fresh leaves open what would be compiled.
+    """
+    target = project.target(name)
+    lock: Lock | None
+    if lock_file:
+        lock = read_lock(lock_file)
+        state = Freshness([], lock.pending)
+    else:
+        lock = project.lock(name)
+        state = freshness(project, name, target, lock)
+    if lock and state.state == "fresh":
+        return state, _locked_intents(workspace, LockedTarget(lock, target), options)
+
+    reason = f"its key follows from the lock, which is {state.state}"
+    intents = []
+    for part, component in target.components.items():
+        if component.kind in _NOT_COMPILED:
+            intents.append(Intent(part, *_NOT_COMPILED[component.kind]))
+        else:
+            intents.append(Intent(part, "lock, then build", reason))
+    return state, intents
+
+
+def _locked_intents(workspace: Workspace, locked: LockedTarget, options: BuildOptions) -> list[Intent]:
+    steps = plan_steps(workspace.store, locked.lock, options)
+    with contextlib.suppress(Unavailable):  # The base is not at hand, and is not fetched for a preview.
+        drop_outdated(replace(workspace, offline=True), locked, steps, options)
+    intents = []
+    for step in steps:
+        action = "cached" if step.artefact else "build"
+        intents.append(Intent(step.name, action, step.reason))
+    for name, pin in locked.lock.components.items():
+        if pin.kind in _NOT_COMPILED:
+            intents.append(Intent(name, *_NOT_COMPILED[pin.kind]))
+    return intents
+
+
+def _may_reuse(store: Store, artefact: Artefact, options: BuildOptions) -> bool:
+    if options.no_cache and artefact.key not in options.rebuilt:
+        return False
+    # It may have come from a shared store, and then something must vouch for it.
+    return options.vouchers.accept(store, artefact)
+
+
+def _why_missing(store: Store, lock: Lock, step: BuildStep, options: BuildOptions) -> str:
+    if options.no_cache:
+        return "--no-cache"
     if stored_artefact(store, step.key):
         return f"the store's copy is someone else's build, which {lock.target}.built does not list"
     last = _LAST_BUILT.recall(store, f"{lock.target} {step.name}")
     if last is None:
         return "not built before"
-    changed = [
-        _WORDS.get(part, part) for part in step.fingerprints | last if last.get(part) != step.fingerprints.get(part)
-    ]
-    return f"changed: {', '.join(changed)}" if changed else "no longer in the store"
+    now = step.fingerprints
+    changed = [_WORDS.get(part, part) for part in now | last if last.get(part) != now.get(part)]
+    if changed:
+        return f"changed: {', '.join(changed)}"
+    return "no longer in the store"
 
 
-def _working_trees(lock: Lock, options: BuildOptions) -> dict[str, str]:
+def _working_tree_digests(lock: Lock, options: BuildOptions) -> dict[str, str]:
     if not options.sources:
         return {}
     from imagebuilder.build.compile.working_tree import WorkingTree
 
-    buildable = [name for name, pin in lock.components.items() if pin.build]
-    for name in options.sources.keys() - set(buildable):
-        raise BadInput(f"--source: {lock.target} builds no component {name!r}", hint=suggest(name, buildable))
+    for name in options.sources:
+        require_buildable(lock, name, "--source")
     return {name: WorkingTree(folder).digest() for name, folder in options.sources.items()}

@@ -1,6 +1,6 @@
-"""Writing layers: sorted tars with fixed times, so that the same files give the same diff ID.
+"""Writes layers, and decides how many an image gets and in which order.
 
-How many layers an image gets, and in which order.
+A layer is a sorted tar with fixed times, so that the same files give the same diff ID.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import os
 import posixpath
 import tarfile
 from collections.abc import Iterable, Mapping
-from typing import IO
+from typing import IO, NamedTuple
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.compose.composition import MANIFEST, REMOVALS
@@ -28,53 +28,88 @@ from imagebuilder.store.wheels import OpenWheel, StoredWheel
 FIXED_TIME = 315619200
 _TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
 
+# The diff ID of each layer that was written, by a hash of its planned entries.
 _LAYERS = Record("layers", str)
+
+DOCKERS_LIMIT = 125
+# These may hold whiteouts, or change with every pin. The others only add files, so they can share a layer.
+_APART = (SYSTEM, REMOVALS, MANIFEST)
+
+
+class OpenFile(NamedTuple):
+    """The bytes of a planned file."""
+
+    first_line: bytes
+    """To put in front of the stream: a script's `#!` line."""
+    stream: IO[bytes]
+    size: int
+    """Of both together."""
 
 
 class PlannedContents(contextlib.ExitStack):
-    """Where the bytes of planned files are. Nothing is opened until it is asked for."""
+    """Reads planned files from where the store keeps them. Nothing is opened until it is asked for."""
 
     def __init__(
         self, store: Store, wheels: Mapping[str, StoredWheel], bundles: Iterable[tuple[str, str]] = ()
     ) -> None:
-        """`wheels` by distribution; `bundles` are the artefacts' rootfs blobs, each after its owner's name."""
+        """`wheels` are by distribution. `bundles` are the artefacts' rootfs blobs, each after its owner's name."""
         super().__init__()
-        self._store, self._wheels, self._bundles = store, wheels, list(bundles)
+        self._store = store
+        self._wheels = wheels
+        self._bundles = list(bundles)
         self._open_wheels: dict[str, OpenWheel] = {}
         self._open_bundles: dict[str, tuple[tarfile.TarFile, dict[str, tarfile.TarInfo]]] = {}
 
-    def open(self, change: Change) -> tuple[bytes, IO[bytes], int]:
-        """A first line to put in front, the stream, and the size of both."""
-        entry, source = change.entry, change.source
+    def open(self, change: Change) -> OpenFile:
+        """Open a file that is held in memory, in a wheel, in an artefact's rootfs, or in a blob of its own."""
+        entry = change.entry
+        source = change.source
         assert entry
         if isinstance(source, bytes):
-            return b"", io.BytesIO(source), len(source)
+            return OpenFile(b"", io.BytesIO(source), len(source))
         if source:
             wheel, file = source
-            if wheel.name not in self._open_wheels:
-                self._open_wheels[wheel.name] = self.enter_context(self._wheels[wheel.name].open())
-            first_line = f"{entry.link}\n".encode() if file.form == "script" else b""
-            return first_line, self._open_wheels[wheel.name].stream(file), entry.size
-        for blob in (blob for owner, blob in self._bundles if owner == change.owner):
+            first_line = b""
+            if file.form == "script":
+                first_line = f"{entry.link}\n".encode()
+            return OpenFile(first_line, self._wheel(wheel.name).stream(file), entry.size)
+        if bundled := self._from_bundles(change.owner, entry):
+            return bundled
+        path = self._store.path(entry.digest, f"a patched file of {change.owner}")
+        return OpenFile(b"", path.open("rb"), path.stat().st_size)
+
+    def _wheel(self, name: str) -> OpenWheel:
+        if name not in self._open_wheels:
+            self._open_wheels[name] = self.enter_context(self._wheels[name].open())
+        return self._open_wheels[name]
+
+    def _from_bundles(self, owner: str, entry: Entry) -> OpenFile | None:
+        for bundle_owner, blob in self._bundles:
+            if bundle_owner != owner:
+                continue
             if blob not in self._open_bundles:
-                bundle = self.enter_context(tarfile.TarFile(self._store.path(blob, f"the files of {change.owner}")))
+                path = self._store.path(blob, f"the files of {owner}")
+                bundle = self.enter_context(tarfile.TarFile(path))
                 self._open_bundles[blob] = bundle, {member.name: member for member in bundle}
             bundle, members = self._open_bundles[blob]
-            if (member := members.get(entry.sha256.hex())) and (stream := bundle.extractfile(member)):
-                return b"", stream, member.size
-        path = self._store.path(entry.digest, f"a patched file of {change.owner}")
-        return b"", path.open("rb"), path.stat().st_size
+            member = members.get(entry.sha256.hex())
+            if member is None:
+                continue
+            if stream := bundle.extractfile(member):
+                return OpenFile(b"", stream, member.size)
+        return None
 
 
 def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedContents, *, reuse: bool = True) -> str:
-    """The diff ID of the layer, which is in the store afterwards."""
+    """Write the layer to the store, unless it is there already, and return its diff ID."""
     plan = hashlib.sha256()
     for path in sorted(changes):
         plan.update(ascii((path, changes[path].entry)).encode())
     key = plan.hexdigest()
-    known = _LAYERS.recall(store, key) if reuse else None
-    if known and store.has(known):
-        return known
+    if reuse:
+        known = _LAYERS.recall(store, key)
+        if known and store.has(known):
+            return known
     with store.writer() as blob:
         write_tar(blob, changes, contents)
     _LAYERS.remember(store, key, blob.digest)
@@ -82,11 +117,13 @@ def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedCon
 
 
 def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], contents: PlannedContents) -> None:
-    for path in sorted(changes, key=lambda path: os.fsencode(path).replace(b"/", b"\0")):
+    """Write the changes as a layer's tar, in which a removal is an empty file named `.wh.NAME`."""
+    for path in sorted(changes, key=_tar_order):
         entry = changes[path].entry
         if entry is None:
             folder, name = posixpath.split(path)
-            output.write(_header(posixpath.join(folder, f".wh.{name}"), Entry(Kind.FILE, 0), 0))
+            whiteout = posixpath.join(folder, f".wh.{name}")
+            output.write(_header(whiteout, Entry(Kind.FILE, 0), 0))
         elif entry.kind is not Kind.FILE:
             output.write(_header(path, entry, 0))
         else:
@@ -95,57 +132,74 @@ def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], con
                 output.write(_header(path, entry, size) + first_line)
                 while chunk := stream.read(2**20):
                     output.write(chunk)
-            output.write(bytes(-size % tarfile.BLOCKSIZE))
-    output.write(bytes(2 * tarfile.BLOCKSIZE))
+            padding = -size % tarfile.BLOCKSIZE
+            output.write(bytes(padding))
+    output.write(bytes(2 * tarfile.BLOCKSIZE))  # Two empty blocks end a tar.
+
+
+def _tar_order(path: str) -> bytes:
+    """Sort a folder's contents straight after it, even if a neighbour's name starts with its own."""
+    return os.fsencode(path).replace(b"/", b"\0")
 
 
 def _header(path: str, entry: Entry, size: int) -> bytes:
     info = tarfile.TarInfo(path.lstrip("/"))
-    info.type, info.mode, info.size, info.mtime = _TYPES[entry.kind], entry.mode, size, FIXED_TIME
-    info.uid, info.gid = entry.uid, entry.gid
-    info.linkname = entry.link if entry.kind is Kind.SYMLINK else ""
+    info.type = _TYPES[entry.kind]
+    info.mode = entry.mode
+    info.size = size
+    info.mtime = FIXED_TIME
+    info.uid = entry.uid
+    info.gid = entry.gid
+    if entry.kind is Kind.SYMLINK:
+        info.linkname = entry.link
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
-DOCKERS_LIMIT = 125
-# These may hold whiteouts, or change with every pin. The others only add files, so they can share a layer.
-_APART = (SYSTEM, REMOVALS, MANIFEST)
-
-
-def require_room_for_layers(lock: Lock) -> None:
-    held, most = len(lock.base.diff_ids), DOCKERS_LIMIT - len(_APART) - 1
-    if held > most:
+def require_few_base_layers(lock: Lock) -> None:
+    """Refuse a base with so many layers that ours would not fit on it, even if all that can share one do."""
+    count = len(lock.base.diff_ids)
+    most = DOCKERS_LIMIT - len(_APART) - 1
+    if count > most:
         raise BadInput(
-            f"the base {lock.base.reference} has {held} layers; the limit is {most}, as Docker takes {DOCKERS_LIMIT}",
+            f"the base {lock.base.reference} has {count} layers; the limit is {most}, as Docker takes {DOCKERS_LIMIT}",
             hint="squash the base, or guard it unchanged with `imagebuilder init --from-image`",
         )
 
 
 def within_depth(layers: dict[str, dict[str, Change]], base_layers: int) -> dict[str, dict[str, Change]]:
-    """The first components share one layer, if there is no room for one each."""
+    """Merge the first components' layers into one, if the image would otherwise have more than Docker takes."""
     excess = base_layers + len(layers) - DOCKERS_LIMIT
     if excess <= 0:
         return layers
-    sharing = [name for name in layers if name not in _APART][: excess + 1]
+    may_share = [name for name in layers if name not in _APART]
+    sharing = may_share[: excess + 1]
     fitted: dict[str, dict[str, Change]] = {}
     for name, changes in layers.items():
-        fitted.setdefault(f"{sharing[0]} to {sharing[-1]}" if name in sharing else name, {}).update(changes)
+        if name in sharing:
+            name = f"{sharing[0]} to {sharing[-1]}"
+        fitted.setdefault(name, {}).update(changes)
     return fitted
 
 
 def largest_first(layers: Mapping[str, Mapping[str, Change]], sizes: Mapping[str, int]) -> list[str]:
-    """The engine unpacks again every layer above one that changed, so the components go in order of size.
+    """Return the layers' names with the components in order of size, and the other layers in their places.
 
-    Where two of them hold one file their order decides which stays, and nothing is moved.
+    The engine unpacks again every layer above one that changed, so large ones are best kept low.
     """
     components = [name for name in layers if name not in (*_APART, DEPENDENCIES)]
-    files = [
-        path
-        for name in components
-        for path, change in layers[name].items()
-        if change.entry is None or change.entry.kind is not Kind.FOLDER
-    ]
-    if len(files) != len(set(files)):
-        return list(layers)
+    if _share_a_file(layers[name] for name in components):
+        return list(layers)  # Their order decides whose copy stays.
     by_size = iter(sorted(components, key=lambda name: -sizes[name]))
     return [next(by_size) if name in components else name for name in layers]
+
+
+def _share_a_file(layers: Iterable[Mapping[str, Change]]) -> bool:
+    seen: set[str] = set()
+    for changes in layers:
+        for path, change in changes.items():
+            if change.entry and change.entry.kind is Kind.FOLDER:
+                continue
+            if path in seen:
+                return True
+            seen.add(path)
+    return False

@@ -1,13 +1,14 @@
-"""What each part of the image lists, and where its bytes are."""
+"""The parts of an image: what each one lists, and where in the store its bytes are."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from imagebuilder.build.assemble.layers import PlannedContents
 from imagebuilder.common.errors import Refused
-from imagebuilder.model.lock import PackagePin, ProjectFile
+from imagebuilder.compose.composition import part_names
+from imagebuilder.model.lock import Lock, PackagePin, ProjectFile
 from imagebuilder.model.manifest import FileList, Part
 from imagebuilder.store.artefacts import Artefact, build_name, listing_of, stored_wheels
 from imagebuilder.store.store import Store
@@ -15,42 +16,89 @@ from imagebuilder.store.wheels import StoredWheel
 
 
 class StoredPart(NamedTuple):
+    """A part of the manifest, with the blobs that hold its files."""
+
     owner: str
+    """The component whose files these are."""
     part: Part
     wheels: dict[str, StoredWheel]
+    """By distribution."""
     rootfs: str | None = None
+
+    @property
+    def files(self) -> FileList:
+        """The wheels and the plain files that it installs."""
+        return self.part.listing
+
+
+def image_parts(
+    store: Store,
+    lock: Lock,
+    artefacts: Mapping[str, Artefact],
+    bytecode_of: Callable[[str, StoredPart], Artefact],
+) -> dict[str, StoredPart]:
+    """Return every part of the lock's image, by name. `bytecode_of` is asked for each part that is bytecode."""
+    parts: dict[str, StoredPart] = {}
+    for name in part_names(lock):
+        # A part's bytecode is named after it, with a dot and a suffix.
+        owner = name.partition(".")[0]
+        pin = lock.components.get(name)
+        if name != owner:
+            parts[name] = built_part(store, owner, bytecode_of(name, parts[owner]))
+        elif name in artefacts:
+            parts[name] = built_part(store, name, artefacts[name])
+        elif pin and pin.wheel:
+            parts[name] = published_part(store, name, [pin.wheel], pin.patches)
+        else:
+            parts[name] = published_part(store, name, lock.packages)
+    return parts
 
 
 def published_part(
     store: Store, owner: str, pins: Iterable[PackagePin], patches: Sequence[ProjectFile] = ()
 ) -> StoredPart:
-    wheels, listing = {}, FileList()
+    """Return a part made of published wheels. Refuse one whose files are not those that the lock pins."""
+    wheels = {}
+    files = FileList()
     for pin in pins:
-        wheels[pin.name] = StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches)
-        listing.wheels.append(wheels[pin.name].contents())
-        if (found := listing.wheels[-1].digest) != pin.contents:
-            message = f"{pin.filename} does not hold what the lock says: expected {pin.contents}, found {found}"
+        wheel = StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches)
+        contents = wheel.contents()
+        found = contents.digest
+        if found != pin.contents:
             raise Refused(
-                message, hint=f"the lock was edited; restore it, or run `imagebuilder lock --update {pin.name}`"
+                f"{pin.filename} does not hold what the lock says: expected {pin.contents}, found {found}",
+                hint=f"the lock was edited; restore it, or run `imagebuilder lock --update {pin.name}`",
             )
-    return StoredPart(owner, Part(listing=listing), wheels)
+        wheels[pin.name] = wheel
+        files.wheels.append(contents)
+    return StoredPart(owner, Part(listing=files), wheels)
 
 
 def built_part(store: Store, owner: str, artefact: Artefact) -> StoredPart:
-    stored, listing = stored_wheels(store, artefact, owner), listing_of(store, artefact, owner)
+    """Return the part that installs an artefact."""
+    stored = stored_wheels(store, artefact, owner)
+    files = listing_of(store, artefact, owner)
     part = Part(
         key=artefact.key,
-        artefact=build_name(artefact.key, listing.digest),
+        artefact=build_name(artefact.key, files.digest),
         commit=artefact.commit,
         working_tree=artefact.working_tree,
         checkout=artefact.checkout,
-        listing=listing,
+        listing=files,
     )
-    return StoredPart(
-        owner, part, {c.name: wheel for c, wheel in zip(listing.wheels, stored, strict=True)}, artefact.rootfs
-    )
+    wheels = {contents.name: wheel for contents, wheel in zip(files.wheels, stored, strict=True)}
+    return StoredPart(owner, part, wheels, artefact.rootfs)
 
 
-def contents_of(store: Store, pieces: Sequence[StoredPart]) -> PlannedContents:
-    wheels = {name: wheel for piece in pieces for name, wheel in piece.wheels.items()}
-    return PlannedContents(store, wheels, [(piece.owner, piece.rootfs) for piece in pieces if piece.rootfs])
+def distributions_in(parts: Iterable[StoredPart]) -> set[str]:
+    """Return the names of all the distributions that the parts install."""
+    return {distribution for stored in parts for distribution in stored.wheels}
+
+
+def contents_of(store: Store, parts: Sequence[StoredPart]) -> PlannedContents:
+    """Return a reader for the files of these parts."""
+    wheels: dict[str, StoredWheel] = {}
+    for stored in parts:
+        wheels.update(stored.wheels)
+    bundles = [(stored.owner, stored.rootfs) for stored in parts if stored.rootfs]
+    return PlannedContents(store, wheels, bundles)

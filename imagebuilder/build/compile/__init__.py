@@ -1,1 +1,1 @@
-"""Making artefacts with BuildKit."""
+"""Makes artefacts with BuildKit."""

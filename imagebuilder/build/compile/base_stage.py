@@ -1,13 +1,14 @@
-"""The steps that make a component's `base` from the locked one, and its `deps`."""
+"""Prepares what a component's Dockerfile starts from: the stage `base`, and the context `deps`."""
 
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Mapping
 
 from imagebuilder.build.assemble.layers import write_tar
-from imagebuilder.build.assemble.parts import StoredPart, contents_of, published_part
-from imagebuilder.build.compile.base_changes import BaseChanges, needed_pieces
+from imagebuilder.build.assemble.parts import StoredPart, contents_of, distributions_in, published_part
+from imagebuilder.build.compile.base_changes import BaseChanges, needed_parts
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
 from imagebuilder.build.compile.cargo import prepare_with_rust
 from imagebuilder.build.compile.system_packages import prepare_with_debs
@@ -24,83 +25,109 @@ def prepare_base(
     compiler: Compiler, job: BuildJob, name: str, needed: Mapping[str, Artefact | None], changes: BaseChanges
 ) -> None:
     """Install the build's own packages, what it needs and the image's changes, and lay what it needs out as `deps`."""
-    lock, store = compiler.lock, compiler.workspace.store
+    lock = compiler.lock
+    store = compiler.workspace.store
     build = lock.components[name].build
     assert build
     prepare_with_rust(store, job, build)
-    # A development package that changes takes its libraries along.
-    own_debs = {deb.name for deb in build.debs}
-    prepare_with_debs(store, job, [*build.debs, *(d for d in lock.debs if changes.debs and d.name not in own_debs)])
-    pieces = [published_part(store, name, build.packages)] if build.packages else []
-    pieces += needed_pieces(store, lock, needed)
-    _write_deps(compiler, job, needed, pieces)
-    _install(compiler, job, name, [*_image_wheels(compiler, name, changes, pieces), *pieces], changes)
+
+    debs = list(build.debs)
+    if changes.debs:
+        # A development package that changes takes its libraries along.
+        own = {deb.name for deb in build.debs}
+        debs += [deb for deb in lock.debs if deb.name not in own]
+    prepare_with_debs(store, job, debs)
+
+    parts = []
+    if build.packages:
+        parts.append(published_part(store, name, build.packages))
+    parts += needed_parts(store, lock, needed)
+    _write_deps_wheels(compiler, job, needed)
+    _write_deps_rootfs(compiler, job, parts)
+    parts = _image_wheels(compiler, name, changes, parts) + parts
+    if parts or changes.patched:
+        tree = PlannedTree(compiler.base.view)
+        _remove_replaced(compiler, job, name, tree, parts, changes)
+        _install(compiler, job, tree, parts, changes)
 
 
 def _image_wheels(compiler: Compiler, name: str, changes: BaseChanges, own: list[StoredPart]) -> list[StoredPart]:
-    """With a replaced distribution come the image's other packages, which it may need in order to import."""
-    lock, store = compiler.lock, compiler.workspace.store
+    """Return the wheels that replace the base's, with the image's other packages, which they may import."""
     if not changes.wheels:
         return []
-    taken = {distribution for piece in own for distribution in piece.wheels}
-    pieces = [published_part(store, name, [package for package in lock.packages if package.name not in taken])]
+    lock = compiler.lock
+    store = compiler.workspace.store
+    taken = distributions_in(own)
+    packages = [package for package in lock.packages if package.name not in taken]
+    parts = [published_part(store, name, packages)]
     for owner, pin in lock.components.items():
         if pin.wheel and owner in changes.wheels:
-            pieces.append(published_part(store, owner, [pin.wheel], pin.patches))
-    return pieces
+            parts.append(published_part(store, owner, [pin.wheel], pin.patches))
+    return parts
 
 
-def _install(compiler: Compiler, job: BuildJob, name: str, pieces: list[StoredPart], changes: BaseChanges) -> None:
-    if not (pieces or changes.patched):
-        return
-    lock, base, tree = compiler.lock, compiler.base, PlannedTree(compiler.base.view)
-    arriving = {distribution for piece in pieces for distribution in piece.wheels}
-    leaving = [path for _, path in distribution_paths(base.python, arriving)] if base.python else []
-    stale_bytecode = [path for owner, path in removals(base.view, None, lock) if owner in changes.patched]
-    if removed := list(filter(None, (tree.remove(name, p) for p in (*leaving, *changes.removed, *stale_bytecode)))):
+def _remove_replaced(
+    compiler: Compiler, job: BuildJob, name: str, tree: PlannedTree, parts: list[StoredPart], changes: BaseChanges
+) -> None:
+    """Add a step that deletes the base's copies of what is about to be installed, and whatever is in its way."""
+    base = compiler.base
+    paths = []
+    if base.python:
+        paths += [path for _, path in distribution_paths(base.python, distributions_in(parts))]
+    paths += changes.removed
+    # The bytecode of the files that are patched.
+    paths += [path for owner, path in removals(base.view, None, compiler.lock) if owner in changes.patched]
+    removed = list(filter(None, (tree.remove(name, path) for path in paths)))
+    if removed:
         (job.context / "removed").write_bytes(b"\0".join(map(os.fsencode, removed)))
         job.preparation.append(
             "RUN --mount=type=bind,source=removed,target=/.imagebuilder xargs -0 rm -rf < /.imagebuilder"
         )
-    tree.end_layer()
+    tree.end_layer()  # That step does the removing, so these changes go into no tar.
+
+
+def _install(
+    compiler: Compiler, job: BuildJob, tree: PlannedTree, parts: list[StoredPart], changes: BaseChanges
+) -> None:
+    """Add a step that unpacks the patched files and the parts, laid out as assembly would."""
     for owner, files in changes.patched.items():
         add_patched_files(tree, owner, files)
-    for piece in pieces:
-        add_listing(tree, piece.owner, piece.part.listing, lock.base.python)
-    with (job.context / "packages.tar").open("wb") as tar, contents_of(compiler.workspace.store, pieces) as contents:
+    for stored in parts:
+        add_listing(tree, stored.owner, stored.files, compiler.lock.base.python)
+    with (job.context / "packages.tar").open("wb") as tar, contents_of(compiler.workspace.store, parts) as contents:
         write_tar(tar, tree.end_layer(), contents)
     job.preparation.append("ADD packages.tar /")
 
 
-def _write_deps(
-    compiler: Compiler, job: BuildJob, needed: Mapping[str, Artefact | None], pieces: list[StoredPart]
-) -> None:
-    lock, store = compiler.lock, compiler.workspace.store
-    (job.deps / "wheels").mkdir(parents=True)
-    (job.deps / "rootfs").mkdir()
+def _write_deps_wheels(compiler: Compiler, job: BuildJob, needed: Mapping[str, Artefact | None]) -> None:
+    folder = job.deps / "wheels"
+    folder.mkdir(parents=True)
     for other, artefact in needed.items():
-        wheels = dict(artefact.wheels) if artefact else {}
-        if published := lock.components[other].wheel:
+        wheels: dict[str, str] = {}
+        if artefact:
+            wheels.update(artefact.wheels)
+        if published := compiler.lock.components[other].wheel:
             wheels[str(published.filename)] = str(published.sha256)
         for filename, blob in wheels.items():
-            copy_file(store.path(blob, filename), job.deps / "wheels" / filename)
-    _write_deps_rootfs(compiler, job, pieces)
+            copy_file(compiler.workspace.store.path(blob, filename), folder / filename)
 
 
-def _write_deps_rootfs(compiler: Compiler, job: BuildJob, pieces: list[StoredPart]) -> None:
-    """Through a tree of its own, whose paths hold no link, so that nothing is written outside the folder."""
+def _write_deps_rootfs(compiler: Compiler, job: BuildJob, parts: list[StoredPart]) -> None:
+    folder = job.deps / "rootfs"
+    folder.mkdir()
+    # A tree of its own gives paths that hold no link, so that nothing is written outside the folder.
     tree = PlannedTree(View([]))
-    for piece in pieces:
-        add_listing(tree, piece.owner, FileList(files=piece.part.listing.files), None)
-    with contents_of(compiler.workspace.store, pieces) as contents:
+    for stored in parts:
+        add_listing(tree, stored.owner, FileList(files=stored.files.files), None)
+    with contents_of(compiler.workspace.store, parts) as contents:
         for path, change in sorted(tree.end_layer().items()):
             assert change.entry
-            place = job.deps / "rootfs" / path.lstrip("/")
+            place = folder / path.lstrip("/")
             if change.entry.kind is Kind.FOLDER:
                 place.mkdir()
             elif change.entry.kind is Kind.SYMLINK:
                 place.symlink_to(change.entry.link)
             else:
-                with contents.open(change)[1] as source, place.open("xb") as copy:
-                    copy.writelines(iter(lambda: source.read(2**20), b""))
-                place.chmod(change.entry.mode & 0o777 | 0o400)
+                with contents.open(change).stream as source, place.open("xb") as copy:
+                    shutil.copyfileobj(source, copy)
+                place.chmod(change.entry.mode & 0o777 | 0o400)  # buildx must be able to read it.

@@ -1,4 +1,4 @@
-"""One run of BuildKit: a Dockerfile on top of the locked base, with no network."""
+"""Runs BuildKit: one Dockerfile on top of the locked base, with no network unless the component asks for one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from imagebuilder.build.compile.cache_wrappers import holds_a_stand_in
@@ -25,37 +24,49 @@ from imagebuilder.build.compile.dockerfile import (
 from imagebuilder.build.failures.diagnosis import diagnose
 from imagebuilder.build.failures.log import BuildLog
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.common.errors import BadInput, ImagebuilderError, Unavailable
 from imagebuilder.image.base import LockedBase, registry_reference
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock import BuildPin, Lock
 from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.buildx import Builder
 from imagebuilder.tools.in_build.entries import CACHE
 
+_STEP_AND_TIME = re.compile(r"^#\d+ (\d+\.\d+ )?")
+_USER_INSTRUCTION = re.compile(r"(?im)^\s*USER\s")
 
-@dataclass
+
 class BuildJob:
-    """The folders of one build. `context` holds what the steps that prepare `base` read."""
+    """The scratch folder of one build, and what is known of that build so far."""
 
-    folder: Path
-
-    def __post_init__(self) -> None:
-        self.context, self.output = self.folder / "context", self.folder / "output.tar"
-        self.src, self.inputs, self.deps = (self.folder / name for name in ("src", "inputs", "deps"))
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.output = folder / "output.tar"
+        # The three named contexts, which a component's Dockerfile reads with `--from`.
+        self.src = folder / "src"
+        self.inputs = folder / "inputs"
+        self.deps = folder / "deps"
         self.preparation: list[str] = []
-        self.failed_step: int | None = None
+        """The instructions that make the stage `base` from the locked base."""
+        self.context = folder / "context"
+        """Holds the Dockerfile, and the files that `preparation` reads."""
         self.context.mkdir()
+        self.failed_step: int | None = None
 
 
 class Compiler:
+    """Runs the builds of one lock, on one builder. Several threads may use it at once."""
+
     def __init__(self, workspace: Workspace, lock: Lock, base: LockedBase, options: BuildOptions) -> None:
-        self.workspace, self.lock, self.base, self.options = workspace, lock, base, options
+        self.workspace = workspace
+        self.lock = lock
+        self.base = base
+        self.options = options
         self._guard = threading.Lock()
         self._ready: tuple[Builder, str] | None = None
 
     def ready(self) -> tuple[Builder, str]:
-        """The builder, and the name by which it finds the base."""
+        """Return the builder, and the name by which it finds the base. The first call checks both."""
         with self._guard:
             if self._ready is None:
                 builder = Builder.find(self.workspace.engine, self.options.builder)
@@ -65,37 +76,39 @@ class Compiler:
 
     def _check_platform(self, builder: Builder) -> None:
         platform = self.lock.platform
-        if builder.native_platform not in (None, platform):
-            if platform not in builder.platforms and not builder.is_the_engines_own:
-                raise Unavailable(
-                    f"the builder {builder.name} cannot run {platform}", hint="name another with --builder"
-                )
-            self.workspace.progress.warn(
-                f"compiling for {platform} on {builder.native_platform} runs under emulation, which is many times "
-                f"slower; name a {platform} builder with --builder"
-            )
+        if builder.native_platform in (None, platform):
+            return
+        if platform not in builder.platforms and not builder.is_the_engines_own:
+            raise Unavailable(f"the builder {builder.name} cannot run {platform}", hint="name another with --builder")
+        self.workspace.progress.warn(
+            f"compiling for {platform} on {builder.native_platform} runs under emulation, which is many times "
+            f"slower; name a {platform} builder with --builder"
+        )
 
     def _base_name(self, builder: Builder) -> str:
         pin = self.lock.base
         if builder.is_the_engines_own:
             return tag_base(self.workspace, self.base.id, str(self.base.in_engine().engine_id), pin.digest)
         if pin.digest is None:
-            hint = "push the base to a registry, and lock that"
             raise BadInput(
-                f"the builder {builder.name} cannot see {pin.reference}, which only this engine has", hint=hint
+                f"the builder {builder.name} cannot see {pin.reference}, which only this engine has",
+                hint="push the base to a registry, and lock that",
             )
-        return str(self.workspace.settings.mirrored_image(registry_reference(pin.reference).at(pin.digest)))
+        reference = registry_reference(pin.reference).at(pin.digest)
+        return str(self.workspace.settings.mirrored_image(reference))
 
     @contextlib.contextmanager
     def job(self) -> Iterator[BuildJob]:
+        """Yield a new job, and delete its folder afterwards."""
         with self.workspace.store.scratch() as folder:
             yield BuildJob(folder)
 
     def log_path(self, name: str) -> Path:
+        """Return where the log of that build goes."""
         return self.workspace.store.root / "logs" / self.lock.target / f"{name}.log"
 
     def run(self, name: str, job: BuildJob, dockerfile: str, arguments: Mapping[str, str]) -> None:
-        """Leaves the last stage's /wheels and /rootfs in `job.output`."""
+        """Build the Dockerfile, and leave its last stage's /wheels and /rootfs in `job.output`."""
         started = time.monotonic()
         self.workspace.progress.say(f"building {name}")
         cached = name in self.lock.components and not self.options.no_cache
@@ -108,34 +121,27 @@ class Compiler:
         self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
 
     def frame(self, name: str, job: BuildJob, dockerfile: str, *, cached: bool) -> Frame:
-        """`cached` puts the compile cache in front of the base's compilers."""
-        base_name = self.ready()[1]
+        """Return the Dockerfile with `base` defined. `cached` puts the compile cache in front of its compilers."""
+        _, base_name = self.ready()
         front = [f"FROM {base_name} AS base", "USER 0"]
         if not self.base.view.stat("/bin/sh"):
             return Frame(name, dockerfile, [*front, *job.preparation], None)
         front += [write_helpers(job.context, self.base.id), *job.preparation]
         if cached and self.lock.base.python:
             front.append(install_compile_cache(self.lock.base.python))
-        if re.search(r"(?im)^\s*USER\s", dockerfile):
+        if _USER_INSTRUCTION.search(dockerfile):
             front = with_an_open_cache(name, base_name, front)
-        return Frame(name, dockerfile, front, self.base.config.runtime.get("Shell") or ["/bin/sh", "-c"])
+        shell = self.base.config.runtime.get("Shell") or ["/bin/sh", "-c"]
+        return Frame(name, dockerfile, front, shell)
 
     def solve(
         self, name: str, job: BuildJob, frame: Frame, text: str, arguments: Mapping[str, str], output: Path | str
     ) -> None:
         """Build `text`, which the frame wrote, into a tar or an image of that name."""
         builder, base_name = self.ready()
-        pin = self.lock.components.get(name)
-        build = pin.build if pin else None
-        network = bool(build and build.network)
-        contexts = {"src": job.src, "inputs": job.inputs, "deps": job.deps}
-        for folder in contexts.values():
-            folder.mkdir(exist_ok=True)
-            # It is meant for upstream's image, and would hide sources.
-            (folder / ".dockerignore").unlink(missing_ok=True)
-        (job.context / "Dockerfile").write_text(text)
+        build = self._build_pin(name)
+        contexts = _finish_folders(job, text)
         run = os.urandom(8).hex()
-        _stamp(job.folder)
         log = BuildLog(self.log_path(name))
         with self._writing(log, f"building {name}") as on_line:
             succeeded = builder.build(
@@ -144,7 +150,7 @@ class Compiler:
                 arguments=arguments,
                 secrets={RUN_SECRET: run},
                 platform=self.lock.platform,
-                network=network,
+                network=bool(build and build.network),
                 no_cache=self.options.no_cache,
                 output=output,
                 on_line=on_line,
@@ -156,12 +162,17 @@ class Compiler:
         if builder.is_the_engines_own:
             self.workspace.engine.inspect(base_name)  # Raises if the engine has gone, whatever words the log has.
         job.failed_step = frame.step_at(log.line_at_fault or 0)
-        line = None if job.failed_step is None else frame.own_line(job.failed_step)
-        place = f"{build.dockerfile.path}:{line}" if build and line else None
-        raise diagnose(name, log.lines(), log.path, network=network, place=place, build_apt=build.apt if build else ())
+        raise _failure(name, build, log, frame, job.failed_step)
+
+    def _build_pin(self, name: str) -> BuildPin | None:
+        """Return None for the builds that are no component's: system packages and bytecode."""
+        if name not in self.lock.components:
+            return None
+        return self.lock.components[name].build
 
     @contextlib.contextmanager
     def _writing(self, log: BuildLog, title: str) -> Iterator[Callable[[str], None]]:
+        """Yield a function that takes each of BuildKit's lines, for the log and the progress display."""
         log.path.parent.mkdir(parents=True, exist_ok=True)
         with log.path.open("w", buffering=1, encoding="utf-8") as file, self.workspace.progress.task(title) as task:
 
@@ -169,27 +180,55 @@ class Compiler:
                 line = OUR_WORDS.sub("", line)
                 file.write(f"{line}\n")
                 log.note(line)
-                task.status(re.sub(r"^#\d+ (\d+\.\d+ )?", "", line).strip())
+                task.status(_STEP_AND_TIME.sub("", line).strip())
 
             yield on_line
 
     def _make_whole(self, name: str, log: BuildLog, run: str) -> None:
-        """Only a build can read a cache mount, where each step left all that it printed."""
+        """Restore what BuildKit clipped. Each step left a copy in the cache mount, which only a build can read."""
         builder, base_name = self.ready()
         moves = "".join(f" mv {CACHE}/{run}.{step}.log /logs/{step};" for step in log.clipped_steps.values())
         command = json.dumps(["/bin/sh", "-c", f"set -e; mkdir /logs;{moves}"])
-        lines = [f"FROM {base_name}", "USER 0", f"RUN {cache_mount(name)} {command}"]
+        lines = [
+            f"FROM {base_name}",
+            "USER 0",
+            f"RUN {cache_mount(name)} {command}",
+            "FROM scratch",
+            "COPY --from=0 /logs /",
+        ]
         with self.workspace.store.scratch() as folder:
-            (folder / "Dockerfile").write_text("\n".join([*lines, "FROM scratch", "COPY --from=0 /logs /", ""]))
+            (folder / "Dockerfile").write_text("\n".join(lines) + "\n")
             if builder.build(folder, platform=self.lock.platform, output=folder / "logs.tar"):
                 log.make_whole(folder / "logs.tar")
             else:
                 self.workspace.progress.warn(f"BuildKit clipped {log.path}, and the rest cannot be had")
 
 
-def _stamp(folder: Path) -> None:
-    """BuildKit sends a file again only if its size or time differs, and archives often fix their times.
+def _failure(name: str, build: BuildPin | None, log: BuildLog, frame: Frame, step: int | None) -> ImagebuilderError:
+    if build is None:
+        return diagnose(name, log.lines(), log.path)
+    place = None
+    if line := frame.own_line(step):
+        place = f"{build.dockerfile.path}:{line}"
+    return diagnose(name, log.lines(), log.path, network=bool(build.network), place=place, build_apt=build.apt)
 
+
+def _finish_folders(job: BuildJob, dockerfile: str) -> dict[str, Path]:
+    """Make the job's folders ready to be sent to BuildKit, and return its named contexts."""
+    contexts = {"src": job.src, "inputs": job.inputs, "deps": job.deps}
+    for folder in contexts.values():
+        folder.mkdir(exist_ok=True)
+        # It is meant for upstream's image, and would hide sources.
+        (folder / ".dockerignore").unlink(missing_ok=True)
+    (job.context / "Dockerfile").write_text(dockerfile)
+    _stamp(job.folder)
+    return contexts
+
+
+def _stamp(folder: Path) -> None:
+    """Give everything in the folder the present time.
+
+    BuildKit sends a file again only if its size or time differs, and archives often fix their times.
     One time for all also keeps make from regenerating files that upstream shipped.
     """
     now = time.time_ns()

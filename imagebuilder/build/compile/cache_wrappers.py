@@ -1,7 +1,8 @@
-"""Noticing that a Dockerfile copied a compiler to its results, and so got the compile cache's stand-in for it."""
+"""Notices that a Dockerfile copied a compiler to its results, and so got the compile cache's stand-in for it."""
 
 from __future__ import annotations
 
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -14,12 +15,12 @@ _STAND_IN_BYTES = 1024
 
 
 def holds_a_stand_in(output: Path) -> bool:
-    """`output` is the tar that BuildKit wrote."""
+    """Return whether the tar that BuildKit wrote holds a stand-in, by itself or in a wheel."""
     with tarfile.open(output) as tar:
         for member in filter(tarfile.TarInfo.isfile, tar):
             file = tar.extractfile(member)
             assert file
-            if member.mode & 0o100 and member.size < _STAND_IN_BYTES and MARK.encode() in file.read():
+            if _is_small_program(member.mode, member.size) and MARK.encode() in file.read():
                 return True
             if member.name.startswith("wheels/") and _wheel_holds_a_stand_in(file):
                 return True
@@ -29,7 +30,14 @@ def holds_a_stand_in(output: Path) -> bool:
 def _wheel_holds_a_stand_in(file: IO[bytes]) -> bool:
     try:
         with zipfile.ZipFile(file) as wheel:
-            small = (info for info in wheel.infolist() if info.file_size < _STAND_IN_BYTES)
-            return any(MARK.encode() in wheel.read(info) for info in small if info.external_attr >> 16 & 0o100)
+            for info in wheel.infolist():
+                mode = info.external_attr >> 16
+                if _is_small_program(mode, info.file_size) and MARK.encode() in wheel.read(info):
+                    return True
     except (zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError):
-        return False  # It is judged when it is read as a wheel.
+        pass  # A broken wheel is refused later, when it is read as one.
+    return False
+
+
+def _is_small_program(mode: int, size: int) -> bool:
+    return bool(mode & stat.S_IXUSR) and size < _STAND_IN_BYTES

@@ -1,4 +1,4 @@
-"""Giving a build its crates, and the Rust that the lock pins for it."""
+"""Gives a build its crates, and the Rust that the lock pins for it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from imagebuilder.store.store import Store
 
 
 def prepare_with_rust(store: Store, job: BuildJob, build: BuildPin) -> None:
-    """Into `base`, for one build."""
+    """Add the steps that install the pinned Rust into the build's `base`."""
     if build.rust:
         with tarfile.open(job.context / "rust.tar", "w") as tar:
             add_toolchain(store, build.rust, tar)
@@ -35,11 +35,13 @@ def write_crates(upstream: Upstream, inputs: Path, name: str, build: BuildPin) -
     """Lay the crates out in `inputs`, with a .cargo/config.toml that leads cargo to them."""
     sources: dict[str, dict[str, str]] = {}
     for crate, sha256 in build.crates.items():
-        folder, what = inputs / "crates" / crate.replace("@", "-"), f"the crate {crate}"
+        folder = inputs / "crates" / crate.replace("@", "-")
+        what = f"the crate {crate}"
         unpack(upstream.store.path(sha256, what), f"{crate}.tar.gz", folder, what)
         _write_checksums(folder, hex_of(sha256))
     if build.crates:
-        sources |= {"crates-io": {"replace-with": "locked"}, "locked": {"directory": "crates"}}
+        sources["crates-io"] = {"replace-with": "locked"}
+        sources["locked"] = {"directory": "crates"}
     for number, pin in enumerate(build.git_crates):
         place = f".cargo/from-git/{number}"
         _write_git_crates(upstream, inputs / place, f"{name} (crate {pin.crates[0]})", pin)
@@ -53,13 +55,17 @@ def write_crates(upstream: Upstream, inputs: Path, name: str, build: BuildPin) -
 
 
 def _write_git_crates(upstream: Upstream, folder: Path, what: str, pin: GitCratesPin) -> None:
-    """A checkout, and a folder of links into it. A crate stays in its place, as it may read its neighbours' files."""
-    checkout, links = folder / "checkout", folder / "crates"
+    """Write a checkout, and a folder with a link into it for each crate.
+
+    A crate stays in its place, as it may read its neighbours' files.
+    """
+    checkout = folder / "checkout"
+    links = folder / "crates"
     links.mkdir(parents=True)
     write_source(upstream, what, pin, checkout)
     manifests = _manifests(checkout)
     for crate in pin.crates:
-        place = next((place for place, manifest in manifests.items() if _name_in(manifest) == crate), None)
+        place = _folder_of(crate, manifests)
         if place is None:
             raise BadInput(f"{what}: {pin.source} has no crate {crate} at the commit that Cargo.lock names")
         (links / crate).symlink_to(os.path.relpath(place, links))
@@ -72,7 +78,7 @@ def _write_git_crates(upstream: Upstream, folder: Path, what: str, pin: GitCrate
 
 
 def _manifests(checkout: Path) -> dict[Path, dict[str, Any]]:
-    """Each folder's parsed Cargo.toml, the topmost first. As in cargo, one that cannot be read is passed over."""
+    """Return each folder's parsed Cargo.toml, the topmost first. As in cargo, one that cannot be read is skipped."""
     found = {}
     paths = [Path(parent, "Cargo.toml") for parent, _, files in os.walk(checkout) if "Cargo.toml" in files]
     for path in sorted(paths, key=lambda path: (len(path.parts), path)):
@@ -85,18 +91,26 @@ def _manifests(checkout: Path) -> dict[Path, dict[str, Any]]:
     return found
 
 
-def _name_in(manifest: dict[str, Any]) -> object:
-    package = manifest.get("package")
-    return package.get("name") if isinstance(package, dict) else None
+def _folder_of(crate: str, manifests: dict[Path, dict[str, Any]]) -> Path | None:
+    for folder, manifest in manifests.items():
+        package = manifest.get("package")
+        if isinstance(package, dict) and package.get("name") == crate:
+            return folder
+    return None
 
 
 def _workspace_of(place: Path, manifests: dict[Path, dict[str, Any]]) -> Path | None:
+    """Return the root of the crate's workspace: the one that it names, or else the nearest above it."""
     if named := manifests[place]["package"].get("workspace"):
         return Path(os.path.normpath(place / str(named)))
-    return next((folder for folder in (place, *place.parents) if "workspace" in manifests.get(folder, {})), None)
+    for folder in (place, *place.parents):
+        if "workspace" in manifests.get(folder, {}):
+            return folder
+    return None
 
 
 def _write_checksums(crate: Path, sha256: str | None) -> None:
+    """Write the file that cargo wants in each crate of a directory source."""
     checksums = crate / ".cargo-checksum.json"
     checksums.unlink(missing_ok=True)  # The crate's own could be a link to a file of this machine.
     checksums.write_text(json.dumps({"files": {}, "package": sha256}))

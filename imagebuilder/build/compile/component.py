@@ -1,13 +1,14 @@
-"""Building one component from its source."""
+"""Builds one component from its source."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping
+from pathlib import Path
 
 from imagebuilder.build.assemble.parts import built_part, published_part
 from imagebuilder.build.compile import lfs_pointers
-from imagebuilder.build.compile.base_changes import BaseChanges, needed_pieces, paths_of
+from imagebuilder.build.compile.base_changes import BaseChanges, needed_parts, paths_of
 from imagebuilder.build.compile.base_stage import prepare_base
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
 from imagebuilder.build.compile.cargo import write_crates
@@ -28,103 +29,132 @@ from imagebuilder.store.archives import copy_file, inside
 from imagebuilder.store.artefacts import Artefact
 from imagebuilder.store.records import Record
 
+# The step at which a build last failed, for `build --shell`.
 _FAILED_STEPS = Record("failed-steps", int)
 
 
 class ComponentBuild:
-    """`check` comes first, for all components. It lays the sources out, and they stay for `run`."""
+    """The build of one source component.
+
+    `check` is called for all components before any of them runs. It lays the sources out, and they stay for `run`.
+    """
 
     def __init__(self, compiler: Compiler, upstream: Upstream, name: str, job: BuildJob) -> None:
-        self.name, self.job, self._compiler, self._upstream = name, job, compiler, upstream
-        self._pin = compiler.lock.components[name]
-        assert self._pin.build
-        self.pin: BuildPin = self._pin.build
+        self.name = name
+        self.job = job
+        self._compiler = compiler
+        self._upstream = upstream
+        self._store = upstream.store
+        self._component = compiler.lock.components[name]
+        assert self._component.build
+        self.pin: BuildPin = self._component.build
+        self._working_tree = compiler.options.sources.get(name)
+        # These three are known once the source is laid out.
         self._commit: str | None = None
         self._checkout: Checkout | None = None
         self._placeholders: lfs_pointers.Placeholders = {}
 
     @property
     def dockerfile(self) -> str:
-        return self._upstream.store.read(self.pin.dockerfile.sha256, self.pin.dockerfile.path).decode()
+        """The text of the component's Dockerfile, as it was locked."""
+        return self._store.read(self.pin.dockerfile.sha256, self.pin.dockerfile.path).decode()
 
     def check(self) -> None:
-        """Raises all that is sure to stop this build."""
+        """Lay the sources out, and raise all that is sure to stop this build."""
         self.write_sources()
-        self.arguments(jobs=1)
-        if failures := foreseen_failures(self._compiler, self.name, self.job, self.dockerfile, self._arriving()):
+        self.arguments(jobs=1)  # Only for the errors that it may raise.
+        failures = foreseen_failures(self._compiler, self.name, self.job, self.dockerfile, self._arriving())
+        if failures:
             raise together(failures)
 
     def write_sources(self) -> None:
-        """Its `src` and `inputs`."""
+        """Write the contexts `src` and `inputs`."""
         self._write_source()
         _write_inputs(self._upstream, self.job, self.name, self.pin)
 
-    def failed_step(self, key: str) -> int | None:
-        """Where its last build under this key failed."""
-        return _FAILED_STEPS.recall(self._upstream.store, self._attempt(key))
-
-    def _attempt(self, key: str) -> str:
-        """Steps are numbered with those that make `base`."""
-        return f"{key} {len(self.job.preparation)} {self._compiler.options.no_cache}"
-
     def arguments(self, jobs: int) -> dict[str, str]:
-        """For its Dockerfile."""
+        """Return the build arguments for its Dockerfile."""
         arguments = build_arguments(self._compiler.lock, self.name, self._compiler.base.config.env, jobs)
         if is_generic(self.dockerfile):
             arguments["SUBDIR"] = self.pin.subdir or "."
         return arguments
 
     def run(self, key: str, needed: Mapping[str, Artefact | None], changes: BaseChanges, jobs: int) -> Artefact:
-        """`needed` has all that it needs, directly or not: the artefact of each, or None for a wheel or the base's."""
-        compiler, name = self._compiler, self.name
-        prepare_base(compiler, self.job, name, needed, changes)
-        try:
-            with lfs_pointers.named_on_failure(compiler.workspace.progress, name, self._placeholders):
-                compiler.run(name, self.job, self.dockerfile, self.arguments(jobs))
-        except ImagebuilderError as error:
-            _FAILED_STEPS.remember(self._upstream.store, self._attempt(key), self.job.failed_step)
-            if isinstance(error, BuildFailed) and is_earlier_generic(self.pin.dockerfile):
-                update = f"imagebuilder lock {compiler.lock.target} --update {name}"
-                newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
-                error.hint = "; or ".join(filter(None, (error.hint, newer)))
-            if isinstance(error, BuildFailed):
-                error.hint = f"{error.hint}\n      to look: imagebuilder build {compiler.lock.target} --shell {name}"
-            raise
-        _FAILED_STEPS.remember(self._upstream.store, self._attempt(key), None)
-        artefact = component_artefact(self._upstream.store, name, key, self.job.output)
-        artefact.commit, artefact.checkout, artefact.base_changes = self._commit, self._checkout, changes.digest
-        artefact.working_tree = name in compiler.options.sources or any(a.working_tree for a in needed.values() if a)
-        _check_result(compiler, name, artefact)
-        lfs_pointers.refuse_in(self._upstream.store, name, artefact, self._placeholders)
+        """Compile the component, and return its checked artefact. `needed` is as `needed_artefacts` gives it."""
+        prepare_base(self._compiler, self.job, self.name, needed, changes)
+        self._compile(key, jobs)
+        artefact = component_artefact(self._store, self.name, key, self.job.output)
+        artefact.commit = self._commit
+        artefact.checkout = self._checkout
+        artefact.base_changes = changes.digest
+        needs_a_working_tree = any(other.working_tree for other in needed.values() if other)
+        artefact.working_tree = self._working_tree is not None or needs_a_working_tree
+        _check_result(self._compiler, self.name, artefact)
+        lfs_pointers.refuse_in(self._store, self.name, artefact, self._placeholders)
         return artefact
 
+    def failed_step(self, key: str) -> int | None:
+        """Return the step at which the last build under this key failed."""
+        return _FAILED_STEPS.recall(self._store, self._attempt(key))
+
+    def _attempt(self, key: str) -> str:
+        """Return a name for all that decides the steps' numbers, which count those that make `base` too."""
+        return f"{key} {len(self.job.preparation)} {self._compiler.options.no_cache}"
+
+    def _compile(self, key: str, jobs: int) -> None:
+        progress = self._compiler.workspace.progress
+        try:
+            with lfs_pointers.named_on_failure(progress, self.name, self._placeholders):
+                self._compiler.run(self.name, self.job, self.dockerfile, self.arguments(jobs))
+        except ImagebuilderError as error:
+            _FAILED_STEPS.remember(self._store, self._attempt(key), self.job.failed_step)
+            if isinstance(error, BuildFailed):
+                error.hint = self._with_next_steps(error.hint)
+            raise
+        _FAILED_STEPS.remember(self._store, self._attempt(key), None)
+
+    def _with_next_steps(self, hint: str | None) -> str:
+        target = self._compiler.lock.target
+        if is_earlier_generic(self.pin.dockerfile):
+            update = f"imagebuilder lock {target} --update {self.name}"
+            newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
+            hint = "; or ".join(filter(None, (hint, newer)))
+        return f"{hint}\n      to look: imagebuilder build {target} --shell {self.name}"
+
     def _write_source(self) -> None:
-        name, tree = self.name, self.job.folder / "tree"
-        if name in self._compiler.options.sources:
-            working_tree = WorkingTree(self._compiler.options.sources[name])
-            working_tree.copy_to(tree)
-            for patch in working_tree.add_patches(self._upstream.store, name, self._pin.patches, tree):
-                self._compiler.workspace.progress.say(f"the working tree of {name} has {patch.path} already")
-            self._checkout = working_tree.checkout()
+        name = self.name
+        tree = self.job.folder / "tree"
+        if self._working_tree:
+            self._copy_working_tree(WorkingTree(self._working_tree), tree)
         else:
-            self._commit = write_source(self._upstream, name, self._pin, tree)
-        is_checkout = name in self._compiler.options.sources
-        self._placeholders = lfs_pointers.of_build(self._upstream, name, self._pin, tree, is_checkout=is_checkout)
-        folder = inside(tree, self.pin.subdir, f"the subdir of {name}")
-        if not folder.is_dir():
+            self._commit = write_source(self._upstream, name, self._component, tree)
+        self._placeholders = lfs_pointers.of_build(
+            self._upstream, name, self._component, tree, is_checkout=self._working_tree is not None
+        )
+        subdir = inside(tree, self.pin.subdir, f"the subdir of {name}")
+        if not subdir.is_dir():
             raise BadInput(f"{self.pin.subdir}, the subdir of {name}, is no folder of its source")
-        # A package in a larger repository often reaches out of its folder.
-        (tree if is_generic(self.dockerfile) else folder).rename(self.job.src)
+        if is_generic(self.dockerfile):
+            # It gets the whole tree, as a package in a larger repository often reaches out of its folder.
+            tree.rename(self.job.src)
+        else:
+            subdir.rename(self.job.src)
+
+    def _copy_working_tree(self, working_tree: WorkingTree, copy: Path) -> None:
+        working_tree.copy_to(copy)
+        for patch in working_tree.add_patches(self._store, self.name, self._component.patches, copy):
+            self._compiler.workspace.progress.say(f"the working tree of {self.name} has {patch.path} already")
+        self._checkout = working_tree.checkout()
 
     def _arriving(self) -> set[str] | None:
-        """The names of the files that wheels add to its base. None if it needs a build, which may hold anything."""
-        lock, store = self._compiler.lock, self._upstream.store
-        pieces = [published_part(store, self.name, self.pin.packages)]
+        """Return the names of the files that wheels add to its base. None if it needs a build, which may add any."""
+        lock = self._compiler.lock
+        parts = [published_part(self._store, self.name, self.pin.packages)]
         needs = lock.all_needs(self.name)
         if any(lock.components[other].build for other in needs):
             return None
-        pieces += needed_pieces(store, lock, dict.fromkeys(needs))
-        return {posixpath.basename(path) for piece in pieces for path in paths_of(lock, piece)}
+        parts += needed_parts(self._store, lock, dict.fromkeys(needs))
+        return {posixpath.basename(path) for stored in parts for path in paths_of(lock, stored)}
 
 
 def _write_inputs(upstream: Upstream, job: BuildJob, name: str, build: BuildPin) -> None:
@@ -139,32 +169,34 @@ def _write_inputs(upstream: Upstream, job: BuildJob, name: str, build: BuildPin)
 
 
 def _check_result(compiler: Compiler, name: str, artefact: Artefact) -> None:
-    pin, store = compiler.lock.components[name], compiler.workspace.store
+    """Refuse an artefact that cannot be installed, or is not the distribution and version that the lock names."""
     if not (artefact.wheels or artefact.files):
-        raise BuildFailed(
-            name, f"{name} built nothing", hint="the Dockerfile's last stage must hold /wheels, /rootfs or both"
-        )
-    made = {wheel.name: wheel.version for wheel in built_part(store, name, artefact).part.listing.wheels}
-    if len(made) != len(artefact.wheels):
+        hint = "the Dockerfile's last stage must hold /wheels, /rootfs or both"
+        raise BuildFailed(name, f"{name} built nothing", hint=hint)
+    wheels = built_part(compiler.workspace.store, name, artefact).files.wheels
+    versions = {wheel.name: wheel.version for wheel in wheels}
+    if len(versions) != len(artefact.wheels):
         raise BuildFailed(name, f"{name} made several wheels of one distribution: {', '.join(artefact.wheels)}")
-    if made and compiler.lock.base.python is None:
+    if versions and compiler.lock.base.python is None:
         raise BuildFailed(name, f"{name} made wheels, and the base has no Python to install them in")
-    if pin.distribution and pin.distribution not in made:
-        hint = f'set distribution = "{next(iter(made))}"' if made else "set distribution = false"
+
+    pin = compiler.lock.components[name]
+    if not pin.distribution:
+        return
+    if pin.distribution not in versions:
+        raise _other_distribution(name, pin.distribution, list(versions))
+    found = versions[pin.distribution]
+    if pin.version and not artefact.working_tree and not same_version(pin.version, found):
         raise BuildFailed(
             name,
-            f"{name} made no wheel of {pin.distribution}; it made {', '.join(made) or 'none'}",
-            hint=f"{hint} for {name}",
+            f"{name} was built as another version: expected {pin.version}, found {found}",
+            hint=f'have its Dockerfile pass VERSION on, or set version = "{found}" if that is right',
         )
-    if (
-        pin.distribution
-        and pin.version
-        and not artefact.working_tree
-        and not same_version(pin.version, made[pin.distribution])
-    ):
-        hint = f'have its Dockerfile pass VERSION on, or set version = "{made[pin.distribution]}" if that is right'
-        raise BuildFailed(
-            name,
-            f"{name} was built as another version: expected {pin.version}, found {made[pin.distribution]}",
-            hint=hint,
-        )
+
+
+def _other_distribution(name: str, expected: str, made: list[str]) -> BuildFailed:
+    problem = f"{name} made no wheel of {expected}"
+    if not made:
+        return BuildFailed(name, f"{problem}; it made none", hint=f"set distribution = false for {name}")
+    hint = f'set distribution = "{made[0]}" for {name}'
+    return BuildFailed(name, f"{problem}; it made {', '.join(made)}", hint=hint)

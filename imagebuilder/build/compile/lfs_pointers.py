@@ -1,4 +1,4 @@
-"""A Git LFS pointer must not reach an image in place of its data. One that a build never reads does no harm."""
+"""Keeps a Git LFS pointer from reaching an image in place of its data. One that a build never reads does no harm."""
 
 from __future__ import annotations
 
@@ -18,12 +18,16 @@ from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.tools.git.lfs import OID, pointers_in, tracked_pointers_in
 
+# Enough for a pointer's `oid` line that lies across two chunks.
 _OVERLAP_BYTES = 100
 
+# The hashes of all the pointers in an artefact.
 _MENTIONS = Record("lfs-mentions", list[str])
 
 
 class Placeholder(NamedTuple):
+    """A file of a source that is only a pointer, and how to get its data."""
+
     path: str
     remedy: str
 
@@ -33,41 +37,46 @@ Placeholders = Mapping[str, Placeholder]
 
 
 def of_build(upstream: Upstream, name: str, pin: ComponentPin, source: Path, *, is_checkout: bool) -> Placeholders:
-    """All that a build is given. `source` is its laid-out source."""
+    """Return all the pointers that a build is given. `source` is its laid-out source."""
+    placeholders = dict(_of_commits(upstream, name, pin))
     if is_checkout:
-        return {**_of_commits(upstream, name, pin), **_of_checkout(upstream.store, source)}
-    return {**_of_commits(upstream, name, pin), **({} if pin.git else _of_archive(source))}
+        placeholders.update(_of_checkout(upstream.store, source))
+    elif not pin.git:
+        placeholders.update(_of_archive(source))
+    return placeholders
 
 
-def refuse_in_stored(upstream: Upstream, lock: Lock, artefacts: Mapping[str, Artefact | None]) -> None:
-    """An artefact may be older than this check, or come from a machine that lacks it."""
+def refuse_in_stored(upstream: Upstream, lock: Lock, artefacts: Mapping[str, Artefact]) -> None:
+    """Refuse a stored artefact that holds a pointer. It may have been built by a release without this check."""
     for name, artefact in artefacts.items():
-        if artefact and name in lock.components:
+        if name in lock.components:
             refuse_in(upstream.store, name, artefact, _of_commits(upstream, name, lock.components[name]))
 
 
 def _of_commits(upstream: Upstream, name: str, pin: ComponentPin) -> Placeholders:
-    """The pointers of a component's git sources whose data the lock does not pin."""
+    """Return the pointers of a component's git sources whose data the lock does not pin."""
     assert pin.build
     sources = {f"[components.{name}]": pin.git}
     sources |= {f"[components.{name}.inputs.{key}]": source.git for key, source in pin.build.inputs.items()}
-    return {
-        pointer.sha256: Placeholder(path, f"under {table}, set lfs = true, or list this file in `lfs`")
-        for table, git in sources.items()
-        if git and _is_stored(upstream, git)
-        for path, pointer in source_pointers(upstream, name, git).items()
-        if path not in git.lfs
-    }
+    placeholders = {}
+    for table, git in sources.items():
+        if not git or not _is_stored(upstream, git):
+            continue
+        remedy = f"under {table}, set lfs = true, or list this file in `lfs`"
+        for path, pointer in source_pointers(upstream, name, git).items():
+            if path not in git.lfs:
+                placeholders[pointer.sha256] = Placeholder(path, remedy)
+    return placeholders
 
 
 def _is_stored(upstream: Upstream, pin: GitPin) -> bool:
-    """An artefact from the shared store may come without its sources."""
+    """Return whether the store has the source. An artefact from the shared store may come without it."""
     commits = [str(pin.commit), *(submodule.commit for submodule in pin.submodules)]
     return all(map(upstream.stored_pack, commits))
 
 
 def _of_checkout(store: Store, folder: Path) -> Placeholders:
-    """Those of a copy of the user's own work tree."""
+    """Return the pointers in a copy of the user's own work tree."""
     with store.scratch() as scratch:
         pointers = tracked_pointers_in(folder, scratch)
     remedy = "run `git lfs pull` in the checkout, and in its submodules"
@@ -75,26 +84,28 @@ def _of_checkout(store: Store, folder: Path) -> Placeholders:
 
 
 def _of_archive(folder: Path) -> Placeholders:
-    """Those of an unpacked archive, which need not hold the .gitattributes that would tell."""
+    """Return the pointers in an unpacked archive, which need not hold the .gitattributes that would tell."""
     remedy = "the archive was made without that data: name the repository with `git`, or delete the file with a patch"
     return {pointer.sha256: Placeholder(path, remedy) for path, pointer in pointers_in(folder).items()}
 
 
 @contextlib.contextmanager
 def named_on_failure(progress: Progress, name: str, placeholders: Placeholders) -> Iterator[None]:
-    """A compiler that is given a pointer complains of anything but that."""
+    """Mention the pointers if the build fails, since a compiler that is given one complains of anything but that."""
     try:
         yield
     except BuildFailed:
         if placeholders:
             first, *others = placeholders.values()
-            paths = f"{first.path} and {len(others)} more" if others else first.path
+            paths = first.path
+            if others:
+                paths += f" and {len(others)} more"
             progress.warn(f"{name} was given only a Git LFS pointer for {paths}; if that is the cause, {first.remedy}")
         raise
 
 
 def refuse_in(store: Store, name: str, artefact: Artefact, placeholders: Placeholders) -> None:
-    """Stop if the artefact holds one of the pointers, as a file or within one."""
+    """Refuse the artefact if it holds one of the pointers, as a file or within one."""
     if not placeholders:
         return
     mentioned = _MENTIONS.recall(store, artefact.digest)

@@ -1,4 +1,4 @@
-"""A shell in a component's build, with the files as the step that failed left them."""
+"""Opens a shell in a component's build, with the files as the step that failed left them."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from imagebuilder.build.compile.dockerfile import Frame
 from imagebuilder.build.compile.schedule import make_missing, share_the_engine
 from imagebuilder.build.failures.preflight import check_all, gather_inputs
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.build.steps import drop_outdated, needed_artefacts, plan_steps, take_shared
-from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable, suggest
+from imagebuilder.build.steps import drop_outdated, needed_artefacts, plan_steps, require_buildable, take_shared
+from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.model.dockerfile import Instruction
@@ -42,54 +42,53 @@ def open_shell(
     options: BuildOptions,
     lock_file: Path | None = None,
 ) -> int:
-    """Builds what the component needs, and nothing else. Returns the shell's exit status."""
-    lock, target = locked.lock, locked.target
+    """Build what the component needs and nothing else, open the shell, and return its exit status."""
+    lock = locked.lock
     require_complete(lock)
-    buildable = [other for other, pin in lock.components.items() if pin.build]
-    if name not in buildable:
-        raise BadInput(f"--shell: {lock.target} builds no component {name!r}", hint=suggest(name, buildable))
+    require_buildable(lock, name, "--shell")
     workspace.engine.require_modern()
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target), lock_file)
     options = dataclasses.replace(options, vouchers=vouchers)
-    compiler = Compiler(workspace, lock, LockedBase(workspace, lock.base, lock.platform), options)
-    upstream = Upstream(workspace, project.root, target)
+    base = LockedBase(workspace, lock.base, lock.platform)
+    compiler = Compiler(workspace, lock, base, options)
+    upstream = Upstream(workspace, project.root, locked.target)
 
     planned = plan_steps(workspace.store, lock, options)
     steps = [step for step in planned if step.name in lock.all_needs(name)]
-    own = next(dataclasses.replace(step, artefact=None) for step in planned if step.name == name)
+    own = next(step for step in planned if step.name == name)
+    own.artefact = None  # Its inputs are needed even if it has been built.
     take_shared(workspace, steps, options)
     drop_outdated(workspace, locked, steps, options)
     gather_inputs(compiler, upstream, [*steps, own])
-    if not compiler.base.view.stat("/bin/sh"):
+    if not base.view.stat("/bin/sh"):
         raise Refused(f"--shell: the base {lock.base.reference} has no /bin/sh")
+
     with compiler.job() as job:
         build = ComponentBuild(compiler, upstream, name, job)
         # What the checks foresee is no reason to refuse: the shell is for looking into that too.
         check_all(compiler, {name: build.write_sources})
-        make_missing(compiler, upstream, target, steps)
+        make_missing(compiler, upstream, locked, steps)
         needed = needed_artefacts(lock, steps, name)
-        changes = ChangeFinder(workspace.store, compiler.base, locked).changes(name, needed)
+        changes = ChangeFinder(workspace.store, base, locked).changes(name, needed)
         prepare_base(compiler, job, name, needed, changes)
-        arguments = build.arguments(share_the_engine(compiler, target, [name])[1][name])
-        return _enter(compiler, build, arguments, build.failed_step(own.key))
+        jobs = share_the_engine(compiler, locked, [name]).jobs[name]
+        return _enter(compiler, build, build.arguments(jobs), build.failed_step(own.key))
 
 
 def _enter(compiler: Compiler, build: ComponentBuild, arguments: dict[str, str], failed: int | None) -> int:
-    name, job, workspace = build.name, build.job, compiler.workspace
+    """Build an image of the steps up to the one that failed, and attach a shell in it."""
+    name = build.name
+    job = build.job
+    workspace = compiler.workspace
     frame = compiler.frame(name, job, build.dockerfile, cached=not compiler.options.no_cache)
     if failed is None or failed >= len(frame.steps):
         failed = _find_failure(compiler, name, job, frame, arguments)
-    stop = _stop_for(frame, failed)
-    is_a_command = frame.steps[stop].keyword == "RUN" and failed in (stop, None)
+    stop = _last_step_to_take(frame, failed)
     text = frame.through(stop) + "\n".join(_for_the_shell(job, frame, stop)) + "\n"
     image = f"localhost/imagebuilder/shell:{os.urandom(8).hex()}"
     try:
         compiler.solve(name, job, frame, text, arguments, image)
-        line = None if failed is None else frame.own_line(failed)
-        place = f"at {build.pin.dockerfile.path}:{line}" if line else "before its Dockerfile"
-        state = "after its last step, as none failed" if failed is None else f"where it failed, {place}"
-        again = "; `again` runs that step again" if is_a_command else ""
-        workspace.progress.say(f"a shell in the build of {name}, {state}{again}. Nothing done here is kept")
+        workspace.progress.say(_greeting(build, frame, failed, stop))
         network = "host" if build.pin.network else "none"
         command = ["/bin/sh", f"{HOME}/in_build/shell.sh"]
         return terminal.attach(workspace.engine, image, command, compiler.lock.platform, arguments, network)
@@ -98,8 +97,21 @@ def _enter(compiler: Compiler, build: ComponentBuild, arguments: dict[str, str],
             workspace.engine.untag(image)
 
 
+def _greeting(build: ComponentBuild, frame: Frame, failed: int | None, stop: int) -> str:
+    line = frame.own_line(failed)
+    if failed is None:
+        state = "after its last step, as none failed"
+    elif line:
+        state = f"where it failed, at {build.pin.dockerfile.path}:{line}"
+    else:
+        state = "where it failed, before its Dockerfile"
+    if frame.steps[stop].keyword == "RUN" and failed in (stop, None):
+        state += "; `again` runs that step again"
+    return f"a shell in the build of {build.name}, {state}. Nothing done here is kept"
+
+
 def _find_failure(compiler: Compiler, name: str, job: BuildJob, frame: Frame, arguments: dict[str, str]) -> int | None:
-    """By building, as no failure of this build is on record."""
+    """Build the component to see which step fails, as no failure of this build is on record."""
     compiler.workspace.progress.say(f"building {name}")
     try:
         compiler.solve(name, job, frame, frame.whole(), arguments, job.output)
@@ -110,41 +122,68 @@ def _find_failure(compiler: Compiler, name: str, job: BuildJob, frame: Frame, ar
     return job.failed_step
 
 
-def _stop_for(frame: Frame, failed: int | None) -> int:
-    """The last step to take. Only a RUN can be taken although it fails, and only a stage of `base` has a shell."""
-    end = len(frame.steps) if failed is None else failed + (frame.steps[failed].keyword == "RUN")
+def _last_step_to_take(frame: Frame, failed: int | None) -> int:
+    if failed is None:
+        end = len(frame.steps)
+    elif frame.steps[failed].keyword == "RUN":
+        end = failed + 1  # Only a RUN can be taken although it fails.
+    else:
+        end = failed
+    # Only a stage that is made from `base` has a shell.
     return max(number for number in range(end) if frame.shells[number])
 
 
 def _for_the_shell(job: BuildJob, frame: Frame, stop: int) -> list[str]:
-    """The instructions that give the container what the step had only while it ran."""
+    """Return the instructions that give the container what the step had only while it ran."""
     step = frame.steps[stop]
-    lines = list(_mounts_as_copies(step))
-    stage = frame.steps[max(number for number in range(stop + 1) if frame.steps[number].keyword == "FROM") : stop + 1]
-    has_source = any("from=src" in line for line in lines) or any(other.flag("from") == "src" for other in stage)
-    if not has_source:
+    lines = _mounts_as_copies(step)
+    mounts_source = any("from=src" in line for line in lines)
+    copied_source = any(other.flag("from") == "src" for other in _stage_up_to(frame, stop))
+    if not mounts_source and not copied_source:
         lines.append("COPY --from=src . /src")
     if step.keyword == "RUN":
-        (job.context / "again").write_text(_script(step, frame.shells[stop] or ()))
-        (job.context / "again").chmod(0o755)
+        again = job.context / "again"
+        again.write_text(_script(step, frame.shells[stop] or ()))
+        again.chmod(0o755)
         lines.append(f"COPY again {HOME}/bin/again")
     return lines
 
 
+def _stage_up_to(frame: Frame, last: int) -> Sequence[Instruction]:
+    start = max(number for number in range(last + 1) if frame.steps[number].keyword == "FROM")
+    return frame.steps[start : last + 1]
+
+
 def _mounts_as_copies(step: Instruction) -> list[str]:
+    """Return a COPY for each of the step's bind mounts."""
     copies = []
-    for mount in (value for flag, value in step.flags if flag == "mount"):
-        options = {key.lower(): value for key, _, value in (part.partition("=") for part in next(csv.reader([mount])))}
+    for flag, value in step.flags:
+        if flag != "mount":
+            continue
+        options = _mount_options(value)
         target = options.get("target") or options.get("dst") or options.get("destination")
-        if options.get("type", "bind") == "bind" and target:
-            stage = [f"--from={options['from']}"] if "from" in options else []
-            source = options.get("source") or options.get("src") or "."
-            copies.append(" ".join(["COPY", *stage, json.dumps([source, target])]))
+        if options.get("type", "bind") != "bind" or not target:
+            continue
+        source = options.get("source") or options.get("src") or "."
+        words = ["COPY"]
+        if "from" in options:
+            words.append(f"--from={options['from']}")
+        words.append(json.dumps([source, target]))
+        copies.append(" ".join(words))
     return copies
 
 
+def _mount_options(mount: str) -> dict[str, str]:
+    """Parse the value of `--mount`, which is one line of CSV."""
+    options = {}
+    for field in next(csv.reader([mount])):
+        key, _, value = field.partition("=")
+        options[key.lower()] = value
+    return options
+
+
 def _script(step: Instruction, shell: Sequence[str]) -> str:
-    """A program that does what the RUN does."""
+    """Return a program that does what the RUN does."""
     if step.exec_form:
         return f"#!/bin/sh\nexec {shlex.join(step.exec_form)}\n"
     if step.heredocs and re.fullmatch(r"<<\S+", step.arguments):
@@ -152,5 +191,6 @@ def _script(step: Instruction, shell: Sequence[str]) -> str:
         if text.startswith("#!"):
             return text
     else:
-        text = "\n".join([step.arguments, *(heredoc.body + heredoc.name for heredoc in step.heredocs)])
+        heredocs = [heredoc.body + heredoc.name for heredoc in step.heredocs]
+        text = "\n".join([step.arguments, *heredocs])
     return f"#!/bin/sh\nexec {shlex.join([*shell, text])}\n"

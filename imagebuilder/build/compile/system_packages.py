@@ -1,4 +1,4 @@
-"""Installing the locked .deb files, and taking what that changed as an artefact."""
+"""Installs the locked .deb files, and takes what that changed as an artefact."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _INSTALL = (
     " -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-confold -o Dpkg::Options::=--force-unsafe-io"
     " /.imagebuilder/debs/*.deb"
 )
+# It lists the files before and after installing, and leaves /rootfs/changed.tar and /rootfs/removed.
 # Logs, backups and caches hold the time of the build, and would give each build another image ID.
 _DOCKERFILE = rf"""
 FROM base
@@ -47,23 +48,23 @@ END
 """
 
 
-def add_debs(store: Store, job: BuildJob, debs: list[DebPin]) -> None:
-    for deb in debs:
-        copy_file(
-            store.path(deb.sha256, f"{deb.name} {deb.version}"), job.context / "debs" / f"{hex_of(deb.sha256)}.deb"
-        )
-
-
 def prepare_with_debs(store: Store, job: BuildJob, debs: list[DebPin]) -> None:
-    """Into `base`, for one build."""
+    """Add the step that installs these packages into the build's `base`."""
     if debs:
-        add_debs(store, job, debs)
+        _copy_debs(store, job, debs)
         job.preparation.append(f"RUN {_MOUNT} {_INSTALL}")
 
 
 def build_system(compiler: Compiler, key: str) -> Artefact:
+    """Install the image's system packages on the base, and return the changes."""
     store = compiler.workspace.store
     with compiler.job() as job:
-        add_debs(store, job, compiler.lock.debs)
+        _copy_debs(store, job, compiler.lock.debs)
         compiler.run(SYSTEM, job, _DOCKERFILE, {})
         return system_artefact(store, SYSTEM, key, job.output)
+
+
+def _copy_debs(store: Store, job: BuildJob, debs: list[DebPin]) -> None:
+    for deb in debs:
+        stored = store.path(deb.sha256, f"{deb.name} {deb.version}")
+        copy_file(stored, job.context / "debs" / f"{hex_of(deb.sha256)}.deb")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
 from pathlib import Path
 
 from imagebuilder.common.credentials import redact
@@ -18,35 +19,37 @@ from imagebuilder.tools.git.repository import working_tree_files
 
 
 class WorkingTree:
-    """What git ignores there, such as build folders, is left out."""
+    """The folder that `--source` names. What git ignores there, such as build folders, is left out."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        listed = working_tree_files(folder) or sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
-        self._files = [name for name in listed if (folder / name).is_symlink() or (folder / name).is_file()]
+        names = working_tree_files(folder)
+        if not names:
+            names = sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+        self._files = [name for name in names if (folder / name).is_symlink() or (folder / name).is_file()]
 
     def digest(self) -> str:
-        """Of its files, and of the commit that the image will name."""
-
-        def described(path: Path) -> str:
-            return os.readlink(path) if path.is_symlink() else f"{digest_of_file(path)} {path.stat().st_mode & 0o100}"
-
-        files = [(name, described(self._folder / name)) for name in self._files]
+        """Return a digest of its files, and of the commit that the image will name."""
+        files = [(name, _fingerprint(self._folder / name)) for name in self._files]
         return digest_of(ascii([head_commit(self._folder), files]).encode())
 
     def checkout(self) -> Checkout | None:
-        """None for a folder that is not in git."""
+        """Return its commit and uncommitted changes, or None for a folder that is not in git."""
         commit = head_commit(self._folder)
-        return Checkout(commit, redact(diff_from_head(self._folder).decode(errors="replace"))) if commit else None
+        if not commit:
+            return None
+        diff = diff_from_head(self._folder).decode(errors="replace")
+        return Checkout(commit, redact(diff))
 
     def copy_to(self, destination: Path) -> None:
+        """Copy its files to a new folder."""
         destination.mkdir()
         for name in self._files:
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(self._folder / name, destination / name, follow_symlinks=False)
 
     def add_patches(self, store: Store, name: str, patches: list[ProjectFile], copy: Path) -> list[ProjectFile]:
-        """Apply to the copy those that it lacks. Returns those that it has."""
+        """Apply to the copy the patches that it lacks, and return those that it had already."""
         contents = {patch.path: store.read(patch.sha256, patch.path) for patch in patches}
         # A later patch may change an earlier one's lines, so they are taken back from the last, and all put on again.
         had = {patch.path for patch in reversed(patches) if take_back_patch(copy, contents[patch.path])}
@@ -60,3 +63,10 @@ class WorkingTree:
                     raise Refused(error.message, hint=hint) from None
                 had.add(patch.path)
         return [patch for patch in patches if patch.path in had]
+
+
+def _fingerprint(path: Path) -> str:
+    if path.is_symlink():
+        return os.readlink(path)
+    executable = path.stat().st_mode & stat.S_IXUSR
+    return f"{digest_of_file(path)} {executable}"

@@ -1,11 +1,12 @@
-"""All that can be found out before anything compiles, for all components at once."""
+"""Finds out all that can be known before anything compiles, for all components at once."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
-from imagebuilder.build.assemble.layers import require_room_for_layers
+from imagebuilder.build.assemble.layers import require_few_base_layers
 from imagebuilder.build.assemble.parts import published_part
 from imagebuilder.build.compile import resources
 from imagebuilder.build.compile.base_changes import development_packages
@@ -24,14 +25,18 @@ from imagebuilder.tools.parallel import each
 
 # A layer is in the store once and in the engine once, at about three times the size of its compressed wheels.
 _EXPANSION = 3
+# The blobs of the inputs of each target's last image.
 _LAST_INPUTS = Record("last-inputs", list[str])
 
 
 def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]) -> list[str]:
-    """Builds take hours, so the base, every source, the builder and the disk come first. Returns the inputs' blobs."""
-    base, store, engine = compiler.base, upstream.store, compiler.workspace.engine
+    """Get the base and every input, check the builder and the disk, and return the inputs' blobs.
+
+    Builds take hours, so none of these should first fail after one of them.
+    """
+    base = compiler.base
     missing = {step.name for step in steps if step.artefact is None}
-    require_room_for_layers(compiler.lock)
+    require_few_base_layers(compiler.lock)
     if compiler.workspace.offline:
         _refuse_downloading_builds(compiler.lock, missing)
     base.image()
@@ -40,12 +45,22 @@ def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]
     base.in_engine()
     if missing:
         compiler.ready()
-    # What the target's last image was made of has its layers already.
     blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
-    new = blobs - set(_LAST_INPUTS.recall(store, compiler.lock.target) or ())
-    size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
-    resources.require_room(store.root, engine, base.in_engine(), size)
+    _require_disk(compiler, blobs)
     return sorted(blobs)
+
+
+def remember_inputs(compiler: Compiler, blobs: list[str]) -> None:
+    """Keep what an image was made of, so that the target's next build asks for disk only for what is new."""
+    _LAST_INPUTS.remember(compiler.workspace.store, compiler.lock.target, blobs)
+
+
+def _require_disk(compiler: Compiler, blobs: set[str]) -> None:
+    store = compiler.workspace.store
+    # What the target's last image was made of has its layers already.
+    new = blobs.difference(_LAST_INPUTS.recall(store, compiler.lock.target) or ())
+    size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
+    resources.require_disk_for_layers(store.root, compiler.workspace.engine, compiler.base.in_engine(), size)
 
 
 def _refuse_downloading_builds(lock: Lock, missing: set[str]) -> None:
@@ -58,45 +73,57 @@ def _refuse_downloading_builds(lock: Lock, missing: set[str]) -> None:
         raise together(failures)
 
 
-def remember_inputs(compiler: Compiler, blobs: list[str]) -> None:
-    _LAST_INPUTS.remember(compiler.workspace.store, compiler.lock.target, blobs)
-
-
 def _needed_inputs(compiler: Compiler, upstream: Upstream, missing: set[str]) -> Iterator[Input]:
+    """Yield the lock's inputs, without those of the builds that the store has."""
     lock = compiler.lock
     for name, pin in lock.components.items():
         if name in missing or not pin.build:
             yield from component_inputs(upstream, name, pin, compiler.base.apt_roots)
-    yield from (package_input(upstream, package) for package in lock.packages)
+    for package in lock.packages:
+        yield package_input(upstream, package)
     # A component's build may install them too, where they change the base's headers.
     if SYSTEM in missing or (missing and development_packages(lock)):
         yield from deb_inputs(upstream, lock.debs, compiler.base.apt_roots)
 
 
+class _EarlyCheck(NamedTuple):
+    """A call that raises if something is wrong, and the component to blame for it."""
+
+    component: str | None
+    run: Callable[[], object]
+
+
 def check_all(compiler: Compiler, checks: Mapping[str, Callable[[], object]]) -> None:
-    """`checks` are those of the components to build. What assembly would find afterwards is looked for too."""
-    lock, store = compiler.lock, compiler.workspace.store
-    named: list[tuple[str | None, Callable[[], object]]] = [*checks.items()]
-    named.append((None, functools.partial(environment, lock, compiler.base.config.env)))
-    named.append((None, functools.partial(published_part, store, DEPENDENCIES, lock.packages)))
-    for name, pin in lock.components.items():
-        if pin.wheel:
-            named.append((name, functools.partial(published_part, store, name, [pin.wheel], pin.patches)))
-        elif not all(map(store.has, pin.patched_files.values())):
-            named.append((name, functools.partial(patch_base_package, store, compiler.base, name, pin)))
-
-    def failures_of(check: tuple[str | None, Callable[[], object]]) -> list[ImagebuilderError]:
-        try:
-            check[1]()
-        except Corrupt:
-            raise
-        except ImagebuilderError as error:
-            for failure in error.failures:
-                failure.component = check[0]
-            return error.failures
-        return []
-
+    """Run the checks of the components to build, and those of assembly. Raise all their failures together."""
+    every = [_EarlyCheck(name, check) for name, check in checks.items()]
+    every += _assembly_checks(compiler)
     with compiler.workspace.progress.task("checking the sources"):
-        failures = [failure for found in each(failures_of, named, workers=4) for failure in found]
+        results = each(_failures_of, every, workers=4)
+    failures = [failure for result in results for failure in result]
     if failures:
         raise together(failures)
+
+
+def _assembly_checks(compiler: Compiler) -> Iterator[_EarlyCheck]:
+    """Yield the calls with which assembly could fail after the builds: for `[env]`, wheels and patches."""
+    lock = compiler.lock
+    store = compiler.workspace.store
+    yield _EarlyCheck(None, functools.partial(environment, lock, compiler.base.config.env))
+    yield _EarlyCheck(None, functools.partial(published_part, store, DEPENDENCIES, lock.packages))
+    for name, pin in lock.components.items():
+        if pin.wheel:
+            yield _EarlyCheck(name, functools.partial(published_part, store, name, [pin.wheel], pin.patches))
+        elif not all(map(store.has, pin.patched_files.values())):
+            yield _EarlyCheck(name, functools.partial(patch_base_package, store, compiler.base, name, pin))
+
+
+def _failures_of(check: _EarlyCheck) -> list[ImagebuilderError]:
+    try:
+        check.run()
+    except Corrupt:
+        raise  # The pipeline gets the file again, and starts over.
+    except ImagebuilderError as error:
+        for failure in error.failures:
+            failure.component = check.component
+        return error.failures
+    return []
