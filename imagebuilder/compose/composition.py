@@ -11,8 +11,7 @@ import msgspec
 
 from imagebuilder.common.digests import hex_of
 from imagebuilder.compose.planned_tree import Change, PlannedTree, entry_of_bytes, entry_of_plain, wheel_entries
-from imagebuilder.compose.removals import distribution_paths as distribution_paths
-from imagebuilder.compose.removals import removals as removals
+from imagebuilder.compose.removals import removals
 from imagebuilder.image.contents.python import Python
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.model import manifest
@@ -47,7 +46,7 @@ def compose(
     if SYSTEM in parts:
         for path in parts[SYSTEM].listing.removed:
             tree.remove(SYSTEM, path)
-        add_listing(tree, SYSTEM, parts[SYSTEM].listing, lock.base.python)
+        add_file_list(tree, SYSTEM, parts[SYSTEM].listing, lock.base.python)
         yield SYSTEM, tree.end_layer()
 
     for owner, path in removals(tree.base, base_python, lock):
@@ -59,7 +58,7 @@ def compose(
         for part_name in (name, bytecode_of(name)):
             if part_name not in parts:
                 continue
-            add_listing(tree, name, parts[part_name].listing, lock.base.python)
+            add_file_list(tree, name, parts[part_name].listing, lock.base.python)
             # The manifest's file about a part goes in that part's layer.
             path = manifest.part_path(part_name)
             if path in remaining:
@@ -73,7 +72,7 @@ def compose(
     yield MANIFEST, tree.end_layer()
 
 
-def add_listing(tree: PlannedTree, owner: str, file_list: FileList, python: PythonLayout | None) -> None:
+def add_file_list(tree: PlannedTree, owner: str, file_list: FileList, python: PythonLayout | None) -> None:
     """Add a part's plain files and, if there is a Python to install them for, its wheels."""
     for file in file_list.files:
         tree.add(owner, file.path, entry_of_plain(file))

@@ -30,10 +30,6 @@ def base_hint(error: Unavailable) -> str:
     return "\n      ".join(filter(None, (error.hint, BASE_HINT)))
 
 
-def registry_reference(base: str) -> Reference:
-    return ImageRef(base).reference()
-
-
 class LockedBase:
     """The pinned base. Each question is answered from the store if it can be, and else from the image."""
 

@@ -15,8 +15,8 @@ import msgspec
 from imagebuilder.build.assemble.parts import StoredPart, built_part, distributions_in, published_part
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.text import canonical
-from imagebuilder.compose.composition import distribution_paths
 from imagebuilder.compose.planned_tree import wheel_entries
+from imagebuilder.compose.removals import distribution_paths
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.contents.system_packages import system_packages
 from imagebuilder.model.interpreter import requirements

@@ -12,8 +12,9 @@ from imagebuilder.build.compile.base_changes import BaseChanges, needed_parts
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
 from imagebuilder.build.compile.cargo import prepare_with_rust
 from imagebuilder.build.compile.system_packages import prepare_with_debs
-from imagebuilder.compose.composition import add_listing, add_patched_files, distribution_paths, removals
+from imagebuilder.compose.composition import add_file_list, add_patched_files
 from imagebuilder.compose.planned_tree import PlannedTree
+from imagebuilder.compose.removals import distribution_paths, removals
 from imagebuilder.image.index.entry import Kind
 from imagebuilder.image.index.view import View
 from imagebuilder.model.manifest import FileList
@@ -93,7 +94,7 @@ def _install(
     for owner, files in changes.patched.items():
         add_patched_files(tree, owner, files)
     for stored in parts:
-        add_listing(tree, stored.owner, stored.files, compiler.lock.base.python)
+        add_file_list(tree, stored.owner, stored.files, compiler.lock.base.python)
     with (job.context / "packages.tar").open("wb") as tar, contents_of(compiler.workspace.store, parts) as contents:
         write_tar(tar, tree.end_layer(), contents)
     job.preparation.append("ADD packages.tar /")
@@ -118,7 +119,7 @@ def _write_deps_rootfs(compiler: Compiler, job: BuildJob, parts: list[StoredPart
     # A tree of its own gives paths that hold no link, so that nothing is written outside the folder.
     tree = PlannedTree(View([]))
     for stored in parts:
-        add_listing(tree, stored.owner, FileList(files=stored.files.files), None)
+        add_file_list(tree, stored.owner, FileList(files=stored.files.files), None)
     with contents_of(compiler.workspace.store, parts) as contents:
         for path, change in sorted(tree.end_layer().items()):
             assert change.entry

@@ -25,7 +25,8 @@ from imagebuilder.build.failures.diagnosis import diagnose
 from imagebuilder.build.failures.log import BuildLog
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Unavailable
-from imagebuilder.image.base import LockedBase, registry_reference
+from imagebuilder.image.base import LockedBase
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BuildPin, Lock
 from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
@@ -94,7 +95,7 @@ class Compiler:
                 f"the builder {builder.name} cannot see {pin.reference}, which only this engine has",
                 hint="push the base to a registry, and lock that",
             )
-        reference = registry_reference(pin.reference).at(pin.digest)
+        reference = ImageRef(pin.reference).reference().at(pin.digest)
         return str(self.workspace.settings.mirrored_image(reference))
 
     @contextlib.contextmanager
