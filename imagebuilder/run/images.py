@@ -167,13 +167,6 @@ class ImageFinder:
     def _from_receipt(self, name: str, path: Path, receipt: Receipt) -> tuple[JobImage, View]:
         from imagebuilder.squashfs.export import outline_of
 
-        # Only an adopted image keeps an entrypoint, and a receipt does not say whether it has one.
-        lock = None if receipt.starts_without_entrypoint else self.project.lock(name)
-        if lock and lock.prebuilt:
-            self.workspace.progress.warn(
-                f"an earlier release wrote {path}: if its image has an entrypoint, pyxis cannot start it "
-                f"until `imagebuilder export {name}` has run again"
-            )
         verdict = None
         if receipt.verdict and not self.unverified:
             require_trusted(self.workspace.settings, receipt.verdict, str(path))

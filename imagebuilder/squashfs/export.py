@@ -52,17 +52,13 @@ def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None,
     with _alone(path, workspace.progress):
         receipt = read_receipt(path)
         fault = damage(path, receipt, read_all=True) if receipt else "it has no receipt"
-        if receipt and not receipt.starts_without_entrypoint and image.config.runtime.get("Entrypoint"):
-            fault = fault or "an earlier release wrote it, and pyxis cannot skip its entrypoint"
         if receipt and not receipt.read_back:
             fault = fault or read_back(workspace.progress, path, image.config, image.view())
         if receipt is None or fault or receipt.image_id != image.id:
             if path.exists():
                 workspace.progress.warn(f"replacing {path}: {fault or 'its receipt is of another image'}")
             return Squashfs(path, _write(workspace.progress, image, verdict, path), reused=False)
-        renewed = msgspec.structs.replace(
-            receipt, verdict=verdict or receipt.verdict, starts_without_entrypoint=True, read_back=True
-        )
+        renewed = msgspec.structs.replace(receipt, verdict=verdict or receipt.verdict, read_back=True)
         if renewed != receipt:
             _write_receipt(path, renewed)
         return Squashfs(path, renewed, reused=True)
@@ -130,7 +126,6 @@ def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path
             python=python.layout.executable if python else None,
             python_folders=[python.stdlib, *python.site_folders] if python else [],
             verdict=verdict,
-            starts_without_entrypoint=True,
             read_back=True,
         )
         write_atomically(files_path(path), files)

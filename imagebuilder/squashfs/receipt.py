@@ -25,8 +25,6 @@ class Receipt(msgspec.Struct, kw_only=True):
     python_folders: list[str]
     verdict: Verdict | None
     """None for an image that was packed for `run --unverified`."""
-    starts_without_entrypoint: bool = False
-    """Whether pyxis is known to get past the image's entrypoint. In files of earlier releases it cannot."""
     read_back: bool = False
     """Whether every file of the squashfs was held to the image's index. Release 0.1 did not do that."""
 

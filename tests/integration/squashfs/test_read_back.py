@@ -81,6 +81,7 @@ class Adopted:
             run_program(["mksquashfs", self.root / "tree", path, "-noappend", "-quiet"])
         receipt = json.loads(path.with_suffix(".sqsh.json").read_text())
         del receipt["read_back"]
+        receipt["starts_without_entrypoint"] = True
         receipt["verdict"]["checks"].remove("entrypoint")
         receipt["verdict"]["findings"] = []
         receipt |= {"sha256": digest_of_file(path), "size": path.stat().st_size}
@@ -132,6 +133,22 @@ def test_a_damaged_file_of_release_0_1_is_refused_and_replaced(adopted, monkeypa
     with pytest.raises(Refused, match=r"sqsh: /site/pkg/lib\.so differs from its RECORD$"):
         adopted.find_for_a_run(path)
     assert "lib.so has other contents" in adopted.export().stderr
+    assert adopted.find_for_a_run(path).record.verified
+
+
+def test_a_file_in_which_pyxis_cannot_skip_the_entrypoint_is_refused_and_replaced(tmp_path):
+    adopted = Adopted(tmp_path, "--skip-entrypoint", runtime={"Entrypoint": ["/setuid"]})
+    path = adopted.export_as_release_0_1(damaged=False)
+    run_program(["unsquashfs", "-d", tmp_path / "tree", path])
+    (tmp_path / "tree/etc/rc").write_text('mkdir -p /\nexec /setuid "$@"\n')
+    run_program(["mksquashfs", tmp_path / "tree", path, "-noappend", "-quiet"])
+    receipt = json.loads(path.with_suffix(".sqsh.json").read_text())
+    del receipt["starts_without_entrypoint"]
+    receipt |= {"sha256": digest_of_file(path), "size": path.stat().st_size}
+    path.with_suffix(".sqsh.json").write_text(json.dumps(receipt))
+    with pytest.raises(Refused, match="/etc/rc has other contents"):
+        adopted.find_for_a_run(path)
+    assert "/etc/rc has other contents" in adopted.export().stderr
     assert adopted.find_for_a_run(path).record.verified
 
 
