@@ -92,12 +92,12 @@ def _measurement(source: str, data: dict[str, Any]) -> Measurement:
 
 
 def _concurrency(config: Any) -> int | None:
-    """Newer releases list phases; older ones have one `loadgen` table."""
+    """Return the concurrency of the last phase that is measured."""
     phases = member(config, "phases")
     for phase in reversed(phases) if isinstance(phases, list) else ():
         if not member(phase, "exclude_from_results"):
             return count(member(phase, "concurrency"))
-    return count(member(config, "loadgen", "concurrency"))
+    return None
 
 
 def _objections(data: dict[str, Any]) -> Iterator[str]:

@@ -141,7 +141,7 @@ def test_an_older_aiperf(tmp_path):
     config = {"endpoint": {"model_names": ["old"]}, "loadgen": {"concurrency": 16}}
     data = {**without(AIPERF, "total_token_throughput", "is_complete"), "input_config": config}
     [found] = read(tmp_path, "aiperf", {"prefix.json": data}).measurements
-    assert (found.model, found.concurrency, found.total_tokens_per_s) == ("old", 16, 20)
+    assert (found.model, found.concurrency, found.total_tokens_per_s) == ("old", None, 20)
 
 
 @pytest.mark.parametrize(
