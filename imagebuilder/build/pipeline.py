@@ -168,6 +168,7 @@ class _ImageBuild:
         from imagebuilder.build.compile.buildkit import Compiler
         from imagebuilder.build.compile.bytecode import bytecode_artefact
         from imagebuilder.build.compile.lfs_pointers import refuse_in_stored
+        from imagebuilder.build.compile.replaced_libraries import refuse_links_to_replaced
         from imagebuilder.build.compile.schedule import make_missing
         from imagebuilder.build.failures.preflight import gather_inputs, remember_inputs
         from imagebuilder.build.load import load_and_index
@@ -187,6 +188,7 @@ class _ImageBuild:
         make_missing(compiler, upstream, self._locked, steps)
         artefacts = {step.name: step.artefact for step in steps if step.artefact}
         refuse_in_stored(upstream, lock, artefacts)
+        refuse_links_to_replaced(workspace.store, base, self._locked, artefacts)
         parts = image_parts(workspace.store, lock, artefacts, functools.partial(bytecode_artefact, compiler))
 
         config = assemble(workspace, lock, base, parts, reuse_layers=not self._options.no_cache)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.engine import docker
+from tests.support.kernels import compile_c
 from tests.support.packages import source_files, wheel_files
 from tests.support.projects import SITE
 
@@ -54,6 +55,47 @@ def test_patches_newer_wheels_and_removals_reach_the_build_and_an_older_artefact
     project.target(tables)
     assert project.build()["rebuilt"] == []
     assert seen(project) == "include=new include=old array=old core=patched other=old"
+
+
+@pytest.mark.parametrize("place", ["wheel", pytest.param("rootfs", marks=pytest.mark.heavy)])
+def test_a_link_to_the_bases_copy_of_a_source_component_is_refused_until_it_is_needed(
+    real, derive_image, tmp_path, place
+):
+    def library(name, *linked):
+        flags = [f"-Wl,-soname,{name}", f"-Wl,-rpath,{SITE}/core", *(tmp_path / other for other in linked)]
+        return compile_c(tmp_path / name, "int value;", *flags).read_bytes()
+
+    libraries = {name: library(name) for name in ("libcore.so", "libcommon.so")}
+    held = wheel_files("core", "1.0", {"core/__init__.py": "", **{f"core/{n}": c for n, c in libraries.items()}})
+    files = {f"root{SITE}/{path}": content for path, content in held.items()}
+    files["root/usr/lib/libcommon.so"] = libraries["libcommon.so"]
+    real.base = derive_image(real.base, ["COPY root /"], files)
+
+    core = real.repo("core", source_files("core", "2.0", {f"src/core/{n}": c for n, c in libraries.items()}))
+    # The base has libcommon outside core too, so linking that says nothing.
+    other = real.repo(
+        "other", source_files("other", "1.0", {"src/other/libother.so": library("libother.so", "libcommon.so")})
+    )
+    linked = library("libext.so", "libcore.so")
+    if place == "wheel":
+        ext = real.repo("ext", source_files("ext", "1.0", {"src/ext/libext.so": linked}))
+    else:
+        ext = real.repo("ext", {"libext.so": linked})
+        real.write({"dockerfiles/ext.Dockerfile": "FROM scratch\nCOPY --from=src libext.so /rootfs/opt/ext/\n"})
+    replacing = f'[components.core]\ngit = "{core.path}"\n'
+    users = f'[components.other]\ngit = "{other.path}"\n[components.ext]\ngit = "{ext.path}"\n'
+
+    real.target(users)
+    real.build()
+    # The artefact of ext is reused, and only now is it wrong.
+    real.target(replacing + users)
+    refusal = real("build", real.name, expect=1).stderr
+    assert "ext was linked against libcore.so of the base's core" in refusal
+    assert 'needs = ["core"]' in refusal
+    assert "other was linked" not in refusal
+
+    real.target(replacing + users + 'needs = ["core"]')
+    assert real.build()["rebuilt"] == ["ext"]
 
 
 @pytest.mark.heavy
