@@ -40,6 +40,7 @@ def command(
     from imagebuilder.plan import exec_plan, secret_values
     from imagebuilder.run.options import RunOptions
     from imagebuilder.run.runner import run_plan
+    from imagebuilder.run.schedulers.known import scheduler_for
 
     project = invocation.project
     site = find_site(project, site_file)
@@ -48,7 +49,7 @@ def command(
     outcome = run_plan(invocation.workspace, project, plan, site, RunOptions(echo=not as_json, **options))
     if as_json:
         print_json(outcome.stored())
-    elif site.slurm:
+    elif scheduler_for(site).is_cluster:
         for log in outcome.result.cells[0].logs.values():
             click.echo((outcome.folder / log).read_bytes(), nl=False)
     invocation.progress.say(f"results: {outcome.folder}")

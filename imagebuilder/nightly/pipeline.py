@@ -43,6 +43,7 @@ from imagebuilder.nightly.moving_tag import MovingTag, is_image_of
 from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
 from imagebuilder.publish.push import push_image
 from imagebuilder.run.options import RunOptions
+from imagebuilder.run.schedulers.known import scheduler_for
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -314,7 +315,7 @@ class _Pipeline:
 
     def _image_to_run(self, built: Built, pushed: Reference | None) -> str | None:
         # Other nodes can only get the image from the registry, and a required signature is only there.
-        if pushed and (find_site(self.project).slurm or self.workspace.settings.verify_key):
+        if pushed and (scheduler_for(find_site(self.project)).is_cluster or self.workspace.settings.verify_key):
             return ImageRef.remote(pushed).text
         return built.image.engine_id
 

@@ -1,122 +1,158 @@
-"""Carrying a job out on its nodes, cell by cell, with result.json kept up to date.
-
-Giving each named port of a deployment a number that is ours on all its nodes.
-"""
+"""Carrying a job out on its nodes, cell by cell, with result.json kept up to date."""
 
 from __future__ import annotations
 
 import contextlib
-import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.common.progress import Progress
 from imagebuilder.metrics.formats import read_metrics
-from imagebuilder.model import result as recorded
-from imagebuilder.model.plan import Binding, Cell, Deployment, PlannedPort, Process
+from imagebuilder.model.plan import Binding, Cell, Deployment, Process
+from imagebuilder.model.result import CellResult, Taint
 from imagebuilder.run.checks.mounts import check_host_libraries
-from imagebuilder.run.checks.node import check_node, judge_imports, modules_to_try
+from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
-from imagebuilder.run.job import Job, JobFailure
-from imagebuilder.run.record import Record
-from imagebuilder.run.schedulers.nodes import Node
+from imagebuilder.run.job import Job, JobFailure, all_processes
+from imagebuilder.run.node import Node
+from imagebuilder.run.ports import reserved_ports
+from imagebuilder.run.record import RunRecord
 from imagebuilder.run.scrub import scrub
 from imagebuilder.tools import parallel, signals
 from imagebuilder.verify.imports import probe_argv
 
 _IMPORT_SECONDS = 1800
+_TAINTS_SHOWN = 10
 
 
 def execute(
-    job: Job, record: Record, progress: Progress, nodes: AbstractContextManager[list[Node]]
+    job: Job,
+    record: RunRecord,
+    progress: Progress,
+    nodes: AbstractContextManager[list[Node]],
+    *,
+    in_batch_job: bool = False,
 ) -> ImagebuilderError | None:
-    """Returns why the run failed, if it did. An interruption is recorded, and goes on its way."""
+    """Run the cells that have not passed. Return why the run failed, if it did.
+
+    An interruption or a bug is recorded, and then goes on its way.
+    """
     try:
         with nodes as opened:
-            failure = _Conductor(job, record, progress, opened).run()
+            failure = _Executor(job, record, progress, opened, in_batch_job).run()
     except (ImagebuilderError, OSError) as error:
         failure = JobFailure.of(error).error()
     except BaseException as error:
         with signals.deferred():
-            bug = JobFailure.of(error).message if isinstance(error, Exception) else None
-            record.finish("failed" if bug else "cancelled", bug or "the run was interrupted")
+            if isinstance(error, Exception):
+                record.finish("failed", JobFailure.of(error).message)
+            else:
+                record.finish("cancelled", "the run was interrupted")
         raise
     return record.conclude(failure)
 
 
+class _ImportTrial(NamedTuple):
+    """A container that imports some modules on a node."""
+
+    process: Process
+    modules: list[str]
+    log: str
+
+
 @dataclass
-class _Conductor:
+class _Executor:
     job: Job
-    record: Record
+    record: RunRecord
     progress: Progress
     nodes: list[Node]
+    in_batch_job: bool
     failures: dict[str, ImagebuilderError] = field(default_factory=dict)
+    """By the name of the cell."""
     imported: set[tuple[int, str, str]] = field(default_factory=set)
+    """The node, target and module of each import that has been tried."""
     unscrubbed: list[Path] = field(default_factory=list)
-    """The folders that the present stage's processes may still write to."""
+    """The folders that the running deployment's processes may still write to."""
 
     def run(self) -> ImagebuilderError | None:
-        parallel.each(self._prepare, range(len(self.nodes)), workers=len(self.nodes))
+        """Prepare the nodes, then go through the deployments. Return the run's failure, if any."""
+        parallel.each(self._prepare_node, range(len(self.nodes)), workers=len(self.nodes))
         self._scrub(self._left_by_earlier_attempts())
         self.record.note_hosts({node.name: node.facts for node in self.nodes})
         for deployment in self.job.plan.deployments:
-            cells = [cell for cell in deployment.cells if self.record.cell(cell.name).status != "passed"]
+            cells = [cell for cell in deployment.cells if not self.record.has_passed(cell.name)]
             while cells:
                 self._deploy(deployment, cells)
-        return self._summary()
+        return self._overall_failure()
 
-    def _left_by_earlier_attempts(self) -> list[Path]:
-        """The folders that a launcher may not have lived to scrub. A cell passes only once its own has been."""
-        run = self.job.path
-        passed = [cell for cell in self.record.result.cells if cell.status == "passed"]
-        clean = {(run / log).parent for cell in passed for log in cell.logs.values()}
-        return [*run.glob("services/*"), *(folder for folder in run.glob("cells/*") if folder not in clean)]
-
-    def _prepare(self, index: int) -> None:
-        node, site = self.nodes[index], self.job.site
-        processes = [p for deployment in self.job.plan.deployments for p in deployment.processes() if p.node == index]
-        images = [self.job.images[target] for target in sorted({process.target for process in processes})]
+    def _prepare_node(self, index: int) -> None:
+        """Refuse a node that cannot run its processes, then get its GPUs and its images."""
+        node = self.nodes[index]
+        site = self.job.site
+        processes = [process for process in all_processes(self.job.plan) if process.node == index]
+        targets = sorted({process.target for process in processes})
+        images = [self.job.images[target] for target in targets]
         with node.named_in_errors():
             node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
-            needed = max((gpu + 1 for process in processes for gpu in process.gpus), default=0)
-            # Where Slurm hands out GPUs, two jobs on a node may know theirs by the same numbers.
-            if needed and not (site.slurm and (site.slurm.request_gpus or site.slurm.exclusive)):
-                node.facts.gpus = node.machine.claim_gpus(node.facts.gpus, needed)
+            _reserve_gpus(node, processes)
             for image in images:
                 check_host_libraries([library.path for library in node.facts.libraries], image)
             node.facts.host.runtime, notes = node.runtime.prepare(images)
         for note in notes:
             self.progress.warn(f"on {node.name}: {note}")
 
+    def _left_by_earlier_attempts(self) -> list[Path]:
+        """Return the folders that an earlier attempt may have died before it could scrub."""
+        run = self.job.path
+        scrubbed: set[Path] = set()
+        for cell in self.record.result.cells:
+            # A cell passes only once its own folder has been scrubbed.
+            if cell.status == "passed":
+                scrubbed.update((run / log).parent for log in cell.logs.values())
+        cell_folders = [folder for folder in run.glob("cells/*") if folder not in scrubbed]
+        return [*run.glob("services/*"), *cell_folders]
+
+    def _scrub(self, folders: list[Path]) -> None:
+        """Take the secrets out of folders whose processes have been stopped."""
+        with signals.deferred():
+            for folder in folders:
+                for trouble in scrub(folder):
+                    self.progress.warn(trouble)
+
     def _deploy(self, deployment: Deployment, cells: list[Cell]) -> None:
-        """Takes at least one cell off the list. Those that stay need fresh services."""
+        """Start the services, and measure cells on them for as long as they can be trusted.
+
+        At least one cell is taken off the list. Those that stay need fresh services.
+        """
         self.record.begin(cells[0].name)
         with contextlib.ExitStack() as stack:
-            stage = None
+            running = None
             try:
-                stage = stack.enter_context(self._staged(deployment, cells[0].name))
-                self._try_imports(stage)
-                stage.start_services()
+                running = stack.enter_context(self._open_deployment(deployment, cells[0].name))
+                self._try_imports(running)
+                running.start_services()
             except (ProcessFailed, Unavailable) as error:
                 # The same services would fail the other cells in the same way.
                 while cells:
-                    self._end(cells.pop(0), stage, error)
+                    self._end_cell(cells.pop(0), running, error)
                 return
-            while cells:
-                if not self._measure(cells.pop(0), stage):
-                    return
+            reusable = True
+            while cells and reusable:
+                reusable = self._measure(cells.pop(0), running)
 
     @contextlib.contextmanager
-    def _staged(self, deployment: Deployment, name: str) -> Iterator[RunningDeployment]:
-        with claimed_ports(deployment.ports, self.nodes) as ports:
+    def _open_deployment(self, deployment: Deployment, name: str) -> Iterator[RunningDeployment]:
+        """Give a deployment its ports and its folder. Afterwards, stop it and scrub what it wrote."""
+        with reserved_ports(deployment.ports, self.nodes) as ports:
             binding = Binding(
-                run=self.job.path.name,
+                run=self.job.run_id,
                 addresses=[node.facts.address for node in self.nodes],
                 hostnames=[node.facts.host.name for node in self.nodes],
                 ports=ports,
@@ -124,141 +160,157 @@ class _Conductor:
             folder = self.record.unused_folder("services", name)
             self.unscrubbed = [folder]
             try:
-                stage = RunningDeployment(self.job, self.nodes, deployment, binding, folder, self.progress)
-                with contextlib.closing(stage):
-                    yield stage
+                running = RunningDeployment(self.job, self.nodes, deployment, binding, folder, self.progress)
+                with contextlib.closing(running):
+                    yield running
             finally:
                 self._scrub(self.unscrubbed)
 
-    def _scrub(self, folders: list[Path]) -> None:
-        """Only once the processes that write there have been stopped."""
-        with signals.deferred():
-            for folder in folders:
-                for trouble in scrub(folder):
-                    self.progress.warn(trouble)
+    def _try_imports(self, running: RunningDeployment) -> None:
+        """Try the imports that had to wait for the nodes, on all nodes at once.
 
-    def _try_imports(self, stage: RunningDeployment) -> None:
-        """On all nodes at once, each in the environment of a process that will need them."""
-        trials: list[tuple[Process, list[str], str]] = []
-        planned = set(self.imported)
-        for process in sorted(stage.deployment.processes(), key=lambda process: not process.gpus):
+        Each is tried in the environment of a process that will need it, by choice one with GPUs.
+        """
+        trials = []
+        tried = set(self.imported)
+        for process in sorted(running.deployment.processes(), key=lambda process: not process.gpus):
             image = self.job.images[process.target]
-            keys = {(process.node, process.target, module) for module in modules_to_try(image, process)}
-            if image.python and (modules := sorted(module for _, _, module in keys - planned)):
-                planned |= keys
-                name, argv = f"{process.name}.imports", list(probe_argv(image.python, modules))
-                trial = msgspec.structs.replace(process, name=name, argv=argv, timeout=_IMPORT_SECONDS)
-                trials.append((trial, modules, stage.start(trial, stage.folder)))
-        for trial, modules, log in trials:
-            stage.wait(trial.name)
-            stage.stop([trial.name])
-            with self.nodes[trial.node].named_in_errors():
+            wanted = {(process.node, process.target, module) for module in modules_to_try(image, process)}
+            modules = sorted(module for _, _, module in wanted - tried)
+            if image.python and modules:
+                tried |= wanted
+                trials.append(_start_import_trial(running, process, image.python, modules))
+        for process, modules, log in trials:
+            running.wait(process.name)
+            running.stop([process.name])
+            with self.nodes[process.node].named_in_errors():
                 output = (self.job.path / log).read_text(errors="replace")
-                judge_imports(self.job.images[trial.target], modules, output)
-        self.imported = planned
+                check_imports(self.job.images[process.target], modules, output)
+        self.imported = tried
 
-    def _measure(self, cell: Cell, stage: RunningDeployment) -> bool:
-        """Whether the services can be used again."""
-        entry, folder = self.record.begin(cell.name), self.record.unused_folder("cells", cell.name)
-        entry.logs |= stage.logs
-        with_gpus = {process.node for process in (*stage.deployment.services, cell.benchmark) if process.gpus}
-        entry.gpu_names = sorted({gpu.name for node in with_gpus for gpu in self.nodes[node].facts.gpus})
+    def _measure(self, cell: Cell, running: RunningDeployment) -> bool:
+        """Run one cell and record it. Return whether the services can be used for another."""
+        entry = self.record.begin(cell.name)
+        entry.logs |= running.logs
+        entry.gpu_names = self._gpu_names([*running.deployment.services, cell.benchmark])
+        folder = self.record.unused_folder("cells", cell.name)
         self.unscrubbed.append(folder)
         self.progress.say(f"running {cell.name}")
-        error: ImagebuilderError | None = None
+
+        error: ImagebuilderError | None
         try:
-            try:
-                # Whatever a warm-up saves lies apart, and is never read as a measurement.
-                for process, output in ((cell.warmup, "warmup"), (cell.benchmark, OUTPUT)):
-                    if process:
-                        entry.logs[process.name] = stage.start(process, folder, output=output, echo=self.job.echo)
-                        stage.finish(process.name)
-                entry.exit_code = 0
-            except ProcessFailed as failed:
-                error, entry.exit_code = failed, failed.status
-            stage.look_for_taints()
+            error = self._run_clients(cell, entry, running, folder)
+            running.look_for_taints()
         except Unavailable as unavailable:
             error = unavailable
-        problems = self._read_metrics(cell, entry, folder / OUTPUT)
-        if error is None:  # Else its client may still be running.
+        problems = _add_metrics(cell, entry, folder / OUTPUT)
+        # After an error the client may still be running, so its folder is scrubbed later.
+        if error is None:
             self._scrub([self.unscrubbed.pop()])
-        self._end(cell, stage, error or (Refused("; ".join(problems)) if problems else None))
-        return stage.is_sound and not isinstance(error, Unavailable)
+            if problems:
+                error = Refused("; ".join(problems))
+        self._end_cell(cell, running, error)
+        return running.is_reusable and not isinstance(error, Unavailable)
 
-    def _read_metrics(self, cell: Cell, entry: recorded.CellResult, output: Path) -> list[str]:
-        if cell.metrics is None:
-            return []
-        entry.metrics = read_metrics(
-            cell.metrics.format, output, max_failed=cell.metrics.max_failed, least_tokens=cell.metrics.least_tokens
-        )
-        return entry.metrics.problems
+    def _gpu_names(self, processes: list[Process]) -> list[str]:
+        names: set[str] = set()
+        for process in processes:
+            if process.gpus:
+                names.update(gpu.name for gpu in self.nodes[process.node].facts.gpus)
+        return sorted(names)
 
-    def _end(self, cell: Cell, stage: RunningDeployment | None, error: ImagebuilderError | None) -> None:
+    def _run_clients(
+        self,
+        cell: Cell,
+        entry: CellResult,
+        running: RunningDeployment,
+        folder: Path,
+    ) -> ProcessFailed | None:
+        """Run the cell's warm-up, if it has one, and then its benchmark."""
+        # Whatever a warm-up saves lies apart, and is never read as a measurement.
+        clients = [(cell.warmup, "warmup"), (cell.benchmark, OUTPUT)]
+        try:
+            for process, output in clients:
+                if process:
+                    entry.logs[process.name] = running.start(process, folder, output=output, echo=self.job.echo)
+                    running.finish(process.name)
+        except ProcessFailed as failed:
+            entry.exit_code = failed.status
+            return failed
+        entry.exit_code = 0
+        return None
+
+    def _end_cell(self, cell: Cell, running: RunningDeployment | None, error: ImagebuilderError | None) -> None:
+        """Record a cell as passed or failed. A taint fails it, whatever its benchmark did."""
         entry = self.record.cell(cell.name)
-        if stage:
-            entry.logs |= stage.logs
-            entry.tainted = list(stage.taints)
+        if running:
+            entry.logs |= running.logs
+            entry.tainted = list(running.taints)
         if entry.tainted:
-            lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in entry.tainted[:10]]
-            message = "\n  ".join(["tainted: the containers no longer held the verified image", *lines])
-            hint = "put what the run needs into the target, or declare the folder as a cache"
-            error = Refused(f"{message}\n{error.message}" if error else message, hint=hint)
-        if error:
-            self.failures[cell.name] = error
-        self.record.end(cell.name, error.message if error else None)
-        if not error:
+            error = _tainted_error(entry.tainted, error)
+        if error is None:
+            self.record.end(cell.name, None)
             self.progress.say(f"{cell.name} {entry.status}")
-        elif len(self.record.result.cells) > 1 or self.job.site.slurm:  # Else the run's own error follows at once.
+            return
+        self.failures[cell.name] = error
+        self.record.end(cell.name, error.message)
+        # In a terminal, the failure of an only cell follows at once as the run's own error.
+        if len(self.record.result.cells) > 1 or self.in_batch_job:
             self.progress.say(f"{cell.name} {entry.status}: {error.message.splitlines()[0]}")
 
-    def _summary(self) -> ImagebuilderError | None:
-        """A cell that really failed is an answer, whatever kept others from running."""
+    def _overall_failure(self) -> ImagebuilderError | None:
+        """Sum the cells' failures up in one error."""
         if not self.failures:
             return None
-        name, error = min(self.failures.items(), key=lambda item: item[1].exit_code)
+        # The lowest exit status wins: a cell that really failed is an answer, whatever kept
+        # others from running.
+        name = min(self.failures, key=lambda name: self.failures[name].exit_code)
+        error = self.failures[name]
+        message = error.message
         count = len(self.record.result.cells)
-        start = f"{len(self.failures)} of {count} cells failed; in {name}, " if count > 1 else ""
+        if count > 1:
+            message = f"{len(self.failures)} of {count} cells failed; in {name}, {message}"
         hint = error.hint or f"the logs are in {self.job.folder}"
-        return (Unavailable if isinstance(error, Unavailable) else Refused)(start + error.message, hint=hint)
+        if isinstance(error, Unavailable):
+            return Unavailable(message, hint=hint)
+        return Refused(message, hint=hint)
 
 
-# Below the range from which Linux gives outgoing connections their ports.
-_FREE_CHOICE = range(20000, 32000)
-_ATTEMPTS = 200
+def _reserve_gpus(node: Node, processes: list[Process]) -> None:
+    """Narrow the node's GPUs down to as many as the processes need, and keep other runs off them."""
+    # Where Slurm hands out GPUs, two jobs on a node may know theirs by the same numbers.
+    if node.gpus_are_allocated:
+        return
+    positions = [position for process in processes for position in process.gpus]
+    if positions:
+        node.facts.gpus = node.machine.reserve_gpus(node.facts.gpus, max(positions) + 1)
 
 
-@contextlib.contextmanager
-def claimed_ports(ports: Mapping[str, PlannedPort], nodes: Sequence[Node]) -> Iterator[dict[str, int]]:
-    chosen: dict[str, int] = {}
-    held: list[tuple[Node, list[int]]] = []
-    try:
-        for name, port in sorted(ports.items(), key=lambda item: (not item[1].fixed, item[1].number is None)):
-            machines = list({nodes[index].facts.network: nodes[index] for index in port.nodes}.values())
-            others = [] if port.fixed else random.SystemRandom().sample(_FREE_CHOICE, _ATTEMPTS)
-            for first in [*filter(None, [port.number]), *others]:
-                numbers = list(range(first, first + port.count))
-                if _claim_on_all(machines, numbers):
-                    held += [(node, numbers) for node in machines]
-                    chosen[name] = first
-                    break
-            else:
-                where = ", ".join(node.name for node in machines)
-                wanted = f"{port.number}, which the recipe fixes for {name}, is in use" if port.fixed else None
-                raise Unavailable(
-                    f"port {wanted} on {where}" if wanted else f"no free port for {name} on {where}",
-                    hint="whatever has it was left alone; wait for it, or let the recipe take any port",
-                )
-        yield chosen
-    finally:
-        for node, numbers in held:
-            with contextlib.suppress(Unavailable):
-                node.machine.release(numbers)
+def _start_import_trial(running: RunningDeployment, like: Process, python: str, modules: list[str]) -> _ImportTrial:
+    """Start a process that is like another, but only imports the modules."""
+    argv = list(probe_argv(python, modules))
+    process = msgspec.structs.replace(like, name=f"{like.name}.imports", argv=argv, timeout=_IMPORT_SECONDS)
+    log = running.start(process, running.folder)
+    return _ImportTrial(process, modules, log)
 
 
-def _claim_on_all(nodes: Sequence[Node], numbers: list[int]) -> bool:
-    for count, node in enumerate(nodes):
-        if not node.machine.claim(numbers):
-            for earlier in nodes[:count]:
-                earlier.machine.release(numbers)
-            return False
-    return True
+def _add_metrics(cell: Cell, entry: CellResult, output: Path) -> list[str]:
+    """Read the benchmark's output into the cell's result. Return the problems that fail the cell."""
+    expected = cell.metrics
+    if expected is None:
+        return []
+    entry.metrics = read_metrics(
+        expected.format,
+        output,
+        max_failed=expected.max_failed,
+        least_tokens=expected.least_tokens,
+    )
+    return entry.metrics.problems
+
+
+def _tainted_error(taints: list[Taint], other_error: ImagebuilderError | None) -> Refused:
+    lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in taints[:_TAINTS_SHOWN]]
+    message = "\n  ".join(["tainted: the containers no longer held the verified image", *lines])
+    if other_error:
+        message += f"\n{other_error.message}"
+    return Refused(message, hint="put what the run needs into the target, or declare the folder as a cache")

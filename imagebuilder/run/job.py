@@ -1,19 +1,22 @@
-"""A job: a plan, with all that was settled before anything starts. It is what a Slurm job is handed."""
+"""A job: a plan, with all that was settled before anything starts. A scheduler is handed one."""
 
 from __future__ import annotations
 
 import json
 import os
+import posixpath
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
 from imagebuilder.common.declared_secrets import is_distinct
+from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
 from imagebuilder.model.image_driver import ImageDriver
-from imagebuilder.model.plan import Plan
+from imagebuilder.model.plan import Plan, Process, Script
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.squashfs.receipt import Receipt
@@ -33,10 +36,11 @@ class JobImage(msgspec.Struct, kw_only=True):
     env: dict[str, str]
     python: str | None = None
     python_folders: list[str] = []
-    """The standard library and the site folders."""
+    """The standard library, then the site folders."""
     imports: dict[str, str] = {}
     """Modules that verify could not try, each with its component."""
     gpu_imports: dict[str, str] = {}
+    """The same, for modules that need a GPU."""
     drivers: list[ImageDriver] = []
     prebuilt_kernels: list[str] = []
     """AITER's modules, where a process is told to look for them in another folder."""
@@ -45,39 +49,73 @@ class JobImage(msgspec.Struct, kw_only=True):
 
 
 class Job(msgspec.Struct, kw_only=True, dict=True):
+    """All that the executor needs, in a form that can wait in a file."""
+
     plan: Plan
     site: Site
     images: dict[str, JobImage]
     folder: str
-    """`results/NAME/<run>`. Its name is the run's."""
+    """The run's folder, `results/RECIPE/RUN`."""
     echo: bool = False
-    """The benchmark's output is also ours, as for `exec`."""
+    """Whether the benchmark's output is copied to ours, as for `exec`."""
 
     @property
     def path(self) -> Path:
+        """The run's folder."""
         return Path(self.folder)
+
+    @property
+    def run_id(self) -> str:
+        """The name of the run, which is that of its folder."""
+        return self.path.name
 
     @cached_property
     def secrets(self) -> list[str]:
+        """The names of the variables that are passed on and never recorded."""
         return self.plan.secrets
 
     def as_text(self) -> str:
-        """For a file that waits with the job. A shell may have put a secret into a command, so its name stands in."""
+        """Return the job as text for a file, with the name of each secret in place of its value.
+
+        The plan itself has only their names, but the user's shell may have put a value into a
+        command. JSON text holds no NUL, so that marks a name.
+        """
         text = json.dumps(msgspec.to_builtins(self))
         for name in self.secrets:
             if is_distinct(os.environ[name]):
-                text = text.replace(_in_json(name), f"\0{name}\0")
+                text = text.replace(_value_in_json(name), f"\0{name}\0")
         return text
 
     @classmethod
     def from_text(cls, text: str) -> Job:
-        """The secrets come from the environment, which Slurm has passed on."""
-        whole = re.sub(r"\0(\w+)\0", lambda found: _in_json(found[1]), text)
+        """Undo `as_text`. The secrets come from the environment, which Slurm has passed on."""
+        whole = re.sub(r"\0(\w+)\0", lambda found: _value_in_json(found[1]), text)
         return msgspec.convert(json.loads(whole), cls)
 
 
-def _in_json(variable: str) -> str:
+def _value_in_json(variable: str) -> str:
+    """Return a variable's value as it stands between the quotes of a JSON string."""
     return json.dumps(os.environ[variable])[1:-1]
+
+
+def all_processes(plan: Plan) -> Iterator[Process]:
+    """Yield the processes of all the plan's deployments."""
+    for deployment in plan.deployments:
+        yield from deployment.processes()
+
+
+def script_copy(run_folder: Path, script: Script) -> Path:
+    """Return where the run keeps its own copy of a script, safe from edits while the job waits."""
+    return run_folder / "scripts" / short(script.sha256) / posixpath.basename(script.destination)
+
+
+# WrongNode is a kind of Refused, so it must come first.
+_ERROR_KINDS: dict[str, type[ImagebuilderError]] = {
+    "WrongNode": WrongNode,
+    "Refused": Refused,
+    "BadInput": BadInput,
+    "Unavailable": Unavailable,
+}
 
 
 class JobFailure(msgspec.Struct):
@@ -89,13 +127,20 @@ class JobFailure(msgspec.Struct):
 
     @classmethod
     def of(cls, error: Exception) -> JobFailure:
-        if not isinstance(error, ImagebuilderError):
-            return cls("Unavailable", str(error) if isinstance(error, OSError) else f"internal error: {error!r}")
-        kind = next((name for name, kind in _KINDS.items() if isinstance(error, kind)), "Refused")
-        return cls(kind, error.message, error.hint)
+        """Describe any exception as one of the kinds of error that decide a run's outcome."""
+        if isinstance(error, ImagebuilderError):
+            return cls(_kind_of(error), error.message, error.hint)
+        if isinstance(error, OSError):
+            return cls("Unavailable", str(error))
+        return cls("Unavailable", f"internal error: {error!r}")
 
     def error(self) -> ImagebuilderError:
-        return _KINDS[self.kind](self.message, hint=self.hint)
+        """Return the error to raise on this side."""
+        return _ERROR_KINDS[self.kind](self.message, hint=self.hint)
 
 
-_KINDS: dict[str, type[ImagebuilderError]] = {k.__name__: k for k in (WrongNode, Refused, BadInput, Unavailable)}
+def _kind_of(error: ImagebuilderError) -> str:
+    for name, kind in _ERROR_KINDS.items():
+        if isinstance(error, kind):
+            return name
+    return "Refused"

@@ -21,119 +21,161 @@ from imagebuilder.model.settings import cache_folder
 from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.tools.host import ports, reservations
 from imagebuilder.tools.host.gpus import Gpu, find_gpus
-from imagebuilder.tools.host.reservations import claim_some
 
 
 class MachineFacts(msgspec.Struct, kw_only=True):
+    """What a node says about itself."""
+
     host: Host
     platform: str
     address: str
+    """At which the other nodes reach it."""
     network: str
     """Equal for two nodes that share their ports, as those of a cluster on one machine do."""
     gpus: list[Gpu]
     libraries: list[HostFile]
+    """The files of the site's `host-libraries`."""
     cache: str
+    """The folder for JIT caches, if the site names none."""
 
 
 class Machine:
+    """The machine that this process runs on, as one run uses it.
+
+    Under Slurm the calls come through an agent as JSON, so their types must be ones that msgspec
+    converts, and their arguments are given by position.
+    """
+
     def __init__(self, run: str) -> None:
         self._run = run
-        self._claims = ports.PortReservations()
-        self._gpu_claims = contextlib.ExitStack()
+        self._ports = ports.PortReservations()
+        self._gpus = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
+        """Return the machine's facts. `libraries` are the site's patterns of host files."""
         gpus = find_gpus()
-        host = Host(
-            name=platform.node(),
-            gpus=[gpu.name for gpu in gpus],
-            driver=gpus[0].driver if gpus else None,
-            kernel=platform.release(),
-            cpu=_processor(),
-            cpus=os.cpu_count(),
-            memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        )
-        towards_peer = ports.address_towards(peer) if peer and not interface else "127.0.0.1"
         return MachineFacts(
-            host=host,
-            platform=next((name for name, kind in MACHINES.items() if kind == platform.machine()), platform.machine()),
-            address=ports.address_of_interface(interface) if interface else towards_peer,
+            host=_describe_host(gpus),
+            platform=_platform(),
+            address=_address(interface, peer),
             network=f"{reservations.boot_id()}/{reservations.namespace('net')}",
             gpus=gpus,
-            libraries=[HostFile(path=path, sha256=digest_of_file(Path(path))) for path in _files_of(libraries)],
+            libraries=[HostFile(path=path, sha256=digest_of_file(Path(path))) for path in _library_files(libraries)],
             cache=str(cache_folder() / "jit"),
         )
 
     def prepare_mounts(self, sources: list[str], folders: list[str], points: dict[str, str]) -> None:
-        """Folders, and mount points (each with its source), are made here because Docker would make them for root."""
+        """Require the sources, and make the folders and the mount points, each given with its source.
+
+        Docker would make them too, but they would then belong to root.
+        """
         if missing := [source for source in sources if not os.path.exists(source)]:
             raise BadInput(f"cannot mount {', '.join(missing)}: no such file or folder", hint="check the site file")
         for folder in folders:
             os.makedirs(folder, exist_ok=True)
         for point, source in points.items():
-            if not os.path.lexists(point):
-                os.makedirs(point if os.path.isdir(source) else os.path.dirname(point), exist_ok=True)
+            if os.path.lexists(point):
+                continue
+            if os.path.isdir(source):
+                os.makedirs(point, exist_ok=True)
+            else:
+                os.makedirs(os.path.dirname(point), exist_ok=True)
                 Path(point).touch()
 
     def link_kernels(self, folder: str, kernels: list[str], is_cache: bool) -> None:
+        """Put a link to each of an image's prebuilt kernels into a folder of this machine."""
         link_kernels(Path(folder), kernels, is_cache=is_cache)
 
-    def claim(self, numbers: list[int]) -> bool:
-        return self._claims.take(numbers)
+    def reserve_ports(self, numbers: list[int]) -> bool:
+        """Reserve all of these ports or none, and return whether they are ours."""
+        return self._ports.take(numbers)
 
-    def release(self, numbers: list[int]) -> None:
-        self._claims.release(numbers)
+    def release_ports(self, numbers: list[int]) -> None:
+        """Let other runs have these ports again."""
+        self._ports.release(numbers)
 
-    def claim_gpus(self, offered: list[Gpu], count: int) -> list[Gpu]:
-        """The first that no other run has. They are ours until `close`."""
-        taken = claim_some("gpu", [gpu.host_id for gpu in offered], count)
+    def reserve_gpus(self, offered: list[Gpu], count: int) -> list[Gpu]:
+        """Return the first `count` GPUs that no other run has. They are ours until `close`."""
+        taken = reservations.claim_some("gpu", [gpu.host_id for gpu in offered], count)
         if len(taken) < count:
             raise Unavailable(
                 f"the run needs {count} of the node's {len(offered)} GPUs, and other runs have left fewer",
                 hint="wait for them to end, then run again with --resume",
             )
-        for held in taken.values():
-            self._gpu_claims.enter_context(held)
-        return list({gpu.host_id: gpu for gpu in offered if gpu.host_id in taken}.values())
+        for reservation in taken.values():
+            self._gpus.enter_context(reservation)
+        by_id = {gpu.host_id: gpu for gpu in offered if gpu.host_id in taken}
+        return list(by_id.values())
 
     def close(self) -> None:
-        self._gpu_claims.close()
+        """Let other runs have our GPUs again."""
+        self._gpus.close()
 
-    def unready(self, probe: HttpProbe | TcpProbe | CountProbe, port: int) -> str | None:
-        """Why the probe does not hold yet."""
+    def why_not_ready(self, probe: HttpProbe | TcpProbe | CountProbe, port: int) -> str | None:
+        """Try a probe on a port of this machine. Return why it fails, or None if it passes."""
         listeners = ports.listeners(port)
         if not listeners:
             return f"nothing listens on port {port}"
         for inode, user in listeners.items():
-            self._require_own(port, inode, user)
-        if isinstance(probe, TcpProbe):
-            return None if ports.accepts(port) else f"port {port} takes no connection on 127.0.0.1"
-        status, body = ports.get(port, probe.path)
-        asked = f"GET {probe.path} on port {port}"
-        if status != 200:
-            return f"{asked} gave {status or body}"
-        if isinstance(probe, HttpProbe):
-            return None if probe.contains in body else f"{asked} does not hold {probe.contains!r}"
-        count = 0
-        with contextlib.suppress(ValueError, RecursionError):
-            count = probe.count(json.loads(body))
-        return None if count >= probe.at_least else f"{asked} lists {count} of {probe.at_least} {probe.key}"
+            self._require_own_socket(port, inode, user)
+        if not isinstance(probe, TcpProbe):
+            return _why_request_fails(probe, port)
+        if not ports.accepts(port):
+            return f"port {port} takes no connection on 127.0.0.1"
+        return None
 
-    def _require_own(self, port: int, inode: int, user: int) -> None:
-        """Every container of the run, and no other process, has a mount from the run's folder."""
+    def _require_own_socket(self, port: int, inode: int, user: int) -> None:
+        """Refuse a listener that is not of this run, lest somebody else's server be measured."""
         if inode in self._own_sockets:
             return
-        tables = []
-        for holder in ports.holders(inode):
-            with contextlib.suppress(OSError):
-                tables.append((holder / "mountinfo").read_bytes())
-        own = any(f"/{self._run}/".encode() in table for table in tables) if any(tables) else user == os.getuid()
-        if not own:
+        if not self._is_own_socket(inode, user):
             raise Unavailable(
                 f"port {port} was taken by a process that is not of this run",
                 hint="it was left alone; run again with --resume",
             )
         self._own_sockets.add(inode)
+
+    def _is_own_socket(self, inode: int, user: int) -> bool:
+        mount_tables = []
+        for holder in ports.holders(inode):
+            with contextlib.suppress(OSError):
+                mount_tables.append((holder / "mountinfo").read_bytes())
+        if not any(mount_tables):
+            # No process that holds it can be looked into, so its owner is all that we know.
+            return user == os.getuid()
+        # Every container of the run, and no other process, has a mount from the run's folder.
+        run_folder = f"/{self._run}/".encode()
+        return any(run_folder in table for table in mount_tables)
+
+
+def _why_request_fails(probe: HttpProbe | CountProbe, port: int) -> str | None:
+    status, body = ports.get(port, probe.path)
+    asked = f"GET {probe.path} on port {port}"
+    if status != 200:
+        return f"{asked} gave {status or body}"
+    if isinstance(probe, HttpProbe):
+        if probe.contains not in body:
+            return f"{asked} does not hold {probe.contains!r}"
+        return None
+    count = 0
+    with contextlib.suppress(ValueError, RecursionError):
+        count = probe.count(json.loads(body))
+    if count < probe.at_least:
+        return f"{asked} lists {count} of {probe.at_least} {probe.key}"
+    return None
+
+
+def _describe_host(gpus: list[Gpu]) -> Host:
+    return Host(
+        name=platform.node(),
+        gpus=[gpu.name for gpu in gpus],
+        driver=gpus[0].driver if gpus else None,
+        kernel=platform.release(),
+        cpu=_processor(),
+        cpus=os.cpu_count(),
+        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+    )
 
 
 def _processor() -> str | None:
@@ -141,11 +183,31 @@ def _processor() -> str | None:
     return found[1] if found else None
 
 
-def _files_of(patterns: list[str]) -> list[str]:
+def _platform() -> str:
+    """Return the machine's platform as images name it, such as linux/amd64."""
+    for name, machine in MACHINES.items():
+        if machine == platform.machine():
+            return name
+    return platform.machine()
+
+
+def _address(interface: str | None, peer: str | None) -> str:
+    """Return the address of the site's interface, or else of the one that leads to the peer."""
+    if interface:
+        return ports.address_of_interface(interface)
+    if peer:
+        return ports.address_towards(peer)
+    return "127.0.0.1"
+
+
+def _library_files(patterns: list[str]) -> list[str]:
+    """Return the files that match, and all files below a folder that matches."""
     files: set[str] = set()
     for pattern in patterns:
-        matches = [Path(match) for match in glob.glob(pattern)]
-        found = {str(file) for match in matches for file in (match, *match.rglob("*")) if file.is_file()}
+        paths = []
+        for match in map(Path, glob.glob(pattern)):
+            paths += [match, *match.rglob("*")]
+        found = {str(path) for path in paths if path.is_file()}
         if not found:
             raise BadInput(f"no file matches the host library {pattern}", hint="check the site file")
         files |= found

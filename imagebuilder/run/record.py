@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import importlib.metadata
-import itertools
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
@@ -17,7 +16,7 @@ import msgspec
 from imagebuilder.common.digests import digest_of, short
 from imagebuilder.common.errors import ImagebuilderError, Refused
 from imagebuilder.common.files import write_atomically
-from imagebuilder.model.plan import Plan
+from imagebuilder.model.plan import Plan, Script
 from imagebuilder.model.result import (
     RESULT_FILE,
     CellResult,
@@ -29,34 +28,45 @@ from imagebuilder.model.result import (
     read_result,
     write_result,
 )
+from imagebuilder.run.job import all_processes, script_copy
 from imagebuilder.run.machine import MachineFacts
-from imagebuilder.run.runtimes.launches import kept_script
 
 
-class Record:
+class RunRecord:
+    """The result of a run, and the folder that it is saved in after each change.
+
+    A run has several attempts if it is resumed. They share the one record.
+    """
+
     def __init__(self, folder: Path, result: Result) -> None:
-        self.folder, self.result = folder, result
+        self.folder = folder
+        self.result = result
 
     @classmethod
-    def read(cls, folder: Path) -> Record:
+    def read(cls, folder: Path) -> RunRecord:
+        """Return the record that a run's folder holds."""
         return cls(folder, read_result(folder / RESULT_FILE))
 
     @classmethod
-    def new(cls, results: Path, recipe: str) -> Record:
-        run = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+    def new(cls, results: Path, recipe: str) -> RunRecord:
+        """Make the folder of a new run of the recipe."""
+        started = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        run = f"{started}-{os.urandom(3).hex()}"
         folder = results / recipe / run
         folder.mkdir(parents=True)
         return cls(folder, Result(recipe=recipe, run_id=run, started=now()))
 
     @classmethod
-    def latest(cls, results: Path, recipe: str) -> Record | None:
-        files = (results / recipe).glob(f"*/{RESULT_FILE}")
-        last = max(files, key=lambda file: (file.parent.name[:15], file.stat().st_mtime), default=None)
-        return cls.read(last.parent) if last else None
+    def latest(cls, results: Path, recipe: str) -> RunRecord | None:
+        """Return the record of the recipe's last run, if it has had one."""
+        files = list((results / recipe).glob(f"*/{RESULT_FILE}"))
+        if not files:
+            return None
+        return cls.read(max(files, key=_start_order).parent)
 
     @contextlib.contextmanager
     def owned(self) -> Iterator[None]:
-        """So that nobody resumes a run that is still going."""
+        """Lock the folder, so that nobody resumes a run that is still going."""
         with (self.folder / ".lock").open("a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -67,107 +77,176 @@ class Record:
             yield
 
     def drop_unpassed(self, *, keep: Collection[str]) -> list[str]:
-        """A cell that has left the recipe can never pass, and would fail every resumed run. Returns their names."""
-        gone = {cell.name: cell for cell in self.result.cells if cell.status != "passed" and cell.name not in keep}
-        self.result.dropped_cells += gone.values()
-        self.result.cells = [cell for cell in self.result.cells if cell.name not in gone]
-        for deployment in self.result.expanded_recipe.get("deployments", ()):
+        """Set aside the cells that have not passed and are not in `keep`, and return their names.
+
+        A cell that has left the recipe can never pass, and would fail every resumed run.
+        """
+        result = self.result
+        gone = {cell.name: cell for cell in result.cells if cell.status != "passed" and cell.name not in keep}
+        result.dropped_cells += gone.values()
+        result.cells = [cell for cell in result.cells if cell.name not in gone]
+        for deployment in result.expanded_recipe.get("deployments", ()):
             deployment["cells"] = [cell for cell in deployment["cells"] if cell["name"] not in gone]
         return list(gone)
 
-    def adopt(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
-        """Set the plan's cells out. Of an earlier attempt, those stay that passed and whose plan is the same."""
+    def start_attempt(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
+        """Enter the plan and its images, with the run as pending."""
+        self._require_same_images(images)
+        self._copy_scripts(plan)
+        self._list_cells(plan)
         result = self.result
-        for target in images.keys() & result.images.keys():
-            was, image = result.images[target], images[target]
-            if (was.image_id, was.verified) != (image.image_id, image.verified):
-                message = f"cannot resume {self.folder}: it ran {target} as {_named(was)}, not {_named(image)}"
-                raise Refused(message, hint="name that image with --image and --lock, or start a new run")
-        self._keep_scripts(plan)
-        cells = {cell.name: cell for cell in result.cells}
-        for cell in itertools.starmap(CellResult.planned, plan.cells()):
-            earlier = cells.get(cell.name)
-            if not (earlier and earlier.status == "passed" and earlier.digest == cell.digest):
-                cells[cell.name] = cell
-        result.cells = list(cells.values())
         result.images |= images
         result.verified = all(image.verified for image in result.images.values())
         result.self_reported = any(image.self_reported for image in result.images.values())
-        result.status, result.error, result.finished, result.tainted = "pending", None, None, False
-        result.executor, result.job_id = executor, None
+        result.status = "pending"
+        result.error = None
+        result.finished = None
+        result.executor = executor
+        result.job_id = None
         result.tool_version = importlib.metadata.version("imagebuilder")
-        result.expanded_recipe = _with_earlier(msgspec.to_builtins(plan), result.expanded_recipe)
+        result.expanded_recipe = _with_earlier_cells(msgspec.to_builtins(plan), result.expanded_recipe)
         self.save()
 
-    def _keep_scripts(self, plan: Plan) -> None:
-        processes = (process for deployment in plan.deployments for process in deployment.processes())
-        for script in {(s.sha256, s.destination): s for process in processes for s in process.scripts}.values():
-            content, copy = Path(script.source).read_bytes(), kept_script(self.folder, script)
+    def _require_same_images(self, images: Mapping[str, ImageRecord]) -> None:
+        """Refuse to mix the numbers of two images in one result."""
+        for target in images.keys() & self.result.images.keys():
+            earlier = self.result.images[target]
+            image = images[target]
+            if earlier.image_id != image.image_id or earlier.verified != image.verified:
+                raise Refused(
+                    f"cannot resume {self.folder}: it ran {target} as {_named(earlier)}, not {_named(image)}",
+                    hint="name that image with --image and --lock, or start a new run",
+                )
+
+    def _copy_scripts(self, plan: Plan) -> None:
+        """Copy each of the plan's scripts into the run's folder, and list it in the result."""
+        scripts: dict[tuple[str, str], Script] = {}
+        for process in all_processes(plan):
+            for script in process.scripts:
+                scripts[script.sha256, script.destination] = script
+        for script in scripts.values():
+            content = Path(script.source).read_bytes()
             if digest_of(content) != script.sha256:
                 raise Refused(f"{script.source} changed while the run was being prepared", hint="run it again")
+            copy = script_copy(self.folder, script)
             write_atomically(copy, content)
             copy.chmod(0o755)
-            if (listed := HostFile(path=script.destination, sha256=script.sha256)) not in self.result.scripts:
+            listed = HostFile(path=script.destination, sha256=script.sha256)
+            if listed not in self.result.scripts:
                 self.result.scripts.append(listed)
 
+    def _list_cells(self, plan: Plan) -> None:
+        """Enter the plan's cells as pending, but for those that have passed with the same plan."""
+        cells = {cell.name: cell for cell in self.result.cells}
+        for deployment, cell in plan.cells():
+            planned = CellResult.planned(deployment, cell)
+            earlier = cells.get(planned.name)
+            is_done = earlier and earlier.status == "passed" and earlier.digest == planned.digest
+            if not is_done:
+                cells[planned.name] = planned
+        self.result.cells = list(cells.values())
+
     def note_hosts(self, nodes: Mapping[str, MachineFacts]) -> None:
+        """Enter the nodes and their host libraries, with the run as running."""
         result = self.result
         for name, facts in nodes.items():
             host = msgspec.structs.replace(facts.host, name=name)
-            result.hosts += [host] if host not in result.hosts else []
+            if host not in result.hosts:
+                result.hosts.append(host)
             libraries = [msgspec.structs.replace(library, host=name) for library in facts.libraries]
             result.host_libraries += [library for library in libraries if library not in result.host_libraries]
         result.status = "running"
         self.save()
 
     def unused_folder(self, kind: str, name: str) -> Path:
-        """A second attempt is NAME.2, so that the logs of the first stay."""
-        names = itertools.chain([name], (f"{name}.{attempt}" for attempt in itertools.count(2)))
-        return next(folder for folder in (self.folder / kind / name for name in names) if not folder.exists())
+        """Return KIND/NAME, or NAME.2 and so on, so that the logs of earlier attempts stay."""
+        folder = self.folder / kind / name
+        attempt = 1
+        while folder.exists():
+            attempt += 1
+            folder = self.folder / kind / f"{name}.{attempt}"
+        return folder
 
     def cell(self, name: str) -> CellResult:
+        """Return the result of the cell of that name."""
         return next(cell for cell in self.result.cells if cell.name == name)
 
+    def has_passed(self, name: str) -> bool:
+        """Return whether the cell of that name has passed."""
+        return self.cell(name).status == "passed"
+
     def begin(self, name: str) -> CellResult:
+        """Mark a cell as running, and return its result. A second call keeps the time of the first."""
         cell = self.cell(name)
-        cell.status, cell.started = "running", cell.started or now()
+        cell.status = "running"
+        if not cell.started:
+            cell.started = now()
         self.save()
         return cell
 
     def end(self, name: str, error: str | None) -> None:
-        cell = self.cell(name)
-        cell.status, cell.error, cell.finished = "failed" if error else "passed", error, now()
+        """Mark a cell as failed with that error, or as passed if there is none."""
+        _set_ended(self.cell(name), "failed" if error else "passed", error)
         self.save()
 
     def conclude(self, failure: ImagebuilderError | None) -> ImagebuilderError | None:
-        """A run has passed only if all its cells have, those that a resumed run's `--only` left out too."""
-        if not failure and (others := [cell.name for cell in self.result.cells if cell.status != "passed"]):
-            failure = Refused(f"earlier cells have still not passed: {', '.join(others)}", hint="resume those too")
-        self.finish("failed" if failure else "passed", failure.message if failure else None)
+        """Finish the run, and return why it failed, if it did.
+
+        A run has passed only if all its cells have, even those that `--only` left out this time.
+        """
+        unpassed = [cell.name for cell in self.result.cells if cell.status != "passed"]
+        if unpassed and not failure:
+            failure = Refused(f"earlier cells have still not passed: {', '.join(unpassed)}", hint="resume those too")
+        if failure:
+            self.finish("failed", failure.message)
+        else:
+            self.finish("passed", None)
         return failure
 
     def finish(self, status: Status, error: str | None) -> None:
+        """End the run, and any cell that is still running, with that status."""
         for cell in self.result.cells:
             if cell.status == "running":
-                cell.status, cell.error, cell.finished = status, error, now()
-        self.result.status, self.result.error, self.result.finished = status, error, now()
+                _set_ended(cell, status, error)
+        _set_ended(self.result, status, error)
         self.save()
 
     def save(self) -> None:
+        """Write result.json."""
         self.result.tainted = any(cell.tainted for cell in self.result.cells)
         write_result(self.folder / RESULT_FILE, self.result)
 
 
-def _with_earlier(plan: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-    """Cells that a resumed run leaves out stay in the result, so the plan that they ran by stays too."""
-    planned = {cell["name"] for deployment in plan["deployments"] for cell in deployment["cells"]}
-    kept = [
-        deployment | {"cells": cells}
-        for deployment in earlier.get("deployments", ())
-        if (cells := [cell for cell in deployment["cells"] if cell["name"] not in planned])
-    ]
-    return plan | {"images": earlier.get("images", {}) | plan["images"], "deployments": kept + plan["deployments"]}
+def _start_order(result_file: Path) -> tuple[str, float]:
+    """Sort runs by the time in their names, and those of one second by their last change."""
+    started = result_file.parent.name[: len("YYYYMMDD-HHMMSS")]
+    return started, result_file.stat().st_mtime
+
+
+def _set_ended(entry: Result | CellResult, status: Status, error: str | None) -> None:
+    entry.status = status
+    entry.error = error
+    entry.finished = now()
+
+
+def _with_earlier_cells(plan: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """Add to a plan what it leaves out of the plan of an earlier attempt.
+
+    Cells that a resumed run leaves out stay in the result, so the plan that they ran by stays too.
+    """
+    planned: set[str] = set()
+    for deployment in plan["deployments"]:
+        planned.update(cell["name"] for cell in deployment["cells"])
+    kept = []
+    for deployment in earlier.get("deployments", ()):
+        cells = [cell for cell in deployment["cells"] if cell["name"] not in planned]
+        if cells:
+            kept.append(deployment | {"cells": cells})
+    images = earlier.get("images", {}) | plan["images"]
+    return plan | {"images": images, "deployments": kept + plan["deployments"]}
 
 
 def _named(image: ImageRecord) -> str:
-    return f"the {'verified' if image.verified else 'unverified'} image {short(image.image_id)}"
+    if image.verified:
+        return f"the verified image {short(image.image_id)}"
+    return f"the unverified image {short(image.image_id)}"

@@ -1,15 +1,16 @@
-"""Verify, then run: what `run`, `exec`, nightly and bisect call."""
+"""Verify, then run. This is what `run`, `exec`, `nightly` and `bisect` call."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused
+from imagebuilder.common.progress import Progress
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import RESULT_FILE, Result
@@ -17,21 +18,20 @@ from imagebuilder.model.site import Site, find_site
 from imagebuilder.plan import exec_plan, make_plan, require_runnable
 from imagebuilder.plan.recipe.files import load_recipe
 from imagebuilder.run.checks.mounts import check_mounts
-from imagebuilder.run.executor import execute
 from imagebuilder.run.images import ImageFinder
-from imagebuilder.run.job import Job, JobImage, WrongNode
+from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
-from imagebuilder.run.record import Record
-from imagebuilder.run.schedulers.nodes import this_machine
-from imagebuilder.run.schedulers.slurm import require_not_queued, run_as_job
+from imagebuilder.run.record import RunRecord
+from imagebuilder.run.runtimes.known import runtime_named
+from imagebuilder.run.runtimes.runtime import Runtime
+from imagebuilder.run.schedulers.known import require_not_queued, scheduler_for
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.enroot import require_mountable
 
 
 @dataclass
 class Outcome:
-    """Of a run that has a folder. What keeps a run from having one, such as a mismatch, is raised."""
+    """How a run ended, once it had a folder. An earlier failure, such as a mismatch, is raised."""
 
     folder: Path
     result: Result
@@ -39,94 +39,118 @@ class Outcome:
 
     @property
     def benchmark_failed(self) -> bool:
-        """It ran on sound nodes, and failed. Any other failure says nothing about the image."""
+        """Whether it failed on nodes that work. Any other failure says nothing about the image."""
         return isinstance(self.failure, Refused) and not isinstance(self.failure, WrongNode)
 
     def stored(self) -> dict[str, Any]:
-        """result.json as it was written, with no credential, and its folder."""
-        return {"folder": str(self.folder), **json.loads((self.folder / RESULT_FILE).read_bytes())}
+        """Return result.json as it was written, and so with no credential, plus its folder."""
+        written = json.loads((self.folder / RESULT_FILE).read_bytes())
+        return {"folder": str(self.folder), **written}
 
 
 def run_recipe(workspace: Workspace, project: Project, recipe: str, options: RunOptions) -> Outcome:
+    """Plan a recipe for the project's site, and run it."""
     site = find_site(project)
     plan = make_plan(project, load_recipe(project, recipe), site, lock_file=options.lock_file)
     return run_plan(workspace, project, plan, site, options)
 
 
 def run_command(
-    workspace: Workspace, project: Project, target: str, argv: Sequence[str], options: RunOptions, *, gpus: int = 0
+    workspace: Workspace,
+    project: Project,
+    target: str,
+    argv: Sequence[str],
+    options: RunOptions,
+    *,
+    gpus: int = 0,
 ) -> Outcome:
+    """Run one command in a target's image, at the project's site."""
     site = find_site(project)
     plan = exec_plan(project, target, argv, site, gpus=gpus, lock_file=options.lock_file)
     return run_plan(workspace, project, plan, site, options)
 
 
 def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, options: RunOptions) -> Outcome:
-    results, progress = project.root / "results", workspace.progress
-    _require_possible(plan, site, results, options.detach)
+    """Verify the plan's images, then run its cells. Nothing starts unless every image passes."""
+    scheduler = scheduler_for(site)
+    runtime = runtime_named(site.runtime)
+    results = project.root / "results"
+
+    require_runnable(plan)
+    _require_secrets(plan)
+    scheduler.require_possible(plan, options)
+    runtime.require_mountable(_mounted_paths(plan, results))
     for note in plan.notes:
-        progress.say(f"note: {note}")
-    finder = ImageFinder(workspace, project, site, options.unverified)
-    images = {
-        target: _find(finder, plan, target, options.image, options.lock_file, signature=not options.just_built)
-        if target == plan.target
-        else _find(finder, plan, target)
-        for target in plan.images
-    }
-    earlier = Record.latest(results, plan.recipe) if options.resume else None
-    record = earlier or Record.new(results, plan.recipe)
+        workspace.progress.say(f"note: {note}")
+
+    images = {}
+    for target in plan.images:
+        its_options = _options_for(target, plan, options)
+        finder = ImageFinder(workspace, project, site, target, its_options, scheduler.is_cluster)
+        images[target] = _checked_image(runtime, finder, plan)
+
+    earlier = None
+    if options.resume:
+        earlier = RunRecord.latest(results, plan.recipe)
+    record = earlier or RunRecord.new(results, plan.recipe)
     with record.owned():
         if earlier:
             require_not_queued(record)
-        dropped = record.drop_unpassed(keep=options.recipe_cells) if options.recipe_cells is not None else []
-        executor = f"slurm+{site.runtime}" if site.slurm else site.runtime
-        record.adopt(plan, {target: found.record for target, found in images.items()}, executor)
-        missing = [cell.name for _, cell in plan.cells() if record.cell(cell.name).status != "passed"]
-        if dropped:
-            progress.warn(f"the recipe no longer has {', '.join(dropped)}, which had not passed; the logs stay")
-        if options.resume:
-            progress.say(f"{record.folder}: {len(missing)} of {len(record.result.cells)} cells to run")
-        job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=options.echo and not site.slurm)
-        if not missing:
-            failure = record.conclude(None)
-        elif site.slurm:
-            failure = run_as_job(job, record, progress, detach=options.detach)
+        echo = options.echo and not scheduler.is_cluster
+        job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
+        missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
+        if missing:
+            failure = scheduler.run(workspace, job, record, options)
         else:
-            failure = execute(job, record, progress, this_machine(workspace, job))
+            failure = record.conclude(None)
     return Outcome(record.folder, record.result, failure)
 
 
-def _find(
-    finder: ImageFinder,
-    plan: Plan,
-    target: str,
-    ref: str | None = None,
-    lock_file: Path | None = None,
-    signature: bool = True,
-) -> JobImage:
-    found, view = finder.find(target, ref, lock_file, signature)
-    processes = (process for deployment in plan.deployments for process in deployment.processes())
-    own = [process for process in processes if process.target == target]
-    check_mounts(own, found, view)
-    found.prebuilt_kernels = find_prebuilt_kernels(own, found, view)
-    if not found.record.verified:
-        finder.workspace.progress.warn(f"{target} is NOT verified: running {found.record.image_id} as it is")
-    else:
-        finder.workspace.progress.say(f"verified {target}: {found.record.image_id}")
-    return found
-
-
-def _require_possible(plan: Plan, site: Site, results: Path, detach: bool) -> None:
-    require_runnable(plan)
-    processes = [process for deployment in plan.deployments for process in deployment.processes()]
+def _require_secrets(plan: Plan) -> None:
     if unset := [name for name in plan.secrets if name not in os.environ]:
         raise BadInput(f"{', '.join(unset)} must be passed on, and is not set", hint="export it, then run again")
-    if site.slurm is None:
-        reasons = {f"{plan.nodes} nodes need": plan.nodes > 1, "enroot needs": site.runtime == "enroot"}
-        for reason, applies in {**reasons, "--detach needs": detach}.items():
-            if applies:
-                raise BadInput(f"{reason} Slurm", hint="add a `slurm` table to the site file, or name one with --site")
-    if site.runtime == "enroot":
-        mounts = [mount for process in processes for mount in process.mounts]
-        for path in (str(results), *(path for mount in mounts for path in (mount.source, mount.destination))):
-            require_mountable(path)
+
+
+def _mounted_paths(plan: Plan, results: Path) -> Iterator[str]:
+    """Yield both ends of each mount that is known before the run has its nodes."""
+    yield str(results)
+    for process in all_processes(plan):
+        for mount in process.mounts:
+            yield mount.source
+            yield mount.destination
+
+
+def _options_for(target: str, plan: Plan, options: RunOptions) -> RunOptions:
+    """A named image or lock is that of the plan's own target. Other targets use their own."""
+    if target == plan.target:
+        return options
+    return RunOptions(unverified=options.unverified)
+
+
+def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImage:
+    """Return a target's image, once it is known that the plan's mounts leave it as it is."""
+    image, view = runtime.image_for(finder)
+    processes = [process for process in all_processes(plan) if process.target == finder.name]
+    check_mounts(processes, image, view)
+    image.prebuilt_kernels = find_prebuilt_kernels(processes, image, view)
+    progress = finder.workspace.progress
+    if image.record.verified:
+        progress.say(f"verified {finder.name}: {image.record.image_id}")
+    else:
+        progress.warn(f"{finder.name} is NOT verified: running {image.record.image_id} as it is")
+    return image
+
+
+def _start_attempt(record: RunRecord, job: Job, executor: str, options: RunOptions, progress: Progress) -> list[str]:
+    """Enter the job in the record. Return the names of the cells that it has yet to pass."""
+    dropped = []
+    if options.recipe_cells is not None:
+        dropped = record.drop_unpassed(keep=options.recipe_cells)
+    images = {target: image.record for target, image in job.images.items()}
+    record.start_attempt(job.plan, images, executor)
+    missing = [cell.name for _, cell in job.plan.cells() if not record.has_passed(cell.name)]
+    if dropped:
+        progress.warn(f"the recipe no longer has {', '.join(dropped)}, which had not passed; the logs stay")
+    if options.resume:
+        progress.say(f"{record.folder}: {len(missing)} of {len(record.result.cells)} cells to run")
+    return missing

@@ -1,4 +1,7 @@
-"""Taking the declared secrets out of the files that a run's processes left, since a run's folder gets shared."""
+"""Taking the declared secrets out of the files that a run's processes left.
+
+A run's folder gets shared, and a benchmark client may save its own command line or settings.
+"""
 
 from __future__ import annotations
 
@@ -11,35 +14,41 @@ from imagebuilder.common.declared_secrets import DISTINCT, HIDDEN, declared, hid
 from imagebuilder.common.files import atomic_file
 
 _JSON_LITERAL = re.compile(r"true|false|null|[-+.\deE]+")
+# A file is taken for binary if it has a NUL among this many bytes at its start.
 _SNIFFED_BYTES = 8192
 
 
 def scrub(folder: Path) -> list[str]:
-    """Hide the secrets in the contents and names of all below the folder. Returns what could not be done."""
+    """Hide the secrets in all contents and names below a folder. Return a warning for each failure."""
     if not declared():
         return []
-    # To replace every 1024 or true would ruin a client's data, for a value that is no secret.
-    in_text = {value for value in declared() if is_distinct(value) or not _JSON_LITERAL.fullmatch(value)}
+    in_text = frozenset(filter(_is_hidden_in_text, declared()))
     errors: list[OSError] = []
+    # From the bottom up, so that a folder is renamed only after all that is in it.
     for parent, folders, files in os.walk(folder, topdown=False, onerror=errors.append):
         for name in (*files, *folders):
             path = Path(parent, name)
             try:
                 # A link would be followed on the host, to a file that the process never saw.
                 if path.is_file() and not path.is_symlink():
-                    _scrub_file(path, frozenset(in_text))
+                    _scrub_file(path, in_text)
                 _scrub_name(path)
             except OSError as error:
                 error.filename = str(path)
                 errors.append(error)
-    return [
-        f"{error.filename} may hold a secret: {error.strerror}" for error in errors if os.path.lexists(error.filename)
-    ]
+    still_there = [error for error in errors if os.path.lexists(error.filename)]
+    return [f"{error.filename} may hold a secret: {error.strerror}" for error in still_there]
+
+
+def _is_hidden_in_text(value: str) -> bool:
+    # To replace every 1024 or true would ruin a client's data, for a value that is no secret.
+    return is_distinct(value) or not _JSON_LITERAL.fullmatch(value)
 
 
 def _scrub_file(path: Path, in_text: frozenset[str]) -> None:
+    """Replace a file that holds a secret. `in_text` are the values to hide if it is a text file."""
     if not path.stat().st_size:
-        return
+        return  # An empty file cannot be mapped.
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         is_binary = b"\0" in data[:_SNIFFED_BYTES]
         values = declared(DISTINCT) if is_binary else in_text
@@ -50,8 +59,11 @@ def _scrub_file(path: Path, in_text: frozenset[str]) -> None:
             position = 0
             for start, end in (found.span() for found in pattern.finditer(data)):
                 clean.write(view[position:start])
-                # A binary format counts its bytes.
-                clean.write(b"*" * (end - start) if is_binary else HIDDEN.encode())
+                if is_binary:
+                    # A binary format counts its bytes, so the length must stay.
+                    clean.write(b"*" * (end - start))
+                else:
+                    clean.write(HIDDEN.encode())
                 position = end
             clean.write(view[position:])
             os.fchmod(clean.fileno(), os.fstat(file.fileno()).st_mode & 0o777)
@@ -59,7 +71,9 @@ def _scrub_file(path: Path, in_text: frozenset[str]) -> None:
 
 def _scrub_name(path: Path) -> None:
     name = hide(path.name, DISTINCT)
-    if name != path.name:
-        while os.path.lexists(path.with_name(name)):
-            name = f"*{name}"
-        path.rename(path.with_name(name))
+    if name == path.name:
+        return
+    # Two names may differ only in their secrets.
+    while os.path.lexists(path.with_name(name)):
+        name = f"*{name}"
+    path.rename(path.with_name(name))

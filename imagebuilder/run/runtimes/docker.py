@@ -1,10 +1,11 @@
-"""Containers in this machine's Docker engine."""
+"""The Docker runtime: containers in the engine of each node."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -13,17 +14,41 @@ from imagebuilder.common.errors import NotFound, Refused
 from imagebuilder.image.image import find_in_engine
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.result import Taint
-from imagebuilder.run.checks.taint import culprit
+from imagebuilder.model.site import Site
+from imagebuilder.run.checks.taint import MOST_TAINTS, path_to_report
 from imagebuilder.run.job import JobImage, WrongNode
 from imagebuilder.run.runtimes.log import Log
-from imagebuilder.run.runtimes.runtime import Launch
+from imagebuilder.run.runtimes.runtime import Launch, NodeRuntime, Runtime
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import signals
 from imagebuilder.tools.docker.container_files import changes, file_state
 from imagebuilder.tools.docker.containers import GRACE_SECONDS, Container, Containers, ContainerSpec
 from imagebuilder.tools.host import reservations
+from imagebuilder.tools.host.gpus import Gpu
 
-_MOST_TAINTS = 50
+if TYPE_CHECKING:
+    from imagebuilder.run.images import FoundImage, ImageFinder
+
+
+class DockerRuntime(Runtime):
+    """Docker, on this machine or on the nodes of a cluster."""
+
+    def image_for(self, finder: ImageFinder) -> FoundImage:
+        """Return the image as it is. A node that lacks it pulls it."""
+        image, verdict = finder.open()
+        return finder.describe(image, verdict)
+
+    def gpu_numbers(self, site: Site, gpus: Sequence[Gpu], positions: Sequence[int]) -> list[str]:
+        """Count from the container's first GPU, unless it sees every GPU of the node."""
+        chosen = [gpus[position] for position in positions]
+        sees_every_gpu = chosen[0].vendor == "amd" or site.privileged
+        if sees_every_gpu:
+            return [gpu.host_index for gpu in chosen]
+        return [str(position) for position in positions]
+
+    def open_on_node(self, workspace: Workspace, run: str) -> NodeRuntime:
+        """Return the containers of this machine's engine."""
+        return DockerNode(workspace, run)
 
 
 class _Started(NamedTuple):
@@ -33,10 +58,14 @@ class _Started(NamedTuple):
     log: Log
 
 
-class DockerRuntime:
+class DockerNode:
+    """One run's containers in this machine's engine."""
+
     def __init__(self, workspace: Workspace, run: str) -> None:
-        self._workspace, self._run = workspace, run
-        self._images: dict[str, tuple[JobImage, str]] = {}
+        self._workspace = workspace
+        self._run = run
+        self._images: dict[str, JobImage] = {}
+        self._engine_ids: dict[str, str] = {}
         self._started: dict[str, _Started] = {}
 
     @cached_property
@@ -44,84 +73,121 @@ class DockerRuntime:
         return Containers(self._workspace.engine, self._run)
 
     def prepare(self, images: list[JobImage]) -> tuple[str, list[str]]:
+        """Clear up after dead runs, and pull the images that the engine lacks."""
         engine = self._workspace.engine
-        notes = [f"removed what the dead run {run} had left behind" for run in self._containers.remove_leftovers()]
+        dead_runs = self._containers.remove_leftovers()
+        notes = [f"removed what the dead run {run} had left behind" for run in dead_runs]
         for image in images:
             if image.platform != engine.platform:
                 raise WrongNode(f"{image.target} is built for {image.platform}, and the engine is {engine.platform}")
-            self._images[image.target] = image, self._engine_id(image)
+            self._engine_ids[image.target] = self._find_or_pull(image)
+            self._images[image.target] = image
         return f"docker {engine.version}", notes
 
-    def _engine_id(self, image: JobImage) -> str:
-        workspace, record = self._workspace, image.record
-        # One pull at a time on an engine, so that no run starts from an image that another is still pulling.
-        with workspace.store.exclusive(f"pull {record.image_id} {reservations.boot_id()} {workspace.engine.address}"):
+    def _find_or_pull(self, image: JobImage) -> str:
+        """Return the ID by which the engine knows the image."""
+        workspace = self._workspace
+        record = image.record
+        # One pull at a time on an engine, so that no run starts from an image that another is
+        # still pulling.
+        mutex = f"pull {record.image_id} {reservations.boot_id()} {workspace.engine.address}"
+        with workspace.store.exclusive(mutex):
             found = find_in_engine(workspace, record.image_id)
             if found and found.engine_id:
                 return found.engine_id
             if record.registry_reference and not workspace.offline:
-                return self._pulled(Reference.parse(record.registry_reference), image)
+                return self._pull(Reference.parse(record.registry_reference), image)
         raise NotFound(
             f"the engine does not have the image {short(record.image_id)} of {image.target} ({record.name})",
             hint="load it with `docker load`, or push it and name the registry in the site file",
         )
 
-    def _pulled(self, pinned: Reference, image: JobImage) -> str:
-        """An engine calls an image by its config's digest or its manifest's. Either proves it, with no export."""
-        engine, reference = self._workspace.engine, self._workspace.settings.mirrored_image(pinned)
+    def _pull(self, pinned: Reference, image: JobImage) -> str:
+        """Pull the image by its digest, and return the ID by which the engine knows it."""
+        engine = self._workspace.engine
+        reference = self._workspace.settings.mirrored_image(pinned)
         if engine.inspect(str(reference)) is None:
             with self._workspace.progress.task(f"pulling {reference}") as task:
                 engine.pull(reference, image.platform, task)
-        engine_id = str((engine.inspect(str(reference)) or {}).get("Id"))
+        details = engine.inspect(str(reference)) or {}
+        engine_id = str(details.get("Id"))
+        # An engine calls an image by its config's digest or its manifest's. Either proves which
+        # image it is, with no export.
         if engine_id not in (image.record.image_id, pinned.digest):
             raise Refused(f"the engine pulled {reference} as {engine_id}, and {image.record.image_id} was verified")
         return engine_id
 
     def start(self, launch: Launch) -> None:
+        """Start a container from the ID that `prepare` found, never from a tag."""
         if launch.probed:
             self._containers.require_our_network(launch.spec.name)
-        image, engine_id = self._images[launch.spec.image]
-        spec = msgspec.structs.replace(launch.spec, image=engine_id)
+        target = launch.spec.image
+        spec = msgspec.structs.replace(launch.spec, image=self._engine_ids[target])
         log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
+        # An interruption must not fall between starting a container and noting it for `close`.
         with signals.deferred():
-            self._started[spec.name] = _Started(Container(self._containers, spec, log.write), spec, image, log)
+            container = Container(self._containers, spec, log.write)
+            self._started[spec.name] = _Started(container, spec, self._images[target], log)
 
     def ended(self) -> dict[str, int]:
-        for name, (container, _, _, log) in self._started.items():
-            log.require_written()
-            if not container.connected:
-                raise container.lost(name, log.close())
-        return {name: s.container.status for name, s in self._started.items() if s.container.status is not None}
+        """Return the status of each command that has ended. Raise if a container or log is lost."""
+        statuses = {}
+        for name, started in self._started.items():
+            started.log.require_written()
+            if not started.container.connected:
+                raise started.container.lost(name, started.log.close())
+            status = started.container.status
+            if status is not None:
+                statuses[name] = status
+        return statuses
 
     def has_printed(self, name: str, text: str) -> bool:
+        """Return whether the container's log has had that text."""
         return self._started[name].log.has_seen(text)
 
     def taints(self, name: str) -> list[Taint]:
-        container, spec, image, _ = self._started[name]
-        engine, mounted = self._workspace.engine, [mount.destination for mount in spec.mounts]
-        suspects = {
-            path: (blamed, change)
-            for path, change in changes(engine, container.id).items()
-            if (blamed := culprit(path, change, image, mounted))
-        }
+        """Return the changes that the container's own command made to the image's files."""
+        started = self._started[name]
+        suspects = self._suspects(started)
         if not suspects:
             return []
-        # An idle twin has the image's own bytes, and shows what the runtime itself does: NVIDIA's adds the driver's
-        # libraries and rewrites ld.so.cache.
-        twin = Container(self._containers, msgspec.structs.replace(spec, argv=["true"]), lambda *_: None)
-        found: dict[str, Taint] = {}
+        # An idle twin has the image's own bytes, and shows what the runtime itself does:
+        # NVIDIA's adds the driver's libraries and rewrites ld.so.cache.
+        idle_spec = msgspec.structs.replace(started.spec, argv=["true"])
+        twin = Container(self._containers, idle_spec, lambda *_: None)
         try:
-            injected = changes(engine, twin.id)
-            for path, (blamed, change) in suspects.items():
-                if len(found) < _MOST_TAINTS and blamed not in found and path not in injected:
-                    now = file_state(engine, container.id, path)
-                    if now != file_state(engine, twin.id, path) and not (change == "added" and now and now.is_folder):
-                        found[blamed] = Taint(target=image.target, path=blamed, change=change, process=name)
+            return self._confirm(suspects, started.container, twin)
         finally:
             twin.remove(0)
-        return list(found.values())
+
+    def _suspects(self, started: _Started) -> dict[str, Taint]:
+        """Return each path that the engine lists as changed, with the taint that it would be."""
+        image = started.image
+        mounted = [mount.destination for mount in started.spec.mounts]
+        suspects = {}
+        for path, change in changes(self._workspace.engine, started.container.id).items():
+            if reported := path_to_report(path, change, image, mounted):
+                suspects[path] = Taint(target=image.target, path=reported, change=change, process=started.spec.name)
+        return suspects
+
+    def _confirm(self, suspects: dict[str, Taint], container: Container, twin: Container) -> list[Taint]:
+        """Keep the suspects in which the container really differs from its idle twin."""
+        engine = self._workspace.engine
+        made_by_runtime = changes(engine, twin.id)
+        confirmed: dict[str, Taint] = {}
+        for path, taint in suspects.items():
+            if len(confirmed) >= MOST_TAINTS:
+                break
+            if taint.path in confirmed or path in made_by_runtime:
+                continue
+            state = file_state(engine, container.id, path)
+            is_new_folder = taint.change == "added" and state and state.is_folder
+            if state != file_state(engine, twin.id, path) and not is_new_folder:
+                confirmed[taint.path] = taint
+        return list(confirmed.values())
 
     def stop(self, names: list[str]) -> dict[str, list[str]]:
+        """Ask all to stop at once, so that they share one period of grace, then remove them."""
         with signals.deferred():
             stopping = {name: self._started.pop(name) for name in names if name in self._started}
             for started in stopping.values():
@@ -135,6 +201,7 @@ class DockerRuntime:
         return tails
 
     def close(self) -> None:
+        """Remove the run's containers. If no image was prepared, the engine is not asked."""
         with signals.deferred():
             self.stop(list(self._started))
             if self._images:

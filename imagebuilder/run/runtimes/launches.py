@@ -1,98 +1,153 @@
-"""From a process of the plan to the container that a node starts."""
+"""Turning a process of the plan into the container that a node starts."""
 
 from __future__ import annotations
 
 import posixpath
 from pathlib import Path
 
-from imagebuilder.common.digests import hex_of, short
+from imagebuilder.common.digests import hex_of
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.plan import (
-    RESULTS_FOLDER,
-    Binding,
-    CountProbe,
-    HttpProbe,
-    LogProbe,
-    Mount,
-    Process,
-    Script,
-    TcpProbe,
-)
+from imagebuilder.model.plan import RESULTS_FOLDER, Binding, CountProbe, HttpProbe, LogProbe, Mount, Process, TcpProbe
+from imagebuilder.model.site import Site
 from imagebuilder.run import prebuilt_kernels
-from imagebuilder.run.job import Job
+from imagebuilder.run.job import Job, JobImage, script_copy
+from imagebuilder.run.node import Node
+from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import Launch
-from imagebuilder.run.schedulers.nodes import Node
 from imagebuilder.tools.docker.container_user import user_variables
 from imagebuilder.tools.docker.containers import ContainerSpec
 
 
-def kept_script(run_folder: Path, script: Script) -> Path:
-    """The run's own copy, which an edit cannot reach while the job waits."""
-    return run_folder / "scripts" / short(script.sha256) / posixpath.basename(script.destination)
-
-
 def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, folder: Path, output: Path) -> Launch:
-    """Also writes its generated files and makes its folders. `folder` gets the log, and `output` is its /results."""
-    image, site = job.images[process.target], job.site
+    """Make the files and folders that a process mounts, and return how to start it.
+
+    `folder` gets its log and its generated files, and `output` becomes its /results.
+    """
+    image = job.images[process.target]
     output.mkdir(parents=True, exist_ok=True)
-    cache_root = Path(site.jit_cache or node.facts.cache, hex_of(image.record.image_id))
-    caches = [
-        Mount(str(cache_root / cache.role / cache.destination.strip("/").replace("/", "-")), cache.destination, True)
-        for cache in process.caches
-    ]
+    # Each image has its own caches, so that nothing compiled by one is loaded by another.
+    cache_root = Path(job.site.jit_cache or node.facts.cache, hex_of(image.record.image_id))
+    caches = _cache_mounts(process, cache_root)
     mounts = [Mount(str(output), RESULTS_FOLDER, True), *process.mounts, *caches]
-    mounts += [Mount(str(kept_script(job.path, script)), script.destination) for script in process.scripts]
+    mounts += [Mount(str(script_copy(job.path, script)), script.destination) for script in process.scripts]
     mounts += [Mount(library.path, library.path) for library in node.facts.libraries]
-    for destination, content in binding.files(process).items():
-        file = folder / "files" / process.name / posixpath.normpath(destination).lstrip("/")
+    mounts += _write_generated_files(binding.files(process), folder / "files" / process.name)
+    env = binding.environment(process)
+    with node.named_in_errors():
+        _make_folders(node, process, mounts, caches)
+        _link_prebuilt_kernels(node, image, env, mounts, cache_root)
+    return Launch(
+        spec=_container_spec(job, node, process, binding.argv(process), env, mounts),
+        log=str(folder / f"{process.name}.log"),
+        hidden=job.secrets,
+        awaited=[probe.text for probe in process.ready if isinstance(probe, LogProbe)],
+        probed=any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready),
+    )
+
+
+def _cache_mounts(process: Process, cache_root: Path) -> list[Mount]:
+    mounts = []
+    for cache in process.caches:
+        name = cache.destination.strip("/").replace("/", "-")
+        mounts.append(Mount(str(cache_root / cache.role / name), cache.destination, True))
+    return mounts
+
+
+def _write_generated_files(files: dict[str, str], folder: Path) -> list[Mount]:
+    """Write each text below the folder, and return the mounts that put them in their places."""
+    mounts = []
+    for destination, content in files.items():
+        file = folder / posixpath.normpath(destination).lstrip("/")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(content, encoding="utf-8")
         mounts.append(Mount(str(file), destination))
-    workdir = process.workdir or RESULTS_FOLDER
-    folders = [*(cache.source for cache in caches), *filter(None, [_on_host(workdir, mounts)])]
-    points = {point: mount.source for mount in mounts if (point := _on_host(mount.destination, mounts))}
-    with node.named_in_errors():
-        node.machine.prepare_mounts([mount.source for mount in process.mounts], folders, points)
-        jit_folder = (image.env | binding.environment(process)).get(prebuilt_kernels.VARIABLE)
-        if image.prebuilt_kernels and jit_folder and (on_host := _on_host(f"{jit_folder}/module", mounts)):
-            is_cache = Path(on_host).is_relative_to(cache_root)
-            node.machine.link_kernels(posixpath.dirname(on_host), image.prebuilt_kernels, is_cache)
-    defaults = user_variables(image.env)
-    vendor = HARDWARE[image.hardware].vendor if process.gpus else None
-    spec = ContainerSpec(
+    return mounts
+
+
+def _make_folders(node: Node, process: Process, mounts: list[Mount], caches: list[Mount]) -> None:
+    """Have the node make the caches, and any working folder or mount point inside another mount."""
+    folders = [cache.source for cache in caches]
+    if workdir := _path_on_host(process.workdir or RESULTS_FOLDER, mounts):
+        folders.append(workdir)
+    mount_points = {}
+    for mount in mounts:
+        if point := _path_on_host(mount.destination, mounts):
+            mount_points[point] = mount.source
+    sources = [mount.source for mount in process.mounts]
+    node.machine.prepare_mounts(sources, folders, mount_points)
+
+
+def _link_prebuilt_kernels(
+    node: Node,
+    image: JobImage,
+    env: dict[str, str],
+    mounts: list[Mount],
+    cache_root: Path,
+) -> None:
+    """Link the image's AITER kernels into the mount in which the process will look for them."""
+    jit_folder = (image.env | env).get(prebuilt_kernels.VARIABLE)
+    if not image.prebuilt_kernels or not jit_folder:
+        return
+    # A path inside the folder is asked for, because the folder may itself be the mount.
+    module = _path_on_host(f"{jit_folder}/module", mounts)
+    if module:
+        is_cache = Path(module).is_relative_to(cache_root)
+        node.machine.link_kernels(posixpath.dirname(module), image.prebuilt_kernels, is_cache)
+
+
+def _path_on_host(path: str, mounts: list[Mount]) -> str | None:
+    """Return where the host has a container's path, if that lies inside a writable mount."""
+    path = posixpath.normpath(path)
+    around = [mount for mount in mounts if path.startswith(f"{mount.destination}/")]
+    if not around:
+        return None
+    nearest = max(around, key=lambda mount: len(mount.destination))
+    if not nearest.writable:
+        return None
+    return nearest.source + path.removeprefix(nearest.destination)
+
+
+def _container_spec(
+    job: Job,
+    node: Node,
+    process: Process,
+    argv: list[str],
+    env: dict[str, str],
+    mounts: list[Mount],
+) -> ContainerSpec:
+    image = job.images[process.target]
+    defaults = dict(user_variables(image.env))
+    vendor = None
+    gpu_ids = []
+    if process.gpus:
+        vendor = HARDWARE[image.hardware].vendor
+    if vendor:
+        # A container gets the devices of all the run's GPUs, which NCCL needs to reach its peers.
+        # A variable picks its own.
+        gpu_ids = [gpu.host_id for gpu in node.facts.gpus]
+        defaults |= _visible_gpus(job.site, node, process)
+    devices = list(job.site.devices)
+    if job.site.rdma_devices:
+        devices.insert(0, "/dev/infiniband")
+    return ContainerSpec(
         name=process.name,
         image=process.target,
-        argv=binding.argv(process),
-        env={**defaults, **(_visibility(job, node, process) if vendor else {}), **binding.environment(process)},
+        argv=argv,
+        env=defaults | env,
         secrets=process.secrets,
-        workdir=workdir,
+        workdir=process.workdir or RESULTS_FOLDER,
         mounts=sorted(mounts, key=lambda mount: mount.destination),
         gpu_vendor=vendor,
-        gpu_ids=[gpu.host_id for gpu in node.facts.gpus] if vendor else [],
-        devices=[*(["/dev/infiniband"] if site.rdma_devices else []), *site.devices],
-        privileged=site.privileged,
+        gpu_ids=gpu_ids,
+        devices=devices,
+        privileged=job.site.privileged,
     )
-    awaited = [probe.text for probe in process.ready if isinstance(probe, LogProbe)]
-    probed = any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready)
-    log = str(folder / f"{process.name}.log")
-    return Launch(spec=spec, log=log, hidden=job.secrets, awaited=awaited, probed=probed)
 
 
-def _on_host(path: str, mounts: list[Mount]) -> str | None:
-    """Where the host has a path that lies inside a writable mount."""
-    path = posixpath.normpath(path)
-    around = (mount for mount in mounts if path.startswith(f"{mount.destination}/"))
-    outer = max(around, key=lambda mount: len(mount.destination), default=None)
-    return outer.source + path.removeprefix(outer.destination) if outer and outer.writable else None
-
-
-def _visibility(job: Job, node: Node, process: Process) -> dict[str, str]:
-    """A container has the devices of all the run's GPUs, as peers need for NCCL, and a variable picks its own."""
-    gpus = [node.facts.gpus[position] for position in process.gpus]
-    if job.site.runtime == "enroot":
-        numbers = [gpu.index for gpu in gpus]
-    elif gpus[0].vendor == "amd" or job.site.privileged:  # Such a container sees every GPU of the node.
-        numbers = [gpu.host_index for gpu in gpus]
-    else:
-        numbers = [str(position) for position in process.gpus]
-    return {"HIP_VISIBLE_DEVICES" if gpus[0].vendor == "amd" else "CUDA_VISIBLE_DEVICES": ",".join(numbers)}
+def _visible_gpus(site: Site, node: Node, process: Process) -> dict[str, str]:
+    """Return the variable that limits a process to its own GPUs."""
+    gpus = node.facts.gpus
+    numbers = ",".join(runtime_named(site.runtime).gpu_numbers(site, gpus, process.gpus))
+    if gpus[process.gpus[0]].vendor == "amd":
+        return {"HIP_VISIBLE_DEVICES": numbers}
+    return {"CUDA_VISIBLE_DEVICES": numbers}

@@ -1,4 +1,4 @@
-"""A process's log: written as it comes, with no secret in it."""
+"""A process's log, written as the output comes and with no secret in it."""
 
 from __future__ import annotations
 
@@ -14,19 +14,27 @@ from imagebuilder.common.declared_secrets import declare_variables, declared, hi
 from imagebuilder.common.errors import Unavailable
 
 _TAIL_LINES = 15
+_TAIL_LINE_LENGTH = 500
+_TAIL_BYTES = 2**16
 _LONGEST_LINE = 2**20
 _LONGEST_SECRET = 2**16
 
 
 class Log:
+    """Takes the output of one container, from any thread.
+
+    `secrets` are the names of the variables to hide, and `awaited` the texts to watch for.
+    With `echo`, the output is also copied to ours.
+    """
+
     def __init__(self, name: str, secrets: list[str], awaited: list[str], echo: bool) -> None:
-        path = Path(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._echo = path, echo
-        self._file = path.open("ab", buffering=0)
+        self._path = Path(name)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self._path.open("ab", buffering=0)
+        self._echo = echo
         declare_variables(secrets)
         # With nothing to hide, output is passed on at once, before its line has ended.
-        self._shows_lines = bool(declared())
+        self._echoes_whole_lines = bool(declared())
         self._unseen = set(awaited)
         self._open_lines: dict[int, bytes] = {}
         self._tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
@@ -34,15 +42,19 @@ class Log:
         self._error: OSError | None = None
 
     def write(self, stream: int, data: bytes) -> None:
-        """Only whole lines are kept, so that no secret slips through in two halves."""
+        """Take output from stream 1 or 2.
+
+        Only whole lines are written, so that no secret slips through in two halves.
+        """
         with self._guard:
-            if not self._shows_lines:
+            if not self._echoes_whole_lines:
                 self._show(stream, data)
             data = self._open_lines.get(stream, b"") + data
             self._unseen -= {text for text in self._unseen if text.encode() in data}
             end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
             if len(data) - end > _LONGEST_LINE:
-                data = _hidden(data)
+                # An endless line is written too, but for an end that may be the start of a secret.
+                data = _hide_secrets(data)
                 end = max(len(data) - _LONGEST_SECRET, 0)
             self._open_lines[stream] = data[end:]
             self._keep(stream, data[:end])
@@ -50,35 +62,44 @@ class Log:
     def _show(self, stream: int, data: bytes) -> None:
         if not self._echo:
             return
+        ours = sys.stdout if stream == 1 else sys.stderr
         try:
-            descriptor = (sys.stdout if stream == 1 else sys.stderr).fileno()
+            descriptor = ours.fileno()
             while data:
-                data = data[os.write(descriptor, data) :]
+                written = os.write(descriptor, data)
+                data = data[written:]
         except OSError:
+            # Whoever read our output has gone. The run and its log go on.
             self._echo = False
 
     def _keep(self, stream: int, data: bytes) -> None:
+        """Write finished lines to the file, and remember the last of them."""
         if not data or self._file.closed:
             return
-        data = _hidden(data)
-        if self._shows_lines:
+        data = _hide_secrets(data)
+        if self._echoes_whole_lines:
             self._show(stream, data)
-        data = redact_credentials(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        self._tail.extend(line[:500] for line in re.findall(r"[^\r\n]+", data[-(2**16) :].decode(errors="replace")))
+        text = redact_credentials(data.decode(errors="surrogateescape"))
+        data = text.encode(errors="surrogateescape")
+        last_lines = re.findall(r"[^\r\n]+", data[-_TAIL_BYTES:].decode(errors="replace"))
+        self._tail.extend(line[:_TAIL_LINE_LENGTH] for line in last_lines)
         try:
             self._file.write(data)
         except OSError as error:
+            # This may be a reader's thread, so `require_written` raises it in the run's own.
             self._error = error
 
     def has_seen(self, text: str) -> bool:
+        """Return whether one of the awaited texts has been printed."""
         return text not in self._unseen
 
     def require_written(self) -> None:
+        """Raise if some output could not be written, as on a full disk."""
         if self._error:
             raise Unavailable(f"cannot write {self._path}: {self._error.strerror}")
 
     def close(self) -> list[str]:
-        """The last lines."""
+        """Write any unfinished lines, and return the last lines of the log."""
         with self._guard:
             for stream, rest in self._open_lines.items():
                 self._keep(stream, rest)
@@ -86,5 +107,5 @@ class Log:
             return list(self._tail)
 
 
-def _hidden(data: bytes) -> bytes:
+def _hide_secrets(data: bytes) -> bytes:
     return hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

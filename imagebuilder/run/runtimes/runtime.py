@@ -1,8 +1,14 @@
-"""What starts the containers of one node."""
+"""What a container runtime must do.
+
+A `Runtime` answers what holds for a whole run, such as which form an image must have.
+It opens a `NodeRuntime` for each node, which starts and stops that node's containers.
+"""
 
 from __future__ import annotations
 
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -10,8 +16,46 @@ from imagebuilder.model.result import Taint
 from imagebuilder.run.job import JobImage
 from imagebuilder.tools.docker.containers import ContainerSpec
 
+if TYPE_CHECKING:
+    from imagebuilder.model.site import Site, Slurm
+    from imagebuilder.run.images import FoundImage, ImageFinder
+    from imagebuilder.store.workspace import Workspace
+    from imagebuilder.tools.host.gpus import Gpu
+
+
+class Runtime(ABC):
+    """One kind of container runtime, such as Docker."""
+
+    needs_slurm = False
+    """Whether srun itself starts the containers.
+
+    A runtime that sets this implements `open_through_slurm`. Any other implements `open_on_node`.
+    """
+
+    @abstractmethod
+    def image_for(self, finder: ImageFinder) -> FoundImage:
+        """Return the image of the finder's target, in a form that this runtime can start."""
+
+    @abstractmethod
+    def gpu_numbers(self, site: Site, gpus: Sequence[Gpu], positions: Sequence[int]) -> list[str]:
+        """Return the numbers by which a container knows the run's GPUs at these positions."""
+
+    def require_mountable(self, paths: Iterable[str]) -> None:
+        """Refuse a path that this runtime cannot put into a mount. By default, any path will do."""
+        return
+
+    def open_on_node(self, workspace: Workspace, run: str) -> NodeRuntime:
+        """Return what starts containers on the machine that this process runs on."""
+        raise NotImplementedError
+
+    def open_through_slurm(self, settings: Slurm, node: str) -> NodeRuntime:
+        """Return what starts containers on a node of the Slurm job that this process is."""
+        raise NotImplementedError
+
 
 class Launch(msgspec.Struct, kw_only=True):
+    """A container to start, and what to do with its output."""
+
     spec: ContainerSpec
     """Its `image` is a target's name, which only the runtime can turn into an image."""
     log: str
@@ -24,23 +68,33 @@ class Launch(msgspec.Struct, kw_only=True):
     echo: bool = False
 
 
-class Runtime(Protocol):
-    """Containers go by the names of their specs."""
+class NodeRuntime(Protocol):
+    """The containers of one node, which go by the names of their specs.
+
+    Under Slurm these calls may travel to the node as JSON, so their types must be ones that
+    msgspec converts, and their arguments are given by position.
+    """
 
     def prepare(self, images: list[JobImage]) -> tuple[str, list[str]]:
-        """Make sure of exactly these images. Returns the runtime's name, and what the user should be told."""
+        """Make sure that the node has exactly these images.
 
-    def start(self, launch: Launch) -> None: ...
+        Return the runtime's name for the result, and any warnings for the user.
+        """
+
+    def start(self, launch: Launch) -> None:
+        """Start a container, and return without waiting for its command."""
 
     def ended(self) -> dict[str, int]:
-        """The exit status of each command that has ended and has not been stopped."""
+        """Return the exit status of each command that has ended and has not been stopped."""
 
-    def has_printed(self, name: str, text: str) -> bool: ...
+    def has_printed(self, name: str, text: str) -> bool:
+        """Return whether the container has printed one of its launch's awaited texts."""
 
-    def taints(self, name: str) -> list[Taint]: ...
+    def taints(self, name: str) -> list[Taint]:
+        """Return the changes to the container's files that make it another image."""
 
     def stop(self, names: list[str]) -> dict[str, list[str]]:
-        """Stop and remove them. Returns the last lines of each."""
+        """Stop and remove the containers. Return the last lines that each printed."""
 
     def close(self) -> None:
-        """Leave nothing behind."""
+        """Remove all that the run has left on the node."""

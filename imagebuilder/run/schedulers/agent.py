@@ -1,4 +1,8 @@
-"""The process that stands for a job on each of its nodes, and the stand-ins through which the job calls it."""
+"""The process that stands for a job on each of its nodes, and the proxy through which it is called.
+
+A call is one line of JSON on the agent's input: `[part, method, arguments]`. The answer is one line
+on its output: `[failure, value]`. Both sides convert the values by the method's type hints.
+"""
 
 from __future__ import annotations
 
@@ -14,61 +18,73 @@ import msgspec
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.run.job import JobFailure
 from imagebuilder.run.machine import Machine
-from imagebuilder.run.runtimes.runtime import Runtime
+from imagebuilder.run.runtimes.known import runtime_named
+from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import signals
 from imagebuilder.tools.channel import ANSWER, Channel
 
-_PARTS: dict[str, type] = {"machine": Machine, "runtime": Runtime}
+_PARTS: dict[str, type] = {"machine": Machine, "runtime": NodeRuntime}
 _ANSWER_SECONDS = 900
+# These take longer the larger the image is, and the agent's own calls to the engine have limits.
+_WITHOUT_TIMEOUT = ("prepare", "taints")
 
 
 class Remote:
-    """Has the methods of the agent's `machine` or `runtime`."""
+    """A proxy with the methods of an agent's `machine` or `runtime`."""
 
     def __init__(self, channel: Channel, part: str) -> None:
-        self._channel, self._part = channel, part
+        self._channel = channel
+        self._part = part
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: object) -> Any:
-            # These grow with the image, and the agent's own calls to the engine have their limits.
-            timeout = None if method in ("prepare", "taints") else _ANSWER_SECONDS
-            line = self._channel.ask(_encode([self._part, method, arguments]), timeout)
-            if line is None:
-                raise Unavailable("\n  ".join(["the node stopped answering", *self._channel.said]))
-            failure, value = json.loads(line)
-            if failure:
-                raise msgspec.convert(failure, JobFailure).error()
-            return msgspec.convert(value, _types(self._part, method)["return"])
+        return lambda *arguments: self._call(method, arguments)
 
-        return call
-
-
-def _encode(value: object) -> bytes:
-    """The standard library's JSON, which can carry an argument that is not UTF-8."""
-    return json.dumps(msgspec.to_builtins(value)).encode()
+    def _call(self, method: str, arguments: tuple[object, ...]) -> Any:
+        timeout = None if method in _WITHOUT_TIMEOUT else _ANSWER_SECONDS
+        line = self._channel.ask(_encode([self._part, method, arguments]), timeout)
+        if line is None:
+            raise Unavailable("\n  ".join(["the node stopped answering", *self._channel.said]))
+        failure, value = json.loads(line)
+        if failure:
+            raise msgspec.convert(failure, JobFailure).error()
+        return msgspec.convert(value, _type_hints(self._part, method)["return"])
 
 
-def _types(part: str, method: str) -> dict[str, Any]:
-    return typing.get_type_hints(getattr(_PARTS[part], method))
-
-
-def serve(run: str) -> None:
-    from imagebuilder.run.runtimes.docker import DockerRuntime
-
+def serve(runtime_name: str, run: str) -> None:
+    """Answer calls until the job closes our input, then remove the run's containers."""
     signals.unwind_on_termination()
-    with Workspace.open() as workspace, contextlib.closing(DockerRuntime(workspace, run)) as runtime:
-        parts = {"machine": Machine(run), "runtime": runtime}
+    runtime = runtime_named(runtime_name)
+    with Workspace.open() as workspace, contextlib.ExitStack() as stack:
+        parts: dict[str, object] = {"machine": Machine(run)}
+        if not runtime.needs_slurm:
+            containers = runtime.open_on_node(workspace, run)
+            stack.callback(containers.close)
+            parts["runtime"] = containers
         for line in sys.stdin.buffer:
-            part, method, arguments = json.loads(line)
-            try:
-                typed = map(msgspec.convert, arguments, _types(part, method).values())
-                answer = [None, getattr(parts[part], method)(*typed)]
-            except Exception as error:
-                answer = [JobFailure.of(error), None]
+            answer = _answer(parts, line)
             sys.stdout.buffer.write(ANSWER + _encode(answer) + b"\n")
             sys.stdout.buffer.flush()
 
 
+def _answer(parts: dict[str, object], call: bytes) -> list[object]:
+    """Carry out one call. Whatever it raises is sent back, to be raised in the job."""
+    part, method, arguments = json.loads(call)
+    try:
+        typed_arguments = map(msgspec.convert, arguments, _type_hints(part, method).values())
+        return [None, getattr(parts[part], method)(*typed_arguments)]
+    except Exception as error:
+        return [JobFailure.of(error), None]
+
+
+def _encode(value: object) -> bytes:
+    # The standard library's JSON can carry an argument that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(value)).encode()
+
+
+def _type_hints(part: str, method: str) -> dict[str, Any]:
+    return typing.get_type_hints(getattr(_PARTS[part], method))
+
+
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(sys.argv[1], sys.argv[2])

@@ -15,6 +15,8 @@ from imagebuilder.common.errors import Refused
 from imagebuilder.model.project import Project
 from imagebuilder.model.site import Site
 from imagebuilder.run.images import ImageFinder
+from imagebuilder.run.options import RunOptions
+from imagebuilder.run.runtimes.enroot import EnrootRuntime
 from imagebuilder.store.workspace import Workspace
 from tests.support.cli import imagebuilder
 from tests.support.engine import run_program
@@ -91,7 +93,8 @@ class Adopted:
     def find_for_a_run(self, path):
         with Workspace.open() as workspace:
             site = Site(runtime="enroot", squashfs=str(self.folder))
-            return ImageFinder(workspace, Project(self.root), site, unverified=False).find("t", str(path), None)[0]
+            finder = ImageFinder(workspace, Project(self.root), site, "t", RunOptions(image=str(path)))
+            return EnrootRuntime().image_for(finder).image
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from imagebuilder.common.errors import Refused
 from imagebuilder.model.site import Site, load_site
 from imagebuilder.model.verdict import Finding, FindingCode, Verdict
 from imagebuilder.run.images import ImageFinder
+from imagebuilder.run.options import RunOptions
+from imagebuilder.run.runtimes.enroot_images import from_receipt
 from imagebuilder.squashfs.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
 from tests.unit.plan.planning import Recipes
@@ -24,11 +26,13 @@ def test_a_waiver_that_was_withdrawn_after_export_no_longer_counts(tmp_path):
     facts = {"sha256": digest, "size": 0, "files_sha256": digest, "env": {}, "python": None, "python_folders": []}
     receipt = Receipt(verdict=verdict, **facts, **same)
     with Workspace.open() as workspace:
-        finder = ImageFinder(workspace, recipes.project, Site(), unverified=False)
+        waived, cpu = (
+            ImageFinder(workspace, recipes.project, Site(), name, RunOptions()) for name in ("waived", "cpu")
+        )
         recipes.write("locks/waived.toml", f'{TARGET}[[waivers]]\ncheck = "libraries"\nreason = "still unused"\n')
-        assert finder._from_receipt("waived", path, receipt)[0].record.verified
+        assert from_receipt(waived, path, receipt).image.record.verified
         with pytest.raises(Refused, match=r"libx\.so is missing"):
-            finder._from_receipt("cpu", path, receipt)
+            from_receipt(cpu, path, receipt)
 
 
 @pytest.mark.parametrize(

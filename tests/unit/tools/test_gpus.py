@@ -70,12 +70,12 @@ def test_runs_on_one_machine_get_different_gpus_and_one_that_gets_too_few_keeps_
     offered = gpus.find_gpus()
     with contextlib.ExitStack() as stack:
         first, second, third = (stack.enter_context(contextlib.closing(Machine(run))) for run in "abc")
-        assert first.claim_gpus(offered, 2) == offered[:2]
+        assert first.reserve_gpus(offered, 2) == offered[:2]
         with pytest.raises(Unavailable, match="needs 3 of the node's 4 GPUs"):
-            second.claim_gpus(offered, 3)
-        assert [gpu.host_index for gpu in third.claim_gpus(offered, 2)] == ["2", "3"]
+            second.reserve_gpus(offered, 3)
+        assert [gpu.host_index for gpu in third.reserve_gpus(offered, 2)] == ["2", "3"]
         first.close()
-        assert second.claim_gpus(offered, 1) == offered[:1]
+        assert second.reserve_gpus(offered, 1) == offered[:1]
 
 
 def spec(**fields):

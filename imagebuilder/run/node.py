@@ -1,0 +1,35 @@
+"""One node of a run, as the executor sees it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from imagebuilder.common.errors import ImagebuilderError
+from imagebuilder.run.machine import Machine, MachineFacts
+from imagebuilder.run.runtimes.runtime import NodeRuntime
+
+
+@dataclass
+class Node:
+    """A node that a scheduler has got. Its `machine` and `runtime` may be proxies for remote ones."""
+
+    name: str
+    machine: Machine
+    runtime: NodeRuntime
+    peer: str | None = None
+    """The address of another node of the run, if there is one."""
+    gpus_are_allocated: bool = False
+    """Whether the scheduler keeps other runs away from the GPUs that this one sees."""
+    facts: MachineFacts = field(init=False)
+    """Set by the executor, as its first step."""
+
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Put the node's name before the message of an error that is raised inside."""
+        try:
+            yield
+        except ImagebuilderError as error:
+            error.message = f"on {self.name}: {error.message}"
+            raise
