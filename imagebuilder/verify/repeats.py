@@ -1,4 +1,7 @@
-"""One cause often fails several checks. People are told it once; the verdict keeps every finding."""
+"""Shortens a list of findings for people, as one cause often fails several checks.
+
+The verdict keeps every finding.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +15,22 @@ _OF_A_PIN = ("lock", "version", "commit", "wheel", "artefact", "manifest")
 
 
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
-    """An image of another lock gets one line for each part that differs. What is wrong with its files all stays."""
+    """For an image of another lock, keep one finding for each part that differs.
+
+    What is wrong with its files all stays.
+    """
     if not any(finding.check == "lock" for finding in findings):
         return list(findings)
-    of_pins = sorted((f for f in findings if f.check in _OF_A_PIN and f.fails), key=_rank)
-    first = {finding.component: finding for finding in reversed(of_pins)}
-    repeats = {id(finding) for finding in of_pins if finding is not first[finding.component]}
+    of_pins = [finding for finding in findings if finding.check in _OF_A_PIN and finding.fails]
+    most_telling: dict[str | None, Finding] = {}
+    for finding in sorted(of_pins, key=_rank):
+        most_telling.setdefault(finding.component, finding)
+    repeats = {id(finding) for finding in of_pins if finding is not most_telling[finding.component]}
     return [finding for finding in findings if id(finding) not in repeats]
 
 
 def few_of_each_kind(findings: Iterable[Finding], most: int) -> Iterator[Finding]:
-    """So that one component's many files do not crowd out what else is wrong."""
+    """Yield at most `most` for each check and component, so that many files do not crowd out the rest."""
     counts: Counter[tuple[str, str | None]] = Counter()
     for finding in findings:
         counts[finding.check, finding.component] += 1

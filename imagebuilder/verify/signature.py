@@ -1,6 +1,6 @@
-"""What the user's settings demand beyond the lock: a signature.
+"""Checks what the user's settings demand beyond the lock: a signature.
 
-An image that has just been built cannot have one, so this belongs to the gate and not to `verify_image`.
+An image that has just been built cannot have one, so this is no part of `verify_image`.
 """
 
 from __future__ import annotations
@@ -36,26 +36,29 @@ def verify_trusted(
     probe_imports: bool = True,
     signature: bool = True,
 ) -> Verdict:
-    """No waiver applies to these checks: a project cannot excuse itself from what its user demands."""
-    key = workspace.settings.verify_key if signature else None
+    """Verify an image, and its signature too if the user's settings name a key.
+
+    No waiver applies to that: a project cannot excuse itself from what its user demands.
+    """
+    key = workspace.settings.verify_key
+    if not (signature and key):
+        return verify_image(workspace, image, locked, vouchers, probe_imports=probe_imports)
     # First, since the import probe runs the image's own programs.
-    problem = _why_not_signed(workspace, image, key) if key else None
-    signed = bool(key) and not problem
-    probe_imports = probe_imports and not problem
-    verdict = verify_image(workspace, image, locked, vouchers, signed=signed, probe_imports=probe_imports)
-    if key:
-        verdict.checks = [*verdict.checks, SIGNATURE]
-        if problem:
-            hint = f"`imagebuilder push {verdict.target} --key FILE` signs it; then verify what was pushed"
-            verdict.findings.append(Finding(check=SIGNATURE, message=f"not signed by {key}: {problem}", hint=hint))
-        else:
-            verdict.signed_by = key_identity(key)
-    verdict.ok = verdict.ok and not any(finding.fails for finding in verdict.findings)
+    problem = _why_not_signed(workspace, image, key)
+    if problem:
+        verdict = verify_image(workspace, image, locked, vouchers, probe_imports=False)
+        hint = f"`imagebuilder push {verdict.target} --key FILE` signs it; then verify what was pushed"
+        verdict.findings.append(Finding(check=SIGNATURE, message=f"not signed by {key}: {problem}", hint=hint))
+        verdict.ok = False
+    else:
+        verdict = verify_image(workspace, image, locked, vouchers, signed=True, probe_imports=probe_imports)
+        verdict.signed_by = key_identity(key)
+    verdict.checks = [*verdict.checks, SIGNATURE]
     return verdict
 
 
 def require_trusted(settings: UserSettings, verdict: Verdict, what: str) -> None:
-    """For a verdict that was reached earlier, such as the one in a squashfs's receipt."""
+    """Refuse an earlier verdict, such as a receipt's, that does not meet the user's settings."""
     hint = f"run `imagebuilder export {verdict.target} --squashfs FOLDER` again, with the same settings"
     if settings.verify_key and verdict.signed_by != key_identity(settings.verify_key):
         raise Refused(f"the image of {what} was not checked for a signature by {settings.verify_key}", hint=hint)
@@ -65,7 +68,7 @@ def require_trusted(settings: UserSettings, verdict: Verdict, what: str) -> None
 
 
 def key_identity(key: str) -> str:
-    """The same for every copy of a key, in a file or in a variable."""
+    """Return a name that is the same for every copy of a key, in a file or in a variable."""
     named = cosign.key_argument(key)
     if named.startswith("env://"):
         text = os.environ.get(named.removeprefix("env://"))
@@ -79,8 +82,10 @@ def key_identity(key: str) -> str:
 
 
 def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
-    cosign.key_argument(key)
-    problems, failure = [], None
+    """Return None if the image has a signature by this key in a registry, or else what was found."""
+    cosign.key_argument(key)  # Refuses a bad key, even if the image is in no registry.
+    problems = []
+    failure = None
     for reference in dict.fromkeys(_places(workspace, image)):
         try:
             # The signature is on a manifest, so it counts only if that manifest leads to this very config.
@@ -97,21 +102,25 @@ def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
             problems.append(f"{reference} is not in its registry")
         except Unavailable as error:
             failure = error
-    if failure:
+    if failure:  # The signature may be in the registry that did not answer.
         raise failure
     return "; ".join(problems) or "it is in no registry that this machine knows of, and signatures are kept there"
 
 
 def _places(workspace: Workspace, image: Image) -> Iterator[Reference]:
+    """Yield the registry references at which this image may be."""
     if image.registry_reference:
         yield image.registry_reference
     if ImageRef(image.name).in_registry:
         return
     if pushed := PUSHED.recall(workspace.store, image.id):
         yield pushed
-    details = workspace.engine.inspect(image.engine_id) if image.engine_id else None
-    for text in (details or {}).get("RepoDigests") or ():
+    if not image.engine_id:
+        return
+    details = workspace.engine.inspect(image.engine_id) or {}
+    for text in details.get("RepoDigests") or ():
         # The containerd store lists a digest for every name; one with no host was most likely never in a registry.
         with contextlib.suppress(BadInput):
-            if text.startswith((reference := Reference.parse(text)).registry):
+            reference = Reference.parse(text)
+            if text.startswith(reference.registry):
                 yield reference

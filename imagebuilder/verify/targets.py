@@ -1,8 +1,8 @@
-"""The gate in front of every run: find a target's image and its lock, and verify.
+"""Verify, as commands use it: by a target's name.
 
-What `verify` is asked about, when any of the project, the target, the image and the lock may be left out.
-
-A target's state at a glance. No layer is read.
+`check_target` finds a target's lock and image and verifies them, as before every run and push.
+`select_targets` and `verify_selected` serve the `verify` command, where the project, the target,
+the image and the lock may each be left out. `target_status` serves `list`.
 """
 
 from __future__ import annotations
@@ -36,29 +36,34 @@ _OF_ONE_KIND = 3
 
 @dataclass
 class CheckedTarget:
+    """A verdict, with what it is about."""
+
     verdict: Verdict
     image: Image
     lock: Lock
     target: Target
 
     def require_ok(self) -> None:
+        """Refuse the image if it failed."""
         require_ok(self.verdict)
 
 
 def require_ok(verdict: Verdict) -> None:
-    if failures := [finding for finding in verdict.findings if finding.fails]:
-        lines = [*map(str, few_of_each_kind(without_repeats(failures), _OF_ONE_KIND))][:_FINDINGS_IN_A_MESSAGE]
-        if more := len(failures) - len(lines):
-            lines.append(f"and {more} more; `verify --json` lists them")
-        error = Refused(
-            f"{verdict.image} does not match the lock of {verdict.target}:" + "".join(f"\n  {line}" for line in lines),
-            hint=next(
-                (f.hint for f in failures if f.hint), f"`imagebuilder build {verdict.target}` makes an image that does"
-            ),
-        )
-        culprits = {finding.component for finding in failures}
-        error.component = culprits.pop() if len(culprits) == 1 else None
-        raise error
+    """Refuse an image that failed, naming the first few of its failures."""
+    failures = [finding for finding in verdict.findings if finding.fails]
+    if not failures:
+        return
+    shown = list(few_of_each_kind(without_repeats(failures), _OF_ONE_KIND))[:_FINDINGS_IN_A_MESSAGE]
+    lines = [f"{verdict.image} does not match the lock of {verdict.target}:", *map(str, shown)]
+    if len(shown) < len(failures):
+        lines.append(f"and {len(failures) - len(shown)} more; `verify --json` lists them")
+    hints = (finding.hint for finding in failures if finding.hint)
+    hint = next(hints, f"`imagebuilder build {verdict.target}` makes an image that does")
+    error = Refused("\n  ".join(lines), hint=hint)
+    culprits = {finding.component for finding in failures}
+    if len(culprits) == 1:
+        error.component = culprits.pop()
+    raise error
 
 
 def check_target(
@@ -71,53 +76,78 @@ def check_target(
     probe_imports: bool = True,
     signature: bool = True,
 ) -> CheckedTarget:
-    """A stale or pending lock is refused. A mismatch is in the verdict. `push` cannot ask for a `signature` yet."""
+    """Verify a target's image, or the one named. A mismatch is in the verdict, and is not raised.
+
+    A stale or pending lock is refused. `push` turns `signature` off, as it has yet to sign.
+    """
     name = project.target_name(name)
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
     register_root(workspace.store, lock, lock_file or project.lock_path(name))
-    opened = open_image(workspace, image, lock.platform) if image else built_image(workspace, name, lock)
-    if opened is None and lock.prebuilt and lock.base.digest:
-        from imagebuilder.image.base import LockedBase
-
-        opened = LockedBase(workspace, lock.base, lock.platform).remote()
-    if opened is None:
-        message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
-        raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
+    opened = _find_image(workspace, name, lock, image)
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(name), lock_file)
-    verdict = verify_trusted(
-        workspace, opened, LockedTarget(lock, target), vouchers, probe_imports=probe_imports, signature=signature
-    )
+    locked = LockedTarget(lock, target)
+    verdict = verify_trusted(workspace, opened, locked, vouchers, probe_imports=probe_imports, signature=signature)
     return CheckedTarget(verdict, opened, lock, target)
 
 
+def _find_image(workspace: Workspace, name: str, lock: Lock, named: str | None) -> Image:
+    if named:
+        return open_image(workspace, named, lock.platform)
+    image = built_image(workspace, name, lock)
+    if image is None and lock.prebuilt and lock.base.digest:
+        from imagebuilder.image.base import LockedBase
+
+        image = LockedBase(workspace, lock.base, lock.platform).remote()
+    if image is None:
+        message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
+        raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
+    return image
+
+
 def built_image(workspace: Workspace, name: str, lock: Lock | None) -> Image | None:
-    """The target's image in the local engine. An adopted one is also found under its own name, or by its ID."""
-    adopted = lock.base if lock and lock.prebuilt else None
-    if adopted and adopted.digest and not workspace.engine.reachable():
-        return None
-    for candidate in (default_tag(name), *([ImageRef(adopted.reference).name] if adopted else [])):
+    """Return the target's image in the local engine, if it is there.
+
+    A prebuilt one is also found under its own name, or by its ID.
+    """
+    candidates = [default_tag(name)]
+    if lock and lock.prebuilt:
+        if lock.base.digest and not workspace.engine.reachable():
+            return None  # Its registry has it, so the lack of an engine is no error.
+        candidates.append(ImageRef(lock.base.reference).name)
+    for candidate in candidates:
         if workspace.engine.inspect(candidate):
             return open_image(workspace, candidate, lock.platform if lock else None)
-    return find_in_engine(workspace, adopted.id) if adopted and adopted.id else None
+    if lock and lock.prebuilt and lock.base.id:
+        return find_in_engine(workspace, lock.base.id)
+    return None
 
 
 def select_targets(
     workspace: Workspace, project: Project | None, typed: Sequence[str], image: str | None, lock_file: Path | None
 ) -> list[str]:
+    """Return the targets that `verify` is asked about.
+
+    With none typed, that is the lock's, or the image's, or else every target that has an image.
+    """
     if (image or lock_file) and len(typed) > 1:
         raise BadInput("--image and --lock go with one target")
-    for name in (name for name in typed if ":" in name or "@" in name):
-        raise BadInput(f"{name!r} names an image, not a target", hint="an image goes after --image")
-    if lock_file and not (typed and project):
-        return [name.lower() for name in typed] or [read_lock(lock_file).target]
+    for name in typed:
+        if ":" in name or "@" in name:
+            raise BadInput(f"{name!r} names an image, not a target", hint="an image goes after --image")
+    if lock_file and not typed:
+        return [read_lock(lock_file).target]
+    if lock_file and not project:
+        return [name.lower() for name in typed]
     assert project
     if typed:
         return project.select(list(typed))
     names = project.select([])
     if image is None:
         return [name for name in names if _is_built(workspace, project, name)]
-    labelled = names[0] if len(names) == 1 else open_image(workspace, image).config.labels.get(TARGET_LABEL)
+    if len(names) == 1:
+        return names
+    labelled = open_image(workspace, image).config.labels.get(TARGET_LABEL)
     if labelled not in names:
         raise BadInput(f"{image} does not say which of this project's targets it is", hint="name the target")
     return [labelled]
@@ -131,9 +161,10 @@ def _is_built(workspace: Workspace, project: Project, name: str) -> bool:
 def verify_selected(
     workspace: Workspace, project: Project | None, name: str, image: str | None, lock_file: Path | None
 ) -> tuple[Verdict, Image]:
+    """Verify one of the selected targets. If the project has no such target, go by the lock alone."""
     if project and name in project.target_names():
-        gated = check_target(workspace, project, name, image=image, lock_file=lock_file)
-        return gated.verdict, gated.image
+        checked = check_target(workspace, project, name, image=image, lock_file=lock_file)
+        return checked.verdict, checked.image
     assert lock_file
     lock = read_lock(lock_file)
     if lock.target != name:
@@ -142,10 +173,13 @@ def verify_selected(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
     opened = open_image(workspace, image or default_tag(name), lock.platform)
-    return verify_trusted(workspace, opened, LockedTarget(lock), Vouchers.beside(workspace.settings, lock_file)), opened
+    vouchers = Vouchers.beside(workspace.settings, lock_file)
+    return verify_trusted(workspace, opened, LockedTarget(lock), vouchers), opened
 
 
 class TargetStatus(msgspec.Struct):
+    """A target's state at a glance: one row of `list`."""
+
     name: str
     hardware: str | None = None
     description: str = ""
@@ -159,12 +193,15 @@ class TargetStatus(msgspec.Struct):
 
 
 def target_status(workspace: Workspace, project: Project, name: str) -> TargetStatus:
+    """Return a target's state, without reading a layer."""
     try:
-        target, lock = project.target(name), project.lock(name)
+        target = project.target(name)
+        lock = project.lock(name)
     except BadInput as error:
         return TargetStatus(name, description=error.message)
-    state = freshness(project, name, target, lock).state if lock else "missing"
-    status = TargetStatus(name, target.hardware, target.description, state)
+    status = TargetStatus(name, target.hardware, target.description, lock="missing")
+    if lock:
+        status.lock = freshness(project, name, target, lock).state
     if not workspace.engine.reachable():
         return status
     image = built_image(workspace, name, lock)
@@ -172,9 +209,13 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
         status.image = "none"
         return status
     status.image_id = image.id
-    current = lock and is_built_from(image.id, image.config.labels, lock)
-    status.image = "built" if current else "outdated"
-    if lock and state == "fresh" and cached_results(workspace, image, LockedTarget(lock, target)):
+    status.image = "outdated"
+    if lock is None:
+        return status
+    if is_built_from(image.id, image.config.labels, lock):
+        status.image = "built"
+    locked = LockedTarget(lock, target)
+    if status.lock == "fresh" and cached_results(workspace, image, locked):
         vouchers = Vouchers.beside(workspace.settings, project.lock_path(name))
-        status.verified = verify_image(workspace, image, LockedTarget(lock, target), vouchers, probe_imports=False).ok
+        status.verified = verify_image(workspace, image, locked, vouchers, probe_imports=False).ok
     return status

@@ -1,9 +1,10 @@
-"""The files and folders that the image needs in order to start, and that not every user may open."""
+"""Finds the files and folders that the image needs in order to start, and that not every user may open."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
@@ -14,70 +15,101 @@ from imagebuilder.verify.content import compilers, start_up
 from imagebuilder.verify.content.permissions import EXECUTE, READ, Barrier
 
 
+class _Need(NamedTuple):
+    """A path that must be open, the part that needs it, and the access that it takes."""
+
+    part: str | None
+    path: str
+    access: int
+
+
 def find_barriers(native: Native) -> list[Barrier]:
-    """One for each part, mode and owner: a wrong umask closes thousands of files in the same way."""
-    ways = _Ways(native.subject.view)
+    """Return one barrier for each part, mode and owner.
+
+    A wrong umask closes thousands of files in the same way, so the rest are only counted.
+    """
+    walker = _PathWalker(native.subject.view)
     found: dict[tuple[object, ...], Barrier] = {}
-    for part, needed, access in _needed(native):
-        for path, entry, lacking in ways.closed(needed, access):
-            barrier = Barrier(path, needed, part, entry.mode, entry.uid, entry.gid, lacking)
-            first = found.setdefault((part, entry.mode, entry.uid, entry.gid, lacking), barrier)
-            first.alike += first is not barrier
+    for part, needed, access in _needs(native):
+        for path, entry, lacking in walker.closed(needed, access):
+            kind = (part, entry.mode, entry.uid, entry.gid, lacking)
+            if kind in found:
+                found[kind].alike += 1
+            else:
+                found[kind] = Barrier(path, needed, part, entry.mode, entry.uid, entry.gid, lacking)
     return list(found.values())
 
 
-def _needed(native: Native) -> Iterator[tuple[str | None, str, int]]:
-    """Each path, between the part that needs it and the access that it takes."""
-    python, programs = native.subject.python, Programs(native)
-
-    def to_start(part: str | None, program: str) -> Iterator[tuple[str | None, str, int]]:
-        for path in programs.start(program).files:
-            entry = native.subject.view.stat(path)
-            is_script = entry is not None and entry.link.startswith("#!")
-            if path == program:
-                yield part, path, EXECUTE | READ if is_script else EXECUTE
-            else:
-                yield part, path, READ
-
-    yield from to_start(None, start_up.SHELL)
-    if python:
-        yield from to_start(None, python.layout.executable)
-        yield None, python.stdlib, READ | EXECUTE
-        yield None, f"{python.stdlib}/os.py", READ
-    for name in native.search.preloads:
-        if library := native.find_preload(name):
-            yield None, library.path, READ
+def _needs(native: Native) -> Iterator[_Need]:
+    programs = Programs(native)
+    yield from _needs_of_every_process(native, programs)
     for owner in _used_owners(native):
-        yield from ((owner.name, path, access) for path, access in _python_files(owner))
+        yield from _python_files(owner)
         for path, on_path in start_up.commands_of(native, owner):
             if on_path and owner.role != "base":
-                yield from to_start(owner.name, path)
-    for attempt in native.attempts:
-        if attempt.root.required:
-            linked = attempt.load.libraries[1:] if attempt.root.kind == "program" else attempt.load.libraries
-            yield from ((attempt.root.owner.name, library.path, READ) for library in linked)
+                yield from _to_start(native, programs, owner.name, path)
+    yield from _linked_libraries(native)
     for owner, tool in compilers.tools_in_use(native):
-        yield from [(owner.name, tool, READ)] if tool.endswith(".h") else to_start(owner.name, tool)
+        if tool.endswith(".h"):
+            yield _Need(owner.name, tool, READ)
+        else:
+            yield from _to_start(native, programs, owner.name, tool)
+
+
+def _needs_of_every_process(native: Native, programs: Programs) -> Iterator[_Need]:
+    yield from _to_start(native, programs, None, start_up.SHELL)
+    if python := native.subject.python:
+        yield from _to_start(native, programs, None, python.layout.executable)
+        yield _Need(None, python.stdlib, READ | EXECUTE)
+        yield _Need(None, f"{python.stdlib}/os.py", READ)
+    for name in native.search.preloads:
+        if library := native.find_preload(name):
+            yield _Need(None, library.path, READ)
+
+
+def _to_start(native: Native, programs: Programs, part: str | None, program: str) -> Iterator[_Need]:
+    for path in programs.start(program).files:
+        entry = native.subject.view.stat(path)
+        if path != program:
+            yield _Need(part, path, READ)
+        elif entry is not None and entry.link.startswith("#!"):
+            # A script's interpreter has to read it. A binary need only be executable.
+            yield _Need(part, path, EXECUTE | READ)
+        else:
+            yield _Need(part, path, EXECUTE)
+
+
+def _linked_libraries(native: Native) -> Iterator[_Need]:
+    for attempt in native.attempts:
+        if not attempt.root.required:
+            continue
+        libraries = attempt.load.libraries
+        if attempt.root.kind == "program":
+            libraries = libraries[1:]  # The first is the program itself.
+        for library in libraries:
+            yield _Need(attempt.root.owner.name, library.path, READ)
 
 
 def _used_owners(native: Native) -> list[Owner]:
-    """The locked parts, and the packages of the base that they require."""
+    """Return the locked parts, and the packages of the base that they require."""
     locked = [owner for owner in native.owners if owner.role != "base"]
-    return list(dict.fromkeys([*locked, *(required for owner in locked for required in native.required_by(owner))]))
+    required = [other for owner in locked for other in native.required_by(owner)]
+    return list(dict.fromkeys([*locked, *required]))
 
 
-def _python_files(owner: Owner) -> Iterator[tuple[str, int]]:
+def _python_files(owner: Owner) -> Iterator[_Need]:
     """`import` lists a package's folder, and does without bytecode that it cannot read."""
-    site = f"{owner.distribution.site}/" if owner.distribution else None
     for path in owner.files:
         if path.endswith(".py"):
-            yield posixpath.dirname(path), READ | EXECUTE
-            yield path, READ
-        elif site and path.startswith(site) and not path.endswith((".pyc", ".lock")) and "-info/" not in path:
-            yield path, READ
+            yield _Need(owner.name, posixpath.dirname(path), READ | EXECUTE)
+            yield _Need(owner.name, path, READ)
+        elif path.endswith((".pyc", ".lock")) or "-info/" in path:
+            continue
+        elif owner.distribution and path.startswith(f"{owner.distribution.site}/"):
+            yield _Need(owner.name, path, READ)
 
 
-class _Ways:
+class _PathWalker:
     """Follows paths as the kernel does. Each closed file or folder is given only once."""
 
     def __init__(self, view: View) -> None:
@@ -85,7 +117,7 @@ class _Ways:
         self._seen: set[tuple[str, int]] = set()
 
     def closed(self, path: str, access: int) -> Iterator[tuple[str, Entry, int]]:
-        """What other users than its owner cannot pass on the way to a path, with the access that they lack."""
+        """Yield what is closed to other users on the way to a path, with the access that they lack."""
         ahead = [(path, access)]
         while ahead:
             step = ahead.pop()

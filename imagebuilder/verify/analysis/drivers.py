@@ -1,4 +1,7 @@
-"""The libraries that NVIDIA's container runtime brings from the host. AMD's user space is all in the image."""
+"""Names the libraries that NVIDIA's container runtime brings from the host.
+
+AMD's user space is all in the image.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,24 @@ _COMPUTE = (
 )
 _VIDEO = "nvcuvid|nvidia-encode|nvidia-opticalflow|vdpau_nvidia"
 _SYMBOLS = {"libcuda": "cu[A-Z]|cudbg", "libnvidia-ml": "nvml", "libnvcuvid": "cuvid"}
+_OTHER_SYMBOLS = "(?i)_*(nv|nscq|cl[A-Z]|vdp)"
 
 
 def is_driver(name: str, hardware: Hardware, env: Mapping[str, str]) -> bool:
+    """Return whether the host provides the library of this name."""
     if hardware.vendor != "nvidia":
         return False
-    has_video = {"video", "all"} & set(env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(","))
-    return bool(re.fullmatch(rf"lib({_COMPUTE}{f'|{_VIDEO}' if has_video else ''})\.so[.\d]*", name))
+    provided = _COMPUTE
+    capabilities = env.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")
+    if "video" in capabilities or "all" in capabilities:
+        provided += f"|{_VIDEO}"
+    return bool(re.fullmatch(rf"lib({provided})\.so[.\d]*", name))
 
 
 def driver_defines(name: str, symbol: str) -> bool:
-    """We cannot read the host's copy, but each library keeps to its own prefix."""
-    return bool(re.match(_SYMBOLS.get(name.partition(".so")[0], "(?i)_*(nv|nscq|cl[A-Z]|vdp)"), symbol))
+    """Return whether a driver library can be taken to define a symbol.
+
+    We cannot read the host's copy, but each library keeps to its own prefix.
+    """
+    prefix = _SYMBOLS.get(name.partition(".so")[0], _OTHER_SYMBOLS)
+    return bool(re.match(prefix, symbol))

@@ -8,9 +8,12 @@ from collections.abc import Iterable
 
 _GENERIC_TARGETS = {"gfx9-4-generic": ("gfx942", "gfx950")}
 _CUDA_TARGET = re.compile(r"(sm|compute)_(\d+)([af]?)")
+_CUDA_OF_PTX = {(8, 5): "12.5", (8, 6): "12.7", (8, 7): "12.8", (8, 8): "12.9"}
 
 
 class Fit(enum.IntEnum):
+    """How well compiled code suits a GPU. A higher value is better, and only NONE is false."""
+
     NONE = 0
     JIT = 1
     """The driver must compile it first: PTX or SPIR-V."""
@@ -18,25 +21,36 @@ class Fit(enum.IntEnum):
 
 
 def fit(target: str, gpu: str, *, xnack: bool = False) -> Fit:
-    """`target` is what the code was built for; `xnack` is whether the process turns that AMD feature on."""
-    return _amd_fit(target, gpu, xnack) if gpu.startswith("gfx") else _nvidia_fit(target, gpu)
+    """Return how well code that was built for `target` suits `gpu`.
+
+    `xnack` is whether the process turns that AMD feature on.
+    """
+    if gpu.startswith("gfx"):
+        return _amd_fit(target, gpu, xnack)
+    return _nvidia_fit(target, gpu)
 
 
 def best_fit(targets: Iterable[str], gpu: str, *, xnack: bool = False) -> Fit:
+    """Return the fit of the target that suits `gpu` best."""
     return max((fit(target, gpu, xnack=xnack) for target in targets), default=Fit.NONE)
 
 
 def is_specialised(target: str) -> bool:
-    """Whether it uses instructions that only one NVIDIA chip or family has, and so could not be built for others."""
+    """Return whether a target has instructions that only one NVIDIA chip or family has.
+
+    Such code could not be built for other GPUs.
+    """
     code = _CUDA_TARGET.fullmatch(target)
     return bool(code and code[3])
 
 
 def cuda_for_ptx(version: tuple[int, int]) -> str:
-    """The release that brought this version of PTX. They have moved in step since CUDA 11, but for the last of 12."""
-    return {(8, 5): "12.5", (8, 6): "12.7", (8, 7): "12.8", (8, 8): "12.9"}.get(
-        version, f"{version[0] + 4}.{version[1]}"
-    )
+    """Return the CUDA release that brought this version of PTX.
+
+    They have moved in step since CUDA 11, but for the last releases of 12.
+    """
+    major, minor = version
+    return _CUDA_OF_PTX.get(version, f"{major + 4}.{minor}")
 
 
 def _amd_fit(target: str, gpu: str, xnack: bool) -> Fit:
@@ -44,18 +58,29 @@ def _amd_fit(target: str, gpu: str, xnack: bool) -> Fit:
     if processor == "amdgcnspirv":
         return Fit.JIT
     # Instinct GPUs always have ECC on their SRAM.
-    features_agree = {"sramecc+", "xnack+" if xnack else "xnack-"}.issuperset(features)
-    return Fit.NATIVE if features_agree and gpu in _GENERIC_TARGETS.get(processor, (processor,)) else Fit.NONE
+    offered = {"sramecc+", "xnack+" if xnack else "xnack-"}
+    gpus = _GENERIC_TARGETS.get(processor, (processor,))
+    if gpu in gpus and offered.issuperset(features):
+        return Fit.NATIVE
+    return Fit.NONE
 
 
 def _nvidia_fit(target: str, gpu: str) -> Fit:
-    if not (code := _CUDA_TARGET.fullmatch(target)):
+    code = _CUDA_TARGET.fullmatch(target)
+    if code is None:
         return Fit.NONE
-    is_ptx, built_for, suffix, chip = code[1] == "compute", int(code[2]), code[3], int(gpu.removeprefix("sm_"))
-    if suffix == "a":
+    form, number, suffix = code.groups()
+    is_ptx = form == "compute"
+    built_for = int(number)
+    chip = int(gpu.removeprefix("sm_"))
+    if suffix == "a":  # For one chip alone.
         runs = built_for == chip
-    elif is_ptx and not suffix:
+    elif is_ptx and not suffix:  # Plain PTX compiles for every later chip.
         runs = built_for <= chip
-    else:
+    else:  # Machine code, and PTX for a family, stay within their major version.
         runs = built_for // 10 == chip // 10 and built_for <= chip
-    return Fit.NONE if not runs else Fit.JIT if is_ptx else Fit.NATIVE
+    if not runs:
+        return Fit.NONE
+    if is_ptx:
+        return Fit.JIT
+    return Fit.NATIVE

@@ -1,4 +1,4 @@
-"""Where glibc's loader looks for a library, in its order (ld.so(8))."""
+"""Finds a library where glibc's loader would, in the order of ld.so(8)."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ from imagebuilder.image.index.entry import Kind
 from imagebuilder.image.index.view import View
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_CACHE_HEADER_SIZE = 48
+_CACHE_ENTRY = struct.Struct("<4xII12x")
+"""The offsets of a library's name and of its path."""
 _PRELOAD_FILE = "/etc/ld.so.preload"
 
 
@@ -31,30 +34,52 @@ class Library:
 
 
 class LibrarySearch:
+    """The loader's search for libraries, in one image."""
+
     def __init__(self, view: View, env: Mapping[str, str], machine: str, working_folder: str) -> None:
-        self.view, self.machine = view, machine
-        self._env, self._working_folder = env, working_folder
+        self.view = view
+        self.machine = machine
+        self._env = env
+        self._working_folder = working_folder
         self._files: dict[str, tuple[str, BinaryFacts] | None] = {}
 
     def open(self, path: str, loaded_by: Library | None = None) -> Library | None:
+        """Return the file that a path leads to, even if it is no ELF file."""
         if path not in self._files:
-            real = self.view.resolve(path)
-            entry = self.view.get(real)
-            facts = self.view.binary(real) or BinaryFacts(unreadable="it is not an ELF file")
-            self._files[path] = (real, facts) if entry and entry.kind is Kind.FILE else None
+            self._files[path] = self._read(path)
         found = self._files[path]
-        return Library(*found, posixpath.dirname(path), loaded_by) if found else None
+        if found is None:
+            return None
+        real, facts = found
+        return Library(real, facts, posixpath.dirname(path), loaded_by)
+
+    def _read(self, path: str) -> tuple[str, BinaryFacts] | None:
+        real = self.view.resolve(path)
+        entry = self.view.get(real)
+        if entry is None or entry.kind is not Kind.FILE:
+            return None
+        return real, self.view.binary(real) or BinaryFacts(unreadable="it is not an ELF file")
 
     def first(self, paths: Iterable[str], loaded_by: Library | None) -> Library | None:
-        """The loader passes over files for another processor, but stops at any other file of the right name."""
-        opened = (self.open(path, loaded_by) for path in paths)
-        return next((found for found in opened if found and found.facts.machine in ("", self.machine)), None)
+        """Return the first of these files that the loader would take.
+
+        It passes over files for another processor, but stops at any other file of the right name.
+        """
+        for path in paths:
+            found = self.open(path, loaded_by)
+            if found and found.facts.machine in ("", self.machine):
+                return found
+        return None
 
     def find(self, name: str, needer: Library) -> Library | None:
+        """Return the library that the loader finds when `needer` asks for this name."""
         return self.first(self._candidates(name, needer), needer)
 
     def find_after_ldconfig(self, name: str, needer: Library) -> Library | None:
-        """The loader never reads ld.so.conf, only the cache that ldconfig makes of it."""
+        """Return the library that would be found in the folders of ld.so.conf.
+
+        The loader never reads that file, only the cache that ldconfig makes of it.
+        """
         return self.first((f"{folder}/{name}" for folder in self.configured_folders), needer)
 
     @cached_property
@@ -68,31 +93,31 @@ class LibrarySearch:
         if "/" in name:
             yield self._expand(name, needer)
             return
-        ancestor = needer if needer.facts.runpath is None else None
-        while ancestor:
-            if ancestor.facts.runpath is None:
-                yield from self._in_list(ancestor.facts.rpath, name, ancestor)
-            ancestor = ancestor.loaded_by
-        program = needer
-        while program.loaded_by:
-            program = program.loaded_by
-        yield from self._in_list(self._env.get("LD_LIBRARY_PATH", "").replace(";", ":"), name, program)
+        chain = _load_chain(needer)
+        # An RPATH is inherited from whatever loaded a file, but a RUNPATH turns it off.
+        if needer.facts.runpath is None:
+            for ancestor in chain:
+                if ancestor.facts.runpath is None:
+                    yield from self._in_list(ancestor.facts.rpath, name, ancestor)
+        library_path = self._env.get("LD_LIBRARY_PATH", "").replace(";", ":")
+        yield from self._in_list(library_path, name, chain[-1])
         yield from self._in_list(needer.facts.runpath, name, needer)
+        cached = self._cache.get(name, ())
         if needer.facts.no_default_folders:
             defaults = tuple(f"{folder}/" for folder in self._default_folders)
-            yield from (path for path in self._cache.get(name, ()) if not path.startswith(defaults))
+            yield from (path for path in cached if not path.startswith(defaults))
         else:
-            yield from self._cache.get(name, ())
+            yield from cached
             yield from (f"{folder}/{name}" for folder in self._default_folders)
 
     def _in_list(self, folders: str | None, name: str, library: Library) -> Iterator[str]:
-        return (
-            (posixpath.join(self._expand(folder, library), name) for folder in folders.split(":"))
-            if folders
-            else iter(())
-        )
+        if not folders:
+            return
+        for folder in folders.split(":"):
+            yield posixpath.join(self._expand(folder, library), name)
 
     def _expand(self, path: str, library: Library) -> str:
+        """Replace the loader's tokens, such as $ORIGIN, and make the path absolute."""
         if "$" in path:
             values = {"ORIGIN": library.origin, "LIB": self._default_folders[0][1:], "PLATFORM": self.machine}
             path = re.sub(r"\$\{?(ORIGIN|LIB|PLATFORM)\b\}?", lambda token: values[token[1]], path)
@@ -113,7 +138,10 @@ class LibrarySearch:
 
     @cached_property
     def configured_folders(self) -> list[str]:
-        """Those of ld.so.conf, in ldconfig's order: an included file is read in the place of its line."""
+        """The folders of ld.so.conf, in ldconfig's order.
+
+        An included file is read in the place of its line.
+        """
         folders = []
         read: set[str] = set()
         lines = ["include /etc/ld.so.conf"]
@@ -130,14 +158,35 @@ class LibrarySearch:
         return folders
 
 
+def _load_chain(library: Library) -> list[Library]:
+    """Return a library, what loaded it, and so on up to the program."""
+    chain = [library]
+    while library.loaded_by:
+        library = library.loaded_by
+        chain.append(library)
+    return chain
+
+
 def parse_cache(data: bytes) -> dict[str, list[str]]:
-    """The paths that ld.so.cache gives for each name. Like the loader, this takes a damaged cache for an empty one."""
-    data = data[data.find(_CACHE_MAGIC) :] if _CACHE_MAGIC in data else b""
+    """Return the paths that ld.so.cache gives for each name.
+
+    Like the loader, this takes a damaged cache for an empty one.
+    """
+    start = data.find(_CACHE_MAGIC)
+    if start < 0:
+        return {}
+    data = data[start:]
     count = int.from_bytes(data[20:24], "little")
+    end = _CACHE_HEADER_SIZE + _CACHE_ENTRY.size * count
+    if len(data) < end:
+        return {}
     paths: dict[str, list[str]] = {}
-    if len(data) >= 48 + 24 * count:
-        for offsets in struct.iter_unpack("<4xII12x", data[48 : 48 + 24 * count]):
-            name, path = (data[at : at + 1024].partition(b"\0")[0].decode(errors="replace") for at in offsets)
-            if path.startswith("/"):
-                paths.setdefault(name, []).append(path)
+    for name_offset, path_offset in _CACHE_ENTRY.iter_unpack(data[_CACHE_HEADER_SIZE:end]):
+        path = _string_at(data, path_offset)
+        if path.startswith("/"):
+            paths.setdefault(_string_at(data, name_offset), []).append(path)
     return paths
+
+
+def _string_at(data: bytes, offset: int) -> str:
+    return data[offset : offset + 1024].partition(b"\0")[0].decode(errors="replace")

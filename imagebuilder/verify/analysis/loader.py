@@ -1,4 +1,4 @@
-"""Loading a file as the dynamic loader would: its libraries, then their symbol versions, then their symbols."""
+"""Loads a file as the dynamic loader would: its libraries, their symbol versions, then their symbols."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ Fallback = Callable[[str, Library], "Library | None"]
 
 
 class LoadProblem(NamedTuple):
+    """One reason why a file will not load."""
+
     kind: Literal["unreadable", "library", "stub", "version", "symbol"]
     path: str
     """The file that has the need."""
@@ -24,6 +26,8 @@ class LoadProblem(NamedTuple):
 
 
 class Import(NamedTuple):
+    """A symbol that a file needs from another."""
+
     key: int
     name: str
     version: str
@@ -40,12 +44,19 @@ class LoadedProcess:
     drivers: set[str] = field(default_factory=set)
 
     def after(self, load: Load, *, globally: bool) -> LoadedProcess:
-        scope = [*self.global_scope, *(load.libraries if globally else ())]
-        return LoadedProcess(self.program, load.by_name, scope, self.drivers | (load.drivers if globally else set()))
+        """Return the process once `load` is in it. `globally` stands for RTLD_GLOBAL."""
+        scope = list(self.global_scope)
+        drivers = set(self.drivers)
+        if globally:
+            scope += load.libraries
+            drivers |= load.drivers
+        return LoadedProcess(self.program, load.by_name, scope, drivers)
 
 
 @dataclass
 class Load:
+    """What loading one file brought in, and what went wrong."""
+
     libraries: list[Library]
     """The file, then all that it links, breadth first."""
     by_name: dict[str, Library]
@@ -54,36 +65,53 @@ class Load:
 
 
 class Loader:
+    """A model of the dynamic loader, for one image."""
+
     def __init__(self, search: LibrarySearch, is_driver: Callable[[str], bool]) -> None:
         self.search = search
         self._is_driver = is_driver
         self._bindings: dict[str, tuple[set[str], list[Import]]] = {}
 
     def link(self, root: Library, process: LoadedProcess, fallback: Fallback, also: Iterable[str] = ()) -> Load:
-        """Finds the libraries and checks their versions. `fallback` is asked for what the search does not find."""
+        """Find the libraries of `root`, and check their symbol versions.
+
+        `fallback` is asked for what the search does not find. The libraries in `also` are loaded first.
+        """
         load = Load([root], dict(process.by_name))
         load.by_name.setdefault(root.facts.soname, root)
         seen = {root.path}
-        for library in load.libraries:
+        for library in load.libraries:  # The list grows as libraries are found.
             if library.facts.unreadable:
                 load.problems.append(LoadProblem("unreadable", library.path, (library.facts.unreadable,)))
                 continue
-            missing = []
-            for name in (*(also if library is root else ()), *library.facts.needed):
-                if self._is_driver(name):
-                    self._add_driver(load, name, library)
-                elif found := load.by_name.get(name) or self.search.find(name, library) or fallback(name, library):
-                    load.by_name[name] = found
-                    load.by_name.setdefault(found.facts.soname, found)
-                    load.problems += _missing_versions(library, name, found)
-                    if found.path not in seen:
-                        seen.add(found.path)
-                        load.libraries.append(found)
-                else:
-                    missing.append(name)
-            if missing:
-                load.problems.append(LoadProblem("library", library.path, tuple(sorted(missing))))
+            names = list(library.facts.needed)
+            if library is root:
+                names = [*also, *names]
+            for found in self._find_needed(load, library, names, fallback):
+                if found.path not in seen:
+                    seen.add(found.path)
+                    load.libraries.append(found)
         return load
+
+    def _find_needed(self, load: Load, needer: Library, names: list[str], fallback: Fallback) -> list[Library]:
+        """Return the libraries of these names, and note in `load` what is wrong."""
+        libraries = []
+        missing = []
+        for name in names:
+            if self._is_driver(name):
+                self._add_driver(load, name, needer)
+                continue
+            found = load.by_name.get(name) or self.search.find(name, needer) or fallback(name, needer)
+            if found is None:
+                missing.append(name)
+                continue
+            load.by_name[name] = found
+            load.by_name.setdefault(found.facts.soname, found)
+            load.problems += _missing_versions(needer, name, found)
+            libraries.append(found)
+        if missing:
+            load.problems.append(LoadProblem("library", needer.path, tuple(sorted(missing))))
+        return libraries
 
     def _add_driver(self, load: Load, name: str, needer: Library) -> None:
         load.drivers.add(name)
@@ -92,31 +120,40 @@ class Loader:
             load.problems.append(LoadProblem("stub", needer.path, (name,), found.path))
 
     def undefined(self, load: Load, process: LoadedProcess) -> Iterator[tuple[Library, list[Import]]]:
-        """Each library's symbols that nothing in its scope defines."""
+        """Yield each library that has symbols which nothing in its scope defines, with those symbols."""
         scope = {library.path: library for library in (*load.libraries, *process.global_scope)}
         drivers = load.drivers | process.drivers
         for library in load.libraries:
             rest = self._bind(library, scope, load.by_name)
-            if rest := [item for item in rest if not any(driver_defines(name, item.name) for name in drivers)]:
-                yield library, rest
+            undefined = [symbol for symbol in rest if not _is_from_a_driver(symbol, drivers)]
+            if undefined:
+                yield library, undefined
 
     def _bind(self, library: Library, scope: dict[str, Library], by_name: dict[str, Library]) -> list[Import]:
-        # Hundreds of modules link the same large libraries, whose bindings hold wherever their providers are present.
-        if (known := self._bindings.get(library.path)) and known[0] <= scope.keys():
-            return unbound(known[1], scope.values())
+        """Return the library's imports that nothing in the scope defines."""
+        # Hundreds of modules link the same large libraries, whose bindings hold wherever
+        # their providers are present.
+        if library.path in self._bindings:
+            providers, pending = self._bindings[library.path]
+            if providers <= scope.keys():
+                return unbound(pending, scope.values())
         pending = [Import(symbol_key(item[0].encode("latin-1")), *item) for item in library.facts.imports()]
         linked = (by_name[name] for name in library.facts.needed if name in by_name)
+        candidates = {found.path: found for found in (*linked, *scope.values())}
         providers = set()
-        for provider in {found.path: found for found in (*linked, *scope.values())}.values():
-            if len(rest := unbound(pending, [provider])) < len(pending):
-                providers.add(provider.path)
-            if not (pending := rest):
+        for candidate in candidates.values():
+            rest = unbound(pending, [candidate])
+            if len(rest) < len(pending):
+                providers.add(candidate.path)
+            pending = rest
+            if not pending:
                 break
         self._bindings[library.path] = providers, pending
         return pending
 
 
 def unbound(imports: list[Import], libraries: Iterable[Library]) -> list[Import]:
+    """Return the imports that none of these libraries defines."""
     for library in libraries:
         if not imports:
             break
@@ -125,8 +162,16 @@ def unbound(imports: list[Import], libraries: Iterable[Library]) -> list[Import]
     return imports
 
 
+def _is_from_a_driver(symbol: Import, drivers: set[str]) -> bool:
+    return any(driver_defines(name, symbol.name) for name in drivers)
+
+
 def _missing_versions(library: Library, name: str, provider: Library) -> list[LoadProblem]:
-    # The loader accepts a library that has no versions at all.
     offered = provider.facts.defined_versions
-    missing = tuple(v for v in library.facts.needed_versions.get(name, ()) if offered and v not in offered)
-    return [LoadProblem("version", library.path, missing, provider.path)] if missing else []
+    if not offered:
+        return []  # The loader accepts a library that has no versions at all.
+    needed = library.facts.needed_versions.get(name, ())
+    missing = tuple(version for version in needed if version not in offered)
+    if not missing:
+        return []
+    return [LoadProblem("version", library.path, missing, provider.path)]

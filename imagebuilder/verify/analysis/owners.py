@@ -1,4 +1,4 @@
-"""Who each file of an image belongs to: a component, a dependency that the lock added, or a package of the base."""
+"""Says who owns each file: a component, a dependency that the lock added, or a package of the base."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ STRAY_NAMES = frozenset(
 
 @dataclass(eq=False)
 class Owner:
+    """A component or a Python distribution, with its files."""
+
     name: str
     role: Role
     files: list[str]
@@ -31,36 +33,47 @@ class Owner:
 
     @cached_property
     def editable_folders(self) -> list[str]:
-        return _editable_folders(self.distribution) if self.distribution else []
+        """Where its packages may lie, if it is an editable install."""
+        if self.distribution is None:
+            return []
+        return _editable_folders(self.distribution)
 
     @cached_property
     def shared_objects(self) -> list[str]:
+        """Its files that are named as shared libraries or extension modules are."""
         return [path for path in self.files if ".so" in path and re.search(r"\.so(\.\d[^/]*)?\Z", path)]
 
 
 def is_as_recorded(distribution: Distribution, path: str) -> bool:
-    """Whether the image has the bytes that the distribution's RECORD gives for a path."""
+    """Return whether the image has the bytes that the distribution's RECORD gives for a path."""
     entry = distribution.view.stat(path)
-    present = base64.urlsafe_b64encode(entry.sha256).decode().rstrip("=") if entry else None
+    if entry is None:
+        return False
+    present = base64.urlsafe_b64encode(entry.sha256).decode().rstrip("=")
     return distribution.files.get(path, "").rstrip("=") == f"sha256={present}"
 
 
 def owners_of(subject: Subject) -> list[Owner]:
-    """Components first, then dependencies, then the rest of the Python distributions."""
-    unclaimed = dict(subject.python.distributions) if subject.python else {}
+    """Return the components, then the dependencies, then the rest of the Python distributions."""
+    unowned = dict(subject.distributions)
     owners = []
     for name, files in sorted(subject.component_files.items()):
         pin = subject.lock.components.get(name)
-        distribution = unclaimed.pop(canonical(pin.distribution), None) if pin and pin.distribution else None
-        owners.append(Owner(name, "component", sorted({*files, *_editable_files(distribution)}), distribution))
+        distribution = None
+        if pin and pin.distribution:
+            distribution = unowned.pop(canonical(pin.distribution), None)
+        all_files = sorted({*files, *_editable_files(distribution)})
+        owners.append(Owner(name, "component", all_files, distribution))
     for name, files in sorted(subject.package_files.items()):
-        owners.append(Owner(name, "dependency", sorted(files), unclaimed.pop(canonical(name), None)))
-    owners += [Owner(name, "base", list(rest.files), rest) for name, rest in sorted(unclaimed.items())]
+        distribution = unowned.pop(canonical(name), None)
+        owners.append(Owner(name, "dependency", sorted(files), distribution))
+    for name, distribution in sorted(unowned.items()):
+        owners.append(Owner(name, "base", list(distribution.files), distribution))
     return owners
 
 
 def _editable_folders(distribution: Distribution) -> list[str]:
-    """Where the packages of an editable install may lie."""
+    """Return where the packages of an editable install may lie."""
     view = distribution.view
     try:
         origin = json.loads(view.read_text(f"{distribution.info_path}/direct_url.json") or "{}")
@@ -73,10 +86,15 @@ def _editable_folders(distribution: Distribution) -> list[str]:
 
 
 def _editable_files(distribution: Distribution | None) -> list[str]:
-    """An editable install lists only its pointer; its code is in the packages of the folder that it points to."""
+    """Return the code of an editable install, whose RECORD lists only a pointer to it."""
     if distribution is None:
         return []
-    view, folders = distribution.view, _editable_folders(distribution)
-    tops = (view.read_text(f"{distribution.info_path}/top_level.txt") or distribution.name.replace("-", "_")).split()
-    roots = [f"{folder}/{name}" for folder in folders for name in view.listdir(folder) if name.split(".")[0] in tops]
-    return [path for root in roots for path in (root, *view.walk(root))]
+    view = distribution.view
+    listed = view.read_text(f"{distribution.info_path}/top_level.txt")
+    top_names = (listed or distribution.name.replace("-", "_")).split()
+    files = []
+    for folder in _editable_folders(distribution):
+        for name in view.listdir(folder):
+            if name.split(".")[0] in top_names:
+                files += [f"{folder}/{name}", *view.walk(f"{folder}/{name}")]
+    return files

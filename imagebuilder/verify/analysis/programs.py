@@ -1,9 +1,10 @@
-"""Whether the kernel would start a program: its links, its first line, its loader and its libraries."""
+"""Works out whether a program would start, from its links, first line, loader and libraries."""
 
 from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from imagebuilder.image.contents.python import which
@@ -28,19 +29,27 @@ class Start:
 
 
 class Programs:
+    """The programs of one image."""
+
     def __init__(self, native: Native) -> None:
-        self._native, self._view = native, native.subject.view
+        self._native = native
+        self._view = native.subject.view
         self._env = native.subject.image.config.env
         self._starts: dict[str, Start] = {}
 
     def find(self, name: str) -> str | None:
-        """The program that a command's first word stands for."""
+        """Return the program that a command's first word stands for."""
         if "/" not in name:
             return which(self._view, self._env, name)
-        return name if name.startswith("/") and self._view.stat(name) else None
+        if name.startswith("/") and self._view.stat(name):
+            return name
+        return None
 
     def start(self, path: str, depth: int = 0) -> Start:
-        """Hundreds of scripts share a few interpreters, so each is judged once."""
+        """Return what starting a program takes.
+
+        Hundreds of scripts share a few interpreters, so each answer is kept.
+        """
         if path not in self._starts:
             self._starts[path] = self._start(path, depth)
         return self._starts[path]
@@ -49,8 +58,9 @@ class Programs:
         entry = self._view.stat(path)
         if entry is None:
             link = self._view.get(self._view.resolve(path, follow_last=False))
-            obstacle = f"is a link to {link.link}, which leads nowhere" if link else "is not in the image"
-            return Start(obstacle=obstacle, missing=path)
+            if link:
+                return Start(obstacle=f"is a link to {link.link}, which leads nowhere", missing=path)
+            return Start(obstacle="is not in the image", missing=path)
         if entry.kind is not Kind.FILE or not entry.mode & 0o111:
             return Start(obstacle="is not an executable file")
         if entry.link.startswith("#!"):
@@ -76,28 +86,37 @@ class Programs:
         load = self._native.link_program(path)
         if load is None:
             return Start([path])
-        # What Python lacks, loadability reports once. Here it would come again for every script.
-        reported = self._native.interpreter.load.problems if self._native.interpreter else []
-        if needs := [name for problem in load.problems if problem not in reported for name in problem.names]:
+        problems = load.problems
+        if python := self._native.interpreter:
+            # What Python lacks, loadability reports once. Here it would come again for every script.
+            problems = [problem for problem in problems if problem not in python.load.problems]
+        needs = [name for problem in problems for name in problem.names]
+        if needs:
             return Start(obstacle=f"will not load, for want of {some(needs)}")
         return Start([path, *(library.path for library in load.libraries)])
 
 
-def _interpreters(first_line: str) -> list[tuple[str, bool]]:
-    """What a `#!` line runs, and whether each is looked for on PATH. Linux splits the line once, at blanks only."""
+def _interpreters(first_line: str) -> Iterator[tuple[str, bool]]:
+    """Yield what a `#!` line runs, and whether each is looked for on PATH."""
+    # Linux splits the line once, at blanks only.
     program, *rest = re.split(r"[ \t]+", first_line[2:].strip(" \t"), maxsplit=1)
     if not program:
-        return []  # A shell then reads the file itself.
-    command = _command_of_env(rest[0]) if rest and posixpath.basename(program) == "env" else None
-    return [(program, False), (command, True)] if command else [(program, False)]
+        return  # A shell then reads the file itself.
+    yield program, False
+    if rest and posixpath.basename(program) == "env":
+        command = _command_of_env(rest[0])
+        if command:
+            yield command, True
 
 
 def _command_of_env(argument: str) -> str | None:
-    """None where only running `env` would tell."""
+    """Return the command that `env` would run, or None where only running it would tell."""
     if not argument.startswith("-"):
         return argument
     split = re.match(r"-\w*?S|--split-string=", argument)
-    words = iter(argument[split.end() :].split() if split else ())
+    if split is None:
+        return None
+    words = iter(argument[split.end() :].split())
     for word in words:
         if word in _ENV_OPTIONS_WITH_A_VALUE:
             next(words, None)

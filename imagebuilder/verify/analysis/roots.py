@@ -1,4 +1,4 @@
-"""Which of an owner's native files something will load, and which of them must work."""
+"""Finds an owner's native files that something will load, and decides which of them must work."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _ESSENTIAL_PLUGINS = ("libplugin_UCX.so",)
 
 @dataclass(eq=False)
 class Root:
+    """A native file that is loaded for its own sake, and not because another links it."""
+
     path: str
     owner: Owner
     kind: Literal["module", "program", "library"]
@@ -39,96 +41,147 @@ class Root:
 
 
 class RootFinder:
+    """Finds the roots of each owner in one image."""
+
     def __init__(self, subject: Subject, torch: Torch | None) -> None:
-        self.subject, self.view, self.torch = subject, subject.view, torch
+        self.subject = subject
+        self.view = subject.view
+        self.torch = torch
         env = subject.image.config.env
-        self._cuda_major = (torch and torch.cuda_major) or env.get("CUDA_VERSION", "").partition(".")[0]
-        self.path_folders = {self.view.resolve(f) for f in env.get("PATH", DEFAULT_PATH).split(":") if f[:1] == "/"}
-        components = subject.target.components.values() if subject.target else ()
-        self._named = {name.replace(".", "/") for c in components for name in (*c.imports, *c.gpu_imports)}
-        minor = "".join(subject.python.layout.version.split(".")[:2]) if subject.python else r"\d+"
-        machine = MACHINES[subject.lock.platform]
-        self._importable_tag = re.compile(rf"abi3|cpython-{minor}t?-{machine}-linux-(gnu|musl)")
+        self._cuda_major = env.get("CUDA_VERSION", "").partition(".")[0]
+        if torch and torch.cuda_major:
+            self._cuda_major = torch.cuda_major
+        folders = env.get("PATH", DEFAULT_PATH).split(":")
+        self.path_folders = {self.view.resolve(folder) for folder in folders if folder.startswith("/")}
+        self._named = _listed_modules(subject)
+        self._importable_tag = _importable_tag(subject)
 
     def roots(self, owner: Owner) -> list[Root]:
-        modules = list(self._modules(owner))
-        strict = owner.role != "base" or (owner.name == "torch" and self.subject.hardware.vendor is not None)
-        usable = [root for root in modules if not self.is_variant(root)]
-        main = set(usable if owner.role == "component" else self._main_modules(usable))
-        main_flavoured = {root.flavour_of for root in main if root.flavour_of}
-        main |= {root for root in usable if root.flavour_of in main_flavoured}
+        """Return an owner's roots. Of the base's packages, only the main and the named modules count."""
+        modules = self._modules(owner)
+        main = self._main_modules(owner, modules)
+        is_gpu_torch = owner.name == "torch" and self.subject.hardware.vendor is not None
+        must_work = owner.role != "base" or is_gpu_torch
         for root in modules:
-            root.required = root.named or (strict and root in main)
+            root.required = root.named or (must_work and root in main)
         if owner.role == "base":
             return [root for root in modules if root.named or root in main]
         return modules + list(self._other_files(owner, {root.path for root in modules}))
 
     def is_variant(self, root: Root) -> bool:
-        """Whether its name says that it is for another torch or CUDA, or Python has a source file to use instead."""
+        """Return whether a file is named for another torch or CUDA, or Python has source to use instead."""
         name = self.inner_path(root)
-        if (torch := _FOR_TORCH.search(name)) and self.torch:
-            return ".".join(filter(None, torch.groups())) != self.torch.release
-        if (cuda := _FOR_CUDA.search(name)) and self._cuda_major and cuda[1] != self._cuda_major:
+        for_torch = _FOR_TORCH.search(name)
+        if for_torch and self.torch:
+            return ".".join(filter(None, for_torch.groups())) != self.torch.release
+        for_cuda = _FOR_CUDA.search(name)
+        if for_cuda and self._cuda_major and for_cuda[1] != self._cuda_major:
             return True
         return bool(root.wrong_tag and self.view.stat(f"{_module_path(root.path)}.py"))
 
     def inner_path(self, root: Root) -> str:
-        """Below its site folder, where it is in one."""
-        return root.path.removeprefix(f"{root.owner.distribution.site}/" if root.owner.distribution else "")
+        """Return a root's path below its site folder, where it is in one."""
+        if root.owner.distribution is None:
+            return root.path
+        return root.path.removeprefix(f"{root.owner.distribution.site}/")
 
-    def _modules(self, owner: Owner) -> Iterator[Root]:
+    def _modules(self, owner: Owner) -> list[Root]:
+        """Return its extension modules, but for other Pythons' copies of one that ours can import."""
         found = []
         for path in owner.shared_objects:
-            entry, name = self.view.stat(path), _MODULE_FILE.fullmatch(posixpath.basename(path))
+            entry = self.view.stat(path)
+            name = _MODULE_FILE.fullmatch(posixpath.basename(path))
             if name and entry and entry.kind is Kind.FILE and _is_module(name, self.view.binary(path)):
-                root = Root(path, owner, "module")
-                root.wrong_tag = name["tag"] if name["tag"] and not self._importable_tag.fullmatch(name["tag"]) else ""
-                root.named = _module_path(self.inner_path(root)).removesuffix("/__init__") in self._named
-                root.flavour_of = _module_path(path) if name["flavour"] else None
-                found.append(root)
+                found.append(self._module(owner, path, name))
         importable = {_module_path(root.path) for root in found if not root.wrong_tag}
-        return (root for root in found if not root.wrong_tag or _module_path(root.path) not in importable)
+        return [root for root in found if not root.wrong_tag or _module_path(root.path) not in importable]
 
-    def _main_modules(self, modules: list[Root]) -> Iterator[Root]:
-        """Libraries keep modules for optional back ends. The large ones at the top of a package are the package."""
+    def _module(self, owner: Owner, path: str, name: re.Match[str]) -> Root:
+        root = Root(path, owner, "module")
+        root.named = _module_path(self.inner_path(root)).removesuffix("/__init__") in self._named
+        if name["tag"] and not self._importable_tag.fullmatch(name["tag"]):
+            root.wrong_tag = name["tag"]
+        if name["flavour"]:
+            root.flavour_of = _module_path(path)
+        return root
+
+    def _main_modules(self, owner: Owner, modules: list[Root]) -> set[Root]:
+        """Return the modules without which the owner is of no use, each in all its flavours."""
+        usable = [root for root in modules if not self.is_variant(root)]
+        if owner.role == "component":
+            return set(usable)
+        main = set(self._large_top_modules(usable))
+        flavoured = {root.flavour_of for root in main if root.flavour_of}
+        return main | {root for root in usable if root.flavour_of in flavoured}
+
+    def _large_top_modules(self, modules: list[Root]) -> Iterator[Root]:
+        """Yield the large modules at the top of each package. The rest tend to be optional back ends."""
         packages: dict[str, list[Root]] = defaultdict(list)
         for root in modules:
             packages[self.inner_path(root).partition("/")[0]].append(root)
         for members in packages.values():
             depth = min(root.path.count("/") for root in members)
-            top = {
-                root: self.view.entries[self.view.resolve(root.path)].size
-                for root in members
-                if root.path.count("/") == depth
-            }
-            # torch's `_C` is a stub that links the rest.
-            yield from (root for root, size in top.items() if 2 * size >= max(top.values()) or "/_C." in root.path)
+            top = [root for root in members if root.path.count("/") == depth]
+            largest = max(map(self._size, top))
+            for root in top:
+                # torch's `_C` is a stub that links the rest.
+                if 2 * self._size(root) >= largest or "/_C." in root.path:
+                    yield root
+
+    def _size(self, root: Root) -> int:
+        return self.view.entries[self.view.resolve(root.path)].size
 
     def _other_files(self, owner: Owner, modules: set[str]) -> Iterator[Root]:
-        for path in owner.files if owner.role == "component" else owner.shared_objects:
+        """Yield a component's programs and libraries, or a dependency's essential plug-ins."""
+        if owner.role == "component":
+            paths = owner.files
+        else:
+            paths = [path for path in owner.shared_objects if posixpath.basename(path) in _ESSENTIAL_PLUGINS]
+        for path in paths:
             folder, _, name = path.rpartition("/")
             entry = self.view.get(path)
-            is_essential = name in _ESSENTIAL_PLUGINS
             if not entry or not entry.traits & Trait.BINARY.value or path in modules:
                 continue
-            facts = self.view.binary(path) if owner.role == "component" or is_essential else None
+            facts = self.view.binary(path)
             if facts is None or ".cpython-" in name:
                 continue
             if facts.kind == "program" or (facts.interpreter and ".so" not in name):
-                yield Root(path, owner, "program", required=folder in self.path_folders and bool(entry.mode & 0o111))
+                is_command = folder in self.path_folders and bool(entry.mode & 0o111)
+                yield Root(path, owner, "program", required=is_command)
             elif facts.kind == "library" or facts.unreadable:
                 root = Root(path, owner, "library")
-                root.required = is_essential and not self.is_variant(root)
+                root.required = name in _ESSENTIAL_PLUGINS and not self.is_variant(root)
                 yield root
 
 
+def _listed_modules(subject: Subject) -> set[str]:
+    """Return the target's `imports` and `gpu-imports`, written as paths."""
+    names = []
+    for component in subject.component_settings.values():
+        names += [*component.imports, *component.gpu_imports]
+    return {name.replace(".", "/") for name in names}
+
+
+def _importable_tag(subject: Subject) -> re.Pattern[str]:
+    """Return the pattern of the tags in the names of modules that the image's Python imports."""
+    version = r"\d+"
+    if subject.python:
+        version = "".join(subject.python.layout.version.split(".")[:2])
+    machine = MACHINES[subject.lock.platform]
+    return re.compile(rf"abi3|cpython-{version}t?-{machine}-linux-(gnu|musl)")
+
+
 def _module_path(path: str) -> str:
+    """Return a path without its tag and suffix."""
     folder, name = posixpath.split(path)
     return posixpath.join(folder, name.partition(".")[0])
 
 
 def _is_module(name: re.Match[str], facts: BinaryFacts | None) -> bool:
-    """`_C.so` counts without an entry point: that is how torch's operator libraries are named."""
+    """Return whether a shared object is an extension module.
+
+    `_C.so` counts without an entry point: that is how torch's operator libraries are named.
+    """
     stem = name["stem"]
     if name["tag"] or stem.startswith("_"):
         return True

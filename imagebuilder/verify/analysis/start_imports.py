@@ -1,4 +1,4 @@
-"""Imports that are sure to happen as Python or a command starts, and that cannot succeed."""
+"""Finds imports that are sure to happen as Python or a command starts, and that cannot succeed."""
 
 from __future__ import annotations
 
@@ -13,13 +13,17 @@ from imagebuilder.verify.analysis.module_search import Hook, ModuleSearch
 
 
 def missing_for_hook(search: ModuleSearch, hook: Hook) -> list[str]:
-    """Of a .pth file, Python runs only the lines that start with `import`, each by itself."""
-    sources = re.findall(r"(?m)^import[ \t].*", hook.text) if hook.path.endswith(".pth") else [hook.text]
-    return [module for source in sources for module in _leading_imports(source) if not _may_exist(search, module)]
+    """Return the modules that start-up code imports and the image does not have."""
+    sources = [hook.text]
+    if hook.path.endswith(".pth"):
+        # Python runs only the lines that start with `import`, each by itself.
+        sources = re.findall(r"(?m)^import[ \t].*", hook.text)
+    imported = [module for source in sources for module in _leading_imports(source)]
+    return [module for module in imported if not _may_exist(search, module)]
 
 
 def missing_for_commands(search: ModuleSearch, distribution: Distribution) -> Iterator[tuple[str, str]]:
-    """Each console script whose module is not there, with that module."""
+    """Yield each console script whose module is not there, with that module."""
     text = search.view.read_text(f"{distribution.info_path}/entry_points.txt") or ""
     section = text.partition("[console_scripts]")[2].partition("\n[")[0]
     for command, module in re.findall(r"(?m)^\s*([^\s=]+)\s*=\s*([\w.]+)", section):
@@ -30,7 +34,10 @@ def missing_for_commands(search: ModuleSearch, distribution: Distribution) -> It
 
 
 def _leading_imports(source: str) -> Iterator[str]:
-    """Any other statement may change where the later ones look, or catch their errors."""
+    """Yield the modules that are imported before any other statement.
+
+    Such a statement may change where the later ones look, or catch their errors.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -53,9 +60,10 @@ def _may_exist(search: ModuleSearch, module: str) -> bool:
     parts = module.split(".")
     if parts[0] in sys.stdlib_module_names:  # Some are built into the interpreter.
         return True
-    return any(
-        _is_below(search, folder, parts) or _may_be_served(search, folder, parts[0]) for folder in search.folders
-    )
+    for folder in search.folders:
+        if _is_below(search, folder, parts) or _may_be_served(search, folder, parts[0]):
+            return True
+    return False
 
 
 def _is_below(search: ModuleSearch, folder: str, parts: list[str]) -> bool:
@@ -70,7 +78,7 @@ def _is_below(search: ModuleSearch, folder: str, parts: list[str]) -> bool:
 
 
 def _may_be_served(search: ModuleSearch, folder: str, top: str) -> bool:
-    """By an archive, or by the finder of an editable install."""
+    """Return whether an archive, or the finder of an editable install, may provide a package."""
     finders = (name for name in search.names_in(folder) if name.startswith("__editable__") and name.endswith(".py"))
     texts = (search.view.read_text(f"{folder}/{name}") or "" for name in finders)
     return folder.endswith((".zip", ".egg")) or any(f"'{top}" in text for text in texts)

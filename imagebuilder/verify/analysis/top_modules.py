@@ -1,8 +1,8 @@
-"""The modules that are imported for a component whose `imports` is not given."""
+"""Chooses the modules that are imported for a component whose `imports` is not given."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from imagebuilder.verify.analysis.module_search import WORKING_FOLDER, ModuleSearch
 from imagebuilder.verify.analysis.native import Native
@@ -16,7 +16,7 @@ _NOT_THE_PRODUCT = STRAY_NAMES | {
 
 
 def top_modules(native: Native) -> dict[str, list[str]]:
-    """By component. There are none where the image's Python is no program that could import them."""
+    """Return the modules of each component, or none if the image's Python cannot be run."""
     if native.modules is None or not _python_is_a_program(native):
         return {}
     components = (owner for owner in native.owners if owner.role == "component" and owner.distribution)
@@ -25,46 +25,57 @@ def top_modules(native: Native) -> dict[str, list[str]]:
 
 def _python_is_a_program(native: Native) -> bool:
     python = native.subject.python
-    entry = python.view.stat(python.layout.executable) if python else None
-    facts = python.view.binary(python.layout.executable) if python else None
-    return bool(facts.kind == "program" or facts.interpreter) if facts else bool(entry and entry.link)
+    if python is None:
+        return False
+    if facts := python.view.binary(python.layout.executable):
+        return facts.kind == "program" or bool(facts.interpreter)
+    entry = python.view.stat(python.layout.executable)
+    return bool(entry and entry.link)  # A script's entry has its first line there.
 
 
 def _of_component(native: Native, search: ModuleSearch, owner: Owner) -> list[str]:
     assert owner.distribution
     namesake = owner.distribution.name.replace("-", "_")
-    modules = {
-        module: path
-        for module, path in _outermost(search, owner)
-        if module.lower() == namesake or not _is_stray(module)
-    }
-    # Each rule leaves out what often cannot be imported by itself, provided that something else is left.
-    public = [module for module in modules if not module.rpartition(".")[2].startswith("_")] or list(modules)
-    in_python = [module for module in public if modules[module].endswith(".py")] or public
-    usable = [module for module in in_python if not _is_for_another_torch(native, owner, modules[module])] or in_python
-    if len(usable) == 1 and usable[0].count(".") <= 1:
-        return usable
+    files = dict(_outermost(search, owner))
+    modules = [module for module in files if module.lower() == namesake or not _is_stray(module)]
+    # Each rule leaves out what often cannot be imported by itself.
+    modules = _prefer(modules, lambda module: not module.rpartition(".")[2].startswith("_"))
+    modules = _prefer(modules, lambda module: files[module].endswith(".py"))
+    modules = _prefer(modules, lambda module: not _is_for_another_torch(native, owner, files[module]))
+    if len(modules) == 1 and modules[0].count(".") <= 1:
+        return modules
     # Other parts of a namespace tend to be back ends with requirements of their own, as dynamo.trtllm is.
     words = {namesake, *namesake.split("_")}
-    return sorted(module for module in usable if words.issuperset(module.lower().split(".")[1:]))
+    return sorted(module for module in modules if words.issuperset(module.lower().split(".")[1:]))
+
+
+def _prefer(modules: list[str], rule: Callable[[str], bool]) -> list[str]:
+    """Return the modules that meet a rule, or all if none does."""
+    return list(filter(rule, modules)) or modules
 
 
 def _outermost(search: ModuleSearch, owner: Owner) -> Iterator[tuple[str, str]]:
-    """Each module with its file, down through folders that are only namespaces."""
+    """Yield each module with its file, going down through folders that are only namespaces."""
     files = set(owner.files)
     homes = [folder for folder, reason in search.folders.items() if reason != WORKING_FOLDER]
     homes += owner.editable_folders
     for home in dict.fromkeys(homes):
-        inner = {
-            path[len(home) + 1 :] for path in files if path.startswith(f"{home}/") and path.endswith((".py", ".so"))
-        }
-        names = {tuple(path.partition(".")[0].split("/")) for path in inner}
-        for parts in sorted({name[:depth] for name in names for depth in (1, 2, 3)}):
-            if not all(part.isidentifier() and not part.startswith("__") for part in parts):
-                continue
+        for parts in _possible_names(home, files):
             *outer, found = (search.module_in("/".join([home, *parts[:at]]), part) for at, part in enumerate(parts))
             if found in files and not any(outer) and not _is_plain_library(search, found):
                 yield ".".join(parts), found
+
+
+def _possible_names(home: str, files: set[str]) -> Iterator[tuple[str, ...]]:
+    """Yield the dotted names, of up to three parts, that these files could give below a folder."""
+    names: set[tuple[str, ...]] = set()
+    for path in files:
+        if path.startswith(f"{home}/") and path.endswith((".py", ".so")):
+            parts = tuple(path.removeprefix(f"{home}/").partition(".")[0].split("/"))
+            names.update(parts[:depth] for depth in (1, 2, 3))
+    for parts in sorted(names):
+        if all(part.isidentifier() and not part.startswith("__") for part in parts):
+            yield parts
 
 
 def _is_plain_library(search: ModuleSearch, path: str) -> bool:
@@ -80,7 +91,7 @@ def _is_stray(module: str) -> bool:
 
 
 def _is_for_another_torch(native: Native, owner: Owner, path: str) -> bool:
-    """Whether all the native code of a package is named for another torch or CUDA."""
+    """Return whether all the native code of a package is named for another torch or CUDA."""
     folder = path.removesuffix("__init__.py")
     roots = [root for root in native.roots[owner] if root.kind == "module" and root.path.startswith(folder)]
     return bool(roots) and all(map(native.finder.is_variant, roots))

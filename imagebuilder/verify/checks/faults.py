@@ -1,4 +1,4 @@
-"""Turning what is wrong with many files into findings that a person can read."""
+"""Turns what is wrong with many files into findings that a person can read."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _SEPARATE_ERRORS = 5
 
 
 class Fault(NamedTuple):
+    """What is wrong with one file. `findings` merges those that are alike."""
+
     path: str
     owner: str | None
     severity: Severity
@@ -25,33 +27,52 @@ class Fault(NamedTuple):
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:
-    """`a, b and 3 more`."""
+    """Return a short list of names, such as `a, b and 3 more`."""
     unique = list(dict.fromkeys(names))
-    rest = len(unique) - limit
-    return ", ".join(unique[:limit]) + (f" and {rest} more" if rest > 0 else "")
+    text = ", ".join(unique[:limit])
+    if len(unique) > limit:
+        text += f" and {len(unique) - limit} more"
+    return text
 
 
 def common_path(paths: list[str]) -> str:
-    """One file's path, or a pattern for several: a waiver for one file must not accept the others."""
-    return paths[0] if len(set(paths)) == 1 else posixpath.join(posixpath.commonpath(paths), "*")
+    """Return one file's path, or a pattern for several: a waiver for one must not accept the others."""
+    if len(set(paths)) == 1:
+        return paths[0]
+    return posixpath.join(posixpath.commonpath(paths), "*")
 
 
 def findings(check: str, faults: Iterable[Fault]) -> Iterator[Finding]:
-    """One finding for the faults that differ only in their path."""
+    """Yield the faults as findings, merging those that differ only in their path."""
     groups: dict[Fault, list[str]] = defaultdict(list)
     for fault in dict.fromkeys(faults):
         groups[fault._replace(path="")].append(fault.path)
-    for fault, all_paths in groups.items():
-        apart = fault.severity == "error" and len(all_paths) <= _SEPARATE_ERRORS
-        for paths in [[path] for path in all_paths] if apart else [all_paths]:
-            several = f"each of {len(paths)} files ({some(map(posixpath.basename, paths), 3)}) "
-            yield Finding(
-                check=check,
-                message=(several if len(paths) > 1 else "") + fault.problem,
-                severity=fault.severity,
-                component=fault.owner,
-                path=common_path(paths),
-                expected=fault.expected,
-                found=fault.found,
-                hint=fault.hint,
-            )
+    for fault, paths in groups.items():
+        if fault.severity == "error" and len(paths) <= _SEPARATE_ERRORS:
+            yield from (_finding(check, fault, [path]) for path in paths)
+        else:
+            yield _finding(check, fault, paths)
+
+
+def _finding(check: str, fault: Fault, paths: list[str]) -> Finding:
+    message = fault.problem
+    if len(paths) > 1:
+        names = some(map(posixpath.basename, paths), 3)
+        message = f"each of {len(paths)} files ({names}) {message}"
+    return Finding(
+        check=check,
+        message=message,
+        severity=fault.severity,
+        component=fault.owner,
+        path=common_path(paths),
+        expected=fault.expected,
+        found=fault.found,
+        hint=fault.hint,
+    )
+
+
+def error_if(fails: bool) -> Severity:
+    """Return "error" if a fault must fail the image, and otherwise "warning"."""
+    if fails:
+        return "error"
+    return "warning"

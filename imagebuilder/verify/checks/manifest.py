@@ -1,4 +1,4 @@
-"""Reading what the image says about itself. None of it is trusted until a check has held it to the lock."""
+"""Reads what an image says about itself. None of it is trusted until it is compared with the lock."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from imagebuilder.model.verdict import Finding
 
 @dataclass
 class ImageManifest:
+    """An image's versions.txt, its copy of the base's config, and each part's list of files."""
+
     files: dict[str, bytes] = field(default_factory=dict)
     """The manifest's files that should be there and are."""
     versions: list[tuple[str, str]] | None = None
@@ -25,27 +27,39 @@ class ImageManifest:
 
 
 def read_manifest(view: View, lock: Lock) -> ImageManifest:
-    claims = ImageManifest()
+    """Read the manifest that an image of this lock should have. A prebuilt image has none."""
+    found = ImageManifest()
     if lock.prebuilt:
-        return claims
-    names = {manifest.part_path(name): name for name in part_names(lock)}
-    for path in (manifest.VERSIONS, manifest.BASE_CONFIG, *names):
-        owner = names[path].partition(".")[0] if path in names else None
-        content = view.read(path)
-        if content is None:
-            hint = "the image was not built from this lock; to guard an image made elsewhere, use `init --from-image`"
-            claims.problems.append(
-                Finding(check="manifest", component=owner, path=path, message="is missing", hint=hint)
-            )
-            continue
-        claims.files[path] = content
-        if path == manifest.VERSIONS:
-            claims.versions = manifest.parse_versions(decode(content, "replace"))
-        elif path in names:
-            try:
-                claims.parts[names[path]] = msgspec.json.decode(content, type=Part)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                claims.problems.append(
-                    Finding(check="manifest", component=owner, path=path, message=f"cannot be read: {error}")
-                )
-    return claims
+        return found
+    versions = _read_file(view, found, manifest.VERSIONS, None)
+    if versions is not None:
+        found.versions = manifest.parse_versions(decode(versions, "replace"))
+    _read_file(view, found, manifest.BASE_CONFIG, None)
+    for name in part_names(lock):
+        _read_part(view, found, name)
+    return found
+
+
+def _read_part(view: View, found: ImageManifest, name: str) -> None:
+    path = manifest.part_path(name)
+    owner = name.partition(".")[0]  # A part's bytecode is a part too, named after it.
+    content = _read_file(view, found, path, owner)
+    if content is None:
+        return
+    try:
+        found.parts[name] = msgspec.json.decode(content, type=Part)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        message = f"cannot be read: {error}"
+        found.problems.append(Finding(check="manifest", component=owner, path=path, message=message))
+
+
+def _read_file(view: View, found: ImageManifest, path: str, owner: str | None) -> bytes | None:
+    """Return one of the manifest's files and keep it in `found`, or note there that it is missing."""
+    content = view.read(path)
+    if content is None:
+        hint = "the image was not built from this lock; to guard an image made elsewhere, use `init --from-image`"
+        missing = Finding(check="manifest", component=owner, path=path, message="is missing", hint=hint)
+        found.problems.append(missing)
+    else:
+        found.files[path] = content
+    return content

@@ -10,15 +10,18 @@ from imagebuilder.verify.content.permissions import Barrier
 
 
 class BuiltPart(msgspec.Struct):
-    """What the image claims of one artefact, to hold against the store's memory of it."""
+    """What an image says of one compiled part, to compare with what the store knows of it."""
 
     name: str
     key: str
     artefact: str
     listing: str
+    """The digest of its list of files."""
 
 
 class CheckResults(msgspec.Struct):
+    """The outcome of the static checks, before waivers and evidence are applied."""
+
     checks: list[str]
     waivable: list[str]
     components: list[ComponentVerdict]

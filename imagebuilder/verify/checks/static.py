@@ -1,11 +1,15 @@
-"""Running every check that reads the image as data.
+"""Runs every check that reads the image as data.
 
-The checks of whether an image will work, by the names that findings and waivers use.
+To add a check, write a module in verify/content/ and add one line for it to `_CONTENT_MODULES`.
+The module needs a `NAME`, which findings and waivers use, and `check(subject)`, which yields
+findings; content/machine.py is a short example. The check is then run, cached, named in the
+verdict and open to waivers. Describe it for users in docs/checks.md.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import importlib
+from collections.abc import Callable, Iterable, Iterator
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.image.config import parse_config
@@ -20,24 +24,30 @@ from imagebuilder.verify.analysis.top_modules import top_modules
 from imagebuilder.verify.checks.manifest import ImageManifest, read_manifest
 from imagebuilder.verify.checks.results import BuiltPart, CheckResults
 from imagebuilder.verify.checks.subject import Subject
-from imagebuilder.verify.content import (
-    compilers,
-    credentials,
-    cuda_driver,
-    entrypoint,
-    gpu_code,
-    gpu_variables,
-    jit_locks,
-    loadability,
-    machine,
-    one_copy,
-    permissions,
-    requirements,
-    shadowing,
-    start_up,
-    torch_build,
-)
+from imagebuilder.verify.content import cuda_driver, permissions
 from imagebuilder.verify.identity import base, configuration, file_lists, files, versions
+
+# In the order of their findings. `permissions` depends on who asks, so verifier.py runs that one.
+_CONTENT_MODULES = (
+    "requirements",
+    "machine",
+    "torch_build",
+    "gpu_code",
+    "gpu_variables",
+    "loadability",
+    "start_up",
+    "entrypoint",
+    "compilers",
+    "cuda_driver",
+    "one_copy",
+    "shadowing",
+    "jit_locks",
+    "credentials",
+)
+_modules = [importlib.import_module(f"imagebuilder.verify.content.{name}") for name in _CONTENT_MODULES]
+
+CONTENT_CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {module.NAME: module.check for module in _modules}
+"""The checks of whether an image will work, by name."""
 
 IDENTITY_CHECKS = (
     "platform",
@@ -52,81 +62,83 @@ IDENTITY_CHECKS = (
     "config",
     "files",
 )
+"""The names of the checks of whether an image is the locked one. No waiver applies to them."""
 
 
 def run_static_checks(store: Store, image: Image, locked: LockedTarget) -> CheckResults:
-    lock = locked.lock
-    subject = Subject(image, lock, locked.target)
-    claims = read_manifest(subject.view, lock)
-    base_config = _base_config(store, subject, claims)
-    components = versions.describe_components(subject, claims)
-    findings = [
-        *base.check(subject),
-        *configuration.check(subject, base_config),
-        *claims.problems,
-        *versions.check(subject, claims, components),
-        *file_lists.check(lock, claims),
-    ]
-    if base.has_locked_base(subject):
-        proved = base_config is not None and digest_of(base_config) == lock.base.id
-        base_env = parse_config(base_config).env if base_config and proved else image.config.env
-        findings += files.check(subject, claims, dict(base_env))
+    """Compare an image with its lock, then check that it will work. Nothing in it is run."""
+    subject = Subject(image, locked.lock, locked.target)
+    image_manifest = read_manifest(subject.view, locked.lock)
+    components = versions.describe_components(subject, image_manifest)
+    findings = _check_identity(store, subject, image_manifest, components)
     _assign_remaining_files(subject)
-    content_checks = {"requirements": requirements.check, **CONTENT_CHECKS}
-    for check in content_checks.values():
+    for check in CONTENT_CHECKS.values():
         findings += check(subject)
-    built = [
-        BuiltPart(name, part.key or "", part.artefact or "", part.listing.digest)
-        for name, part in claims.parts.items()
-        if file_lists.is_built(lock, name)
-    ]
-    others = [part for part in claims.parts if part not in lock.components]
-    components += [
-        ComponentVerdict(name=name, kind=name.rpartition(".")[2], sha256=claims.parts[name].listing.digest)
-        for name in others
-    ]
-    waivable = ["overwrite", *content_checks, permissions.NAME]
+    waivable = ["overwrite", *CONTENT_CHECKS, permissions.NAME]
     native = Native.of(subject)
     return CheckResults(
-        [*IDENTITY_CHECKS, *waivable],
-        waivable,
-        components,
-        findings,
-        built,
+        checks=[*IDENTITY_CHECKS, *waivable],
+        waivable=waivable,
+        components=[*components, *_other_parts(subject, image_manifest)],
+        findings=findings,
+        built=list(_built_parts(subject, image_manifest)),
         top_modules=top_modules(native),
         barriers=find_barriers(native),
         drivers=cuda_driver.image_drivers(subject),
     )
 
 
-def _base_config(store: Store, subject: Subject, claims: ImageManifest) -> bytes | None:
-    base_id = str(subject.lock.base.id)
+def _check_identity(
+    store: Store, subject: Subject, image_manifest: ImageManifest, components: list[ComponentVerdict]
+) -> list[Finding]:
+    base_config = _base_config(store, subject, image_manifest)
+    findings = [
+        *base.check(subject),
+        *configuration.check(subject, base_config),
+        *image_manifest.problems,
+        *versions.check(subject, image_manifest, components),
+        *file_lists.check(subject.lock, image_manifest),
+    ]
+    # On another base, which has failed the image already, nothing says what its files should be.
+    if base.has_locked_base(subject):
+        findings += files.check(subject, image_manifest, _base_env(subject, base_config))
+    return findings
+
+
+def _base_config(store: Store, subject: Subject, image_manifest: ImageManifest) -> bytes | None:
     if not subject.lock.prebuilt:
-        return claims.files.get(manifest.BASE_CONFIG)
-    return store.read(base_id, "the adopted image's config") if store.has(base_id) else None
+        return image_manifest.files.get(manifest.BASE_CONFIG)
+    base_id = str(subject.lock.base.id)
+    if not store.has(base_id):
+        return None
+    return store.read(base_id, "the adopted image's config")
+
+
+def _base_env(subject: Subject, base_config: bytes | None) -> dict[str, str]:
+    """Return the base's variables, or the image's own if the base's config is not the locked one."""
+    if base_config and digest_of(base_config) == subject.lock.base.id:
+        return dict(parse_config(base_config).env)
+    return dict(subject.image.config.env)
 
 
 def _assign_remaining_files(subject: Subject) -> None:
-    """For what the base holds, or a manifest does not list, go by RECORD."""
-    installed = subject.python.distributions if subject.python else {}
+    """Go by RECORD for the files of a component that the base holds, or that no manifest lists."""
     for name, pin in subject.lock.installed().items():
-        if name not in subject.component_files:
-            claimed = installed[pin.distribution].files if pin.distribution in installed else {}
-            subject.component_files[name] = [path for path in claimed if path in subject.view.entries]
+        if name in subject.component_files:
+            continue
+        subject.component_files[name] = []
+        if distribution := subject.distributions.get(pin.distribution or ""):
+            subject.component_files[name] = [path for path in distribution.files if path in subject.view.entries]
 
 
-CONTENT_CHECKS: dict[str, Callable[[Subject], Iterable[Finding]]] = {
-    machine.NAME: machine.check,
-    torch_build.NAME: torch_build.check,
-    gpu_code.NAME: gpu_code.check,
-    gpu_variables.NAME: gpu_variables.check,
-    loadability.NAME: loadability.check,
-    start_up.NAME: start_up.check,
-    entrypoint.NAME: entrypoint.check,
-    compilers.NAME: compilers.check,
-    cuda_driver.NAME: cuda_driver.check,
-    one_copy.NAME: one_copy.check,
-    shadowing.NAME: shadowing.check,
-    jit_locks.NAME: jit_locks.check,
-    credentials.NAME: credentials.check,
-}
+def _other_parts(subject: Subject, image_manifest: ImageManifest) -> Iterator[ComponentVerdict]:
+    """Yield the parts that are no components: system packages, dependencies and bytecode."""
+    for name, part in image_manifest.parts.items():
+        if name not in subject.lock.components:
+            yield ComponentVerdict(name=name, kind=name.rpartition(".")[2], sha256=part.listing.digest)
+
+
+def _built_parts(subject: Subject, image_manifest: ImageManifest) -> Iterator[BuiltPart]:
+    for name, part in image_manifest.parts.items():
+        if file_lists.is_built(subject.lock, name):
+            yield BuiltPart(name, part.key or "", part.artefact or "", part.listing.digest)

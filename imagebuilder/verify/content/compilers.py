@@ -1,17 +1,21 @@
-"""Packages that compile at first use have the tools for it. Otherwise they stop only once the weights have loaded."""
+"""Checks that packages which compile at first use have the tools for it.
+
+Otherwise they stop only once the weights have loaded.
+"""
 
 from __future__ import annotations
 
 import json
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from imagebuilder.image.contents.python import Python
-from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.analysis.native import Native
 from imagebuilder.verify.analysis.owners import Owner
 from imagebuilder.verify.analysis.programs import Programs
+from imagebuilder.verify.checks.faults import error_if
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "compilers"
@@ -33,6 +37,8 @@ Tool = Literal[
 
 
 class CompilingPackage(NamedTuple):
+    """A package that compiles at first use, and what it needs for that."""
+
     title: str
     sign: str
     """A file or folder that only it has, below a site folder."""
@@ -73,49 +79,60 @@ class NeededTool(NamedTuple):
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for each compiling package that lacks a tool."""
     for package, owner, needs in _in_the_image(Native.of(subject)):
-        if lacking := [need for need in needs if need.lack]:
-            severity: Severity = "error" if _counts(package, owner) else "warning"
-            lacks = ", and ".join(need.lack for need in lacking if need.lack)
-            yield Finding(
-                check=NAME,
-                severity=severity,
-                component=owner.name,
-                message=f"{package.title} compiles at first use, and {lacks}",
-                hint=_hint(subject, lacking),
-            )
+        lacking = [need for need in needs if need.lack]
+        if not lacking:
+            continue
+        lacks = ", and ".join(str(need.lack) for need in lacking)
+        yield Finding(
+            check=NAME,
+            severity=error_if(_must_work(package, owner)),
+            component=owner.name,
+            message=f"{package.title} compiles at first use, and {lacks}",
+            hint=_hint(subject, lacking),
+        )
 
 
 def tools_in_use(native: Native) -> Iterator[tuple[Owner, str]]:
-    """The compilers and headers that must work, each with the package that calls it."""
+    """Yield the compilers and headers that must work, each with the package that calls it."""
     for package, owner, needs in _in_the_image(native):
-        if _counts(package, owner):
+        if _must_work(package, owner):
             yield from ((owner, need.path) for need in needs if need.path)
 
 
-def _counts(package: CompilingPackage, owner: Owner) -> bool:
+def _must_work(package: CompilingPackage, owner: Owner) -> bool:
     return package.needed == "always" or (package.needed == "as a component" and owner.role == "component")
 
 
 def _in_the_image(native: Native) -> Iterator[tuple[CompilingPackage, Owner, list[NeededTool]]]:
-    subject, python = native.subject, native.subject.python
+    """Yield each installed package that will compile here, with its owner and its tools."""
+    python = native.subject.python
     if python is None or native.modules is None:
         return
-    tools = _Tools(native, python)
+    tools = _ToolFinder(native, python)
     for package in _PACKAGES:
-        paths = (subject.view.resolve(f"{folder}/{package.sign}") for folder in native.modules.folders)
-        owners = (_owner_of(native, path) for path in paths if subject.view.get(path))
-        owner = next(filter(None, owners), None)
+        owner = _owner_of(native, native.modules.folders, package)
         if owner is None or package.prebuilt in python.distributions:
             continue
         # PyPI's torch brings Triton to CPU images too, where nothing calls it.
-        if subject.hardware.vendor in package.vendors or (package.needed == "always" and owner.role == "component"):
+        was_chosen = package.needed == "always" and owner.role == "component"
+        if native.subject.hardware.vendor in package.vendors or was_chosen:
             yield package, owner, [tools.need(tool) for tool in package.tools]
 
 
-def _owner_of(native: Native, sign: str) -> Owner | None:
-    below = f"{sign}/"
-    return next((o for o in native.owners if any(path == sign or path.startswith(below) for path in o.files)), None)
+def _owner_of(native: Native, folders: Iterable[str], package: CompilingPackage) -> Owner | None:
+    """Return the owner of the first copy of a package in these folders that has one."""
+    view = native.subject.view
+    for folder in folders:
+        sign = view.resolve(f"{folder}/{package.sign}")
+        if not view.get(sign):
+            continue
+        below = f"{sign}/"
+        for owner in native.owners:
+            if any(path == sign or path.startswith(below) for path in owner.files):
+                return owner
+    return None
 
 
 def _hint(subject: Subject, lacking: list[NeededTool]) -> str:
@@ -128,15 +145,17 @@ def _hint(subject: Subject, lacking: list[NeededTool]) -> str:
     return "; ".join(steps)
 
 
-class _Tools:
+class _ToolFinder:
     """Looks for each tool where the packages do."""
 
     def __init__(self, native: Native, python: Python) -> None:
-        self._view, self._python = python.view, python
+        self._view = python.view
+        self._python = python
         self._env = native.subject.image.config.env
         self._programs = Programs(native)
 
     def need(self, tool: Tool) -> NeededTool:
+        """Return where a tool is, or what is lacking and how to get it."""
         match tool:
             case "cc":
                 return self._compiler("C compiler", "CC", ["gcc", "clang"], ("gcc", "libc6-dev"))
@@ -162,18 +181,19 @@ class _Tools:
                 return self._in_rocm(["llvm/bin/ld.lld"], "ROCM_ROOT", "ROCM_HOME")
 
     def _program(self, names: list[str], absent: NeededTool) -> NeededTool:
+        """Return the first of these programs that is there, or else `absent`."""
         path = next(filter(None, map(self._programs.find, names)), None)
         if path is None:
             return absent
-        obstacle = self._programs.start(path).obstacle
-        return absent._replace(lack=f"{path} {obstacle}") if obstacle else NeededTool(path)
+        if obstacle := self._programs.start(path).obstacle:
+            return absent._replace(lack=f"{path} {obstacle}")
+        return NeededTool(path)
 
     def _compiler(self, title: str, variable: str, names: list[str], apt: tuple[str, ...]) -> NeededTool:
         if chosen := self._env.get(variable, "").split():
             advice = f"list {variable} in the target's `unset-env`, or install what it names"
-            need = self._program(
-                chosen[:1], NeededTool(lack=f"{variable}={chosen[0]} is not in the image", advice=advice)
-            )
+            absent = NeededTool(lack=f"{variable}={chosen[0]} is not in the image", advice=advice)
+            need = self._program(chosen[:1], absent)
         else:
             need = self._program(names, NeededTool(lack=f"there is no {title} on PATH", apt=apt))
         # Debian's gcc only recommends the C library's headers. A compiler from elsewhere may bring its own.
@@ -187,27 +207,35 @@ class _Tools:
         home = posixpath.dirname(library)
         listed = f"{self._env.get('CPATH', '')}:{self._env.get('C_INCLUDE_PATH', '')}".split(":")
         folders = [f"{home}/include/{name}", *filter(None, listed)]
-        if found := next((f"{f}/Python.h" for f in folders if self._view.stat(f"{f}/Python.h")), None):
-            return NeededTool(found)
+        for folder in folders:
+            if self._view.stat(f"{folder}/Python.h"):
+                return NeededTool(f"{folder}/Python.h")
         lack = f"there is no {folders[0]}/Python.h"
         if home == "/usr":
             return NeededTool(lack=lack, apt=(f"lib{name}-dev",))
         return NeededTool(lack=lack, advice="start from a base whose Python has its headers")
 
-    def _nvcc(self, last: list[str]) -> NeededTool:
-        if home := self._env.get("CUDA_HOME") or self._env.get("CUDA_PATH"):
-            names, lack = [f"{home}/bin/nvcc"], f"there is no {home}/bin/nvcc"
+    def _nvcc(self, last_resorts: list[str]) -> NeededTool:
+        home = self._env.get("CUDA_HOME") or self._env.get("CUDA_PATH")
+        if home:
+            names = [f"{home}/bin/nvcc"]
+            lack = f"there is no {home}/bin/nvcc"
         else:
-            names, lack = ["nvcc", "/usr/local/cuda/bin/nvcc", *last], "nvcc is not on PATH or in /usr/local/cuda"
+            names = ["nvcc", "/usr/local/cuda/bin/nvcc", *last_resorts]
+            lack = "nvcc is not on PATH or in /usr/local/cuda"
         advice = "start from a base with the CUDA toolkit, or name one in CUDA_HOME under [env]"
         return self._program(names, NeededTool(lack=lack, advice=advice))
 
     def _toolkit(self) -> NeededTool:
-        """NVIDIA's wheels are no toolkit yet: they may be of several releases, and have no names to link with."""
+        """Look for a whole CUDA toolkit.
+
+        NVIDIA's wheels are not one yet: they may be of several releases, and have no names to link with.
+        """
         nvcc = self._nvcc([])
-        compiler, runtime = map(self._python.distributions.get, ("nvidia-cuda-nvcc", "nvidia-cuda-runtime"))
+        compiler = self._python.distributions.get("nvidia-cuda-nvcc")
+        runtime = self._python.distributions.get("nvidia-cuda-runtime")
         if not (nvcc.path and compiler and runtime and self._view.resolve(nvcc.path) in compiler.files):
-            return nvcc
+            return nvcc  # It is missing, or not from those wheels.
         release = ".".join(runtime.version.split(".")[:2])
         if not compiler.version.startswith(f"{release}."):
             pins = [f"nvidia-{name}=={release}.*" for name in ("cuda-nvcc", "cuda-crt", "nvvm")]
@@ -227,7 +255,7 @@ class _Tools:
         return self._program(names, NeededTool(lack="hipcc is not on PATH or in /opt/rocm", advice=_GET_ROCM))
 
     def _in_rocm(self, places: list[str], *other_variables: str) -> NeededTool:
-        """A program that is looked for in ROCm's folder alone, and never on PATH."""
+        """Look for a program in ROCm's folder alone, and never on PATH."""
         root = next(filter(None, map(self._env.get, ("ROCM_PATH", *other_variables))), "/opt/rocm")
         paths = [posixpath.join(root, place) for place in places]
         return self._program(paths, NeededTool(lack=f"there is no {paths[0]}", advice=_GET_ROCM))

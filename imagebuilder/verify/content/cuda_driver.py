@@ -1,4 +1,4 @@
-"""An image's own libcuda, which is for hosts with an older driver, must not hide a newer one."""
+"""Checks that an image's own libcuda, which is for hosts with an older driver, does not hide a newer one."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _USUAL_FOLDERS = ("/usr/local/cuda/compat", "/usr/local/cuda/compat/lib", "/usr/
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Warn if the loader would take the image's libcuda before the host's."""
     library_path = subject.image.config.env.get("LD_LIBRARY_PATH", "")
     if driver := driver_in_use(image_drivers(subject), library_path):
         yield Finding(
@@ -29,18 +30,25 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def image_drivers(subject: Subject) -> list[ImageDriver]:
-    """Also those that nothing searches yet: a recipe may set LD_LIBRARY_PATH."""
+    """Return the image's copies of libcuda.
+
+    Those in folders that nothing searches yet are included, as a recipe may set LD_LIBRARY_PATH.
+    """
     if subject.hardware.vendor != "nvidia":
         return []
-    view, search = subject.view, Native.of(subject).search
+    view = subject.view
+    configured = Native.of(subject).search.configured_folders
     listed = re.split("[:;]", subject.image.config.env.get("LD_LIBRARY_PATH", ""))
     drivers: dict[str, ImageDriver] = {}
-    for folder in dict.fromkeys([*listed, *search.configured_folders, *_USUAL_FOLDERS]):
+    for folder in dict.fromkeys([*listed, *configured, *_USUAL_FOLDERS]):
+        if not folder.startswith("/") or is_host_folder(folder):
+            continue
         path = view.resolve(f"{folder}/libcuda.so.1")
-        if folder.startswith("/") and not is_host_folder(folder) and (version := _version(subject, path)):
+        if version := _version(subject, path):
             driver = drivers.setdefault(path, ImageDriver(path, version, [posixpath.dirname(path)]))
             driver.folders.append(posixpath.normpath(folder))
-    for folder in search.configured_folders:
+    # Mark the copy that ld.so.conf puts before the host's, if there is one.
+    for folder in configured:
         if is_host_folder(folder):
             break
         if first := drivers.get(view.resolve(f"{folder}/libcuda.so.1")):
@@ -50,14 +58,20 @@ def image_drivers(subject: Subject) -> list[ImageDriver]:
 
 
 def _version(subject: Subject, library: str) -> str | None:
-    """Only a file's name says it. Where libcuda.so.1 is a copy and no link, that of the same bytes beside it."""
-    view, folder = subject.view, posixpath.dirname(library)
+    """Return a driver's version, which only a file's name gives.
+
+    Where libcuda.so.1 is a copy and no link, that is the name of the same bytes beside it.
+    """
+    view = subject.view
     entry = view.stat(library)
-    if entry is None or not entry.size:  # Runtimes leave empty files behind, which the loader passes over.
-        return None
-    for name in (posixpath.basename(library), *view.listdir(folder)):
+    if entry is None or not entry.size:
+        return None  # Runtimes leave empty files behind, which the loader passes over.
+    folder, own_name = posixpath.split(library)
+    for name in (own_name, *view.listdir(folder)):
         named = re.fullmatch(r"libcuda\.so\.(\d{3,}(\.\d+)+)", name)
-        other = view.stat(f"{folder}/{name}") if named else None
-        if named and other and other.sha256 == entry.sha256:
+        if named is None:
+            continue
+        other = view.stat(f"{folder}/{name}")
+        if other and other.sha256 == entry.sha256:
             return named[1]
     return None

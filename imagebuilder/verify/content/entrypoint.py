@@ -1,6 +1,7 @@
-"""An entrypoint that sets variables. No command goes through it, so they would be lost.
+"""Checks for an entrypoint that sets variables. No command goes through it, so they would be lost.
 
-The image is still the locked one, so this only warns. `run` and `exec` do not start until the target has answered.
+The image is still the locked one, so this only warns. `run` and `exec` do not start until the
+target sets those variables or waives the finding.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _WAIVE = f'add a waiver with check = "{NAME}" once nothing that matters is lost'
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    """A built image has no entrypoint, so its base's is read."""
+    """Warn if the entrypoint sets variables. A built image has none, so its base's is read."""
     config = subject.image.config
     if not subject.lock.prebuilt:
         try:
@@ -31,7 +32,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def findings(effects: Effects, lock: Lock) -> Iterator[Finding]:
-    """One, unless the lock sets or unsets every variable itself."""
+    """Yield one finding, unless the lock sets or unsets every variable itself."""
     lost = what_is_lost(effects, [*lock.env, *lock.unset_env])
     if lost and lock.prebuilt:
         hint = f"put them in an [env] table in place of `prebuilt = true`, and build; or {_WAIVE}"
@@ -42,7 +43,7 @@ def findings(effects: Effects, lock: Lock) -> Iterator[Finding]:
 
 
 def require_answered(verdict: Verdict) -> None:
-    """Before anything is started in the image."""
+    """Refuse to start an image whose entrypoint finding is not waived."""
     for finding in verdict.findings:
         if finding.check == NAME and not finding.waived:
             raise Refused(f"{verdict.target} would run without its variables: {finding.message}", hint=finding.hint)

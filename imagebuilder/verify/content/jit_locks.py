@@ -1,4 +1,7 @@
-"""No lock file of a first-use compiler is baked in. These locks are held by existing, so workers wait for ever."""
+"""Checks that no lock file of a first-use compiler is baked in.
+
+These locks are held by existing, so workers would wait for ever.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,9 @@ _FLOCKED = re.compile(r"/\.?(flydsl|triton)[^/]*/.*\.lock\Z")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    view, faults = subject.view, []
+    """Yield a finding for each lock file in a compiler's cache."""
+    view = subject.view
+    faults = []
     for cache in dict.fromkeys(map(view.resolve, _caches(subject))):
         for path in sorted(view.walk(cache)):
             if _FLOCKED.search(path.removeprefix(cache)):
@@ -35,12 +40,20 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _caches(subject: Subject) -> Iterator[str]:
-    view, env, python = subject.view, subject.image.config.env, subject.python
-    yield from (env[name] for name in _VARIABLES if env.get(name, "").startswith("/") and env[name].strip("/"))
+    """Yield the folders where those compilers may keep their builds."""
+    view = subject.view
+    env = subject.image.config.env
+    for name in _VARIABLES:
+        folder = env.get(name, "")
+        if folder.startswith("/") and folder.strip("/"):
+            yield folder
     homes = ["/root", env.get("HOME") or "/root", *(f"/home/{name}" for name in view.listdir("/home"))]
-    yield from (f"{home}/{cache}" for home in homes for cache in _IN_HOMES)
+    for home in homes:
+        yield from (f"{home}/{cache}" for cache in _IN_HOMES)
     yield from (f"/tmp/{name}" for name in view.listdir("/tmp") if name.startswith("mori_jit_"))
     yield "/opt/vllm_cache/aiter_jit"
-    for site in python.site_folders if python else ():
-        folders = [site, *(python.pth_folders(site) if python else ())]
-        yield from (f"{folder}/{cache}" for folder in folders for cache in _IN_SITES)
+    if subject.python is None:
+        return
+    for site in subject.python.site_folders:
+        for folder in (site, *subject.python.pth_folders(site)):
+            yield from (f"{folder}/{cache}" for cache in _IN_SITES)

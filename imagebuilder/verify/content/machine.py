@@ -1,4 +1,4 @@
-"""Native code is for the image's processor, whatever the image's config says."""
+"""Checks that native code is for the image's processor, whatever the image's config says."""
 
 from __future__ import annotations
 
@@ -6,32 +6,44 @@ from collections.abc import Iterator
 
 from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.verify.analysis.native import Native
-from imagebuilder.verify.checks.faults import Fault, findings
+from imagebuilder.verify.checks.faults import Fault, error_if, findings
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "machine"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for each file that is built for another processor."""
     return findings(NAME, _faults(subject, Native.of(subject)))
 
 
 def _faults(subject: Subject, native: Native) -> Iterator[Fault]:
-    def machine_of(path: str) -> str:
-        facts = subject.view.binary(path)
-        return facts.machine if facts else ""
-
-    def fault(path: str, owner: str | None, severity: Severity) -> Fault:
-        problem = f"is built for {machine_of(path)}, and the image is for {subject.lock.platform}"
-        hint = f"take its {native.machine} build, or build it on a {subject.lock.platform} builder"
-        return Fault(path, owner, severity, problem, native.machine, machine_of(path), hint)
-
-    for path in ("/bin/sh", *([subject.python.layout.executable] if subject.python else ())):
-        if machine_of(path) not in ("", native.machine):
-            yield fault(path, None, "error")
+    programs = ["/bin/sh"]
+    if subject.python:
+        programs.append(subject.python.layout.executable)
+    for path in programs:
+        yield from _if_foreign(native, path, None, "error")
     for owner, roots in native.roots.items():
         # Tools such as debuggers carry helpers for other processors, but never only those.
-        has_none = owner.role == "component" and all(machine_of(root.path) != native.machine for root in roots)
+        machines = (_machine_of(subject, root.path) for root in roots)
+        has_only_foreign = owner.role == "component" and native.machine not in machines
         for root in roots:
-            if machine_of(root.path) not in ("", native.machine):
-                yield fault(root.path, owner.name, "error" if root.required or has_none else "warning")
+            yield from _if_foreign(native, root.path, owner.name, error_if(root.required or has_only_foreign))
+
+
+def _if_foreign(native: Native, path: str, owner: str | None, severity: Severity) -> Iterator[Fault]:
+    machine = _machine_of(native.subject, path)
+    if machine in ("", native.machine):
+        return
+    platform = native.subject.lock.platform
+    problem = f"is built for {machine}, and the image is for {platform}"
+    hint = f"take its {native.machine} build, or build it on a {platform} builder"
+    yield Fault(path, owner, severity, problem, native.machine, machine, hint)
+
+
+def _machine_of(subject: Subject, path: str) -> str:
+    """Return the processor that a file is for, or "" if it does not say."""
+    facts = subject.view.binary(path)
+    if facts is None:
+        return ""
+    return facts.machine

@@ -1,4 +1,7 @@
-"""The user whom `run` starts can open what the image needs. That is the caller, so it is judged afresh each time."""
+"""Checks that the user whom `run` starts can open what the image needs.
+
+That user is the caller, so this is decided afresh each time, from the barriers that were found once.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,13 @@ from collections.abc import Iterator
 
 import msgspec
 
-from imagebuilder.model.verdict import Finding
+from imagebuilder.model.verdict import Finding, Severity
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.container_user import ROOT, User, caller, user_in
 
 NAME = "permissions"
-READ, EXECUTE = 4, 1
+READ = 4
+EXECUTE = 1
 
 
 class Barrier(msgspec.Struct):
@@ -25,10 +29,12 @@ class Barrier(msgspec.Struct):
     uid: int
     gid: int
     access: int
+    """What other users lack, as the bits READ and EXECUTE."""
     alike: int = 0
     """How many more of the part's paths are closed in the same way."""
 
     def stops(self, user: User) -> bool:
+        """Return whether this user is kept out."""
         if user.uid == 0:
             return False
         if user.uid == self.uid:
@@ -36,19 +42,25 @@ class Barrier(msgspec.Struct):
         return user.gid != self.gid or bool(self.access & ~(self.mode >> 3))
 
 
-def judge(workspace: Workspace, barriers: list[Barrier]) -> Iterator[Finding]:
-    """What stops only other users is a warning: their own verify, in front of each run, will fail."""
+def check_for_caller(workspace: Workspace, barriers: list[Barrier]) -> Iterator[Finding]:
+    """Yield a finding for each barrier.
+
+    What stops only other users is a warning: their own verify, in front of each run, will fail.
+    """
     user = _running_user(workspace, barriers)
     for barrier in barriers:
-        stops = barrier.stops(user)
-        who = f"user {user}, as whom `run` starts containers," if stops else "other users under Docker"
+        severity: Severity = "warning"
+        who = "other users under Docker"
+        if barrier.stops(user):
+            severity = "error"
+            who = f"user {user}, as whom `run` starts containers,"
         what = "it" if barrier.needed == barrier.path else barrier.needed
         message = f"has mode {barrier.mode:o} and owner {barrier.uid}:{barrier.gid}, so {who} cannot use {what}"
         if barrier.alike:
             message += f"; {barrier.alike} more paths are closed in the same way"
         yield Finding(
             check=NAME,
-            severity="error" if stops else "warning",
+            severity=severity,
             component=barrier.part,
             path=barrier.path,
             message=message,
@@ -57,6 +69,7 @@ def judge(workspace: Workspace, barriers: list[Barrier]) -> Iterator[Finding]:
 
 
 def stop_the_caller(barriers: list[Barrier]) -> bool:
+    """Return whether any of the barriers keeps out the user who runs this command."""
     return any(barrier.stops(caller()) for barrier in barriers)
 
 

@@ -1,4 +1,4 @@
-"""What every process loads first is there, and the programs of the locked parts start."""
+"""Checks that what every process loads first is there, and that the locked parts' programs start."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 
 from imagebuilder.image.index.entry import Kind
-from imagebuilder.model.verdict import Finding, Severity
+from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.analysis.native import Native
 from imagebuilder.verify.analysis.owners import Owner
 from imagebuilder.verify.analysis.programs import Programs
 from imagebuilder.verify.analysis.start_imports import missing_for_commands, missing_for_hook
-from imagebuilder.verify.checks.faults import Fault, findings, some
+from imagebuilder.verify.checks.faults import Fault, error_if, findings, some
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "start-up"
@@ -23,6 +23,7 @@ _MODULE_FILE = re.compile(r"\.(py|(abi3|cpython-[\w-]+)\.so)\Z")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding for each preload, hook, command or interpreter that would fail to start."""
     native = Native.of(subject)
     programs = Programs(native)
     faults = [*_preloads(native), *_shell(native, programs), *_python(subject), *_hooks(native)]
@@ -35,7 +36,7 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def commands_of(native: Native, owner: Owner) -> Iterator[tuple[str, bool]]:
-    """An owner's executable files and links in folders of programs, and whether each is on PATH."""
+    """Yield an owner's executable files and links in folders of programs, and whether each is on PATH."""
     view = native.subject.view
     for path in owner.files:
         folder = path.rpartition("/")[0]
@@ -54,15 +55,19 @@ def _preloads(native: Native) -> Iterator[Fault]:
         if native.is_driver(name):
             continue
         library = native.find_preload(name)
-        if library is None or library.facts.unreadable:
-            what = f"cannot be loaded: {library.facts.unreadable}" if library else "the loader will not find it"
-            way_out = f"take {source} out with `{'remove-paths' if source.startswith('/') else 'unset-env'}`"
-            hint = f"add the package that provides it to the target's `apt`, or {way_out}"
-            yield Fault(name, None, "error", f"is preloaded by {source}, and {what}", hint=hint)
+        if library is None:
+            what = "the loader will not find it"
+        elif library.facts.unreadable:
+            what = f"cannot be loaded: {library.facts.unreadable}"
+        else:
+            continue
+        setting = "remove-paths" if source.startswith("/") else "unset-env"
+        hint = f"add the package that provides it to the target's `apt`, or take {source} out with `{setting}`"
+        yield Fault(name, None, "error", f"is preloaded by {source}, and {what}", hint=hint)
 
 
 def _shell(native: Native, programs: Programs) -> Iterator[Fault]:
-    """An image that holds only data needs none."""
+    """Find a shell that will not start. An image that holds only data needs none."""
     view = native.subject.view
     obstacle = programs.start(SHELL).obstacle
     if obstacle and (view.get(view.resolve(SHELL, follow_last=False)) or _has_a_program(native)):
@@ -72,39 +77,47 @@ def _shell(native: Native, programs: Programs) -> Iterator[Fault]:
 
 def _python(subject: Subject) -> Iterator[Fault]:
     """An image with no components has no import to show that Python starts. Loadability checks its libraries."""
-    view, python = subject.view, subject.python
+    view = subject.view
+    python = subject.python
     if python is None:
         return
-    executable, hint = python.layout.executable, "start from a base whose Python works"
     # Python reads this package from disk before anything else. A library with no codecs.py is zipped or frozen.
     encodings = f"{python.stdlib}/encodings"
     is_on_disk = view.stat(f"{python.stdlib}/codecs.py") is not None
     if is_on_disk and not any(view.stat(f"{encodings}/__init__.{suffix}") for suffix in ("py", "pyc")):
-        yield Fault(encodings, None, "error", f"is missing, so {executable} cannot start", hint=hint)
+        problem = f"is missing, so {python.layout.executable} cannot start"
+        yield Fault(encodings, None, "error", problem, hint="start from a base whose Python works")
 
 
 def _has_a_program(native: Native) -> bool:
-    """Whether a compiled program is on PATH."""
+    """Return whether a compiled program is on PATH."""
     view = native.subject.view
     paths = (f"{folder}/{name}" for folder in native.finder.path_folders for name in view.listdir(folder))
     return any(facts.kind == "program" or facts.interpreter for facts in map(view.binary, paths) if facts)
 
 
 def _hooks(native: Native) -> Iterator[Fault]:
-    """Python prints a traceback for such a line at every start, and goes on without the rest of the file."""
+    """Find start-up code that imports what is not there.
+
+    Python prints a traceback for it at every start, and goes on without the rest of the file.
+    """
     if native.modules is None:
         return
     for hook in native.modules.hooks:
-        if missing := missing_for_hook(native.modules, hook):
-            owner = next((owner for owner in native.owners if hook.path in owner.files), None)
-            severity: Severity = "error" if owner and owner.role != "base" else "warning"
-            problem = f"imports {some(missing)} whenever Python starts, which the image does not have"
-            hint = "add the package that provides it to the target's `packages`"
-            yield Fault(hook.path, owner.name if owner else None, severity, problem, hint=hint)
+        missing = missing_for_hook(native.modules, hook)
+        if not missing:
+            continue
+        problem = f"imports {some(missing)} whenever Python starts, which the image does not have"
+        hint = "add the package that provides it to the target's `packages`"
+        owner = next((owner for owner in native.owners if hook.path in owner.files), None)
+        if owner:
+            yield Fault(hook.path, owner.name, error_if(owner.role != "base"), problem, hint=hint)
+        else:
+            yield Fault(hook.path, None, "warning", problem, hint=hint)
 
 
 def _entry_points(native: Native, owner: Owner) -> Iterator[Fault]:
-    """Only a component's: libraries often declare commands for tools that they do not ship."""
+    """Check only a component's: libraries often declare commands for tools that they do not ship."""
     if owner.role != "component" or owner.distribution is None or native.modules is None:
         return
     launchers = {posixpath.basename(path): path for path, on_path in commands_of(native, owner) if on_path}
@@ -116,14 +129,13 @@ def _entry_points(native: Native, owner: Owner) -> Iterator[Fault]:
 
 
 def _programs(native: Native, programs: Programs, owner: Owner) -> Iterator[Fault]:
-    judged_by_loadability = {root.path for root in native.roots[owner]}
+    checked_by_loadability = {root.path for root in native.roots[owner]}
     for path, on_path in commands_of(native, owner):
-        if path in judged_by_loadability:
+        if path in checked_by_loadability:
             continue
         start = programs.start(path)
         if start.obstacle:
-            severity: Severity = "error" if on_path else "warning"
-            yield Fault(path, owner.name, severity, start.obstacle, hint=_how_to_get(start.missing))
+            yield Fault(path, owner.name, error_if(on_path), start.obstacle, hint=_how_to_get(start.missing))
 
 
 def _how_to_get(program: str | None) -> str:
@@ -138,7 +150,9 @@ def _how_to_get(program: str | None) -> str:
 
 
 def _dead_module_links(subject: Subject, owner: Owner) -> Iterator[Fault]:
-    site = f"{owner.distribution.site}/" if owner.distribution else "/"
+    site = "/"
+    if owner.distribution:
+        site = f"{owner.distribution.site}/"
     for path in owner.files:
         entry = subject.view.get(path)
         if entry is None or entry.kind is not Kind.SYMLINK or subject.view.stat(path):

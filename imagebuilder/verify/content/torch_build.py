@@ -1,4 +1,7 @@
-"""torch is built for the target's GPU vendor. PyPI's is for CUDA, so any careless install replaces a ROCm one."""
+"""Checks that torch is built for the target's GPU vendor.
+
+PyPI's is for CUDA, so any careless install replaces a ROCm one.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ from collections.abc import Iterator
 
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.analysis.torch import find_torch
+from imagebuilder.verify.checks.faults import error_if
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "torch-build"
@@ -13,20 +17,29 @@ _BUILDS = {"nvidia": "CUDA", "amd": "ROCm", "cpu": "CPU-only"}
 
 
 def check(subject: Subject) -> Iterator[Finding]:
-    vendor, torch = subject.hardware.vendor, find_torch(subject.python)
+    """Yield an error if torch is for another vendor, or a warning if it does not say."""
+    vendor = subject.hardware.vendor
+    torch = find_torch(subject.python)
     if vendor is None or torch is None or list(torch.builds) == [vendor]:
         return
-    wrong = next((build for build in torch.builds if build != vendor), None)
-    what = f"is a {_BUILDS[wrong]} build ({torch.builds[wrong]})" if wrong else "does not say what it was built for"
+    wrong = [build for build in torch.builds if build != vendor]
+    what = "does not say what it was built for"
+    if wrong:
+        what = f"is a {_BUILDS[wrong[0]]} build ({torch.builds[wrong[0]]})"
     yield Finding(
         check=NAME,
-        severity="error" if wrong else "warning",
+        severity=error_if(bool(wrong)),
         message=f"torch {torch.version} {what}, and {subject.hardware.name} needs a {_BUILDS[vendor]} one",
-        component=next(
-            (name for name, pin in subject.lock.installed().items() if pin.distribution == "torch"), "torch"
-        ),
+        component=_torch_component(subject),
         path=torch.folder,
         expected=f"a {_BUILDS[vendor]} build of torch",
         found=f"torch {torch.version}",
         hint=f"start from a base with a {_BUILDS[vendor]} torch, and install nothing that replaces it",
     )
+
+
+def _torch_component(subject: Subject) -> str:
+    for name, pin in subject.lock.installed().items():
+        if pin.distribution == "torch":
+            return name
+    return "torch"

@@ -1,4 +1,4 @@
-"""The image is for the locked platform, and starts with the locked base."""
+"""Checks that the image is for the locked platform, and starts with the locked base."""
 
 from __future__ import annotations
 
@@ -9,15 +9,20 @@ from imagebuilder.verify.checks.subject import Subject
 
 
 def has_locked_base(subject: Subject) -> bool:
+    """Return whether the image's first layers are those of the locked base."""
     locked = subject.lock.base.diff_ids
     return list(subject.image.config.diff_ids[: len(locked)]) == locked
 
 
 def check(subject: Subject) -> Iterator[Finding]:
+    """Yield a finding if the platform, the base or a prebuilt image is not the locked one."""
     lock, config = subject.lock, subject.image.config
     if config.platform != lock.platform:
         yield Finding(
-            check="platform", message="the image is for another platform", expected=lock.platform, found=config.platform
+            check="platform",
+            message="the image is for another platform",
+            expected=lock.platform,
+            found=config.platform,
         )
     if not has_locked_base(subject):
         layers = [*config.diff_ids, "no such layer"]

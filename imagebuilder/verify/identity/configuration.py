@@ -1,4 +1,4 @@
-"""The image's config is the base's with the lock's changes, and no others."""
+"""Checks that the image's config is the base's with the lock's changes, and no others."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 
 from imagebuilder.common.credentials import shown_value
 from imagebuilder.common.digests import digest_of
-from imagebuilder.image.config import parse_config
+from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.model import manifest
 from imagebuilder.model.image_config import environment, runtime_config
 from imagebuilder.model.labels import LOCK_LABEL
+from imagebuilder.model.lock import Lock
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.checks.subject import Subject
 
@@ -21,60 +22,85 @@ _COMPARED_APART = (*_NOT_INHERITED, "StdinOnce", "ArgsEscaped", "Env", "Labels")
 
 
 def check(subject: Subject, base_config: bytes | None) -> Iterator[Finding]:
-    lock, found = subject.lock, subject.image.config
+    """Yield a finding for each variable, label and setting that is not what the lock gives."""
+    lock = subject.lock
+    found = subject.image.config
     if base_config is None:
-        return  # reported as a missing file, or as another image than the adopted one
+        return  # Reported as a missing file, or as another image than the prebuilt one.
     if digest_of(base_config) != lock.base.id:
-        message = "is not the config of the locked base"
         yield Finding(
             check="base",
             path=manifest.BASE_CONFIG,
-            message=message,
+            message="is not the config of the locked base",
             expected=lock.base.id,
             found=digest_of(base_config),
         )
         return
     base = parse_config(base_config)
-    expected = base.runtime if lock.prebuilt else runtime_config(lock, base.runtime, base.env)
-    yield from _differences(
-        "environment", "the variable", base.env if lock.prebuilt else environment(lock, base.env), found.env
-    )
-    # Runtimes disagree on which of two values wins.
-    for entry in () if lock.prebuilt else found.runtime.get("Env") or ():
+    if lock.prebuilt:
+        expected = base.runtime
+        yield from _differences("environment", "the variable", base.env, found.env)
+    else:
+        expected = runtime_config(lock, base.runtime, base.env)
+        yield from _differences("environment", "the variable", environment(lock, base.env), found.env)
+        yield from _ambiguous_variables(found)
+        yield from _lock_label(lock, found)
+    # The lock's label has a finding of its own.
+    expected_labels = {**(expected.get("Labels") or {}), LOCK_LABEL: ""}
+    found_labels = {**found.labels, LOCK_LABEL: ""}
+    yield from _differences("config", "the label", expected_labels, found_labels)
+    yield from _differences("config", "the setting", _settings(expected), _settings(found.runtime))
+
+
+def _ambiguous_variables(config: ImageConfig) -> Iterator[Finding]:
+    """Runtimes disagree on which of two values wins."""
+    for entry in config.runtime.get("Env") or ():
         name, equals, value = str(entry).partition("=")
-        if not equals or found.env.get(name) != value:
+        if not equals or config.env.get(name) != value:
             yield Finding(check="environment", message=f"the variable {name} is set twice, or has no value")
-    labels = dict(expected.get("Labels") or {})
-    if not lock.prebuilt and found.labels.get(LOCK_LABEL) != lock.digest:
+
+
+def _lock_label(lock: Lock, config: ImageConfig) -> Iterator[Finding]:
+    if config.labels.get(LOCK_LABEL) != lock.digest:
         yield Finding(
             check="lock",
             message="the image was built from another lock",
             expected=lock.digest,
-            found=found.labels.get(LOCK_LABEL, "no label"),
+            found=config.labels.get(LOCK_LABEL, "no label"),
             hint=f"run `imagebuilder build {lock.target}`, or name the image's own lock with --lock",
         )
-    yield from _differences("config", "the label", labels | {LOCK_LABEL: ""}, {**found.labels, LOCK_LABEL: ""})
-    yield from _differences("config", "the setting", _settings(expected), _settings(found.runtime))
 
 
 def _settings(runtime: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        key: json.dumps(value, sort_keys=True) for key, value in runtime.items() if value and key not in _COMPARED_APART
-    }
+    """Return the other settings as JSON. An empty one counts as not set."""
+    settings = {}
+    for key, value in runtime.items():
+        if value and key not in _COMPARED_APART:
+            settings[key] = json.dumps(value, sort_keys=True)
+    return settings
 
 
 def _differences(
     check_name: str, noun: str, expected: Mapping[str, str], found: Mapping[str, str]
 ) -> Iterator[Finding]:
-    def shown(name: str, value: str | None) -> str:
-        return "not set" if value is None else shown_value(name, value)
-
     for name in sorted(expected.keys() | found.keys()):
-        if expected.get(name) != found.get(name):
-            change = "was added" if name not in expected else "was removed" if name not in found else "was changed"
-            yield Finding(
-                check=check_name,
-                message=f"{noun} {name} {change}",
-                expected=shown(name, expected.get(name)),
-                found=shown(name, found.get(name)),
-            )
+        if expected.get(name) == found.get(name):
+            continue
+        if name not in expected:
+            change = "was added"
+        elif name not in found:
+            change = "was removed"
+        else:
+            change = "was changed"
+        yield Finding(
+            check=check_name,
+            message=f"{noun} {name} {change}",
+            expected=_shown(name, expected.get(name)),
+            found=_shown(name, found.get(name)),
+        )
+
+
+def _shown(name: str, value: str | None) -> str:
+    if value is None:
+        return "not set"
+    return shown_value(name, value)

@@ -1,4 +1,4 @@
-"""What differs between an image and the adopted one, whose name it has taken."""
+"""Says what differs between an image and the prebuilt one whose name it has taken."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from imagebuilder.verify.identity import configuration, files
 
 
 def changes(workspace: Workspace, image: Image, lock: Lock) -> list[Finding]:
-    """Each file, variable and setting that differs. The image has failed already, so this only says why.
+    """Return each file, variable and setting that differs. The image has failed already; this says why.
 
-    It needs the adopted image's index: from the store, the engine or its registry. That can come and go, so the
-    answer is not kept with the other checks'.
+    It needs the prebuilt image's index: from the store, the engine or its registry. That can come
+    and go, so the answer is not kept with those of the other checks.
     """
-    adopted, subject = LockedBase(workspace, lock.base, lock.platform), Subject(image, lock, None)
+    prebuilt = LockedBase(workspace, lock.base, lock.platform)
+    subject = Subject(image, lock, None)
     try:
-        view, config = adopted.view, adopted.config_bytes
+        view = prebuilt.view
+        config = prebuilt.config_bytes
     except (Unavailable, Refused) as error:
-        message = f"the files that differ from {short(adopted.id)} cannot be named: {error.message}"
+        message = f"the files that differ from {short(prebuilt.id)} cannot be named: {error.message}"
         return [Finding(check="files", severity="note", message=message)]
     return [*configuration.check(subject, config), *files.against(subject, view)]
