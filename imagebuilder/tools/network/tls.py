@@ -13,14 +13,22 @@ from imagebuilder.tools.network import trust
 
 
 class Trusting(HTTPAdapter):
+    """An adapter that checks servers against our own set of authorities."""
+
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
-        """Whatever `requests` made of the environment, since it knows only two of the settings."""
+        """Send a request, and check the certificate unless the user has waived that for the host.
+
+        This overrides what `requests` made of the environment, as it knows only two of the settings.
+        """
         verify = not trust.is_insecure(request.url or "")
         return super().send(request, *arguments, **{**options, "verify": verify})
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        """Return the settings of a connection pool, with our TLS context if it is to verify."""
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        return host, {**pool, "ssl_context": self._context} if verify else pool
+        if verify:
+            return host, {**pool, "ssl_context": self._context}
+        return host, pool
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
@@ -29,5 +37,5 @@ class Trusting(HTTPAdapter):
         return context
 
     def add_to(self, context: ssl.SSLContext) -> None:
-        """Further authorities, and the certificate to show."""
+        """Add the client's certificate to a new context. A subclass may add authorities too."""
         trust.show_client_certificate(context)
