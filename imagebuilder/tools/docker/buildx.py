@@ -1,4 +1,4 @@
-"""docker buildx."""
+"""Building Dockerfiles with `docker buildx`."""
 
 from __future__ import annotations
 
@@ -19,32 +19,36 @@ _INSTALL_HINT = "install Docker's buildx plugin (0.10 or newer); in a checkout, 
 
 @dataclass(frozen=True)
 class Builder:
+    """One of buildx's builders, which is known to answer."""
+
     engine: Engine
     name: str
     driver: str
     native_platform: str | None
+    """The platform that it builds without emulation. It is known only if there is one node."""
     platforms: tuple[str, ...]
 
     @classmethod
     def find(cls, engine: Engine, name: str | None = None) -> Builder:
-        """With no name, the engine's own: only that one sees an image that no registry has."""
+        """Start the builder of that name, and return it.
+
+        The default is the engine's own, since only that one sees an image that no registry has.
+        """
         name = name or _own_name(engine)
-        done = process.run(["docker", "buildx", "inspect", "--bootstrap", f"--builder={name}"], env=engine.cli_env)
-        if "no builder" in done.stderr:
-            raise BadInput(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")
-        # buildx reports a node that is down among its details, and exits 0.
-        if (down := re.search(r"(?m)^Error:\s*(.*)", done.text)) or done.status:
-            missing = re.search(r"unknown (command|flag)|not a docker command", done.stderr)
-            cause = down[1] if down else done.stderr
-            problem = "docker buildx is not installed" if missing else f"the builder {name} does not answer: {cause}"
-            raise Unavailable(problem, hint=_INSTALL_HINT if missing else None)
-        driver = re.search(r"(?m)^Driver:\s*(\S+)", done.text)
-        nodes = [re.findall(r"linux/\w+", line) for line in re.findall(r"(?m)^Platforms:.*", done.text)]
-        native = nodes[0][0] if len(nodes) == 1 and nodes[0] else None
-        return cls(engine, name, driver[1] if driver else "", native, tuple(p for node in nodes for p in node))
+        details = _inspect(engine, name)
+        driver = ""
+        if found := re.search(r"(?m)^Driver:\s*(\S+)", details):
+            driver = found[1]
+        nodes = re.findall(r"(?m)^Platforms:.*", details)
+        platforms = re.findall(r"linux/\w+", "\n".join(nodes))
+        native_platform = None
+        if len(nodes) == 1 and platforms:
+            native_platform = platforms[0]
+        return cls(engine, name, driver, native_platform, tuple(platforms))
 
     @property
     def is_the_engines_own(self) -> bool:
+        """Whether this is the builder inside our engine."""
         return self.driver == "docker" and self.name == _own_name(self.engine)
 
     def build(
@@ -60,37 +64,77 @@ class Builder:
         no_cache: bool = False,
         on_line: Callable[[str], None] = lambda line: None,
     ) -> bool:
-        """Build `folder`/Dockerfile. Its last stage goes to `output`: a tar at a path, or a tag in the engine."""
-        is_tar = isinstance(output, Path)
-        allowed_network = "host" if self.is_the_engines_own else "default"
-        command = [
-            *("docker", "buildx", "build", f"--builder={self.name}", f"--platform={platform}", "--progress=plain"),
-            f"--network={allowed_network if network else 'none'}",
-            *(f"--build-context={name}={path}" for name, path in contexts.items()),
-            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
-            *(["--no-cache"] if no_cache else []),
-            *(f"--secret=id={name},env={_secret_variable(name)}" for name in secrets),
-            *(["--output=type=tar,dest=-"] if is_tar else ["--load", f"--tag={output}"]),
-            str(folder),
-        ]
-        env = {**self.engine.cli_env, "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0", "NO_COLOR": "1"}
-        if self.driver == "docker" and not self.is_the_engines_own:
-            # Another context's engine, which buildx uses only from within that context.
-            env |= {"DOCKER_HOST": None, "DOCKER_CONTEXT": self.name}
-        # Either would reach into the build from outside the lock.
-        env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
-        env |= {_secret_variable(name): value for name, value in secrets.items()}
+        """Build `folder`/Dockerfile, and return whether that succeeded.
+
+        The last stage goes to `output`: a tar if that is a path, or else a tag in the engine.
+        """
+        command = ["docker", "buildx", "build", f"--builder={self.name}", f"--platform={platform}"]
+        command += ["--progress=plain", f"--network={self._network_mode(network)}"]
+        command += [f"--build-context={name}={path}" for name, path in contexts.items()]
+        command += [f"--build-arg={name}={value}" for name, value in arguments.items()]
+        if no_cache:
+            command.append("--no-cache")
+        command += [f"--secret=id={name},env={_secret_variable(name)}" for name in secrets]
+        if isinstance(output, Path):
+            command.append("--output=type=tar,dest=-")
+            stdout_path = output
+        else:
+            command += ["--load", f"--tag={output}"]
+            stdout_path = Path(os.devnull)
+        command.append(str(folder))
+        env = self._environment(secrets)
         with (
-            open(output if is_tar else os.devnull, "wb") as tar,
-            process.started(command, env=env, stdout=tar, stderr=subprocess.PIPE) as child,
+            stdout_path.open("wb") as stdout,
+            process.started(command, env=env, stdout=stdout, stderr=subprocess.PIPE) as child,
         ):
             assert child.stderr
             for line in child.stderr:
                 on_line(redact(line.decode(errors="replace")).rstrip("\r\n"))
             return child.wait() == 0
 
+    def _network_mode(self, allowed: bool) -> str:
+        if not allowed:
+            return "none"
+        if self.is_the_engines_own:
+            return "host"
+        return "default"
+
+    def _environment(self, secrets: Mapping[str, str]) -> process.Environment:
+        env = {
+            **self.engine.cli_env,
+            "BUILDX_NO_DEFAULT_ATTESTATIONS": "1",
+            "BUILDX_GIT_INFO": "0",
+            "NO_COLOR": "1",
+        }
+        if self.driver == "docker" and not self.is_the_engines_own:
+            # Another context's engine, which buildx uses only from within that context.
+            env |= {"DOCKER_HOST": None, "DOCKER_CONTEXT": self.name}
+        # Either would reach into the build from outside the lock.
+        env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
+        env |= {_secret_variable(name): value for name, value in secrets.items()}
+        return env
+
+
+def _inspect(engine: Engine, name: str) -> str:
+    """Start a builder, and return buildx's description of it."""
+    command = ["docker", "buildx", "inspect", "--bootstrap", f"--builder={name}"]
+    done = process.run(command, env=engine.cli_env)
+    if "no builder" in done.stderr:
+        raise BadInput(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")
+    # buildx reports a node that is down among its details, and exits 0.
+    node_error = re.search(r"(?m)^Error:\s*(.*)", done.text)
+    if done.status == 0 and not node_error:
+        return done.text
+    if re.search(r"unknown (command|flag)|not a docker command", done.stderr):
+        raise Unavailable("docker buildx is not installed", hint=_INSTALL_HINT)
+    cause = done.stderr
+    if node_error:
+        cause = node_error[1]
+    raise Unavailable(f"the builder {name} does not answer: {cause}")
+
 
 def _own_name(engine: Engine) -> str:
+    """Return the name of the engine's own builder, which is that of its context."""
     return engine.cli_env.get("DOCKER_CONTEXT") or "default"
 
 

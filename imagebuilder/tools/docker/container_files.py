@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from imagebuilder.tools.docker.engine import Engine
 
 Change = Literal["changed", "added", "deleted"]
+# In the order of the engine's numbers for them.
 _CHANGES: tuple[Change, ...] = ("changed", "added", "deleted")
 
 
 class FileState(NamedTuple):
+    """One path in a container. What is no regular file has the hash of no bytes."""
+
     is_folder: bool
     mode: int
     link: str
@@ -25,7 +28,11 @@ class FileState(NamedTuple):
 
 
 def changes(engine: Engine, container: str) -> dict[str, Change]:
-    """Without the folders that are listed only for what is in them. `changed` may be no more than a new time."""
+    """Return the paths that a container has changed, added or deleted.
+
+    Folders that are listed only for what is in them are left out. `changed` may be no more than
+    a new modification time.
+    """
     # As a download, for the longer timeout: the engine walks the whole image before it answers.
     answer = b"".join(engine.download("list a container's changes", f"/containers/{container}/changes"))
     listed = {item["Path"]: _CHANGES[item["Kind"]] for item in json.loads(answer) or ()}
@@ -34,6 +41,7 @@ def changes(engine: Engine, container: str) -> dict[str, Change]:
 
 
 def file_state(engine: Engine, container: str, path: str) -> FileState | None:
+    """Return the state of a path in a container, or None if nothing is there."""
     from docker.errors import NotFound
 
     with engine.call(f"read {path} from a container"):
@@ -41,29 +49,42 @@ def file_state(engine: Engine, container: str, path: str) -> FileState | None:
             chunks: Any = engine.api.get_archive(container, path)[0]
         except NotFound:
             return None
-        with contextlib.closing(chunks), tarfile.open(fileobj=io.BufferedReader(_Chunks(chunks)), mode="r|") as archive:
+        stream = io.BufferedReader(_ChunkReader(chunks))
+        with contextlib.closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
             member = archive.next()
             if member is None:
                 return None
-            hasher = hashlib.sha256()
-            content = archive.extractfile(member) if member.isfile() else None
-            while content and (block := content.read(2**20)):
-                hasher.update(block)
+            sha256 = _hash_of(archive, member)
             # The engine keeps the container locked until the whole answer is read.
             for _ in chunks:
                 pass
-    return FileState(member.isdir(), member.mode, member.linkname, hasher.hexdigest())
+    return FileState(member.isdir(), member.mode, member.linkname, sha256)
 
 
-class _Chunks(io.RawIOBase):
+def _hash_of(archive: tarfile.TarFile, member: tarfile.TarInfo) -> str:
+    hasher = hashlib.sha256()
+    if member.isfile():
+        content = archive.extractfile(member)
+        assert content
+        while block := content.read(2**20):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+class _ChunkReader(io.RawIOBase):
+    """A file that reads from an iterator of chunks."""
+
     def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
+        self._chunks = chunks
+        self._unread = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        if not self._unread:
+            self._unread = memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._unread))
+        buffer[:count] = self._unread[:count]
+        self._unread = self._unread[count:]
         return count

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class User(NamedTuple):
+    """A user and a group, by number. As text it is what `docker run --user` takes."""
+
     uid: int
     gid: int
 
@@ -23,25 +25,34 @@ ROOT = User(0, 0)
 
 
 def caller() -> User:
+    """Return the user who runs this process."""
     return User(os.getuid(), os.getgid())
 
 
 def is_rootless(engine: Engine) -> bool:
+    """Return whether the engine runs as an ordinary user."""
     return "name=rootless" in (engine.info.get("SecurityOptions") or [])
 
 
 def remaps_users(engine: Engine) -> bool:
+    """Return whether the engine maps its containers' users to others, as `userns-remap` does."""
     return "name=userns" in (engine.info.get("SecurityOptions") or [])
 
 
 def user_in(engine: Engine) -> User:
-    """What a container writes must belong to the caller. In a rootless engine, that is its root."""
-    return ROOT if is_rootless(engine) else caller()
+    """Return the user to start containers as, so that what they write belongs to the caller."""
+    if is_rootless(engine):
+        return ROOT  # A rootless engine's root is the caller.
+    return caller()
 
 
 def user_variables(image_env: Mapping[str, str]) -> dict[str, str]:
-    """The caller has no home and no name in the image, and torch asks for both."""
-    return {name: value for name, value in {"HOME": "/tmp", "USER": _name()}.items() if name not in image_env}
+    """Return HOME and USER, unless the image sets them.
+
+    The caller has no home and no name in the image, and torch asks for both.
+    """
+    defaults = {"HOME": "/tmp", "USER": _name()}
+    return {name: value for name, value in defaults.items() if name not in image_env}
 
 
 def _name() -> str:

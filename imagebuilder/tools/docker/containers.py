@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import stat
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ import msgspec
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.tools import signals
+from imagebuilder.tools.docker.attachment import STDERR, Attachment
 from imagebuilder.tools.docker.container_user import is_rootless, remaps_users, user_in
 from imagebuilder.tools.host import reservations
 
@@ -26,12 +26,17 @@ if TYPE_CHECKING:
 RUN_LABEL = "dev.imagebuilder.run"
 OWNER_LABEL = "dev.imagebuilder.owner"
 GRACE_SECONDS = 10
-STDOUT, STDERR = 1, 2
 _ROOTLESS_ON_THE_HOSTS_NETWORK = (29, 5)
 
-# Process 1 of each container. A container is no child of its launcher, and scancel can kill a launcher outright, so it
-# watches the launcher's connection instead: at a line or the end of its input it stops, and the engine removes it.
-# Until then it outlasts the command, whose changes to the image we still want to see, and so reports the status itself.
+# Process 1 of each container.
+#
+# A container is no child of its launcher, and scancel can kill a launcher outright. So this script
+# watches the launcher's connection: at a line, or at the end of its input, it stops, and the
+# engine removes the container.
+#
+# It outlasts the command, because we still want to see the command's changes to the image. It
+# therefore reports the command's status itself, on stderr, behind a mark.
+#
 # The traps are for scripts that end with `kill 0`.
 _SUPERVISOR = f"""\
 exec 3<&0 </dev/null
@@ -62,8 +67,10 @@ class ContainerSpec(msgspec.Struct, kw_only=True):
 
 
 def host_options(spec: ContainerSpec, *, rootless: bool = False) -> dict[str, Any]:
-    """The engine's HostConfig. A rootless engine has none of the host's groups, and cannot raise a limit."""
-    devices = [*(["/dev/kfd", "/dev/dri"] if spec.gpu_vendor == "amd" else []), *spec.devices]
+    """Return the engine's HostConfig for a container."""
+    devices = list(spec.devices)
+    if spec.gpu_vendor == "amd":
+        devices = ["/dev/kfd", "/dev/dri", *devices]
     options: dict[str, Any] = {
         "NetworkMode": "host",
         "IpcMode": "host",
@@ -71,16 +78,17 @@ def host_options(spec: ContainerSpec, *, rootless: bool = False) -> dict[str, An
         "Init": False,
         "LogConfig": {"Type": "none"},
         "Privileged": spec.privileged,
-        "Mounts": [
-            {"Type": "bind", "Source": mount.source, "Target": mount.destination, "ReadOnly": not mount.writable}
-            for mount in spec.mounts
-        ],
-        "Devices": [{"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"} for path in devices],
-        "GroupAdd": [] if rootless else sorted(map(str, {*os.getgroups(), *_groups_of(devices)} - {0})),
+        "Mounts": [_mount_option(mount) for mount in spec.mounts],
+        "Devices": [_device_option(path) for path in devices],
+        "GroupAdd": [],
     }
-    if (spec.gpu_vendor or spec.devices) and not rootless:
-        limits = {"memlock": -1, "stack": 64 * 2**20, "nofile": 524288}
-        options["Ulimits"] = [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()]
+    # A rootless engine has none of the host's groups, and cannot raise a limit.
+    if not rootless:
+        groups = {*os.getgroups(), *_groups_of(devices)} - {0}
+        options["GroupAdd"] = sorted(map(str, groups))
+        if spec.gpu_vendor or spec.devices:
+            limits = {"memlock": -1, "stack": 64 * 2**20, "nofile": 524288}
+            options["Ulimits"] = [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()]
     if spec.gpu_vendor == "amd":
         options |= {"CapAdd": ["SYS_PTRACE"], "SecurityOpt": ["seccomp=unconfined"]}
     if spec.gpu_vendor == "nvidia":
@@ -88,10 +96,30 @@ def host_options(spec: ContainerSpec, *, rootless: bool = False) -> dict[str, An
     return options
 
 
+def _mount_option(mount: Mount) -> dict[str, Any]:
+    return {
+        "Type": "bind",
+        "Source": mount.source,
+        "Target": mount.destination,
+        "ReadOnly": not mount.writable,
+    }
+
+
+def _device_option(path: str) -> dict[str, str]:
+    return {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"}
+
+
 def _groups_of(devices: list[str]) -> set[int]:
-    """By number, because `video` and `render` have other numbers in the image."""
-    files = [file for device in map(Path, devices) for file in (device, *device.glob("*")) if file.exists()]
-    return {status.st_gid for status in map(os.stat, files) if stat.S_ISCHR(status.st_mode)}
+    """Return the groups that own some devices, or the devices in some folders.
+
+    They go by number, because `video` and `render` have other numbers in the image.
+    """
+    groups = set()
+    for device in map(Path, devices):
+        for file in (device, *device.glob("*")):
+            if file.is_char_device():
+                groups.add(file.stat().st_gid)
+    return groups
 
 
 class Containers:
@@ -103,10 +131,14 @@ class Containers:
         self.rootless = is_rootless(engine)
         self.user = str(user_in(engine))
         self.remaps_users = remaps_users(engine)
+        # Whether the engine has been asked to create a container, and has not answered.
         self._unanswered = False
 
     def require_our_network(self, name: str) -> None:
-        """Otherwise the wait for a service's port would last until its timeout."""
+        """Refuse an engine whose containers' ports cannot be reached from this host.
+
+        Otherwise the wait for a service's port would last until its timeout.
+        """
         version = tuple(map(int, re.findall(r"\d+", self.engine.version)[:2]))
         if self.rootless and version < _ROOTLESS_ON_THE_HOSTS_NETWORK:
             raise Unavailable(
@@ -115,7 +147,12 @@ class Containers:
             )
 
     def create(self, spec: ContainerSpec, mark: str) -> str:
-        env = {**spec.env, **{name: os.environ[name] for name in spec.secrets}}
+        """Create a container and return its ID. It will report its command's status after `mark`."""
+        secrets = {name: os.environ[name] for name in spec.secrets}
+        env = spec.env | secrets
+        host_config = host_options(spec, rootless=self.rootless)
+        if self.remaps_users:
+            host_config["UsernsMode"] = "host"
         config = {
             "Image": spec.image,
             "Entrypoint": ["/bin/sh", "-c", _SUPERVISOR.replace("MARK", mark), "sh"],
@@ -127,11 +164,11 @@ class Containers:
             "OpenStdin": True,
             "StdinOnce": True,
             "Healthcheck": {"Test": ["NONE"]},
-            "HostConfig": host_options(spec, rootless=self.rootless)
-            | ({"UsernsMode": "host"} if self.remaps_users else {}),
+            "HostConfig": host_config,
         }
+        name = f"imagebuilder-{spec.name}-{os.urandom(4).hex()}"
+        name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
         self._unanswered = True
-        name = re.sub(r"[^\w.-]", "_", f"imagebuilder-{spec.name}-{os.urandom(4).hex()}", flags=re.ASCII)
         with self.engine.call(f"create the container for {spec.name}"):
             api: Any = self.engine.api
             created: str = api.create_container_from_config(config, name)["Id"]
@@ -139,7 +176,7 @@ class Containers:
         return created
 
     def remove(self, container: str) -> None:
-        """Returns once it is gone, even if the engine had begun to remove it."""
+        """Remove a container, and return once it is gone."""
         from docker.errors import APIError
 
         deadline = time.monotonic() + 60
@@ -151,23 +188,32 @@ class Containers:
                 except APIError as error:
                     if error.status_code == 404:
                         return
-                    if error.status_code != 409 or time.monotonic() > deadline:
+                    already_being_removed = error.status_code == 409
+                    if not already_being_removed or time.monotonic() > deadline:
                         raise
                 time.sleep(0.05)
 
     def remove_leftovers(self) -> list[str]:
-        """Those of launchers that are certainly dead. Returns their runs."""
-        dead = [found for found in self._labelled(OWNER_LABEL) if reservations.has_ended(found["Labels"][OWNER_LABEL])]
-        for found in dead:
-            self.remove(found["Id"])
-        return sorted({found["Labels"].get(RUN_LABEL, "") for found in dead})
+        """Remove the containers whose launchers are certainly dead, and return their runs."""
+        runs = set()
+        for found in self._labelled(OWNER_LABEL):
+            labels = found["Labels"]
+            if reservations.has_ended(labels[OWNER_LABEL]):
+                self.remove(found["Id"])
+                runs.add(labels.get(RUN_LABEL, ""))
+        return sorted(runs)
 
     def remove_own(self) -> None:
-        """By label, because the engine may have made a container whose ID never reached us."""
+        """Remove this run's containers.
+
+        They are found by label, because the engine may have made one whose ID never reached us.
+        """
         labels = [f"{name}={value}" for name, value in self.labels.items()]
-        deadline = time.monotonic() + (3 if self._unanswered else 0)
-        while not (own := self._labelled(*labels)) and time.monotonic() < deadline:
-            time.sleep(0.25)
+        deadline = time.monotonic() + 3
+        own = self._labelled(*labels)
+        while not own and self._unanswered and time.monotonic() < deadline:
+            time.sleep(0.25)  # The engine may still be creating it.
+            own = self._labelled(*labels)
         for found in own:
             self.remove(found["Id"])
 
@@ -180,65 +226,68 @@ class Container:
     """A started container. `status` is its command's, once that has ended."""
 
     def __init__(self, containers: Containers, spec: ContainerSpec, on_output: Callable[[int, bytes], None]) -> None:
-        self._containers, self._on_output = containers, on_output
+        self._containers = containers
+        self._on_output = on_output
         self.status: int | None = None
         self.error: OSError | None = None
         mark = f"imagebuilder-{os.urandom(4).hex()}"
-        self._report = f"\x1e{mark} ".encode()
+        self._report_start = f"\x1e{mark} ".encode()
         engine = containers.engine
         with signals.deferred():
             self.id = containers.create(spec, mark)
             with engine.call(f"start the container for {spec.name}"):
-                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                self._stream: Any = engine.api.attach_socket(self.id, streams)
-                self._socket = getattr(self._stream, "_sock", self._stream)
-                self._socket.settimeout(None)
+                self._attachment = Attachment(engine.api, self.id)
                 engine.api.start(self.id)
             self._reader = threading.Thread(target=self._read, daemon=True)
             self._reader.start()
 
     @property
     def connected(self) -> bool:
+        """Whether the connection to the container is still open."""
         return self._reader.is_alive()
 
     def _read(self) -> None:
-        from docker.utils.socket import frames_iter
-
-        held = b""
+        held_back = b""
         try:
-            for stream, data in frames_iter(self._stream, False):  # type: ignore[no-untyped-call]
+            for stream, data in self._attachment.output():
                 if stream == STDERR and self.status is None:
-                    data, held = self._take_report(held + data)
+                    data, held_back = self._take_report(held_back + data)
                 self._on_output(stream, data)
         except OSError as error:
             self.error = error
 
     def _take_report(self, data: bytes) -> tuple[bytes, bytes]:
-        """The output without the supervisor's report, and an end that may be the start of one."""
-        if found := re.search(re.escape(self._report) + rb"(\d{3})", data):
-            self.status = int(found[1])
-            return data[: found.start()] + data[found.end() :], b""
-        start = data.rfind(b"\x1e", -len(self._report) - 3)
-        return (data, b"") if start < 0 else (data[:start], data[start:])
+        """Take the supervisor's report of the status out of some output.
+
+        Return the output to pass on, and an end to hold back because a report may start in it.
+        """
+        if report := re.search(re.escape(self._report_start) + rb"(\d{3})", data):
+            self.status = int(report[1])
+            return data[: report.start()] + data[report.end() :], b""
+        report_length = len(self._report_start) + 3
+        start = data.rfind(b"\x1e", -report_length)
+        if start < 0:
+            return data, b""
+        return data[:start], data[start:]
 
     def ask_to_stop(self) -> None:
+        """Tell the supervisor to end the container's processes, without waiting for that."""
         with contextlib.suppress(OSError):
-            self._socket.sendall(b"\n\n")  # A line for each of the supervisor's readers.
+            self._attachment.send(b"\n\n")  # A line for each of the supervisor's readers.
 
     def remove(self, deadline: float) -> None:
-        """Wait until `deadline` for the last of its output."""
+        """Wait until `deadline` for the last of the container's output, and then remove it."""
         self._reader.join(max(deadline - time.monotonic(), 0))
-        try:
+        with contextlib.closing(self._attachment):
             self._containers.remove(self.id)
             self._reader.join(2)
-        finally:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(2)
-            self._socket.close()
 
     def lost(self, name: str, tail: list[str]) -> Unavailable:
-        cause = f": {self.error}" if self.error else ""
+        """Return the error for a container that went before it reported a status."""
+        headline = f"lost the container of {name}"
+        if self.error:
+            headline += f": {self.error}"
         return Unavailable(
-            "\n  ".join([f"lost the container of {name}{cause}", *tail]),
+            "\n  ".join([headline, *tail]),
             hint=f"did the engine at {self._containers.engine.address} stop, or did someone remove the container?",
         )

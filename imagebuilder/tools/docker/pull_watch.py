@@ -1,4 +1,4 @@
-"""Noticing that a pull has stalled. The engine itself would wait for a silent registry for ever."""
+"""Noticing that a pull has stalled. The engine would wait for a silent registry for ever."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ _NOT_BEGUN = {"Pulling fs layer", "Waiting"}
 
 
 def watched(pull: Callable[[], Iterable[Record]], download_seconds: float, unpack_seconds: float) -> Iterator[Record]:
-    """The records that say something new. Raises TimeoutError if none comes in time."""
+    """Yield a pull's records that say something new. Raise TimeoutError if none comes in time."""
+    # The pull is read in a thread, so that we can stop waiting for it. None marks its end.
     arrived: queue.SimpleQueue[Record | Exception | None] = queue.SimpleQueue()
     abandoned = threading.Event()
 
@@ -28,21 +29,32 @@ def watched(pull: Callable[[], Iterable[Record]], download_seconds: float, unpac
             arrived.put(error)
 
     threading.Thread(target=read, daemon=True).start()
-    layers: dict[str | None, Record] = {}
+    latest_by_layer: dict[str | None, Record] = {}
     deadline = time.monotonic() + download_seconds
     try:
-        while (record := arrived.get(timeout=max(deadline - time.monotonic(), 0))) is not None:
+        while True:
+            record = arrived.get(timeout=max(deadline - time.monotonic(), 0))
+            if record is None:
+                return
             if isinstance(record, Exception):
                 raise record
+            layer = record.get("id")
             # The containerd store repeats each layer's state ten times a second.
-            if record != layers.get(record.get("id")):
-                if "progressDetail" in record:
-                    layers[record.get("id")] = record
-                states = {layer.get("status") for layer in layers.values()}
-                downloading = "Downloading" in states or states <= _NOT_BEGUN
-                deadline = time.monotonic() + (download_seconds if downloading else unpack_seconds)
-                yield record
+            if record == latest_by_layer.get(layer):
+                continue
+            if "progressDetail" in record:
+                latest_by_layer[layer] = record
+            if _waits_for_the_registry(latest_by_layer.values()):
+                deadline = time.monotonic() + download_seconds
+            else:
+                deadline = time.monotonic() + unpack_seconds
+            yield record
     except queue.Empty:
         raise TimeoutError from None
     finally:
         abandoned.set()
+
+
+def _waits_for_the_registry(layers: Iterable[Record]) -> bool:
+    states = {layer.get("status") for layer in layers}
+    return "Downloading" in states or states <= _NOT_BEGUN

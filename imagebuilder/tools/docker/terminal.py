@@ -10,9 +10,13 @@ from imagebuilder.tools.docker.engine import Engine
 
 
 def attach(engine: Engine, image: str, argv: Sequence[str], platform: str, env: Mapping[str, str], network: str) -> int:
-    """Run it to its end, with a terminal if our input is one. Returns its exit status."""
-    host = {"NetworkMode": network, "LogConfig": {"Type": "none"}}
-    options = {"host_config": host, "environment": dict(env), "stdin_open": True, "tty": sys.stdin.isatty()}
+    """Run a container to its end, with a terminal if our input is one, and return its status."""
+    options = {
+        "host_config": {"NetworkMode": network, "LogConfig": {"Type": "none"}},
+        "environment": dict(env),
+        "stdin_open": True,
+        "tty": sys.stdin.isatty(),
+    }
     with engine.container(image, argv, platform=platform, **options) as name:
         command = ["docker", "start", "--attach", "--interactive", name]
         with process.started(command, env=engine.cli_env, stdin=None) as child:
