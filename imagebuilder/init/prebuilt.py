@@ -1,4 +1,4 @@
-"""A target and lock for an image that a team has already validated."""
+"""Writing a target and a lock for a prebuilt image, such as one that a team has already validated."""
 
 from __future__ import annotations
 
@@ -21,10 +21,26 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import load_target
 from imagebuilder.store.workspace import Workspace
 
-# Every file of the image is pinned whatever stands here. These are only the distributions that results name.
+# The distributions that results name. Every file of the image is pinned, whatever stands here.
 _NAMED = (
-    *("vllm", "sglang", "tensorrt-llm", "torch", "triton", "lmcache", "mooncake", "nixl", "rixl", "deep-ep"),
-    *("amd-mori", "mori", "amd-aiter", "aiter", "flydsl", "flashinfer-python", "ai-dynamo", "aiperf"),
+    "vllm",
+    "sglang",
+    "tensorrt-llm",
+    "torch",
+    "triton",
+    "lmcache",
+    "mooncake",
+    "nixl",
+    "rixl",
+    "deep-ep",
+    "amd-mori",
+    "mori",
+    "amd-aiter",
+    "aiter",
+    "flydsl",
+    "flashinfer-python",
+    "ai-dynamo",
+    "aiperf",
 )
 
 
@@ -38,12 +54,42 @@ class Variables(NamedTuple):
 
 
 def adopt(
-    workspace: Workspace, project: Project, reference: str, name: str | None, hardware: str | None, variables: Variables
+    workspace: Workspace,
+    project: Project,
+    reference: str,
+    name: str | None,
+    hardware: str | None,
+    variables: Variables,
 ) -> str:
-    """Writes both files, and returns the target's name."""
-    is_file = ImageRef(reference).in_files
-    if name is None and not is_file:
-        name = canonical(ImageRef(reference).reference().repository.rpartition("/")[2])
+    """Write a target and a lock that describe the image, and return the target's name."""
+    name = _new_target_name(project, reference, name)
+    platform = None
+    if hardware and hardware != "cpu":
+        platform = HARDWARE[hardware].platform
+    image = open_image(workspace, reference, platform)
+
+    base = reference
+    base_image = None
+    if ImageRef(reference).in_files:
+        # A path is no `base`, so the target names a tag, and the lock is made from the open image.
+        base = default_tag(name)
+        base_image = image
+    text = "\n".join(_target_lines(image, base, hardware, variables))
+    # Nothing is written into the project until the lock is made.
+    with workspace.store.scratch() as scratch:
+        (scratch / f"{name}.toml").write_text(text)
+        target = load_target(scratch / f"{name}.toml")
+    lock = resolve(workspace, project, name, target, None, base_image=base_image)
+    write_lock(project.lock_path(name), lock)
+    write_atomically(project.target_path(name), text)
+    return name
+
+
+def _new_target_name(project: Project, reference: str, name: str | None) -> str:
+    """Return the given name, or else the last part of the image's, and refuse one that is taken."""
+    image = ImageRef(reference)
+    if name is None and not image.in_files:
+        name = canonical(image.reference().repository.rpartition("/")[2])
     if name is None or not NAME.fullmatch(name):
         raise BadInput(
             f"the target for {reference} needs a name of lower-case letters, digits and dashes",
@@ -51,16 +97,9 @@ def adopt(
         )
     if project.target_path(name).exists():
         raise BadInput(
-            f"{project.target_path(name)} exists already", hint="give another name: `init NAME --from-image …`"
+            f"{project.target_path(name)} exists already",
+            hint="give another name: `init NAME --from-image …`",
         )
-    image = open_image(workspace, reference, HARDWARE[hardware].platform if hardware and hardware != "cpu" else None)
-    text = "\n".join(_target_lines(image, default_tag(name) if is_file else reference, hardware, variables))
-    with workspace.store.scratch() as scratch:
-        (scratch / f"{name}.toml").write_text(text)
-        target = load_target(scratch / f"{name}.toml")
-    lock = resolve(workspace, project, name, target, None, base_image=image if is_file else None)
-    write_lock(project.lock_path(name), lock)
-    write_atomically(project.target_path(name), text)
     return name
 
 
@@ -68,25 +107,38 @@ def _target_lines(image: Image, base: str, hardware: str | None, variables: Vari
     import tomli_w
 
     python = find_python(image.view(), image.config.env)
-    held = python.distributions if python else {}
-    hardware = hardware or _evident_hardware(image, list(held))
-    added = "only variables are added to it" if variables.env else "nothing is built on it"
-    yield f"# An image that was made elsewhere. Its lock pins every byte, and {added}."
+    distributions = sorted(python.distributions) if python else []
+    if not hardware:
+        hardware = _evident_hardware(image, distributions)
+    if variables.env:
+        summary = "only variables are added to it"
+        additions = "\n" + tomli_w.dumps({"env": variables.env})
+    else:
+        summary = "nothing is built on it"
+        additions = "prebuilt = true\n"
+
+    yield f"# An image that was made elsewhere. Its lock pins every byte, and {summary}."
     yield f'hardware = "{hardware}"'
     if image.config.platform != HARDWARE[hardware].platform:
         yield f"platform = {json.dumps(image.config.platform)}"
     yield f"base = {json.dumps(base)}"
-    yield "\n" + tomli_w.dumps({"env": variables.env}) if variables.env else "prebuilt = true\n"
+    yield additions
     yield from _entrypoint_waiver(image, variables)
-    for name in sorted(held):
-        # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none of which must load.
-        is_build = any(name.startswith(f"{known}-") for known in _NAMED if known != "torch")
-        if NAME.fullmatch(name) and (name in _NAMED or is_build):
-            yield f"[components.{name}]\nfrom-base = true\n"
+    for name in filter(_is_named_in_results, distributions):
+        yield f"[components.{name}]\nfrom-base = true\n"
+
+
+def _is_named_in_results(distribution: str) -> bool:
+    """Return whether it is one of `_NAMED`, or a variant of one such as nixl-cu13."""
+    if not NAME.fullmatch(distribution):
+        return False
+    # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none of which must load.
+    is_variant = any(distribution.startswith(f"{known}-") for known in _NAMED if known != "torch")
+    return distribution in _NAMED or is_variant
 
 
 def _entrypoint_waiver(image: Image, variables: Variables) -> Iterator[str]:
-    """Stops if variables would be lost, and the user has not accepted that."""
+    """Yield a waiver for an entrypoint whose effects would be lost, or refuse if that was not accepted."""
     effects = entrypoint.effects_in(image.config, image.view(), entrypoint.script_reader(image))
     lost = entrypoint.what_is_lost(effects, variables.env)
     if lost and not variables.skip_entrypoint:
@@ -99,19 +151,27 @@ def _entrypoint_waiver(image: Image, variables: Variables) -> Iterator[str]:
 
 
 def _evident_hardware(image: Image, distributions: list[str]) -> str:
-    """Vendors' images serve several GPUs, and a guess would have verify vouch for the wrong one."""
-    env, view = image.config.env, image.view()
-    amd = "ROCM_PATH" in env or view.stat("/opt/rocm") or any("rocm" in name for name in distributions)
-    nvidia = "CUDA_VERSION" in env or any(name.startswith("nvidia-") for name in distributions)
-    if not (amd or nvidia):
+    """Return the hardware if only one fits the image.
+
+    Vendors' images serve several GPUs, and a guess would have verify vouch for the wrong one.
+    """
+    vendor = _gpu_vendor(image, distributions)
+    if vendor is None:
         return "cpu"
-    fitting = [
-        h.name
-        for h in HARDWARE.values()
-        if h.vendor == ("amd" if amd else "nvidia") and h.platform == image.config.platform
-    ]
+    platform = image.config.platform
+    fitting = [each.name for each in HARDWARE.values() if each.vendor == vendor and each.platform == platform]
     if len(fitting) != 1:
         raise BadInput(
-            f"{image.name} does not say which GPU it was validated on", hint=f"add --hardware {' or '.join(fitting)}"
+            f"{image.name} does not say which GPU it was validated on",
+            hint=f"add --hardware {' or '.join(fitting)}",
         )
     return fitting[0]
+
+
+def _gpu_vendor(image: Image, distributions: list[str]) -> str | None:
+    env = image.config.env
+    if "ROCM_PATH" in env or image.view().stat("/opt/rocm") or any("rocm" in name for name in distributions):
+        return "amd"
+    if "CUDA_VERSION" in env or any(name.startswith("nvidia-") for name in distributions):
+        return "nvidia"
+    return None

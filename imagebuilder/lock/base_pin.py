@@ -1,4 +1,4 @@
-"""Pinning the base."""
+"""Pinning the base image, from its registry or from the local engine."""
 
 from __future__ import annotations
 
@@ -18,23 +18,26 @@ _BASE_IDS = Record("base-ids", str)
 
 
 def pin_base(workspace: Workspace, reference: str, platform: str, image: Image | None = None) -> LockedBase:
-    """Reads the manifest and the config, and no layer yet."""
-    image = image or _find(workspace, reference, platform)
+    """Pin the base. This reads its manifest and its config, and no layer yet."""
+    if image is None:
+        image = _find(workspace, reference, platform)
     if image.config.platform != platform:
         raise Refused(
             f"the base {reference} is for another platform: expected {platform}, found only {image.config.platform}",
             hint="choose a base that is built for the target's hardware",
         )
-    digest = image.registry_reference.digest if image.registry_reference else None
-    pin = BasePin(reference=reference, digest=digest, id=image.id, diff_ids=list(image.config.diff_ids))
+    pin = BasePin(reference=reference, id=image.id, diff_ids=list(image.config.diff_ids))
+    if image.registry_reference:
+        pin.digest = image.registry_reference.digest
     pin.checksum = base_checksum(pin)
     return LockedBase(workspace, pin, platform, image)
 
 
 def swapped_base(workspace: Workspace, lock: Lock) -> str | None:
-    """Says so if the pinned image is not the one that the reference's digest names.
+    """Return a report if the pinned image is not the one that the reference's digest names.
 
-    A pin's checksum shows that offline. Without one it takes a look-up, since the digest may be that of an index.
+    A pin's checksum shows that offline. Without one it takes a look-up, since the digest may be that
+    of an index.
     """
     pin = lock.base
     if pin.checksum or not pin.id or "@" not in pin.reference:
@@ -49,26 +52,35 @@ def swapped_base(workspace: Workspace, lock: Lock) -> str | None:
 
 
 def _id_of(workspace: Workspace, reference: Reference, platform: str) -> str:
-    """What a digest names never changes, so it is asked once."""
+    """Return the ID of the image that a digest names. That never changes, so it is asked once."""
     key = f"{reference.digest} {platform}"
-    if known := _BASE_IDS.recall(workspace.store, key):
+    known = _BASE_IDS.recall(workspace.store, key)
+    if known:
         return known
-    in_engine = workspace.engine.reachable() and workspace.engine.inspect(str(reference))
-    image = open_image(workspace, str(reference) if in_engine else ImageRef.remote(reference), platform)
+    if _is_in_engine(workspace, str(reference)):
+        image = open_image(workspace, str(reference), platform)
+    else:
+        image = open_image(workspace, ImageRef.remote(reference), platform)
     _BASE_IDS.remember(workspace.store, key, image.id)
     return image.id
 
 
+def _is_in_engine(workspace: Workspace, reference: str) -> bool:
+    return workspace.engine.reachable() and bool(workspace.engine.inspect(reference))
+
+
 def _find(workspace: Workspace, reference: str, platform: str) -> Image:
+    """Open the base in its registry, or in the engine if it came from none or the registry fails."""
     wanted = ImageRef(reference).reference()
     local = None
-    if not ImageRef(reference).in_registry and workspace.engine.reachable() and workspace.engine.inspect(reference):
+    if not ImageRef(reference).in_registry and _is_in_engine(workspace, reference):
         local = open_image(workspace, reference, platform)
-        if not (local.registry_reference and local.registry_reference.name == wanted.name):
+        origin = local.registry_reference
+        if origin is None or origin.name != wanted.name:
             local.registry_reference = _unrecorded_origin(workspace, reference, local)
             if local.registry_reference is None:
                 return local
-    # The engine's copy of a tag may be months old, so the registry has the word.
+    # The engine's copy of a tag may be months old, so the registry decides.
     try:
         if workspace.offline:
             raise Unavailable("it is not in the engine, and the network is not to be used")
@@ -82,9 +94,10 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
 
 
 def _unrecorded_origin(workspace: Workspace, reference: str, local: Image) -> Reference | None:
-    """The containerd store records no push, and before Docker 29.2 no pull, but a registry may know the ID.
+    """Return the registry's reference for a local image, if the registry knows its ID.
 
-    A name with no slash is taken for the user's own, and Docker Hub is not told of it.
+    The containerd store records no push, and before Docker 29.2 no pull. A name with no slash is
+    taken for the user's own, and Docker Hub is not told of it.
     """
     if workspace.engine.uses_containerd and "/" in reference and local.engine_id:
         with contextlib.suppress(Unavailable, Refused):

@@ -17,10 +17,12 @@ SYSTEM = "system"
 
 @dataclass(frozen=True)
 class Moves:
+    """The pins that are to be looked up afresh. With none, this is false."""
+
     names: frozenset[str] = frozenset()
     """Components, Python packages, `base` and `system`."""
     everything: bool = False
-    """But for the components that the target holds."""
+    """Every pin, except the components that the target marks with `hold`."""
     commits: Mapping[str, str] = field(default_factory=dict)
     """Git components to put at these very commits, as bisect does."""
     followed_only: bool = False
@@ -30,43 +32,71 @@ class Moves:
         return bool(self.names or self.everything or self.commits)
 
     def includes(self, name: str, target: Target) -> bool:
+        """Return whether the pin of this name may move."""
         held = name in target.components and target.components[name].hold
         return name in self.names or (self.everything and not held)
 
 
 def is_followed(source: Source, pin: SourcePin | None) -> bool:
-    """A branch, a tag pattern or a range of versions."""
+    """Return whether a source is meant to move: a branch, a tag pattern or a range of versions."""
     if source.commit or source.sha256:
         return False
-    if isinstance(source, Component) and (requirement := source.wheel or source.sdist):
-        return is_range(requirement)
-    has_pattern = isinstance(source, Component) and source.follow is not None
-    return bool(source.git) and (has_pattern or bool(pin and pin.git and pin.git.ref_kind == "branch"))
+    if isinstance(source, Component):
+        requirement = source.wheel or source.sdist
+        if requirement:
+            return is_range(requirement)
+    if not source.git:
+        return False
+    has_tag_pattern = isinstance(source, Component) and source.follow is not None
+    is_branch = pin is not None and pin.git is not None and pin.git.ref_kind == "branch"
+    return has_tag_pattern or is_branch
 
 
 def is_range(requirement: str) -> bool:
+    """Return whether a requirement allows more than one version."""
+    return exact_version(requirement) is None
+
+
+def exact_version(requirement: str) -> str | None:
+    """Return the one version that a requirement allows, if it names one."""
     from packaging.requirements import Requirement
 
-    return not any(s.operator in ("==", "===") and "*" not in s.version for s in Requirement(requirement).specifier)
+    for specifier in Requirement(requirement).specifier:
+        if specifier.operator in ("==", "===") and "*" not in specifier.version:
+            return specifier.version
+    return None
 
 
 def movable_names(target: Target, lock: Lock | None) -> set[str]:
+    """Return the names that `lock --update` takes for this target."""
     names = {BASE, SYSTEM, *target.components}
-    if lock:
-        names |= {package.name for package in lock.packages}
-        names |= {package.name for pin in lock.components.values() if pin.build for package in pin.build.packages}
+    if lock is None:
+        return names
+    names.update(package.name for package in lock.packages)
+    for pin in lock.components.values():
+        if pin.build:
+            names.update(package.name for package in pin.build.packages)
     return names
 
 
 def asked_moves(
     project: Project, targets: Sequence[str], typed: Iterable[str], *, everything: bool = False
 ) -> dict[str, Moves]:
-    """For each target. A name that none of them pins is refused, or a slip would pass for "up to date"."""
+    """Return each target's moves for the names given to --update.
+
+    A name that none of the targets pins is refused, or a typo would pass for "up to date".
+    """
     names = frozenset(map(canonical, typed))
-    movable = {n: movable_names(project.target(n), project.lock(n)) if names else set() for n in targets}
+    if not names:
+        return {target: Moves(everything=everything) for target in targets}
+    movable = {target: movable_names(project.target(target), project.lock(target)) for target in targets}
     known = set().union(*movable.values())
-    for name in sorted(names - known):
-        is_target = name in project.target_names()
-        hint = f"targets go first: `imagebuilder lock {name} --update`" if is_target else suggest(name, known)[:400]
+    unknown = names - known
+    if unknown:
+        name = min(unknown)
+        if name in project.target_names():
+            hint = f"targets go first: `imagebuilder lock {name} --update`"
+        else:
+            hint = suggest(name, known)[:400]
         raise BadInput(f"--update: nothing called {name!r} is pinned in {', '.join(targets)}", hint=hint)
-    return {name: Moves(names & movable[name], everything=everything) for name in targets}
+    return {target: Moves(names & movable[target], everything=everything) for target in targets}

@@ -6,44 +6,54 @@ import copy
 from collections.abc import Iterator
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock import BuildPin, Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import target_files
 
 
 def extended_targets(project: Project, name: str) -> list[str]:
-    """The targets, as against files of shared settings, that this one extends, directly or not."""
+    """Return the targets that this one extends, directly or not. Files of shared settings are none."""
     extended = target_files(project.target_path(name))[1:]
     return [other for other in project.target_names() if project.target_path(other) in extended]
 
 
 def with_pins_of_relatives(project: Project, name: str, base: str, pending: Lock) -> Lock:
-    """A copy of a pending lock that has, in place of none, the packages which a related target has pinned.
+    """Return a copy of a pending lock that has a related target's packages where it had none.
 
-    The resolvers keep those where they fit. Else a tool released between two first builds would change every key.
+    The resolvers keep those where they fit. Otherwise a tool that was released between the first
+    builds of two targets would change every artefact key.
     """
     lock = copy.deepcopy(pending)
     for relative in _related_locks(project, name):
-        if relative.pending or (relative.base.reference, relative.platform) != (base, lock.platform):
+        is_alike = relative.base.reference == base and relative.platform == lock.platform
+        if relative.pending or not is_alike:
             continue
-        lock.packages = lock.packages or relative.packages
+        if not lock.packages:
+            lock.packages = relative.packages
         for shared in lock.components.keys() & relative.components.keys():
-            ours, theirs = lock.components[shared].build, relative.components[shared].build
+            ours = lock.components[shared].build
+            theirs = relative.components[shared].build
             if ours and theirs:
-                ours.packages = ours.packages or theirs.packages
-                if ours.apt == theirs.apt:
-                    ours.debs = ours.debs or theirs.debs
+                _fill_in_build(ours, theirs)
     return lock
 
 
+def _fill_in_build(ours: BuildPin, theirs: BuildPin) -> None:
+    if not ours.packages:
+        ours.packages = theirs.packages
+    if not ours.debs and ours.apt == theirs.apt:
+        ours.debs = theirs.debs
+
+
 def _related_locks(project: Project, name: str) -> Iterator[Lock]:
-    """Of the targets that this one extends, and of those that extend it."""
+    """Yield the locks of the targets that this one extends, and of those that extend it."""
     extended = extended_targets(project, name)
     for other in project.target_names():
         try:
-            is_related = other in extended or name in extended_targets(project, other)
-            lock = project.lock(other) if is_related else None
+            if other not in extended and name not in extended_targets(project, other):
+                continue
+            lock = project.lock(other)
         except BadInput:
-            continue  # A slip in another target must not stop this one.
+            continue  # A mistake in another target must not stop this one.
         if lock:
             yield lock

@@ -14,19 +14,24 @@ from imagebuilder.store.archives import inside
 
 
 class SourceTree:
-    """No link in it leads to this machine's files. `folder` is the part that is built."""
+    """An unpacked source, read so that no link in it leads to this machine's files.
+
+    `folder` is the part that is built, and `what` names the source in messages.
+    """
 
     def __init__(self, root: Path, subdir: str | None, what: str) -> None:
-        self.root, self.what = root.resolve(), what
+        self.root = root.resolve()
+        self.what = what
         self.folder = inside(root, subdir, f"the subdir of {what}")
         if not self.folder.is_dir():
             raise BadInput(f"the source of {what} has no folder {subdir!r}")
 
     def inside(self, path: Path) -> Path:
-        """The real path, which must be part of the source."""
+        """Return the real path, and refuse one that is not part of the source."""
         return inside(self.root, str(path), f"a file of {self.what}")
 
     def text(self, path: Path, *, required: bool = False) -> str:
+        """Return a file's text. A missing file is empty, unless it is `required`."""
         real = self.inside(path)
         if real.is_file():
             return decode(read_bytes(real), "replace")
@@ -35,10 +40,11 @@ class SourceTree:
         return ""
 
     def toml(self, path: Path, *, required: bool = False) -> dict[str, Any]:
+        """Return a parsed TOML file. A missing file is empty, unless it is `required`."""
         return TomlFile(Path(self.what) / path.name, self.text(path, required=required)).data
 
     def python(self, path: Path) -> ast.Module:
-        """A file's syntax tree, which is empty if this Python cannot read the file."""
+        """Return a file's syntax tree, which is empty if this Python cannot read the file."""
         text = self.text(path)
         try:
             with warnings.catch_warnings():
@@ -49,21 +55,31 @@ class SourceTree:
 
 
 def setting(table: Any, *keys: str) -> Any:
-    """The value below these keys, or None, whatever shape the source gave its file."""
+    """Return the value below these keys, or None, whatever shape the source gave its file."""
     for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
+        if not isinstance(table, dict):
+            return None
+        table = table.get(key)
     return table
 
 
 def table_at(table: Any, *keys: str) -> dict[str, Any]:
+    """Return the table below these keys, or an empty one."""
     value = setting(table, *keys)
-    return value if isinstance(value, dict) else {}
+    if not isinstance(value, dict):
+        return {}
+    return value
 
 
 def strings_at(table: Any, *keys: str) -> list[str]:
+    """Return the strings of the list below these keys, if there is one."""
     value = setting(table, *keys)
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, str)]
 
 
 def strings_in(node: ast.AST) -> list[str]:
-    return [item.value for item in ast.walk(node) if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+    """Return every string literal in a syntax tree."""
+    constants = (item.value for item in ast.walk(node) if isinstance(item, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]

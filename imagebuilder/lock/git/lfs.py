@@ -13,19 +13,26 @@ from imagebuilder.model.target import Source, lfs_pattern_matches
 
 
 def pin_lfs(upstream: Upstream, what: str, source: Source, pin: GitPin, kept: GitPin | None) -> dict[str, str]:
-    """The hash of each, by path, with its data in the store. `kept` is the earlier pin, unless it is updated."""
+    """Return the hash of each LFS file by its path, and put its data into the store.
+
+    `kept` is the earlier pin, unless it is being updated.
+    """
     if source.lfs is False:
         return {}
     if source.lfs is None and kept and (kept.commit, kept.submodules) == (pin.commit, pin.submodules):
         return kept.lfs
-    wanted = {path: pointer.sha256 for path, pointer in source_pointers(upstream, what, pin).items()}
+
+    pointers = source_pointers(upstream, what, pin)
+    wanted = {path: pointer.sha256 for path, pointer in pointers.items()}
     if isinstance(source.lfs, list):
         for pattern in source.lfs:
             if not any(lfs_pattern_matches(pattern, path) for path in wanted):
                 raise BadInput(f"{what} has no Git LFS file at {pattern!r}", hint="see `git lfs ls-files` there")
         wanted = {path: digest for path, digest in wanted.items() if source.takes_from_lfs(path)}
+
+    with_wanted = msgspec.structs.replace(pin, lfs=wanted)
     try:
-        fetch_missing(upstream, lfs_inputs(what, msgspec.structs.replace(pin, lfs=wanted)), share=False)
+        fetch_missing(upstream, lfs_inputs(what, with_wanted), share=False)
     except Unavailable as error:
         if source.lfs:
             raise

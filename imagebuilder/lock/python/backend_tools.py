@@ -1,4 +1,7 @@
-"""The packages that a build back end asks for only once it runs, which in a build with no network is too late."""
+"""The packages that a build back end asks for only once it runs.
+
+In a build with no network that is too late, so they are worked out from the source's settings.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ _METADATA_PROVIDERS = {
 
 
 def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
-    """As requirements. `declared` has the names of the source's own build requirements."""
+    """Return what the back end will ask for. `declared` names the source's own build requirements."""
     tools = []
     if "scikit-build-core" in declared:
         tools += _for_scikit_build_core(source)
@@ -28,10 +31,11 @@ def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
 
 
 def likely_tools(source: SourceTree, declared: set[str]) -> list[str]:
-    """The same for setuptools, whose projects say less of what they need."""
+    """Return what a setuptools project probably needs. Such projects say less, so this is inferred."""
     setup = source.text(source.folder / "setup.py")
     tools = []
-    if "scikit-build" in declared or ("cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()):
+    runs_cmake = "cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()
+    if "scikit-build" in declared or runs_cmake:
         tools += [_cmake_of(source, "."), "ninja"]
     if "cpp_extension" in setup:
         tools.append("ninja")  # Without it torch compiles one file at a time.
@@ -41,12 +45,19 @@ def likely_tools(source: SourceTree, declared: set[str]) -> list[str]:
 
 
 def _setuptools_that_can_read(pyproject: dict[str, Any]) -> list[str]:
-    """pip gives a build the newest one, so many projects state a minimum that is too low, and that a base meets."""
-    if isinstance(setting(pyproject, "project", "license"), str) or setting(pyproject, "project", "license-files"):
+    """Return the oldest setuptools that knows the keys of this pyproject.toml.
+
+    pip gives a build the newest one, so many projects state a minimum that is too low, and that a
+    base meets.
+    """
+    has_license_expression = isinstance(setting(pyproject, "project", "license"), str)
+    if has_license_expression or setting(pyproject, "project", "license-files"):
         return ["setuptools>=77.0.3", "packaging>=24.2"]
     if setting(pyproject, "tool", "setuptools", "ext-modules"):
         return ["setuptools>=74.1"]
-    return ["setuptools>=61"] if "project" in pyproject else []
+    if "project" in pyproject:
+        return ["setuptools>=61"]
+    return []
 
 
 def _for_scikit_build_core(source: SourceTree) -> list[str]:
@@ -68,8 +79,9 @@ def _for_hatchling(pyproject: dict[str, Any]) -> list[str]:
     build = table_at(pyproject, "tool", "hatch", "build")
     wheel = table_at(build, "targets", "wheel")
     hooks = (table_at(build, "hooks") | table_at(wheel, "hooks")).values()
+    enabled_hooks = [hook for hook in hooks if setting(hook, "enable-by-default") is not False]
     tools = []
-    for table in (build, wheel, *(hook for hook in hooks if setting(hook, "enable-by-default") is not False)):
+    for table in (build, wheel, *enabled_hooks):
         tools += strings_at(table, "dependencies")
         if setting(table, "require-runtime-dependencies"):
             tools += strings_at(pyproject, "project", "dependencies")
@@ -77,13 +89,19 @@ def _for_hatchling(pyproject: dict[str, Any]) -> list[str]:
 
 
 def _versions(settings: Any) -> str:
-    """The specifier in scikit-build-core's table for a program."""
-    if minimum := setting(settings, "minimum-version"):
+    """Return the specifier in scikit-build-core's table for a program, or nothing."""
+    minimum = setting(settings, "minimum-version")
+    if minimum:
         return f">={minimum}"
     version = setting(settings, "version")
-    return version if isinstance(version, str) and version != "CMakeLists.txt" else ""
+    if isinstance(version, str) and version != "CMakeLists.txt":
+        return version
+    return ""
 
 
 def _cmake_of(source: SourceTree, folder: str) -> str:
+    """Return a requirement for the CMake that a folder's CMakeLists.txt asks for."""
     minimum = _CMAKE_MINIMUM.search(source.text(source.folder / folder / "CMakeLists.txt"))
-    return f"cmake>={minimum[1]}" if minimum else "cmake"
+    if minimum:
+        return f"cmake>={minimum[1]}"
+    return "cmake"

@@ -1,4 +1,7 @@
-"""The build requirements that a source's own code adds once it runs. They are read from it, as lock runs none."""
+"""The build requirements that a source's own code adds once it runs.
+
+`lock` runs none of that code, so they are read from its syntax tree.
+"""
 
 from __future__ import annotations
 
@@ -15,31 +18,35 @@ _ADDING = ("append", "extend")
 
 
 def late_requirements(source: SourceTree) -> list[str]:
-    """Those of every branch in the code. Of several for one name the last counts, which is mostly the `else`."""
+    """Return the requirements that any branch of setup.py or of the source's own back end may add.
+
+    Of several for one name the last counts, which is mostly the `else`.
+    """
     setup = source.python(source.folder / "setup.py")
     lines = _possible_strings(setup, list(_setup_requires(setup)))
     for path in _own_backend(source):
         module = source.python(path)
         lines += _possible_strings(module, list(_hook_results(module)))
-    by_name = {canonical(requirement.name): requirement for requirement in requirements(lines) if not requirement.url}
+    by_name = {canonical(each.name): each for each in requirements(lines) if not each.url}
     return [str(requirement) for requirement in by_name.values()]
 
 
 def _own_backend(source: SourceTree) -> list[Path]:
-    """The files of a back end that is part of the source."""
+    """Return the files of a back end that is part of the source."""
     system = setting(source.toml(source.folder / "pyproject.toml"), "build-system")
     package = str(setting(system, "build-backend")).partition(":")[0].partition(".")[0]
     folders = setting(system, "backend-path")
     if not isinstance(folders, list) or not package.isidentifier():
         return []
     files = []
-    for folder in (source.inside(source.folder / str(folder)) for folder in folders):
+    for name in folders:
+        folder = source.inside(source.folder / str(name))
         files += [folder / f"{package}.py", *sorted(folder.glob(f"{package}/**/*.py"))]
     return files
 
 
 def _setup_requires(module: ast.Module) -> Iterator[ast.expr]:
-    """What is given as `setup_requires=…`, or put into a dict under that key."""
+    """Yield what is given as `setup_requires=…`, or put into a dict under that key."""
     for node in ast.walk(module):
         if isinstance(node, ast.keyword) and node.arg == "setup_requires":
             yield node.value
@@ -54,15 +61,19 @@ def _is_the_key(node: ast.expr | None) -> bool:
 
 
 def _hook_results(module: ast.Module) -> Iterator[ast.expr]:
+    """Yield what the back end's hook for further requirements may return."""
     for function in ast.walk(module):
         if isinstance(function, ast.FunctionDef) and function.name == "get_requires_for_build_wheel":
-            yield from (node.value for node in ast.walk(function) if isinstance(node, ast.Return) and node.value)
+            for node in ast.walk(function):
+                if isinstance(node, ast.Return) and node.value:
+                    yield node.value
 
 
 def _possible_strings(module: ast.Module, expressions: list[ast.expr]) -> list[str]:
-    """The literals that can end up in these lists, in the order of the file."""
+    """Return the literals that can end up in these lists, in the order of the file."""
     values = _values_of_variables(module)
-    found, waiting = [], list(expressions)
+    found = []
+    waiting = list(expressions)
     while waiting:
         node = waiting.pop()
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
@@ -76,12 +87,12 @@ def _possible_strings(module: ast.Module, expressions: list[ast.expr]) -> list[s
         elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
             waiting += [node.left, node.right]
         elif isinstance(node, ast.Name):
-            waiting += values.pop(node.id, [])
+            waiting += values.pop(node.id, [])  # Only once, or `a = a + b` would never end.
     return [text for _, _, text in sorted(found)]
 
 
 def _values_of_variables(module: ast.Module) -> dict[str, list[ast.expr]]:
-    """All that is assigned or added to each name, in any scope."""
+    """Return all that is assigned or added to each name, in any scope."""
     values = collections.defaultdict(list)
     for node in ast.walk(module):
         if isinstance(node, ast.Assign):

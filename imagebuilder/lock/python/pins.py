@@ -23,16 +23,18 @@ from imagebuilder.tools.parallel import each
 
 
 def pin_base_components(upstream: Upstream, target: Target, lock: Lock, base: LockedBase) -> None:
-    held = base.python.distributions if base.python else {}
+    """Give each `from-base` component the version that the base has, and the hashes of its patched files."""
+    installed = base.python.distributions if base.python else {}
     for name, pin in lock.components.items():
         component = target.components[name]
         if pin.kind != "base" or component.distribution is False:
             continue
-        pin.distribution = pin.distribution or name
-        if pin.distribution not in held:
-            hint = f"{suggest(pin.distribution, held)[:200]} (`distribution` gives its name in the base)"
+        if not pin.distribution:
+            pin.distribution = name
+        if pin.distribution not in installed:
+            hint = f"{suggest(pin.distribution, installed)[:200]} (`distribution` gives its name in the base)"
             raise Refused(f"{name} is `from-base`, and the base has no distribution {pin.distribution}", hint=hint)
-        pin.version = held[pin.distribution].version
+        pin.version = installed[pin.distribution].version
         if component.version and not same_version(component.version, pin.version):
             raise Refused(f"the base has another {name}: expected {component.version}, found {pin.version}")
         if pin.patches:
@@ -40,6 +42,8 @@ def pin_base_components(upstream: Upstream, target: Target, lock: Lock, base: Lo
 
 
 class PythonPinner:
+    """Fills in the Python parts of one lock, whose base and sources are pinned already."""
+
     def __init__(
         self,
         upstream: Upstream,
@@ -51,46 +55,71 @@ class PythonPinner:
         moves: Moves,
     ) -> None:
         assert base.python
-        self._upstream, self._target, self._lock, self._earlier = upstream, target, lock, earlier
-        self._facts, self._moves = facts, moves
+        self._upstream = upstream
+        self._target = target
+        self._lock = lock
+        self._facts = facts
+        self._moves = moves
         self._interpreter = Interpreter(base.python.layout, lock.platform)
-        same_python = earlier is not None and (earlier.base.python, earlier.platform) == (
-            lock.base.python,
-            lock.platform,
+        same_python = (
+            earlier is not None and earlier.base.python == lock.base.python and earlier.platform == lock.platform
         )
         self._resolver = Resolver(upstream, target, self._interpreter, base.python.distributions, same_python)
 
     def pin(self) -> None:
-        lock, components = self._lock, self._target.components
+        """Pin the wheel components, the image's other packages, and the packages of each build."""
+        lock = self._lock
         self._refuse_twins()
-        chosen = [name for name, pin in lock.components.items() if pin.wheel and self._is_chosen_by_us(name)]
-        each(self._choose, chosen, workers=4)
-        resolved = [name for name, pin in lock.components.items() if pin.wheel and name not in chosen]
-        resolved.sort(key=lambda name: bool(getattr(lock.components[name].wheel, "filename", None)))
-        provided = [
-            self._provided(n) for n, pin in lock.installed().items() if pin.kind != "base" and n not in resolved
-        ]
-        kept = self._not_moving(lock.packages) + [wheel for n in resolved if (wheel := lock.components[n].wheel)]
-        wheels = [str(components[name].wheel) for name in resolved]
-        pins = self._resolver.runtime(list(filter(None, provided)), wheels, kept)
-        for name in resolved:
-            pin, requirement = lock.components[name], Requirement(str(components[name].wheel))
-            if requirement.name not in pins:
-                raise BadInput(
-                    f"the marker in {requirement} leaves {name} out on {lock.platform}", hint="drop the marker"
-                )
-            was_new = not (pin.wheel and pin.wheel.filename)
-            pin.wheel = pins.pop(requirement.name)
-            pin.version = pin.wheel.version
-            if was_new and (report := self._resolver.held_back(requirement, pin.wheel)):
-                self._upstream.workspace.progress.warn(report)
-        lock.packages = sorted(pins.values(), key=lambda pin: pin.name)
+        wheel_components = [name for name, pin in lock.components.items() if pin.wheel]
+        chosen_by_us = [name for name in wheel_components if self._is_chosen_by_us(name)]
+        each(self._choose, chosen_by_us, workers=4)
+
+        packages = self._resolve_image([name for name in wheel_components if name not in chosen_by_us])
+        lock.packages = sorted(packages.values(), key=lambda pin: pin.name)
         self._list_removals()
-        runtime = pins | {pin.wheel.name: pin.wheel for pin in lock.installed().values() if pin.wheel}
+
+        runtime = packages | {pin.wheel.name: pin.wheel for pin in lock.installed().values() if pin.wheel}
         each(lambda name: self._pin_build(name, runtime), lock.components, workers=4)
 
+    def _resolve_image(self, components: list[str]) -> dict[str, PackagePin]:
+        """Have the resolver pick the wheels of these components, and return the other wheels that it adds."""
+        lock = self._lock
+        # The resolver serves the first first, so a new or updated component gets its newest version.
+        components = sorted(components, key=lambda name: _has_chosen_wheel(lock.components[name]))
+        others = [name for name, pin in lock.installed().items() if pin.kind != "base" and name not in components]
+        provided = self._provided_by(others)
+
+        earlier = self._not_moving(lock.packages)
+        for name in components:
+            wheel = lock.components[name].wheel
+            assert wheel
+            earlier.append(wheel)
+        wanted = [str(self._target.components[name].wheel) for name in components]
+        pins = self._resolver.runtime(provided, wanted, earlier)
+        for name in components:
+            self._take_wheel(name, pins)
+        return pins
+
+    def _take_wheel(self, name: str, pins: dict[str, PackagePin]) -> None:
+        """Move a component's wheel out of the resolver's solution, and into the component's pin."""
+        pin = self._lock.components[name]
+        requirement = Requirement(str(self._target.components[name].wheel))
+        if requirement.name not in pins:
+            message = f"the marker in {requirement} leaves {name} out on {self._lock.platform}"
+            raise BadInput(message, hint="drop the marker")
+        is_new = not _has_chosen_wheel(pin)
+        pin.wheel = pins.pop(requirement.name)
+        pin.version = pin.wheel.version
+        if is_new:
+            warning = self._resolver.held_back(requirement, pin.wheel)
+            if warning:
+                self._upstream.workspace.progress.warn(warning)
+
     def _is_chosen_by_us(self, name: str) -> bool:
-        """The resolver knows nothing of hashes and patches, and would mix a page's wheels with the index's."""
+        """Return whether a component's wheel is chosen without the resolver.
+
+        The resolver knows nothing of hashes and patches, and would mix a page's wheels with the index's.
+        """
         component = self._target.components[name]
         return bool(component.find_links or component.sha256 or component.patches or component.build_only)
 
@@ -102,21 +131,22 @@ class PythonPinner:
         pin.wheel = published.with_contents(self._upstream, pin.wheel, pin.patches)
         pin.version = pin.wheel.version
 
-    def _provided(self, name: str) -> Provided | None:
-        pin = self._lock.components[name]
-        if pin.wheel:
-            requires = published.stored_wheel(self._upstream, pin.wheel, pin.patches).metadata().requires
-            extras = Requirement(str(self._target.components[name].wheel)).extras
-            return Provided(pin.wheel.name, pin.version, requires, tuple(extras))
-        if pin.build and pin.distribution:
-            if pin.version and not valid_version(pin.version):
-                raise BadInput(
-                    f"{name} would be built as {pin.version!r}, which is no Python version", hint="set `version`"
-                )
-            sdist = self._target.components[name].sdist
-            extras = Requirement(sdist).extras if sdist else set()
-            return Provided(pin.distribution, pin.version, self._facts[name].requires or [], tuple(extras))
-        return None
+    def _provided_by(self, names: list[str]) -> list[Provided]:
+        """Return the distributions that these components supply."""
+        provided = []
+        for name in names:
+            pin = self._lock.components[name]
+            component = self._target.components[name]
+            if pin.wheel:
+                requires = published.stored_wheel(self._upstream, pin.wheel, pin.patches).metadata().requires
+                provided.append(Provided(pin.wheel.name, pin.version, requires, _extras(component.wheel)))
+            elif pin.build and pin.distribution:
+                if pin.version and not valid_version(pin.version):
+                    message = f"{name} would be built as {pin.version!r}, which is no Python version"
+                    raise BadInput(message, hint="set `version`")
+                requires = self._facts[name].requires or []
+                provided.append(Provided(pin.distribution, pin.version, requires, _extras(component.sdist)))
+        return provided
 
     def _not_moving(self, pins: list[PackagePin]) -> list[PackagePin]:
         return [pin for pin in pins if not self._moves.includes(pin.name, self._target)]
@@ -126,48 +156,67 @@ class PythonPinner:
         if pin.build is None:
             return
         facts = self._facts[name]
-        from_source = [*facts.build_requires, "pip"] if facts.is_python and pin.distribution else []
+        at_run_time = facts.requires or []
+        certain: list[str] = []
+        likely: list[str] = []
+        if facts.is_python and pin.distribution:
+            certain = [*facts.build_requires, "pip"]
+            likely = facts.likely_build_requires
+
         needs = self._lock.all_needs(name)
-        if any(canonical(r.name) == "torch" for r in requirements([*from_source, *(facts.requires or [])])):
+        if any(canonical(used.name) == "torch" for used in requirements([*certain, *at_run_time])):
             self._require_built_torch(name, needs)
-        needed = list(filter(None, map(self._provided, needs)))
+        needed = self._provided_by(needs)
         earlier = self._not_moving(pin.build.packages)
 
-        def resolved(asked: list[str]) -> list[PackagePin]:
-            return build_packages(self._resolver, name, asked, facts.requires or [], needed, runtime, earlier)
+        def resolve(asked: list[str]) -> list[PackagePin]:
+            return build_packages(self._resolver, name, asked, at_run_time, needed, runtime, earlier)
 
-        likely = facts.likely_build_requires if from_source else []
         try:
-            pin.build.packages = resolved([*from_source, *likely])
+            pin.build.packages = resolve([*certain, *likely])
         except Refused as error:
             if not likely:
                 raise
-            pin.build.packages = resolved(from_source)
+            pin.build.packages = resolve(certain)
             warning = f"{name} is locked without {', '.join(likely)}, which it may need"
             self._upstream.workspace.progress.warn(f"{warning}: {error.message}")
 
     def _require_built_torch(self, name: str, needs: list[str]) -> None:
+        """Refuse a build that would not get the torch which another component builds for the image."""
         for other, pin in self._lock.installed().items():
             if pin.build and pin.distribution == "torch" and other not in (name, *needs):
                 raise BadInput(f"{name} uses torch, which {other} builds", hint=f'give it needs = ["{other}"]')
 
     def _refuse_twins(self) -> None:
+        """Refuse two components that are one distribution."""
         owners: dict[str, str] = {}
         for name, pin in self._lock.installed().items():
-            if pin.distribution and owners.setdefault(pin.distribution, name) != name:
-                raise BadInput(f"{owners[pin.distribution]} and {name} are both the distribution {pin.distribution}")
+            if not pin.distribution:
+                continue
+            owner = owners.setdefault(pin.distribution, name)
+            if owner != name:
+                raise BadInput(f"{owner} and {name} are both the distribution {pin.distribution}")
 
     def _list_removals(self) -> None:
-        lock, base = self._lock, self._resolver.base
-        added = {pin.distribution for pin in lock.installed().values() if pin.kind != "base"}
-        leaving = {*added, *(p.name for p in lock.packages), *self._target.remove, *self._resolver.stood_in_for()}
+        """List the distributions of the base that the image replaces or removes."""
+        lock = self._lock
+        base = self._resolver.base
+        leaving = {pin.distribution for pin in lock.installed().values() if pin.kind != "base"}
+        leaving.update(package.name for package in lock.packages)
+        leaving.update(self._target.remove, self._resolver.stood_in_for())
         lock.remove = sorted(base.keys() & leaving)
         for name in sorted(set(self._target.remove) - base.keys()):
             self._upstream.workspace.progress.warn(f"`remove` names {name}, which the base does not have")
         for name, pin in lock.components.items():
-            if _stays_in_base(pin) and pin.distribution in lock.remove:
+            if pin.kind == "base" and pin.distribution in lock.remove:
                 raise BadInput(f"{name} is `from-base`, and the target also replaces or removes {pin.distribution}")
 
 
-def _stays_in_base(pin: ComponentPin) -> bool:
-    return pin.kind == "base" and pin.distribution is not None
+def _has_chosen_wheel(pin: ComponentPin) -> bool:
+    return bool(pin.wheel and pin.wheel.filename)
+
+
+def _extras(requirement: str | None) -> tuple[str, ...]:
+    if not requirement:
+        return ()
+    return tuple(Requirement(requirement).extras)

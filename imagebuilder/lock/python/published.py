@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from imagebuilder.common.credentials import without_credentials
@@ -15,6 +16,7 @@ from imagebuilder.common.text import canonical
 from imagebuilder.fetch.inputs import package_input
 from imagebuilder.fetch.package_index import Link
 from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.lock.moves import exact_version
 from imagebuilder.model.interpreter import Interpreter
 from imagebuilder.model.lock import PackagePin, ProjectFile
 from imagebuilder.model.target import Component
@@ -22,41 +24,74 @@ from imagebuilder.store.wheels import StoredWheel
 
 _VERSIONS_SHOWN = 8
 
+Offer = tuple[Version, Link]
+
 
 def known_pin(component: Component) -> PackagePin:
-    """What the target alone says."""
-    requirement = Requirement(component.wheel or component.sdist or "")
-    exact = [s.version for s in requirement.specifier if s.operator in ("==", "===") and "*" not in s.version]
-    return PackagePin(
-        name=requirement.name,
-        version=exact[0] if exact else None,
-        sha256=f"sha256:{component.sha256}" if component.sha256 else None,
-        find_links=without_credentials(component.find_links) if component.find_links else None,
-    )
+    """Return what the target alone says of a component's wheel or sdist."""
+    line = component.wheel or component.sdist or ""
+    pin = PackagePin(name=Requirement(line).name, version=exact_version(line))
+    if component.sha256:
+        pin.sha256 = f"sha256:{component.sha256}"
+    if component.find_links:
+        pin.find_links = without_credentials(component.find_links)
+    return pin
 
 
-def usable(links: Iterable[Link], name: str, interpreter: Interpreter | None) -> list[tuple[Version, Link]]:
-    """Wheels for the interpreter or, with none, sdists. The best comes last."""
-    found = []
-    for order, link in enumerate(links):
-        try:
-            parsed = parse_wheel_filename(link.filename) if interpreter else parse_sdist_filename(link.filename)
-        except ValueError:
-            continue
-        rank = interpreter.rank(link.filename) if interpreter else 0
-        if canonical(parsed[0]) == name and rank is not None and _python_fits(link, interpreter):
-            found.append(((parsed[1], -rank, parsed[2:3], -order), link))
-    return [(key[0], link) for key, link in sorted(found, key=lambda item: item[0])]
+def usable(links: Iterable[Link], name: str, interpreter: Interpreter | None) -> list[Offer]:
+    """Return a package's wheels for the interpreter or, with none, its sdists. The best comes last."""
+    ranked = []
+    for position, link in enumerate(links):
+        if interpreter:
+            merit = _wheel_merit(link, name, interpreter)
+        else:
+            merit = _sdist_merit(link, name)
+        if merit is not None:
+            ranked.append((merit, -position, link))  # Of equal files, the first listed is best.
+    ranked.sort(key=lambda entry: entry[:2])
+    return [(merit.version, link) for merit, _, link in ranked]
 
 
-def _python_fits(link: Link, interpreter: Interpreter | None) -> bool:
+class _Merit(NamedTuple):
+    """How good a file is. More is better, and the fields count in this order."""
+
+    version: Version
+    fit: int = 0
+    build_tag: BuildTag = ()
+
+
+def _wheel_merit(link: Link, name: str, interpreter: Interpreter) -> _Merit | None:
     try:
-        return not (interpreter and link.requires_python) or interpreter.version in SpecifierSet(link.requires_python)
+        found_name, version, build_tag, _ = parse_wheel_filename(link.filename)
+    except ValueError:
+        return None
+    rank = interpreter.rank(link.filename)
+    if canonical(found_name) != name or rank is None or not _python_fits(link, interpreter):
+        return None
+    return _Merit(version, -rank, build_tag)
+
+
+def _sdist_merit(link: Link, name: str) -> _Merit | None:
+    try:
+        found_name, version = parse_sdist_filename(link.filename)
+    except ValueError:
+        return None
+    if canonical(found_name) != name:
+        return None
+    return _Merit(version)
+
+
+def _python_fits(link: Link, interpreter: Interpreter) -> bool:
+    if not link.requires_python:
+        return True
+    try:
+        return interpreter.version in SpecifierSet(link.requires_python)
     except InvalidSpecifier:
         return True
 
 
-def matching(offers: list[tuple[Version, Link]], requirement: Requirement) -> list[tuple[Version, Link]]:
+def matching(offers: list[Offer], requirement: Requirement) -> list[Offer]:
+    """Return the offers that meet a requirement. A yanked file counts only if it is asked for with `==`."""
     exact = any(specifier.operator in ("==", "===") for specifier in requirement.specifier)
     offers = [(version, link) for version, link in offers if exact or not link.yanked]
     allowed = set(requirement.specifier.filter(version for version, _ in offers))
@@ -64,23 +99,33 @@ def matching(offers: list[tuple[Version, Link]], requirement: Requirement) -> li
 
 
 def choices(upstream: Upstream, requirement: Requirement, interpreter: Interpreter | None) -> list[Link]:
-    """The files that the user's index settings put up for a requirement."""
-    name = requirement.name
-    return upstream.index.choices(name, lambda links: bool(matching(usable(links, name, interpreter), requirement)))
+    """Return the files that the user's index settings put up for a requirement."""
+
+    def has_a_match(links: Iterable[Link]) -> bool:
+        return bool(matching(usable(links, requirement.name, interpreter), requirement))
+
+    return upstream.index.choices(requirement.name, has_a_match)
 
 
 def no_match(
-    place: str, requirement: Requirement, offers: list[tuple[Version, Link]], interpreter: Interpreter | None
+    place: str, requirement: Requirement, offers: list[Offer], interpreter: Interpreter | None
 ) -> tuple[str, str]:
-    """The message and its hint."""
-    kind = f"wheel for Python {interpreter.version} on {interpreter.uv_platform}" if interpreter else "sdist"
-    versions = list(dict.fromkeys(str(version) for version, _ in offers))[-_VERSIONS_SHOWN:]
-    hint = f"it offers {', '.join(versions)}" if versions else "check the name, and your index settings"
-    return f"{place} has no {kind} that matches {requirement}", hint
+    """Return the message and the hint for a requirement that none of the offers meets."""
+    kind = "sdist"
+    if interpreter:
+        kind = f"wheel for Python {interpreter.version} on {interpreter.uv_platform}"
+    message = f"{place} has no {kind} that matches {requirement}"
+    if not offers:
+        return message, "check the name, and your index settings"
+    versions = list(dict.fromkeys(str(version) for version, _ in offers))
+    return message, f"it offers {', '.join(versions[-_VERSIONS_SHOWN:])}"
 
 
 def supports(requires_python: str | None, python: str) -> bool:
-    """Whether some release of that minor version does, since the last digit of a base's Python may be a guess."""
+    """Return whether some release of that minor version of Python meets `requires_python`.
+
+    The last number of a base's Python may be a guess, so it does not count.
+    """
     minor = ".".join(python.split(".")[:2])
     try:
         return any(version in SpecifierSet(requires_python or "") for version in (python, f"{minor}.0", f"{minor}.99"))
@@ -95,35 +140,44 @@ def choose(
     interpreter: Interpreter | None,
     accepts: Callable[[Link], bool] = lambda _link: True,
 ) -> PackagePin:
-    """The newest match, into the store. With `find-links` only that place counts: an index may have a namesake."""
-    pin, requirement = known_pin(component), Requirement(component.wheel or component.sdist or "")
+    """Put the newest matching file into the store, and return its pin. With no interpreter, it is an sdist.
+
+    With `find-links` only that place counts, since an index may have another package of the name.
+    """
+    pin = known_pin(component)
+    requirement = Requirement(component.wheel or component.sdist or "")
     with upstream.asking(what):
         if pin.find_links:
             links = upstream.index.page(upstream.url(pin.find_links))
         else:
             links = choices(upstream, requirement, interpreter)
         offers = usable(filter(accepts, links), pin.name, interpreter)
-        matches = [
-            (v, link)
-            for v, link in matching(offers, requirement)
-            if not pin.sha256 or link.sha256 in (None, pin.sha256)
-        ]
+        matches = matching(offers, requirement)
+        if pin.sha256:
+            # A link that states no hash may be the one. The download checks it.
+            matches = [(version, link) for version, link in matches if link.sha256 in (None, pin.sha256)]
         if not matches:
             message, hint = no_match(pin.find_links or "the index", requirement, offers, interpreter)
-            raise NotFound(message + (f" and {pin.sha256}" if pin.sha256 else ""), hint=hint)
+            if pin.sha256:
+                message += f" and {pin.sha256}"
+            raise NotFound(message, hint=hint)
     version, link = matches[-1]
-    pin.version, pin.filename = str(version), link.filename
-    pin.sha256 = upstream.download(what, [upstream.workspace.settings.mirrored(link.url)], pin.sha256 or link.sha256)
+    pin.version = str(version)
+    pin.filename = link.filename
+    url = upstream.workspace.settings.mirrored(link.url)
+    pin.sha256 = upstream.download(what, [url], pin.sha256 or link.sha256)
     return pin
 
 
 def stored_wheel(upstream: Upstream, pin: PackagePin, patches: Sequence[ProjectFile] = ()) -> StoredWheel:
+    """Return a pinned wheel from the store, and fetch it first if it is not there."""
     download = package_input(upstream, pin)
     download.fetch(upstream)
     return StoredWheel(upstream.store, download.sha256, download.what, patches)
 
 
 def with_contents(upstream: Upstream, pin: PackagePin, patches: Sequence[ProjectFile] = ()) -> PackagePin:
+    """Return the pin with the version and the contents digest that the patched wheel itself gives."""
     contents = stored_wheel(upstream, pin, patches).contents()
     if contents.name != pin.name:
         raise Refused(f"{pin.filename} holds the distribution {contents.name}, not {pin.name}")

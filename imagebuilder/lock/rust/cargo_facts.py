@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ _GIT_SOURCE = re.compile(r"git\+[a-z]+://[^#]+#[0-9a-f]{40}")
 
 
 class Crates(msgspec.Struct, kw_only=True):
+    """The crates of one or more Cargo.lock files, by where they come from."""
+
     published: dict[str, str] = {}
     """`name@version` on crates.io, to its hash."""
     from_git: dict[str, list[str]] = {}
@@ -25,22 +28,25 @@ class Crates(msgspec.Struct, kw_only=True):
     """The name of any other crate, to its source."""
 
     def add(self, cargo_lock: dict[str, Any], what: str) -> None:
-        """Take in a parsed Cargo.lock."""
+        """Add the crates of a parsed Cargo.lock."""
         listed = convert(cargo_lock, _CargoLock, lambda _keys: f"{what}/Cargo.lock")
         for package in listed.package:
             if package.source is None:
-                continue
+                continue  # It is part of the source itself.
             in_format_1 = listed.metadata.get(f"checksum {package.name} {package.version} ({package.source})")
             checksum = package.checksum or in_format_1
             if package.source in _CRATES_IO and checksum:
                 self.published[f"{package.name}@{package.version}"] = f"sha256:{checksum}"
             elif _GIT_SOURCE.fullmatch(package.source):
-                self.from_git[package.source] = sorted({*self.from_git.get(package.source, ()), package.name})
+                known = self.from_git.get(package.source, [])
+                self.from_git[package.source] = sorted({*known, package.name})
             else:
                 self.elsewhere[package.name] = package.source
 
 
 class CargoFacts(msgspec.Struct, kw_only=True):
+    """What a source needs of cargo."""
+
     crates: Crates
     unlocked: list[str] = []
     """The manifests whose Cargo.lock is missing or behind them, as paths from the source's root."""
@@ -61,12 +67,18 @@ class _CargoLock(msgspec.Struct):
 
 
 def read_cargo(source: SourceTree, cargo_lock: str | None, declared: set[str]) -> CargoFacts | None:
-    """None if the build runs no cargo. `declared` has the names of the source's build requirements."""
+    """Return what the source needs of cargo, or None if its build runs none.
+
+    `cargo_lock` is the file that the target names, and `declared` has the names of the source's build
+    requirements.
+    """
     manifests = _manifests(source, declared)
     if not (manifests or cargo_lock):
         return None
     facts = CargoFacts(crates=Crates())
-    lock_files = {source.root / cargo_lock} if cargo_lock else set()
+    lock_files = set()
+    if cargo_lock:
+        lock_files.add(source.root / cargo_lock)
     for manifest in manifests:
         workspace = _workspace_of(source, manifest)
         facts.rust_versions += _rust_version(source.toml(manifest), source.toml(workspace))
@@ -76,8 +88,10 @@ def read_cargo(source: SourceTree, cargo_lock: str | None, declared: set[str]) -
             lock_files.add(workspace.with_name("Cargo.lock"))
         else:
             facts.unlocked.append(str(manifest.relative_to(source.root)))
+
     for path in sorted(lock_files):
-        locked, workspace = source.toml(path, required=True), source.inside(path.with_name("Cargo.toml"))
+        locked = source.toml(path, required=True)
+        workspace = source.inside(path.with_name("Cargo.toml"))
         facts.crates.add(locked, source.what)
         members = [manifest for manifest in manifests if _workspace_of(source, manifest) == workspace]
         if any(is_behind(locked, source.toml(each), source.toml(workspace)) for each in (workspace, *members)):
@@ -86,34 +100,42 @@ def read_cargo(source: SourceTree, cargo_lock: str | None, declared: set[str]) -
 
 
 def _manifests(source: SourceTree, declared: set[str]) -> list[Path]:
-    """The Cargo.toml files that maturin or setuptools-rust will build."""
-    tool = setting(source.toml(source.folder / "pyproject.toml"), "tool")
-    named = []
-    if "maturin" in declared:
-        named.append(setting(tool, "maturin", "manifest-path") or "Cargo.toml")
-    if "setuptools-rust" in declared:
-        for kind in ("ext-modules", "bins"):
-            tables = setting(tool, "setuptools-rust", kind)
-            if isinstance(tables, list):
-                named += [setting(table, "path") or "Cargo.toml" for table in tables]
-        named += [text for text in strings_in(source.python(source.folder / "setup.py")) if text.endswith("Cargo.toml")]
-    paths = [source.folder / str(name) for name in named if not Path(str(name)).is_absolute()]
+    """Return the Cargo.toml files that maturin or setuptools-rust will build."""
+    named = [Path(str(name)) for name in _named_manifests(source, declared)]
+    paths = [source.folder / name for name in named if not name.is_absolute()]
     found = [path for path in paths if path.is_file()]
     if not found and declared & {"maturin", "setuptools-rust"}:
         found = _topmost_manifests(source.folder)  # It is the default, or setup.py computes the path.
     return sorted({source.inside(path) for path in found})
 
 
+def _named_manifests(source: SourceTree, declared: set[str]) -> Iterator[object]:
+    """Yield the paths that pyproject.toml and setup.py give, unchecked."""
+    tool = setting(source.toml(source.folder / "pyproject.toml"), "tool")
+    if "maturin" in declared:
+        yield setting(tool, "maturin", "manifest-path") or "Cargo.toml"
+    if "setuptools-rust" not in declared:
+        return
+    for kind in ("ext-modules", "bins"):
+        tables = setting(tool, "setuptools-rust", kind)
+        if isinstance(tables, list):
+            yield from (setting(table, "path") or "Cargo.toml" for table in tables)
+    literals = strings_in(source.python(source.folder / "setup.py"))
+    yield from (text for text in literals if text.endswith("Cargo.toml"))
+
+
 def _topmost_manifests(folder: Path) -> list[Path]:
     for pattern in ("Cargo.toml", "*/Cargo.toml", "*/*/Cargo.toml"):
-        if found := list(folder.glob(pattern)):
+        found = list(folder.glob(pattern))
+        if found:
             return found
     return []
 
 
 def _workspace_of(source: SourceTree, manifest: Path) -> Path:
-    """The manifest beside which cargo keeps this one's Cargo.lock."""
-    if named := setting(source.toml(manifest), "package", "workspace"):
+    """Return the manifest beside which cargo keeps this one's Cargo.lock."""
+    named = setting(source.toml(manifest), "package", "workspace")
+    if named:
         return source.inside(manifest.parent / str(named) / "Cargo.toml")
     for folder in manifest.parents:
         if not folder.is_relative_to(source.root):
@@ -126,7 +148,10 @@ def _workspace_of(source: SourceTree, manifest: Path) -> Path:
 
 
 def _rust_version(manifest: dict[str, Any], workspace: dict[str, Any]) -> list[str]:
+    """Return the oldest Rust that a manifest accepts, as a list of one or none."""
     version = setting(manifest, "package", "rust-version")
-    if isinstance(version, dict):
+    if isinstance(version, dict):  # rust-version.workspace = true
         version = setting(workspace, "workspace", "package", "rust-version")
-    return [version] if isinstance(version, str) and re.fullmatch(r"\d+\.\d+(\.\d+)?", version) else []
+    if isinstance(version, str) and re.fullmatch(r"\d+\.\d+(\.\d+)?", version):
+        return [version]
+    return []

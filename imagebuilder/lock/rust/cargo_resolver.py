@@ -1,8 +1,10 @@
-"""Choosing the crates of a source whose Cargo.lock is missing or behind, by asking cargo in a container of the base."""
+"""Choosing the crates of a source whose Cargo.lock is missing or behind.
+
+cargo itself is asked, in a container of the base.
+"""
 
 from __future__ import annotations
 
-import os
 import tarfile
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,13 @@ from imagebuilder.fetch.rust import RUST_PREFIX, add_toolchain
 from imagebuilder.fetch.sources import write_source
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
+from imagebuilder.lock.proxies import proxy_variables
 from imagebuilder.model.lock import ComponentPin, FilePin
 from imagebuilder.tools.network import trust
 
 _INDEX = "https://index.crates.io/"
 _TIMEOUT_SECONDS = 900
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy")
-_NO_INDEX = 75
+_NO_INDEX = 75  # The script's exit status when the index is out of reach.
 # It runs outside the source, whose .cargo/config.toml could name programs.
 # --workspace keeps every crate that a Cargo.lock has pinned already.
 # The second call tells an index that is out of reach from requirements that nothing meets.
@@ -41,9 +43,9 @@ cat "$(dirname "$workspace")/Cargo.lock"
 def generate_lock(
     upstream: Upstream, base: LockedBase, name: str, pin: ComponentPin, toolchain: list[FilePin], manifest: str
 ) -> dict[str, Any]:
-    """The Cargo.lock that cargo writes for `manifest`, parsed."""
+    """Return the Cargo.lock that cargo writes for `manifest`, parsed."""
     what = f"the crates of {name}"
-    env = {key: value for key in _PROXIES if (value := os.environ.get(key) or os.environ.get(key.upper()))}
+    env = proxy_variables() | {"MANIFEST": f"/.imagebuilder/src/{manifest}"}
     with upstream.asking(what), upstream.workspace.progress.task(f"resolving {what}"):
         with upstream.store.scratch() as scratch:
             done = upstream.workspace.engine.run_captured(
@@ -51,7 +53,7 @@ def generate_lock(
                 ["/bin/sh", "-c", _SCRIPT, "sh", *_mirror_options(upstream)],
                 platform=base.platform,
                 network="host",
-                env=env | {"MANIFEST": f"/.imagebuilder/src/{manifest}"},
+                env=env,
                 user="0",
                 files=_write_files(upstream, name, pin, toolchain, scratch),
                 timeout=_TIMEOUT_SECONDS,
@@ -59,10 +61,9 @@ def generate_lock(
         if done.status == _NO_INDEX:
             raise Unavailable(f"cargo cannot reach {_INDEX}: {done.stderr}")
     if done.status:
-        hint = "give the source a whole Cargo.lock with a patch"
         raise BadInput(
             f"{name} has no Cargo.lock that fits its manifest, and cargo cannot choose its crates: {done.stderr}",
-            hint=hint,
+            hint="give the source a whole Cargo.lock with a patch",
         )
     return TomlFile(Path(name) / "Cargo.lock", done.text).data
 
@@ -71,11 +72,14 @@ def _mirror_options(upstream: Upstream) -> list[str]:
     index = upstream.workspace.settings.mirrored(_INDEX)
     if index == _INDEX:
         return []
-    return ['--config=source.crates-io.replace-with="mirror"', f'--config=source.mirror.registry="sparse+{index}"']
+    return [
+        '--config=source.crates-io.replace-with="mirror"',
+        f'--config=source.mirror.registry="sparse+{index}"',
+    ]
 
 
 def _write_files(upstream: Upstream, name: str, pin: ComponentPin, toolchain: list[FilePin], scratch: Path) -> Path:
-    """A tar of what the container needs."""
+    """Write a tar of what the container needs: Rust, the source, and the certificates that we trust."""
     fetch_missing(upstream, rust_inputs(upstream, name, toolchain))
     write_source(upstream, name, pin, scratch / "src")
     with tarfile.open(scratch / "files.tar", "w") as tar:
@@ -86,6 +90,6 @@ def _write_files(upstream: Upstream, name: str, pin: ComponentPin, toolchain: li
 
 
 def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A rootless engine has no room for most user ids."""
+    """Give a file to root, since a rootless engine cannot map most user ids."""
     member.uid = member.gid = 0
     return member

@@ -18,7 +18,7 @@ from imagebuilder.lock.git import pins
 from imagebuilder.lock.rust.cargo_facts import CargoFacts, Crates
 from imagebuilder.lock.rust.cargo_resolver import generate_lock
 from imagebuilder.model.hardware import MACHINES
-from imagebuilder.model.lock import ComponentPin, FilePin, GitCratesPin, GitPin
+from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, GitCratesPin, GitPin
 from imagebuilder.model.target import Component
 
 RUST_VERSION = Version("1.96.0")
@@ -39,7 +39,7 @@ _RUST_FROM_APT = re.compile(r"(cargo|rustc|rustup|rust-all)\b")
 
 @dataclass
 class RustPinner:
-    """For one component. `earlier` is its pin before, and None when it is being updated."""
+    """Pins the Rust parts of one component. `earlier` is None for one that is new or being updated."""
 
     upstream: Upstream
     name: str
@@ -48,37 +48,54 @@ class RustPinner:
     earlier: ComponentPin | None
 
     def pin(self, facts: CargoFacts | None, *, generic: bool, platform: str, base: LockedBase | None) -> None:
-        """Fill in the crates and the Rust of the component's build."""
+        """Fill in the crates of the component's build and, for the generic Dockerfile, its Rust."""
         build = self.current.build
         assert build
         if facts is None:
-            build.crates, build.git_crates, build.rust = {}, [], []
+            build.crates = {}
+            build.git_crates = []
+            build.rust = []
             return
         build.rust = self._toolchain(facts, platform) if generic else []
-        if facts.unlocked and self._resolved_before():
-            assert self.earlier and self.earlier.build
-            build.crates, build.git_crates = self.earlier.build.crates, self.earlier.build.git_crates
+
+        before = self._earlier_build_of_same_source()
+        if facts.unlocked and before and (before.crates or before.git_crates):
+            # Asking the index again would move the crates unasked.
+            build.crates = before.crates
+            build.git_crates = before.git_crates
             return
+
+        crates = self._all_crates(facts, platform, base)
+        self._refuse_other_registries(crates)
+        build.crates = crates.published
+        if build.network and not generic:
+            build.git_crates = []  # The build fetches them itself.
+        else:
+            build.git_crates = [self._pin_git(source, names) for source, names in sorted(crates.from_git.items())]
+
+    def _all_crates(self, facts: CargoFacts, platform: str, base: LockedBase | None) -> Crates:
+        """Return the crates of the source's Cargo.lock files, and those that cargo chooses where it has none."""
         crates = copy.deepcopy(facts.crates)
         for manifest in facts.unlocked:
             if base is None:
                 raise Unavailable("they follow from the base")
             # With the Rust that will compile them, so that none is too new for it.
-            toolchain = self._toolchain(facts, platform) or self._with_hashes(_default_toolchain(facts, platform))
-            crates.add(generate_lock(self.upstream, base, self.name, self.current, toolchain, manifest), self.name)
-        self._refuse_other_registries(crates)
-        build.crates = crates.published
-        fetches_them_itself = build.network and not generic
-        build.git_crates = [] if fetches_them_itself else [self._git(*item) for item in sorted(crates.from_git.items())]
+            toolchain = self._toolchain(facts, platform)
+            if not toolchain:
+                toolchain = self._with_hashes(_default_toolchain(facts, platform))
+            cargo_lock = generate_lock(self.upstream, base, self.name, self.current, toolchain, manifest)
+            crates.add(cargo_lock, self.name)
+        return crates
 
     def _toolchain(self, facts: CargoFacts, platform: str) -> list[FilePin]:
+        """Return the archives of Rust: the input `rust`, none if apt gives it, the earlier ones, or ours."""
         assert self.current.build
         given = self.current.build.inputs.get("rust")
         if given and given.file:
             return [given.file]
         if any(_RUST_FROM_APT.match(package) for package in self.component.build_apt):
             return []
-        before = self.earlier.build if self.earlier and self._same_source() else None
+        before = self._earlier_build_of_same_source()
         if before and "rust" not in before.inputs and _are_for(before.rust, platform):
             return before.rust
         return self._with_hashes(_default_toolchain(facts, platform))
@@ -89,42 +106,45 @@ class RustPinner:
                 file.sha256 = self.upstream.download(f"Rust for {self.name}", [self.upstream.url(file.url)], None)
         return files
 
-    def _same_source(self) -> bool:
-        return self.earlier is not None and _built_from(self.earlier) == _built_from(self.current)
-
-    def _resolved_before(self) -> bool:
-        """Asking the index again would move the crates unasked."""
-        before = self.earlier.build if self.earlier else None
-        return bool(before and (before.crates or before.git_crates)) and self._same_source()
+    def _earlier_build_of_same_source(self) -> BuildPin | None:
+        if self.earlier and _built_from(self.earlier) == _built_from(self.current):
+            return self.earlier.build
+        return None
 
     def _refuse_other_registries(self, crates: Crates) -> None:
-        if self.component.network:
+        if self.component.network or not crates.elsewhere:
             return
-        for crate, source in crates.elsewhere.items():
-            raise BadInput(
-                f"{self.name}: the crate {crate} comes from {source}, which is neither crates.io nor a git commit",
-                hint="patch Cargo.lock to take it from an input, or give the build a `network`",
-            )
+        crate, source = next(iter(crates.elsewhere.items()))
+        raise BadInput(
+            f"{self.name}: the crate {crate} comes from {source}, which is neither crates.io nor a git commit",
+            hint="patch Cargo.lock to take it from an input, or give the build a `network`",
+        )
 
-    def _git(self, source: str, crates: list[str]) -> GitCratesPin:
+    def _pin_git(self, source: str, crates: list[str]) -> GitCratesPin:
+        """Pin a source as Cargo.lock writes it: `git+URL?branch=main#COMMIT`."""
         named, _, commit = source.removeprefix("git+").partition("#")
         url, mark, reference = named.partition("?")
         url = without_credentials(url)
         if urlsplit(url).scheme not in ("https", "http", "ssh", "git") and not self._is_on_this_machine(url):
             raise BadInput(f"{self.name} takes the crate {crates[0]} from {url!r}, which is no remote repository")
         known = GitPin(url=url, ref_kind="commit", commit=commit)
-        git = pins.complete(self.upstream, f"{self.name} (crate {crates[0]})", known, True)
+        git = pins.complete(self.upstream, f"{self.name} (crate {crates[0]})", known, wanted=True)
         source = f"git+{url}{mark}{reference}"
-        return GitCratesPin(source_checksum=digest_of_value([source, commit]), git=git, source=source, crates=crates)
+        return GitCratesPin(
+            source_checksum=digest_of_value([source, commit]),
+            git=git,
+            source=source,
+            crates=crates,
+        )
 
     def _is_on_this_machine(self, url: str) -> bool:
-        """Only a source that is itself on this machine may name this machine's repositories."""
+        """Return whether both the URL and the component's source are. No other source may name a local one."""
         own = self.component.git or self.component.url
         return url.startswith("file://") and own is not None and not re.match(r"(?!file:)[\w@.+-]+:", own)
 
 
 def _default_toolchain(facts: CargoFacts, platform: str) -> list[FilePin]:
-    """RUST_VERSION, or the newer release that the source asks for."""
+    """Return the archives of RUST_VERSION, or of the newer release that the source asks for."""
     version = max([RUST_VERSION, *map(Version, facts.rust_versions)])
     if version == RUST_VERSION and platform == "linux/amd64":
         return list(_RUST_FOR_AMD64)
@@ -137,5 +157,7 @@ def _are_for(files: list[FilePin], platform: str) -> bool:
 
 
 def _built_from(pin: ComponentPin) -> object:
+    """Return what decides which crates a component needs, for comparing two pins."""
     download = pin.download.sha256 if pin.download else None
-    return pin.commit, download, pin.patches, pin.build.subdir if pin.build else None
+    subdir = pin.build.subdir if pin.build else None
+    return pin.commit, download, pin.patches, subdir
