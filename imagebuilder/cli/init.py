@@ -62,10 +62,10 @@ def command(
     if restored:
         names, written, kept = [restored.target], restored.written, restored.kept
     elif from_image:
-        from imagebuilder.init.prebuilt import Variables, adopt
+        from imagebuilder.init.prebuilt import EntrypointChoices, write_prebuilt_target
 
-        variables = Variables(dict(text.split("=", 1) for text in env), skip_entrypoint)
-        names = [adopt(invocation.workspace, project, from_image, name, hardware, variables)]
+        choices = EntrypointChoices(dict(text.split("=", 1) for text in env), skip_entrypoint)
+        names = [write_prebuilt_target(invocation.workspace, project, from_image, name, hardware, choices)]
         written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
     else:
         shipped = Project.shipped()

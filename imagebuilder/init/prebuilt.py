@@ -44,7 +44,7 @@ _NAMED = (
 )
 
 
-class Variables(NamedTuple):
+class EntrypointChoices(NamedTuple):
     """The user's answer for an entrypoint that sets variables."""
 
     env: dict[str, str]
@@ -53,13 +53,13 @@ class Variables(NamedTuple):
     """Whatever else it sets may be lost."""
 
 
-def adopt(
+def write_prebuilt_target(
     workspace: Workspace,
     project: Project,
     reference: str,
     name: str | None,
     hardware: str | None,
-    variables: Variables,
+    choices: EntrypointChoices,
 ) -> str:
     """Write a target and a lock that describe the image, and return the target's name."""
     name = _new_target_name(project, reference, name)
@@ -74,7 +74,7 @@ def adopt(
         # A path is no `base`, so the target names a tag, and the lock is made from the open image.
         base = default_tag(name)
         base_image = image
-    text = "\n".join(_target_lines(image, base, hardware, variables))
+    text = "\n".join(_target_lines(image, base, hardware, choices))
     # Nothing is written into the project until the lock is made.
     with workspace.store.scratch() as scratch:
         (scratch / f"{name}.toml").write_text(text)
@@ -103,16 +103,21 @@ def _new_target_name(project: Project, reference: str, name: str | None) -> str:
     return name
 
 
-def _target_lines(image: Image, base: str, hardware: str | None, variables: Variables) -> Iterator[str]:
+def _target_lines(
+    image: Image,
+    base: str,
+    hardware: str | None,
+    choices: EntrypointChoices,
+) -> Iterator[str]:
     import tomli_w
 
     python = find_python(image.view(), image.config.env)
     distributions = sorted(python.distributions) if python else []
     if not hardware:
         hardware = _evident_hardware(image, distributions)
-    if variables.env:
+    if choices.env:
         summary = "only variables are added to it"
-        additions = "\n" + tomli_w.dumps({"env": variables.env})
+        additions = "\n" + tomli_w.dumps({"env": choices.env})
     else:
         summary = "nothing is built on it"
         additions = "prebuilt = true\n"
@@ -123,7 +128,7 @@ def _target_lines(image: Image, base: str, hardware: str | None, variables: Vari
         yield f"platform = {json.dumps(image.config.platform)}"
     yield f"base = {json.dumps(base)}"
     yield additions
-    yield from _entrypoint_waiver(image, variables)
+    yield from _entrypoint_waiver(image, choices)
     for name in filter(_is_named_in_results, distributions):
         yield f"[components.{name}]\nfrom-base = true\n"
 
@@ -132,16 +137,17 @@ def _is_named_in_results(distribution: str) -> bool:
     """Return whether it is one of `_NAMED`, or a variant of one such as nixl-cu13."""
     if not NAME.fullmatch(distribution):
         return False
-    # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none of which must load.
+    # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none
+    # of which must load.
     is_variant = any(distribution.startswith(f"{known}-") for known in _NAMED if known != "torch")
     return distribution in _NAMED or is_variant
 
 
-def _entrypoint_waiver(image: Image, variables: Variables) -> Iterator[str]:
+def _entrypoint_waiver(image: Image, choices: EntrypointChoices) -> Iterator[str]:
     """Yield a waiver for an entrypoint whose effects would be lost, or refuse if that was not accepted."""
     effects = entrypoint.effects_in(image.config, image.view(), entrypoint.script_reader(image))
-    lost = entrypoint.what_is_lost(effects, variables.env)
-    if lost and not variables.skip_entrypoint:
+    lost = entrypoint.what_is_lost(effects, choices.env)
+    if lost and not choices.skip_entrypoint:
         raise BadInput(
             f"the entrypoint of {image.name} {lost}",
             hint="give each as -e NAME=VALUE to bake it in, and --skip-entrypoint to do without any others",

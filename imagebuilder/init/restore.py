@@ -40,7 +40,12 @@ class Restored(NamedTuple):
     """Whether the lock fits the target. If not, it is built with `--lock`."""
 
 
-def restore_project(workspace: Workspace, project: Project, ref: str, name: str | None) -> Restored | None:
+def restore_project(
+    workspace: Workspace,
+    project: Project,
+    ref: str,
+    name: str | None,
+) -> Restored | None:
     """Copy the project that is attached to a pushed image into this one, and overwrite nothing.
 
     Returns None if the image has no project, or is wanted under another name.
@@ -67,7 +72,10 @@ def restore_project(workspace: Workspace, project: Project, ref: str, name: str 
         paths = [*attachment.target_and_lock_files(target), *attachment.files_pinned_by(lock)]
         own_lock = project.lock(target)
         if own_lock not in (None, lock):
-            raise BadInput(f"{project.lock_path(target)} exists already, and differs", hint="use an empty folder")
+            raise BadInput(
+                f"{project.lock_path(target)} exists already, and differs",
+                hint="use an empty folder",
+            )
         # A project that has the lock already does not learn from a registry which builds to accept.
         built = f"locks/{target}.built"
         if built in digests and own_lock is None:
@@ -80,7 +88,10 @@ def restore_project(workspace: Workspace, project: Project, ref: str, name: str 
 
 @dataclass
 class _Attachment:
-    """An attached project. It is unpacked into `staged` and checked there, before any of it is copied."""
+    """An attached project.
+
+    It is unpacked into `staged` and checked there, before any of it is copied.
+    """
 
     workspace: Workspace
     ref: str
@@ -128,7 +139,10 @@ class _Attachment:
 
 
 def _attached(workspace: Workspace, image: Reference) -> dict[str, str] | None:
-    """Put the attached files into the store, and return their digests by path. None if there are none."""
+    """Put the attached files into the store, and return their digests by path.
+
+    None if there are none.
+    """
     assert image.digest
     registry = Registry(workspace.settings.mirrored_image(image))
     what = f"the project attached to {image}"
@@ -143,7 +157,10 @@ def _attached(workspace: Workspace, image: Reference) -> dict[str, str] | None:
         try:
             workspace.store.add(bounded(registry.blob(layer.digest), MAX_LOCK_BYTES, what), layer.digest)
         except WrongHash as error:
-            raise Unavailable(f"{what} is damaged: {error.message}", hint="push the image again") from None
+            raise Unavailable(
+                f"{what} is damaged: {error.message}",
+                hint="push the image again",
+            ) from None
     return {layer.annotations.get(TITLE, ""): layer.digest for layer in layers}
 
 
@@ -153,6 +170,9 @@ def _own_files(workspace: Workspace, lock: Lock) -> dict[str, str]:
 
 
 def _stays_inside(path: str) -> bool:
-    """Return whether a path is safe to write. Hidden folders are not: .git and .github hold files that get run."""
+    """Return whether a path is safe to write.
+
+    Hidden folders are not: .git and .github hold files that get run.
+    """
     parts = PurePosixPath(path).parts
     return bool(parts) and path.isprintable() and not any(part.startswith((".", "/")) for part in parts)

@@ -39,7 +39,10 @@ def target_contents(shipped: Project, name: str, base: str | None) -> Iterator[t
 
 
 def _on_another_base(shipped: Project, name: str, base: str) -> Iterator[tuple[Path, bytes]]:
-    """Yield the target and its lock with the base replaced. The base is pending, and other pins stay."""
+    """Yield the target and its lock with the base replaced.
+
+    The base is pending, and other pins stay.
+    """
     ImageRef(base).reference()  # Refuses what is no image reference.
     target_path = shipped.target_path(name)
     yield target_path, _with_base(read_text(target_path), base).encode()
@@ -64,7 +67,10 @@ def _with_base(target_text: str, base: str) -> str:
 
 
 def copy_into(
-    project: Project, shipped: Project, contents: Iterable[tuple[Path, bytes]], new_targets: list[str]
+    project: Project,
+    shipped: Project,
+    contents: Iterable[tuple[Path, bytes]],
+    new_targets: list[str],
 ) -> tuple[list[str], list[str]]:
     """Write the files into the project, and never overwrite one.
 

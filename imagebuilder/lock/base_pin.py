@@ -17,7 +17,12 @@ from imagebuilder.store.workspace import Workspace
 _BASE_IDS = Record("base-ids", str)
 
 
-def pin_base(workspace: Workspace, reference: str, platform: str, image: Image | None = None) -> LockedBase:
+def pin_base(
+    workspace: Workspace,
+    reference: str,
+    platform: str,
+    image: Image | None = None,
+) -> LockedBase:
     """Pin the base. This reads its manifest and its config, and no layer yet."""
     if image is None:
         image = _find(workspace, reference, platform)

@@ -44,7 +44,10 @@ _LINE = re.compile(r"(?m)^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ \d+ SHA256:([0-9a-f]{6
 def pin_debs(
     upstream: Upstream, base: LockedBase, what: str, packages: list[str], earlier: list[DebPin]
 ) -> list[DebPin]:
-    """Return the .deb files that add these packages to the base. `earlier` versions stay if they can."""
+    """Return the .deb files that add these packages to the base.
+
+    `earlier` versions stay if they can.
+    """
     if not packages:
         return []
     if not base.view.stat("/usr/bin/apt-get"):
@@ -61,7 +64,13 @@ def pin_debs(
     return sorted(pins, key=lambda pin: pin.name)
 
 
-def _ask_apt(upstream: Upstream, base: LockedBase, what: str, packages: list[str], earlier: list[DebPin]) -> str:
+def _ask_apt(
+    upstream: Upstream,
+    base: LockedBase,
+    what: str,
+    packages: list[str],
+    earlier: list[DebPin],
+) -> str:
     """Run the script in a container of the base, and return what it prints."""
     env = proxy_variables() | {
         "ONE_LINE_SOURCES": _mirrored_sources(upstream, base, ".list"),
@@ -99,7 +108,10 @@ def _mirrored_sources(upstream: Upstream, base: LockedBase, suffix: str) -> str:
 
 
 def _parse_pins(upstream: Upstream, base: LockedBase, what: str, output: str) -> list[DebPin]:
-    """Make pins of the script's lines. A pin has its path below a source, so that it names no mirror."""
+    """Make pins of the script's lines.
+
+    A pin has its path below a source, so that it names no mirror.
+    """
     settings = upstream.workspace.settings
     roots = [_without_login(settings.mirrored(root)) for root in base.apt_roots()]
     roots.sort(key=len, reverse=True)  # One root may lie below another.

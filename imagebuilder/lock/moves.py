@@ -98,5 +98,8 @@ def asked_moves(
             hint = f"targets go first: `imagebuilder lock {name} --update`"
         else:
             hint = suggest(name, known)[:400]
-        raise BadInput(f"--update: nothing called {name!r} is pinned in {', '.join(targets)}", hint=hint)
+        raise BadInput(
+            f"--update: nothing called {name!r} is pinned in {', '.join(targets)}",
+            hint=hint,
+        )
     return {target: Moves(names & movable[target], everything=everything) for target in targets}

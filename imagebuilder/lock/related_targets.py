@@ -12,7 +12,10 @@ from imagebuilder.model.target_file import target_files
 
 
 def extended_targets(project: Project, name: str) -> list[str]:
-    """Return the targets that this one extends, directly or not. Files of shared settings are none."""
+    """Return the targets that this one extends, directly or not.
+
+    Files of shared settings are none.
+    """
     extended = target_files(project.target_path(name))[1:]
     return [other for other in project.target_names() if project.target_path(other) in extended]
 

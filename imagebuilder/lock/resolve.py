@@ -19,7 +19,7 @@ from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
 from imagebuilder.lock.python.pins import PythonPinner, pin_base_components
 from imagebuilder.lock.source_pins import SourcePinner
-from imagebuilder.lock.unused_settings import refuse_slips
+from imagebuilder.lock.unused_settings import refuse_unused_settings
 from imagebuilder.model.contradictions import consistent, in_base, in_debs, stated_settings
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import FORMAT, BasePin, BuildPin, DebPin, Lock
@@ -102,7 +102,7 @@ class _Resolution:
         base = self._initial_base(settings["platform"])
         names = sorted(self.target.components)
         pins = each_to_the_end(
-            lambda name: self.sources.draft(name, self.earlier_components.get(name)),
+            lambda name: self.sources.initial_pin(name, self.earlier_components.get(name)),
             names,
             workers=1,
         )
@@ -153,7 +153,7 @@ class _Resolution:
     def _read_base(self, base: LockedBase) -> None:
         """Check the target against the base's files, and pin its Python and `from-base` components."""
         with self._or_pending(PendingPart.BASE_PYTHON):
-            refuse_slips(self.upstream, self.sources.project, self.target, self.lock, base)
+            refuse_unused_settings(self.upstream, self.sources.project, self.target, self.lock, base)
             self.lock.base.python = base.python.layout if base.python else None
             pin_base_components(self.upstream, self.target, self.lock, base)
 
@@ -209,7 +209,11 @@ class _Resolution:
                 self._pin_debs(pin.build, earlier_builds.get(name), PendingPart.BUILD_SYSTEM_PACKAGES, name)
 
     def _pin_debs(
-        self, owner: Lock | BuildPin, earlier: Lock | BuildPin | None, part: PendingPart, component: str = ""
+        self,
+        owner: Lock | BuildPin,
+        earlier: Lock | BuildPin | None,
+        part: PendingPart,
+        component: str = "",
     ) -> None:
         if not owner.apt:
             owner.debs = []

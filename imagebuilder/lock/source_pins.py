@@ -1,6 +1,6 @@
 """Pinning each component's own source: its repository, archive or published file.
 
-`draft` makes a pin with no look-up, and `look_up` completes it. Neither needs the base.
+`initial_pin` makes a pin with no look-up, and `look_up` completes it. Neither needs the base.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class SourcePinner:
     _newly_chosen: set[str] = field(default_factory=set)
     """The components whose sdist was chosen in this run, and so may still be changed for another."""
 
-    def draft(self, name: str, earlier: ComponentPin | None) -> ComponentPin:
+    def initial_pin(self, name: str, earlier: ComponentPin | None) -> ComponentPin:
         """Return what the target and the earlier lock say of a component, with no look-up.
 
         If the look-ups fail, this is what a pending lock holds.
@@ -79,7 +79,12 @@ class SourcePinner:
             pin.build = self._initial_build(name, component, earlier)
         return pin
 
-    def _add_published_file(self, name: str, pin: ComponentPin, earlier: ComponentPin | None) -> None:
+    def _add_published_file(
+        self,
+        name: str,
+        pin: ComponentPin,
+        earlier: ComponentPin | None,
+    ) -> None:
         """Give the pin its wheel or sdist: the earlier one if that stays, or else what the target says."""
         component = self.target.components[name]
         package: PackagePin | None = None
@@ -98,9 +103,15 @@ class SourcePinner:
         if not pin.version:
             pin.version = package.version
 
-    def _initial_build(self, name: str, component: Component, earlier: ComponentPin | None) -> BuildPin:
+    def _initial_build(
+        self,
+        name: str,
+        component: Component,
+        earlier: ComponentPin | None,
+    ) -> BuildPin:
         earlier_build = earlier.build if earlier else None
-        # The generic Dockerfile of an earlier release is a pin like any other, and stays until it is updated.
+        # The generic Dockerfile of an earlier release is a pin like any other,
+        # and stays until it is updated.
         locked_digest = None
         if earlier_build and not self._is_updated(name, component, earlier):
             locked_digest = earlier_build.dockerfile.sha256
@@ -168,7 +179,8 @@ class SourcePinner:
         if component.distribution is None and facts.is_python:
             pin.distribution = canonical(_distribution_name(name, component, facts))
         self._pin_version(name, pin, facts)
-        # The source chose the name, and it becomes a file's name and a line that the resolver reads.
+        # The source chose the name,
+        # and it becomes a file's name and a line that the resolver reads.
         if pin.distribution and not NAME.fullmatch(pin.distribution):
             message = f"{name}: {facts.name or pin.distribution!r} is not the name of a Python distribution"
             raise BadInput(message, hint="give its name as `distribution`")
@@ -183,7 +195,13 @@ class SourcePinner:
                 pin.git.described = describe(self.upstream, name, pin.git, local_part=facts.local_part)
             pin.version = pin.git.described
 
-    def fit_to_python(self, name: str, pin: ComponentPin, earlier: ComponentPin | None, python: str) -> None:
+    def fit_to_python(
+        self,
+        name: str,
+        pin: ComponentPin,
+        earlier: ComponentPin | None,
+        python: str,
+    ) -> None:
         """Replace a newly chosen sdist that the base's Python cannot run with the newest that it can.
 
         An sdist is chosen before the base is read, so the first choice cannot take its Python into account.
@@ -202,7 +220,10 @@ class SourcePinner:
                 pin.sdist = published.choose(self.upstream, name, self.target.components[name], None, accepts)
             except NotFound as error:
                 message = f"{name} {pin.sdist.version} requires Python {needed}, and the base has {python}"
-                raise Refused(message, hint="allow an older release, or choose a base with another Python") from error
+                raise Refused(
+                    message,
+                    hint="allow an older release, or choose a base with another Python",
+                ) from error
             self.look_up(name, pin, earlier)
 
     def look_up_rust(
@@ -213,7 +234,10 @@ class SourcePinner:
         platform: str,
         base: LockedBase | None,
     ) -> None:
-        """Pin the crates and the toolchain, after `look_up`. The base is needed if there is no Cargo.lock."""
+        """Pin the crates and the toolchain, after `look_up`.
+
+        The base is needed if there is no Cargo.lock.
+        """
         if self.moves.includes(name, self.target) and not self.moves.followed_only:
             earlier = None  # An update starts afresh.
         pinner = RustPinner(self.upstream, name, self.target.components[name], pin, earlier)
@@ -224,15 +248,32 @@ class SourcePinner:
         dockerfile = pin.build.dockerfile
         return is_generic(self.upstream.store.read(dockerfile.sha256, dockerfile.path).decode())
 
-    def _look_up_source(self, name: str, what: str, source: Source, pin: SourcePin, earlier: SourcePin | None) -> None:
-        """Complete the pin of the component's own source, or of an input. `what` names it in messages."""
+    def _look_up_source(
+        self,
+        name: str,
+        what: str,
+        source: Source,
+        pin: SourcePin,
+        earlier: SourcePin | None,
+    ) -> None:
+        """Complete the pin of the component's own source, or of an input.
+
+        `what` names it in messages.
+        """
         if pin.git:
             self._look_up_git(name, what, source, pin, earlier)
         elif pin.file:
             url = self.upstream.url(pin.file.url)
             pin.file.sha256 = self.upstream.download(what, [url], pin.file.sha256)
 
-    def _look_up_git(self, name: str, what: str, source: Source, pin: SourcePin, earlier: SourcePin | None) -> None:
+    def _look_up_git(
+        self,
+        name: str,
+        what: str,
+        source: Source,
+        pin: SourcePin,
+        earlier: SourcePin | None,
+    ) -> None:
         # Each step is written to `pin` at once, so that a pending lock keeps what was found.
         assert pin.git
         earlier_git = earlier.git if earlier else None
@@ -255,7 +296,10 @@ class SourcePinner:
             _note_annotated_tag(source, pin.git)
 
     def _facts(self, name: str, component: Component, pin: ComponentPin) -> SourceFacts:
-        """Return what the patched source says about itself. It is unpacked once for each set of settings."""
+        """Return what the patched source says about itself.
+
+        It is unpacked once for each set of settings.
+        """
         origin: object = pin.download
         if pin.git:
             origin = (pin.git.commit, pin.git.submodules)

@@ -34,13 +34,25 @@ class _Mistake(NamedTuple):
     hint: str | None
 
 
-def refuse_slips(upstream: Upstream, project: Project, target: Target, lock: Lock, base: LockedBase) -> None:
-    """Refuse the first setting that would have no effect. Removing what the base lacks only warns."""
+def refuse_unused_settings(
+    upstream: Upstream,
+    project: Project,
+    target: Target,
+    lock: Lock,
+    base: LockedBase,
+) -> None:
+    """Refuse the first setting that would have no effect.
+
+    Removing what the base lacks only warns.
+    """
     _refuse_first(project, lock, _mistakes(upstream, target, lock, base))
 
 
 def refuse_unknown_names(project: Project, target: Target, lock: Lock, base: LockedBase) -> None:
-    """Check `[env]` alone. A fresh lock with no `env-order` would read an unknown name as nothing."""
+    """Check `[env]` alone.
+
+    A fresh lock with no `env-order` would read an unknown name as nothing.
+    """
     _refuse_first(project, lock, _in_env(target, lock, base))
 
 
@@ -51,7 +63,12 @@ def _refuse_first(project: Project, lock: Lock, mistakes: Iterator[_Mistake]) ->
         raise BadInput(f"{where}: {first.message}", hint=first.hint)
 
 
-def _mistakes(upstream: Upstream, target: Target, lock: Lock, base: LockedBase) -> Iterator[_Mistake]:
+def _mistakes(
+    upstream: Upstream,
+    target: Target,
+    lock: Lock,
+    base: LockedBase,
+) -> Iterator[_Mistake]:
     yield from _in_env(target, lock, base)
     yield from _in_build_args(upstream, lock, base)
     yield from _in_remove_paths(upstream, lock, base)
@@ -82,13 +99,18 @@ def _in_remove_paths(upstream: Upstream, lock: Lock, base: LockedBase) -> Iterat
 def _in_env(target: Target, lock: Lock, base: LockedBase) -> Iterator[_Mistake]:
     given = given_to_env(lock, base.config.env)
     yield from _unreadable(["env"], target.env, given)
-    # An engine supplies a PATH only to an image that has none, so adding to nothing would lose /usr/bin.
+    # An engine supplies a PATH only to an image that has none,
+    # so adding to nothing would lose /usr/bin.
     if "PATH" not in given and adds_to("PATH", target.env.get("PATH", "")):
         hint = f"write the usual folders in its place: {DEFAULT_PATH}"
         yield _Mistake(["env", "PATH"], "PATH uses $PATH, which the base does not set", hint)
 
 
-def _unreadable(keys: KeyPath, table: Mapping[str, str], given: Mapping[str, str]) -> Iterator[_Mistake]:
+def _unreadable(
+    keys: KeyPath,
+    table: Mapping[str, str],
+    given: Mapping[str, str],
+) -> Iterator[_Mistake]:
     """Yield the first variable of the table whose value cannot be expanded."""
     try:
         expand_in_order(table, given)
@@ -96,7 +118,12 @@ def _unreadable(keys: KeyPath, table: Mapping[str, str], given: Mapping[str, str
         yield _Mistake([*keys, error.variable], error.message, error.hint)
 
 
-def _undeclared(keys: KeyPath, arguments: Mapping[str, str], dockerfile: str, path: str) -> Iterator[_Mistake]:
+def _undeclared(
+    keys: KeyPath,
+    arguments: Mapping[str, str],
+    dockerfile: str,
+    path: str,
+) -> Iterator[_Mistake]:
     """Yield the build arguments that BuildKit would drop, because no ARG line names them."""
     used: set[str] = set()
     for instruction in parse_dockerfile(dockerfile, path).instructions:

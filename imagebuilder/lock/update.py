@@ -58,7 +58,13 @@ def lock_target(
     return locked
 
 
-def _freshness(workspace: Workspace, project: Project, name: str, target: Target, lock: Lock | None) -> Freshness:
+def _freshness(
+    workspace: Workspace,
+    project: Project,
+    name: str,
+    target: Target,
+    lock: Lock | None,
+) -> Freshness:
     """Return the lock's freshness, with what only a look-up of the base can tell."""
     state = freshness(project, name, target, lock)
     if lock is None or state.stale or lock.base.checksum or "@" not in lock.base.reference:
@@ -71,7 +77,12 @@ def _freshness(workspace: Workspace, project: Project, name: str, target: Target
     return state
 
 
-def _refuse_unknown_names(workspace: Workspace, project: Project, target: Target, lock: Lock) -> None:
+def _refuse_unknown_names(
+    workspace: Workspace,
+    project: Project,
+    target: Target,
+    lock: Lock,
+) -> None:
     """Refuse a fresh lock whose `[env]` uses a variable that nothing sets."""
     if lock.env_order:
         return  # A lock that holds an order had its names checked when it was made.
@@ -112,8 +123,18 @@ def _has_lost_entries(workspace: Workspace, target: Target, lock: Lock) -> bool:
     return any(lost_entries(target, lock, base_versions))
 
 
-def lock_for_building(workspace: Workspace, project: Project, name: str, target: Target, *, locked: bool) -> Lock:
-    """Return a fresh lock. One that is missing, stale or pending is completed, or with `locked` refused."""
+def lock_for_building(
+    workspace: Workspace,
+    project: Project,
+    name: str,
+    target: Target,
+    *,
+    locked: bool,
+) -> Lock:
+    """Return a fresh lock.
+
+    One that is missing, stale or pending is completed, or with `locked` refused.
+    """
     lock = project.lock(name)
     state = _freshness(workspace, project, name, target, lock)
     if lock and state.state == "fresh":

@@ -267,7 +267,10 @@ class _Expansion:
                 setattr(labels, name, int(text))
         for name, typed in self.body.about.items():
             if name == "hardware":
-                fail(name, "`hardware` is no label to give: a result names the GPUs that its nodes have")
+                fail(
+                    name,
+                    "`hardware` is no label to give: a result names the GPUs that its nodes have",
+                )
             if name in _WHOLE_LABELS:
                 setattr(labels, name, self.scope.whole(typed, name, most=10**12))
             elif name in _TEXT_LABELS:
@@ -341,6 +344,10 @@ def _awaited(template: ProcessTemplate, groups: dict[str, list[str]]) -> list[st
     awaited = []
     for name in (*template.waits_for, *after):
         if name not in groups:
-            fail(name, f"{template.name} waits for {name!r}, which is no service", suggest(name, groups))
+            fail(
+                name,
+                f"{template.name} waits for {name!r}, which is no service",
+                suggest(name, groups),
+            )
         awaited += groups[name]
     return list(dict.fromkeys(awaited))

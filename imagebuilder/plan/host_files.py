@@ -32,7 +32,11 @@ def script_path(project: Project, typed: str) -> Path:
     if not path.is_relative_to(project.root):
         fail(typed, f"the script {typed} is outside the project", "move it in, or use `mounts`")
     if not os.path.isfile(path):
-        fail(typed, f"there is no script {path}", "a script is one file, and its path starts at the project's root")
+        fail(
+            typed,
+            f"there is no script {path}",
+            "a script is one file, and its path starts at the project's root",
+        )
     return path
 
 
@@ -86,7 +90,10 @@ class HostFiles:
         return [Mount(folder, destination)]
 
     def mounts(self, weights: list[Mount], given: Iterable[HostMount], scope: Scope) -> list[Mount]:
-        """Return the weights, the recipe's mounts and the site's. Of two at one place, the later counts."""
+        """Return the weights, the recipe's mounts and the site's.
+
+        Of two at one place, the later counts.
+        """
         mounts = {mount.destination: mount for mount in weights}
         for mount in (*given, *self.site.mounts):
             source = self._source_of(mount, scope)

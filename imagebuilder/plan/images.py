@@ -59,7 +59,10 @@ class KnownImage:
 
 
 class Images:
-    """The images of one plan. A `lock_file` takes the place of the lock of the recipe's own target."""
+    """The images of one plan.
+
+    A `lock_file` takes the place of the lock of the recipe's own target.
+    """
 
     def __init__(self, project: Project, own_target: str, lock_file: Path | None) -> None:
         self.project = project
@@ -69,7 +72,10 @@ class Images:
         self._known: dict[str, KnownImage] = {}
 
     def get(self, typed: str, asked_at: object = None) -> KnownImage:
-        """Return the image of a target. `asked_at` is the recipe's value to blame if there is none."""
+        """Return the image of a target.
+
+        `asked_at` is the recipe's value to blame if there is none.
+        """
         if typed not in self._known:
             try:
                 name = self.project.target_name(typed.strip())

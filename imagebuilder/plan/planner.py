@@ -126,7 +126,11 @@ def _check_size(recipe: Recipe, deployment: Deployment, values_made: int, cells:
         raise BadInput(f"{recipe.path}: the sweep has more than the limit of {MAX_PROCESSES} processes")
 
 
-def _images_used(images: Images, deployments: list[Deployment], own: str) -> dict[str, PlannedImage]:
+def _images_used(
+    images: Images,
+    deployments: list[Deployment],
+    own: str,
+) -> dict[str, PlannedImage]:
     """Return the images that some process runs in, with the recipe's own first."""
     processes = (process for deployment in deployments for process in deployment.processes())
     used = dict.fromkeys(process.target for process in processes)
@@ -137,7 +141,10 @@ def _images_used(images: Images, deployments: list[Deployment], own: str) -> dic
 def _require_text(arguments: Sequence[str]) -> None:
     """Refuse bytes that are not UTF-8. A shell can pass them, but the engine and result.json cannot."""
     if re.search("[\ud800-\udfff]", "".join(arguments)):
-        raise BadInput("an argument holds bytes that are not UTF-8", hint="put such data in a file, and mount it")
+        raise BadInput(
+            "an argument holds bytes that are not UTF-8",
+            hint="put such data in a file, and mount it",
+        )
 
 
 def _same_servers(one: Deployment, other: Deployment) -> bool:

@@ -59,7 +59,8 @@ def may_hit_a_cache(deployment: Deployment, cell: Cell) -> bool:
     if has_known_server or not deployment.services:
         return False
 
-    # Servers that we do not know are taken to have a cache if the recipe has a model, or a client for one.
+    # Servers that we do not know are taken to have a cache if the recipe has a model, or
+    # a client for one.
     reads_a_clients_output = cell.metrics is not None and cell.metrics.format != "json"
     if cell.labels.model or reads_a_clients_output or client_of(client_words):
         return True

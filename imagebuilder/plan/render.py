@@ -51,7 +51,10 @@ class _ShownEnvironment(NamedTuple):
 
 
 class _Renderer:
-    """Writes an environment out once. A later process that has much of it shows only what differs."""
+    """Writes an environment out once.
+
+    A later process that has much of it shows only what differs.
+    """
 
     def __init__(self) -> None:
         self.environments: dict[str, _ShownEnvironment] = {}

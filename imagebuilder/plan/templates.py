@@ -13,7 +13,10 @@ from imagebuilder.plan.recipe.schema import Settings
 
 @dataclass(kw_only=True)
 class ProcessTemplate:
-    """What `services`, `benchmark` and the `vllm` section each become. `ProcessMaker` completes it."""
+    """What `services`, `benchmark` and the `vllm` section each become.
+
+    `ProcessMaker` completes it.
+    """
 
     name: str
     role: str
@@ -25,7 +28,10 @@ class ProcessTemplate:
     node: int = 0
     gpus: list[int] = field(default_factory=list)
     derived: dict[str, Any] = field(default_factory=dict)
-    """Options that follow from the layout. The recipe cannot set them; a null here only reserves the name."""
+    """Options that follow from the layout.
+
+    The recipe cannot set them; a null here only reserves the name.
+    """
     defaults: dict[str, Any] = field(default_factory=dict)
     """Options that the recipe's `flags` may change."""
     without: tuple[str, ...] = ()

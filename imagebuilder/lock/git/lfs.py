@@ -12,7 +12,13 @@ from imagebuilder.model.lock import GitPin
 from imagebuilder.model.target import Source, lfs_pattern_matches
 
 
-def pin_lfs(upstream: Upstream, what: str, source: Source, pin: GitPin, kept: GitPin | None) -> dict[str, str]:
+def pin_lfs(
+    upstream: Upstream,
+    what: str,
+    source: Source,
+    pin: GitPin,
+    kept: GitPin | None,
+) -> dict[str, str]:
     """Return the hash of each LFS file by its path, and put its data into the store.
 
     `kept` is the earlier pin, unless it is being updated.
@@ -27,7 +33,10 @@ def pin_lfs(upstream: Upstream, what: str, source: Source, pin: GitPin, kept: Gi
     if isinstance(source.lfs, list):
         for pattern in source.lfs:
             if not any(lfs_pattern_matches(pattern, path) for path in wanted):
-                raise BadInput(f"{what} has no Git LFS file at {pattern!r}", hint="see `git lfs ls-files` there")
+                raise BadInput(
+                    f"{what} has no Git LFS file at {pattern!r}",
+                    hint="see `git lfs ls-files` there",
+                )
         wanted = {path: digest for path, digest in wanted.items() if source.takes_from_lfs(path)}
 
     with_wanted = msgspec.structs.replace(pin, lfs=wanted)

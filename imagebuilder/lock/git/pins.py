@@ -34,12 +34,25 @@ def known_pin(source: Source) -> GitPin:
     return pin
 
 
-def resolve_ref(upstream: Upstream, what: str, source: Source, earlier: GitPin | None, *, follow: bool) -> GitPin:
-    """Return a pin with the ref's kind and commit. With `follow`, a tag pattern gives its newest tag."""
+def resolve_ref(
+    upstream: Upstream,
+    what: str,
+    source: Source,
+    earlier: GitPin | None,
+    *,
+    follow: bool,
+) -> GitPin:
+    """Return a pin with the ref's kind and commit.
+
+    With `follow`, a tag pattern gives its newest tag.
+    """
     pin = known_pin(source)
     if pin.ref_kind == "commit":
         if pin.commit != pin.ref:
-            raise BadInput(f"{what}: `ref` and `commit` name different commits", hint="keep one of them")
+            raise BadInput(
+                f"{what}: `ref` and `commit` name different commits",
+                hint="keep one of them",
+            )
         return pin
 
     refs = upstream.refs(what, pin.url)
@@ -61,7 +74,8 @@ def resolve_ref(upstream: Upstream, what: str, source: Source, earlier: GitPin |
         pin.commit = tip
         return pin
 
-    # The target gives a commit too, which may be the id of an annotated tag. The snapshot peels that.
+    # The target gives a commit too,
+    # which may be the id of an annotated tag. The snapshot peels that.
     if tip not in (pin.commit, upstream.snapshot(what, pin.url, pin.commit)):
         only_ref_was_edited = earlier is not None and earlier.commit == pin.commit and earlier.ref != pin.ref
         is_new_tag = pin.ref_kind == "tag" and earlier is None
@@ -79,7 +93,10 @@ def _full_name(what: str, name: str, refs: dict[str, str]) -> str | None:
     if not found:
         return None
     if len({refs[full] for full in found}) > 1:
-        raise BadInput(f"{what}: {name!r} is both a tag and a branch", hint=f"write {' or '.join(found)}")
+        raise BadInput(
+            f"{what}: {name!r} is both a tag and a branch",
+            hint=f"write {' or '.join(found)}",
+        )
     return found[0]
 
 
@@ -101,7 +118,10 @@ def _expand_short_id(upstream: Upstream, what: str, pin: GitPin, refs: dict[str,
                 if commit:
                     return commit
     known = [re.sub(r"^refs/(heads|tags)/", "", ref) for ref in refs if not ref.startswith("refs/pull/")]
-    raise BadInput(f"{what}: {pin.url} has no branch, tag or commit {name!r}", hint=suggest(name, known)[:400])
+    raise BadInput(
+        f"{what}: {pin.url} has no branch, tag or commit {name!r}",
+        hint=suggest(name, known)[:400],
+    )
 
 
 def _newest_tag(what: str, refs: dict[str, str], pattern: str) -> str:
@@ -136,12 +156,21 @@ def complete(upstream: Upstream, what: str, pin: GitPin, wanted: bool | list[str
         found = {submodule.path for submodule in completed.submodules}
         missing = {path.strip("/") for path in wanted} - found
         if missing:
-            raise BadInput(f"{what} has no submodule at {min(missing)!r}", hint="see its .gitmodules")
+            raise BadInput(
+                f"{what} has no submodule at {min(missing)!r}",
+                hint="see its .gitmodules",
+            )
     return completed
 
 
 def _submodules(
-    upstream: Upstream, what: str, url: str, commit: str, prefix: str, wanted: bool | list[str], depth: int = 0
+    upstream: Upstream,
+    what: str,
+    url: str,
+    commit: str,
+    prefix: str,
+    wanted: bool | list[str],
+    depth: int = 0,
 ) -> Iterator[SubmodulePin]:
     """Yield the wanted submodules of a commit and of each other, and keep each in the store."""
     if depth > MAX_SUBMODULE_DEPTH:

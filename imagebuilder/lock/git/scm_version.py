@@ -69,7 +69,8 @@ def describe(upstream: Upstream, what: str, pin: GitPin, *, local_part: bool) ->
 def _releases(tags: list[str]) -> list[str]:
     # Tags such as v0.5.5-rocm or nightly-20260901 are no releases.
     releases = [tag for tag in tags if version_of_tag(tag) and re.search(r"\d\.\d|^[vV]\d", tag)]
-    # Beside plain ones, a tag such as operator-v0.4.8 is the release of something else in the repository.
+    # Beside plain ones, a tag such as operator-v0.4.8 is the release of something else in
+    # the repository.
     plain = [tag for tag in releases if re.match(r"[vV]?\d", tag)]
     return plain or releases
 

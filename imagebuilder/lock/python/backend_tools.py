@@ -18,7 +18,10 @@ _METADATA_PROVIDERS = {
 
 
 def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
-    """Return what the back end will ask for. `declared` names the source's own build requirements."""
+    """Return what the back end will ask for.
+
+    `declared` names the source's own build requirements.
+    """
     tools = []
     if "scikit-build-core" in declared:
         tools += _for_scikit_build_core(source)
@@ -31,7 +34,10 @@ def backend_tools(source: SourceTree, declared: set[str]) -> list[str]:
 
 
 def likely_tools(source: SourceTree, declared: set[str]) -> list[str]:
-    """Return what a setuptools project probably needs. Such projects say less, so this is inferred."""
+    """Return what a setuptools project probably needs.
+
+    Such projects say less, so this is inferred.
+    """
     setup = source.text(source.folder / "setup.py")
     tools = []
     runs_cmake = "cmake" in setup.lower() and (source.folder / "CMakeLists.txt").is_file()

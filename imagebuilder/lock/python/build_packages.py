@@ -69,8 +69,15 @@ def build_packages(
             raise _explained(resolver, name, asked, error) from error
 
 
-def _asked(resolver: Resolver, from_target: list[Requirement], from_source: list[str]) -> list[Requirement]:
-    """Return the build requirements that apply. The target's replace the source's of the same name."""
+def _asked(
+    resolver: Resolver,
+    from_target: list[Requirement],
+    from_source: list[str],
+) -> list[Requirement]:
+    """Return the build requirements that apply.
+
+    The target's replace the source's of the same name.
+    """
     overruled = {requirement.name for requirement in from_target}
     kept = [each for each in requirements(from_source) if canonical(each.name) not in overruled]
     return [each for each in (*from_target, *kept) if resolver.interpreter.applies(each)]
@@ -93,7 +100,12 @@ def _for_the_index(requirement: Requirement) -> str:
     return str(requirement)
 
 
-def _explained(resolver: Resolver, name: str, asked: list[Requirement], error: NoSolution) -> Refused:
+def _explained(
+    resolver: Resolver,
+    name: str,
+    asked: list[Requirement],
+    error: NoSolution,
+) -> Refused:
     own_build = f"make it a component with `build-only = true`, and list it in the `needs` of {name}"
     missing = resolver.not_published(error, asked)
     if missing:

@@ -85,7 +85,12 @@ class Resolver:
                 line = f"{name}; {NEVER}"
             solver.problem.overrides.append(line)
 
-    def runtime(self, provided: list[Provided], wheels: list[str], earlier: list[PackagePin]) -> dict[str, PackagePin]:
+    def runtime(
+        self,
+        provided: list[Provided],
+        wheels: list[str],
+        earlier: list[PackagePin],
+    ) -> dict[str, PackagePin]:
         """Return the wheels that the image adds to its base.
 
         `wheels` are the requirements of the components that the resolver picks. It serves the first first.
@@ -111,7 +116,8 @@ class Resolver:
                 settled[item.name] = self.provide(solver, item)
             for name, version in staying.items():
                 settled[name] = solver.fix(name, version, self._standing_requirements(name, gone))
-            # An override asks for nothing by itself, so the base's package would go with none in its place.
+            # An override asks for nothing by itself,
+            # so the base's package would go with none in its place.
             needed_again = [str(each) for each in overridden if each.name in base and each.name not in settled]
             lines = [*map(str, asked), *settled.values(), *needed_again]
             solver.problem.requirements = list(dict.fromkeys(lines))
@@ -159,7 +165,10 @@ class Resolver:
                     yield Requirement(f"{other.name}{requirement.specifier}")
 
     def held_back(self, requirement: Requirement, pin: PackagePin) -> str | None:
-        """Return a warning if a newer version matches. A conflict can pass unseen as an old version."""
+        """Return a warning if a newer version matches.
+
+        A conflict can pass unseen as an old version.
+        """
         if not is_range(str(requirement)):
             return None
         try:
@@ -180,7 +189,10 @@ def _refuse_brought_back(names: set[str]) -> None:
     if names:
         name = min(names)
         hint = f'add [dependencies.{name}] with omit = true and a reason, or take it out of "remove"'
-        raise Refused(f"the target removes {name}, and a package that it adds requires it", hint=hint)
+        raise Refused(
+            f"the target removes {name}, and a package that it adds requires it",
+            hint=hint,
+        )
 
 
 def _explained(error: NoSolution, staying: Mapping[str, str]) -> Refused:

@@ -33,7 +33,10 @@ def pin_base_components(upstream: Upstream, target: Target, lock: Lock, base: Lo
             pin.distribution = name
         if pin.distribution not in installed:
             hint = f"{suggest(pin.distribution, installed)[:200]} (`distribution` gives its name in the base)"
-            raise Refused(f"{name} is `from-base`, and the base has no distribution {pin.distribution}", hint=hint)
+            raise Refused(
+                f"{name} is `from-base`, and the base has no distribution {pin.distribution}",
+                hint=hint,
+            )
         pin.version = installed[pin.distribution].version
         if component.version and not same_version(component.version, pin.version):
             raise Refused(f"the base has another {name}: expected {component.version}, found {pin.version}")
@@ -84,7 +87,8 @@ class PythonPinner:
     def _resolve_image(self, components: list[str]) -> dict[str, PackagePin]:
         """Have the resolver pick the wheels of these components, and return the other wheels that it adds."""
         lock = self._lock
-        # The resolver serves the first first, so a new or updated component gets its newest version.
+        # The resolver serves the first first,
+        # so a new or updated component gets its newest version.
         components = sorted(components, key=lambda name: _has_chosen_wheel(lock.components[name]))
         others = [name for name, pin in lock.installed().items() if pin.kind != "base" and name not in components]
         provided = self._provided_by(others)
@@ -185,7 +189,10 @@ class PythonPinner:
         """Refuse a build that would not get the torch which another component builds for the image."""
         for other, pin in self._lock.installed().items():
             if pin.build and pin.distribution == "torch" and other not in (name, *needs):
-                raise BadInput(f"{name} uses torch, which {other} builds", hint=f'give it needs = ["{other}"]')
+                raise BadInput(
+                    f"{name} uses torch, which {other} builds",
+                    hint=f'give it needs = ["{other}"]',
+                )
 
     def _refuse_twins(self) -> None:
         """Refuse two components that are one distribution."""

@@ -39,7 +39,10 @@ def known_pin(component: Component) -> PackagePin:
 
 
 def usable(links: Iterable[Link], name: str, interpreter: Interpreter | None) -> list[Offer]:
-    """Return a package's wheels for the interpreter or, with none, its sdists. The best comes last."""
+    """Return a package's wheels for the interpreter or, with none, its sdists.
+
+    The best comes last.
+    """
     ranked = []
     for position, link in enumerate(links):
         if interpreter:
@@ -91,14 +94,21 @@ def _python_fits(link: Link, interpreter: Interpreter) -> bool:
 
 
 def matching(offers: list[Offer], requirement: Requirement) -> list[Offer]:
-    """Return the offers that meet a requirement. A yanked file counts only if it is asked for with `==`."""
+    """Return the offers that meet a requirement.
+
+    A yanked file counts only if it is asked for with `==`.
+    """
     exact = any(specifier.operator in ("==", "===") for specifier in requirement.specifier)
     offers = [(version, link) for version, link in offers if exact or not link.yanked]
     allowed = set(requirement.specifier.filter(version for version, _ in offers))
     return [(version, link) for version, link in offers if version in allowed]
 
 
-def choices(upstream: Upstream, requirement: Requirement, interpreter: Interpreter | None) -> list[Link]:
+def choices(
+    upstream: Upstream,
+    requirement: Requirement,
+    interpreter: Interpreter | None,
+) -> list[Link]:
     """Return the files that the user's index settings put up for a requirement."""
 
     def has_a_match(links: Iterable[Link]) -> bool:
@@ -169,14 +179,22 @@ def choose(
     return pin
 
 
-def stored_wheel(upstream: Upstream, pin: PackagePin, patches: Sequence[ProjectFile] = ()) -> StoredWheel:
+def stored_wheel(
+    upstream: Upstream,
+    pin: PackagePin,
+    patches: Sequence[ProjectFile] = (),
+) -> StoredWheel:
     """Return a pinned wheel from the store, and fetch it first if it is not there."""
     download = package_input(upstream, pin)
     download.fetch(upstream)
     return StoredWheel(upstream.store, download.sha256, download.what, patches)
 
 
-def with_contents(upstream: Upstream, pin: PackagePin, patches: Sequence[ProjectFile] = ()) -> PackagePin:
+def with_contents(
+    upstream: Upstream,
+    pin: PackagePin,
+    patches: Sequence[ProjectFile] = (),
+) -> PackagePin:
     """Return the pin with the version and the contents digest that the patched wheel itself gives."""
     contents = stored_wheel(upstream, pin, patches).contents()
     if contents.name != pin.name:

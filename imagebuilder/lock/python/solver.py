@@ -31,7 +31,13 @@ from imagebuilder.tools.parallel import each
 class Solver:
     """Collects one problem for uv, solves it, and pins the wheels of the solution."""
 
-    def __init__(self, upstream: Upstream, interpreter: Interpreter, scratch: Path, find_links: Iterable[str]) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        interpreter: Interpreter,
+        scratch: Path,
+        find_links: Iterable[str],
+    ) -> None:
         self._upstream = upstream
         self._interpreter = interpreter
         self._scratch = scratch
@@ -44,8 +50,17 @@ class Solver:
         self._pages = self._reachable(find_links)
         self._offered.mkdir()
 
-    def fix(self, name: str, version: str, requires: Iterable[Requirement] = (), extras: Iterable[str] = ()) -> str:
-        """Add a distribution that is there whatever the others want. Returns the line that asks for it."""
+    def fix(
+        self,
+        name: str,
+        version: str,
+        requires: Iterable[Requirement] = (),
+        extras: Iterable[str] = (),
+    ) -> str:
+        """Add a distribution that is there whatever the others want.
+
+        Returns the line that asks for it.
+        """
         self._given[name] = None
         stub = _stub(self._scratch, name, version, requires)
         if extras:
@@ -107,7 +122,8 @@ class Solver:
         """Raise `Unavailable` if what uv calls a conflict is an index that it could not ask."""
         if self._upstream.workspace.offline:
             raise Unavailable("the Python packages cannot be resolved without a network") from error
-        # To uv an index that refuses us is one that lacks the package. Asking it ourselves tells them apart.
+        # To uv an index that refuses us is one that lacks the package.
+        # Asking it ourselves tells them apart.
         for name in error.unknown_packages():
             with self._upstream.asking(name):
                 list(self._upstream.index.offers(canonical(name)))

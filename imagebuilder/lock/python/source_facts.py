@@ -28,7 +28,10 @@ _MAX_INCLUDE_DEPTH = 8
 
 
 class SourceFacts(msgspec.Struct, kw_only=True):
-    """What a source says about itself. The store keeps these; see `_FACTS_VERSION` in source_pins.py."""
+    """What a source says about itself.
+
+    The store keeps these; see `_FACTS_VERSION` in source_pins.py.
+    """
 
     is_python: bool = False
     name: str | None = None
@@ -66,7 +69,10 @@ class _Pyproject(msgspec.Struct, rename="kebab"):
 
 
 def read_facts(tree: Path, what: str, component: Component, *, generic: bool) -> SourceFacts:
-    """Read an unpacked source. For the `generic` Dockerfile, also find its back end's tools and crates."""
+    """Read an unpacked source.
+
+    For the `generic` Dockerfile, also find its back end's tools and crates.
+    """
     source = _PythonSource(tree, component.subdir, what)
     facts = source.python_facts()
     if component.requires is not None or component.requires_files:
@@ -94,7 +100,10 @@ class _PythonSource(SourceTree):
         self._included: set[Path] = set()
 
     def python_facts(self) -> SourceFacts:
-        """Return the facts that the packaging files state. Those of an sdist's PKG-INFO come first."""
+        """Return the facts that the packaging files state.
+
+        Those of an sdist's PKG-INFO come first.
+        """
         texts = {name: self.text(self.folder / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")}
         pyproject = self.toml(self.folder / "pyproject.toml")
         if not (pyproject.keys() & {"project", "build-system"} or texts["setup.py"]):
@@ -124,7 +133,10 @@ class _PythonSource(SourceTree):
         return facts
 
     def _requires(self, pyproject: dict[str, Any], setup: dict[str, Any]) -> list[str]:
-        """Return the requirements at run time, with those of extras. Empty if the files do not say."""
+        """Return the requirements at run time, with those of extras.
+
+        Empty if the files do not say.
+        """
         project = pyproject.get("project", {})
         if project and "dependencies" not in project.get("dynamic", []):
             found = list(project.get("dependencies", []))
@@ -146,7 +158,10 @@ class _PythonSource(SourceTree):
         return found
 
     def recorded_requirements(self) -> list[str] | None:
-        """Return what setup.py computed when the sdist was made. Older setuptools left that out of PKG-INFO."""
+        """Return what setup.py computed when the sdist was made.
+
+        Older setuptools left that out of PKG-INFO.
+        """
         if not (self.folder / "PKG-INFO").is_file():
             return None
         records = [*self.folder.glob("*.egg-info"), *self.folder.glob("*/*.egg-info")]

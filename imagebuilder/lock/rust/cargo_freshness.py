@@ -16,7 +16,11 @@ _KINDS = ("dependencies", "build-dependencies", "dev-dependencies")
 _PLAIN_REQUIREMENT = re.compile(r"([=^]?)\s*(\d+(?:\.\d+){0,2})")
 
 
-def is_behind(cargo_lock: dict[str, Any], manifest: dict[str, Any], workspace: dict[str, Any]) -> bool:
+def is_behind(
+    cargo_lock: dict[str, Any],
+    manifest: dict[str, Any],
+    workspace: dict[str, Any],
+) -> bool:
     """Return whether the lock certainly lacks a crate, which an offline cargo could not mend."""
     locked: dict[str, list[str]] = {}
     for package in cargo_lock.get("package", []):
@@ -41,7 +45,10 @@ def _dependencies(manifest: dict[str, Any], workspace: dict[str, Any]) -> Iterat
 
 
 def _may_meet(version: str, requirement: str) -> bool:
-    """Compare by cargo's rule for `1.2` and `=1.2`. Any other form gets the benefit of the doubt."""
+    """Compare by cargo's rule for `1.2` and `=1.2`.
+
+    Any other form gets the benefit of the doubt.
+    """
     plain = _PLAIN_REQUIREMENT.fullmatch(requirement.strip())
     if plain is None:
         return True

@@ -41,7 +41,12 @@ cat "$(dirname "$workspace")/Cargo.lock"
 
 
 def generate_lock(
-    upstream: Upstream, base: LockedBase, name: str, pin: ComponentPin, toolchain: list[FilePin], manifest: str
+    upstream: Upstream,
+    base: LockedBase,
+    name: str,
+    pin: ComponentPin,
+    toolchain: list[FilePin],
+    manifest: str,
 ) -> dict[str, Any]:
     """Return the Cargo.lock that cargo writes for `manifest`, parsed."""
     what = f"the crates of {name}"
@@ -78,7 +83,13 @@ def _mirror_options(upstream: Upstream) -> list[str]:
     ]
 
 
-def _write_files(upstream: Upstream, name: str, pin: ComponentPin, toolchain: list[FilePin], scratch: Path) -> Path:
+def _write_files(
+    upstream: Upstream,
+    name: str,
+    pin: ComponentPin,
+    toolchain: list[FilePin],
+    scratch: Path,
+) -> Path:
     """Write a tar of what the container needs: Rust, the source, and the certificates that we trust."""
     fetch_missing(upstream, rust_inputs(upstream, name, toolchain))
     write_source(upstream, name, pin, scratch / "src")

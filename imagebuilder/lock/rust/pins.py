@@ -39,7 +39,10 @@ _RUST_FROM_APT = re.compile(r"(cargo|rustc|rustup|rust-all)\b")
 
 @dataclass
 class RustPinner:
-    """Pins the Rust parts of one component. `earlier` is None for one that is new or being updated."""
+    """Pins the Rust parts of one component.
+
+    `earlier` is None for one that is new or being updated.
+    """
 
     upstream: Upstream
     name: str
@@ -47,7 +50,14 @@ class RustPinner:
     current: ComponentPin
     earlier: ComponentPin | None
 
-    def pin(self, facts: CargoFacts | None, *, generic: bool, platform: str, base: LockedBase | None) -> None:
+    def pin(
+        self,
+        facts: CargoFacts | None,
+        *,
+        generic: bool,
+        platform: str,
+        base: LockedBase | None,
+    ) -> None:
         """Fill in the crates of the component's build and, for the generic Dockerfile, its Rust."""
         build = self.current.build
         assert build
@@ -138,7 +148,10 @@ class RustPinner:
         )
 
     def _is_on_this_machine(self, url: str) -> bool:
-        """Return whether both the URL and the component's source are. No other source may name a local one."""
+        """Return whether the URL is on this machine, and the component's source is too.
+
+        No other source may name this machine's repositories.
+        """
         own = self.component.git or self.component.url
         return url.startswith("file://") and own is not None and not re.match(r"(?!file:)[\w@.+-]+:", own)
 

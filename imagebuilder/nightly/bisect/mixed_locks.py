@@ -73,7 +73,7 @@ def at_commit(upstream: Upstream, project: Project, target: Target, lock: Lock, 
     """Return the lock with one component at another commit, with that commit's submodules, version and crates."""
     pin = lock.components[name]
     pinner = SourcePinner(upstream, project, target, Moves(commits={name: commit}))
-    new = pinner.draft(name, pin)
+    new = pinner.initial_pin(name, pin)
     assert pin.git and pin.build and new.git and new.build
     # The new pin starts from today's target, and the lock may be older than that.
     new.git.url = pin.git.url

@@ -1,4 +1,7 @@
-"""Benchmark clients that come with imagebuilder. Each is one file that is mounted into an image and run there."""
+"""Benchmark clients that come with imagebuilder.
+
+Each is one file that is mounted into an image and run there.
+"""
 
 from pathlib import Path
 

@@ -111,7 +111,11 @@ def _check_comment(comment: re.Match[str], line: Scalar) -> None:
     starts_its_line = not before or before.endswith(("\n", FOLD))
     if not starts_its_line and re.match(r"#+[^\s#]", comment[0]):
         word = comment[0].split()[0]
-        fail(line, f"{_shown(word)} may be a word or a comment", "put a word in quotes, or a space after the #")
+        fail(
+            line,
+            f"{_shown(word)} may be a word or a comment",
+            "put a word in quotes, or a space after the #",
+        )
 
 
 def _check_same_command(previous: str, word: str, line: Scalar) -> None:
@@ -132,7 +136,11 @@ def _check_word(word: str, line: Scalar) -> None:
     """Refuse a word that would not reach the program as its author meant it."""
     unquoted = re.sub(rf"(?s)\\.|{_QUOTED}", "_", word)
     if _NEEDS_A_SHELL.search(unquoted):
-        fail(line, f"no shell reads the command, so {_shown(word)} would be an argument", _SHELL_HINT)
+        fail(
+            line,
+            f"no shell reads the command, so {_shown(word)} would be an argument",
+            _SHELL_HINT,
+        )
     pasted = _PASTED.search(unquoted)
     if pasted:
         hint = "type a plain dash, quote or space in its place"

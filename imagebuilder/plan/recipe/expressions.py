@@ -78,11 +78,17 @@ def is_name(text: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _parse(source: str) -> ast.expr:
     if len(source) > MAX_EXPRESSION:
-        raise Invalid(f"the expression is longer than the limit of {MAX_EXPRESSION} characters", "name parts in `vars`")
+        raise Invalid(
+            f"the expression is longer than the limit of {MAX_EXPRESSION} characters",
+            "name parts in `vars`",
+        )
     try:
         return ast.parse(source.strip().replace("\n", " "), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise Invalid(f"cannot read the expression {source.strip()!r}", "write $${{ for a literal ${{") from error
+        raise Invalid(
+            f"cannot read the expression {source.strip()!r}",
+            "write $${{ for a literal ${{",
+        ) from error
 
 
 class Evaluator:
@@ -136,7 +142,10 @@ class Evaluator:
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 return self._call(name, arguments)
         known = "names, + - * / // %, comparisons, and, or, not, `A if B else C`"
-        raise Invalid(f"an expression cannot hold {ast.unparse(node)!r}", f"it takes {known}, {', '.join(_FUNCTIONS)}")
+        raise Invalid(
+            f"an expression cannot hold {ast.unparse(node)!r}",
+            f"it takes {known}, {', '.join(_FUNCTIONS)}",
+        )
 
     def _first_or_last(self, operands: list[ast.expr], *, whose_truth_is: bool) -> Any:
         """Return the first value with that truth, or else the last, as Python's `and` and `or` do."""
@@ -166,7 +175,10 @@ class Evaluator:
             raise Invalid(f"{ast.unparse(owner_node)} is {described(owner)}, which has no parts")
         name = join(key)
         if not isinstance(name, str) or name not in owner:
-            raise Invalid(f"{ast.unparse(owner_node)} has no {described(name)}", suggest(str(name), owner))
+            raise Invalid(
+                f"{ast.unparse(owner_node)} has no {described(name)}",
+                suggest(str(name), owner),
+            )
         return owner[name]
 
 

@@ -59,9 +59,15 @@ def recipe_path(project: Project, typed: str) -> Path:
         name = name.rpartition(".")[0]
     found = [path for path in _recipe_files(project) if path.stem.lower() == name.lower()]
     if not found:
-        raise BadInput(f"no recipe {typed!r} in {project.root / 'recipes'}", hint=suggest(name, recipe_names(project)))
+        raise BadInput(
+            f"no recipe {typed!r} in {project.root / 'recipes'}",
+            hint=suggest(name, recipe_names(project)),
+        )
     if len(found) > 1:
-        raise BadInput(f"{found[0]} and {found[1]} are both the recipe {name!r}", hint="rename or remove one")
+        raise BadInput(
+            f"{found[0]} and {found[1]} are both the recipe {name!r}",
+            hint="rename or remove one",
+        )
     return found[0]
 
 
@@ -92,13 +98,20 @@ def _check_arms(arms: Any, rest: dict[str, Any]) -> None:
     if len(arms) > MAX_ARMS:
         fail(arms, f"{len(arms)} arms are more than the limit of {MAX_ARMS}")
     if len(arms) * count_values(rest) > MAX_VALUES_IN_ARMS:
-        fail(arms, f"with the rest written out in each, the arms are past the limit of {MAX_VALUES_IN_ARMS} values")
+        fail(
+            arms,
+            f"with the rest written out in each, the arms are past the limit of {MAX_VALUES_IN_ARMS} values",
+        )
 
 
 def _with_arm(data: dict[str, Any], name: str, arm: Any) -> dict[str, Any]:
     """Return the recipe with an arm laid over it. An arm is a mapping, a list of them, or empty."""
     if not LABEL.fullmatch(name):
-        fail(name, f"{name!r} cannot name an arm", "use up to 60 letters, digits, dots, dashes and underscores")
+        fail(
+            name,
+            f"{name!r} cannot name an arm",
+            "use up to 60 letters, digits, dots, dashes and underscores",
+        )
     for part in as_list(arm or {}):
         if not isinstance(part, dict):
             fail(name, f"the arm {name} must be a mapping, or a list of mappings")
@@ -146,7 +159,10 @@ class _RecipeReader:
         return str(path)
 
     def merged(self, path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
-        """Return a file's keys laid over those of its parents. `chain` has the files that led here."""
+        """Return a file's keys laid over those of its parents.
+
+        `chain` has the files that led here.
+        """
         self.files.append(path)
         own = _in_lower_case(read_yaml(path, self.shown(path)))
         name = own.pop("name", None)
@@ -169,9 +185,19 @@ class _RecipeReader:
             path = next(filter(Path.is_file, candidates), None)
         if path is None:
             beside = [file.stem for file in child.parent.iterdir() if file.suffix in SUFFIXES and file != child]
-            fail(named, f"there is no {named!r} beside {child.name} to extend", suggest(named, beside))
+            fail(
+                named,
+                f"there is no {named!r} beside {child.name} to extend",
+                suggest(named, beside),
+            )
         if path.resolve() in chain:
-            fail(named, f"`extends` goes in a circle: {' → '.join(file.name for file in (*chain, path))}")
+            fail(
+                named,
+                f"`extends` goes in a circle: {' → '.join(file.name for file in (*chain, path))}",
+            )
         if len(self.files) > MAX_EXTENDS:
-            fail(named, f"{self.shown(self.files[0])} extends more than the limit of {MAX_EXTENDS} files")
+            fail(
+                named,
+                f"{self.shown(self.files[0])} extends more than the limit of {MAX_EXTENDS} files",
+            )
         return path

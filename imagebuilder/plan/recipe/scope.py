@@ -53,7 +53,11 @@ def blamed_on(value: object) -> Iterator[None]:
 def check_name(name: str, what: str) -> None:
     """Refuse a name that an expression could not use."""
     if not is_name(name):
-        fail(name, f"{name!r} cannot name a {what}", "use letters, digits and underscores; a dash would be a minus")
+        fail(
+            name,
+            f"{name!r} cannot name a {what}",
+            "use letters, digits and underscores; a dash would be a minus",
+        )
 
 
 class Scope:
@@ -63,7 +67,12 @@ class Scope:
     use. `names` are the values that are known already: the built-in ones, and those worked out.
     """
 
-    def __init__(self, variables: dict[str, Any], names: dict[str, Any], parent: Scope | None = None) -> None:
+    def __init__(
+        self,
+        variables: dict[str, Any],
+        names: dict[str, Any],
+        parent: Scope | None = None,
+    ) -> None:
         for name in variables:
             check_name(name, "variable")
             if name in BUILT_IN or name in CONSTANTS:
@@ -72,7 +81,10 @@ class Scope:
         self.names = names
         self.parent = parent
         self.values_made = 0
-        """By this scope and those below it. Aliases, nodes and expressions each multiply what a small file holds."""
+        """By this scope and those below it.
+
+        Aliases, nodes and expressions each multiply what a small file holds.
+        """
         self._chain: list[str] = []  # The variables that are being worked out.
         self._evaluator = Evaluator(self._look_up)
 
@@ -188,7 +200,10 @@ class Scope:
         return boolean
 
     def words(self, command: str | list[Any]) -> list[Text]:
-        """Return a command's words. One that gives a list becomes several, and one that gives null, none."""
+        """Return a command's words.
+
+        One that gives a list becomes several, and one that gives null, none.
+        """
         words: list[Text] = []
         for typed in words_of(command):
             value = self.value(typed)

@@ -76,13 +76,19 @@ def _parse_settings(recipe: Recipe, settings: Sequence[str]) -> dict[str, str]:
         if not equals:
             raise BadInput(f"--set takes NAME=VALUE, and is given {setting!r}")
         if name not in known:
-            raise BadInput(f"{recipe.name} has no variable {name!r} to set", hint=suggest(name, known))
+            raise BadInput(
+                f"{recipe.name} has no variable {name!r} to set",
+                hint=suggest(name, known),
+            )
         changes[name] = value
     return changes
 
 
 def _variables(body: RecipeBody, changes: dict[str, str]) -> dict[str, Any]:
-    """Return the recipe's `vars` as --set has changed them. A list stays a list, and `null` is null."""
+    """Return the recipe's `vars` as --set has changed them.
+
+    A list stays a list, and `null` is null.
+    """
     variables = dict(body.vars)
     for name in changes.keys() & variables.keys():
         if changes[name] == "null":
@@ -103,7 +109,10 @@ def _listed(name: str, text: str) -> list[Bare]:
         return []
     values = [Bare(part.strip()) for part in inner.split(",")]
     if "" in values or any(map(_SEVERAL_NUMBERS.fullmatch, values)):
-        raise BadInput(f"--set {name}={text} is no list of values", hint="put one comma between each two")
+        raise BadInput(
+            f"--set {name}={text} is no list of values",
+            hint="put one comma between each two",
+        )
     return values
 
 
@@ -134,7 +143,11 @@ def _axis(name: str, given: Any, scope: Scope) -> list[str]:
             item = Bare(scope.string(item))
         values.append(item)
     if len(set(values)) < len(values):
-        fail(name, f"the sweep's {name} holds a value twice", "to repeat a cell, add `repeat: [1, 2]`")
+        fail(
+            name,
+            f"the sweep's {name} holds a value twice",
+            "to repeat a cell, add `repeat: [1, 2]`",
+        )
     return values
 
 
@@ -142,7 +155,11 @@ def _refuse_mistyped_list(name: str, item: Bare, *, is_alone: bool) -> None:
     """Refuse `[4 8]`, and `4, 8` without brackets, each of which YAML reads as one value."""
     if _SEVERAL_NUMBERS.fullmatch(item) or (is_alone and "," in item):
         listed = ", ".join(item.replace(",", " ").split())
-        fail(name, f"the sweep's {name} is the one value {str(item)!r}", f"write a list: [{listed}]")
+        fail(
+            name,
+            f"the sweep's {name} is the one value {str(item)!r}",
+            f"write a list: [{listed}]",
+        )
 
 
 def _cell_name(arm: str, swept: dict[str, str], taken: dict[str, Point]) -> str:

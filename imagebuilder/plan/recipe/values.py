@@ -51,7 +51,10 @@ def join(*values: Any) -> str | Joined:
             size += len(part) if isinstance(part, str) else _PLACEHOLDER_SIZE
             if size > MAX_WORD:
                 limit = (MAX_WORD + 1) // 1024
-                raise Invalid(f"the text is longer than the limit of {limit} KiB", "put it in a script")
+                raise Invalid(
+                    f"the text is longer than the limit of {limit} KiB",
+                    "put it in a script",
+                )
             if isinstance(part, str) and parts and isinstance(parts[-1], str):
                 parts[-1] += part
             elif part != "":
@@ -197,7 +200,10 @@ def described(value: Any) -> str:
 
 
 def option_words(name: str, value: Any) -> list[Text]:
-    """Return the words for one entry of `flags`. A name that starts with a dash is taken as it is."""
+    """Return the words for one entry of `flags`.
+
+    A name that starts with a dash is taken as it is.
+    """
     if value is None or value == []:
         return []
     option = str(name)

@@ -50,7 +50,13 @@ class VllmSection:
     """Expands a recipe's `vllm` section into process templates."""
 
     def __init__(
-        self, body: RecipeBody, scope: Scope, ports: Ports, gpus: Gpus, labels: Labels, images: Images
+        self,
+        body: RecipeBody,
+        scope: Scope,
+        ports: Ports,
+        gpus: Gpus,
+        labels: Labels,
+        images: Images,
     ) -> None:
         assert body.vllm is not None
         self.given = body.vllm
@@ -62,7 +68,8 @@ class VllmSection:
         target = self.given.target or body.target
         has_gpus = images.get(scope.string(target), target).has_gpus
         if not has_gpus:
-            # Ranks are laid out like GPUs, but take none. A node holds any number unless the recipe says.
+            # Ranks are laid out like GPUs, but take none.
+            # A node holds any number unless the recipe says.
             gpus = Gpus(gpus.per_node if body.gpus_per_node else _CPU_RANKS_PER_NODE)
         prefill_first = dict(sorted(self.given.roles.items(), key=lambda role: role[0] != "prefill"))
         workers = lay_out(prefill_first, scope, gpus)
@@ -99,14 +106,21 @@ class VllmSection:
         given = self.given
         count = len(self.cluster.workers)
         if count > 1 and given.router is None and given.dynamo is None:
-            fail(given.roles, f"{count} workers need something in front", "add `router: {}` or `dynamo`")
+            fail(
+                given.roles,
+                f"{count} workers need something in front",
+                "add `router: {}` or `dynamo`",
+            )
         by_hand = all("kv-transfer-config" in (given.flags | role.flags) for role in given.roles.values())
         if self.cluster.is_disaggregated and not self.transfer and not by_hand:
             hint = "add `connectors: {nixl: {}}`, or moriio"
             fail(given.roles, "nothing carries KV from prefill to decode", hint)
 
     def _under_vllm_serve(self, worker: Worker) -> list[ProcessTemplate]:
-        """Return one `vllm serve` for each of the worker's nodes. All but the first are headless."""
+        """Return one `vllm serve` for each of the worker's nodes.
+
+        All but the first are headless.
+        """
         port = self.cluster.api_port(worker)
         spans_nodes = len(worker.parts) > 1
         templates = []
@@ -165,7 +179,10 @@ class VllmSection:
         return {"data-parallel-address": address(worker.head.node), "data-parallel-rpc-port": port}
 
     def _worker_process(self, worker: Worker, part: NodeShare, gpus: list[int]) -> ProcessTemplate:
-        """Return what a worker's process is with or without Dynamo. The caller gives it its command."""
+        """Return what a worker's process is with or without Dynamo.
+
+        The caller gives it its command.
+        """
         name = worker.role
         if worker.pool.workers > 1:
             name += f"-{worker.index}"
@@ -267,6 +284,9 @@ def _check_shape(body: RecipeBody, given: Vllm) -> None:
         fail([given, body.target], "`vllm` needs a `model`", "add `model: {name: …}`")
     if set(given.roles) not in ({"serve"}, {"prefill", "decode"}):
         found = ", ".join(given.roles) or "none"
-        fail([given.roles, given, body.target], f"the roles are `serve`, or `prefill` and `decode`; found {found}")
+        fail(
+            [given.roles, given, body.target],
+            f"the roles are `serve`, or `prefill` and `decode`; found {found}",
+        )
     if given.router and given.dynamo:
         fail([given.router, given], "Dynamo brings its own router", "remove `router` or `dynamo`")

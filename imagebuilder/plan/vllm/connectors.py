@@ -39,7 +39,10 @@ class KvConnector:
         if given.store and self.name != "mooncake":
             fail(given.store, f"{self.name} has no `store`")
         if not self.transfers and given.size_gb is None:
-            fail(asked_at, f"{self.name} needs `size-gb`: the host memory that it may take on each node")
+            fail(
+                asked_at,
+                f"{self.name} needs `size-gb`: the host memory that it may take on each node",
+            )
 
     def config(self, worker: Worker) -> dict[str, Any]:
         """Return a worker's KV transfer config, with the recipe's `options` and `config` laid over it."""
@@ -137,7 +140,8 @@ class Nixl(KvConnector):
 
     def attach(self, template: ProcessTemplate, worker: Worker, part: NodeShare) -> dict[str, Any]:
         """Give the process a side-channel port of its own."""
-        # vLLM adds the data-parallel rank to this port, so a neighbour on the node must start beyond that.
+        # vLLM adds the data-parallel rank to this port,
+        # so a neighbour on the node must start beyond that.
         is_first = part is worker.head and template.gpus[:1] == part.gpus[:1]
         if is_first and part.seat:
             self.next_offset += max(other.pool.dp for other in self.cluster.workers) - 1
@@ -258,7 +262,10 @@ def connectors_of(cluster: Cluster) -> list[KvConnector]:
             hint = f"{suggest(name, CONNECTORS)} (for another, give the flag kv-transfer-config yourself)"
             fail(name, f"unknown connector {name!r}", hint)
         if CONNECTORS[name].transfers and not cluster.is_disaggregated:
-            fail(name, f"{name} carries KV from prefill to decode, and the recipe does not have those roles")
+            fail(
+                name,
+                f"{name} carries KV from prefill to decode, and the recipe does not have those roles",
+            )
     transferring = [name for name in given if CONNECTORS[name].transfers]
     if len(transferring) > 1:
         fail(given, "only one connector can carry KV from prefill to decode")

@@ -46,7 +46,10 @@ class Cluster:
         return found
 
     def visible(self, gpus: list[int]) -> list[int]:
-        """Return the GPUs to give a process. With a CPU image the layout's numbers only count ranks."""
+        """Return the GPUs to give a process.
+
+        With a CPU image the layout's numbers only count ranks.
+        """
         if self.has_gpus:
             return gpus
         return []
