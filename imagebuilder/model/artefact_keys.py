@@ -8,61 +8,87 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from imagebuilder.common.digests import digest_of_value
-from imagebuilder.model.lock import Lock, SourcePin
+from imagebuilder.model.lock import BuildPin, ComponentPin, Lock, SourcePin
 
 
 def component_keys(lock: Lock, working_trees: Mapping[str, str] | None = None) -> dict[str, str]:
-    """For every component. Only those with a `build` have an artefact; the others' keys feed their dependents'."""
+    """Return the key of every component.
+
+    Only those with a `build` have an artefact. The others' keys go into the keys of those that need
+    them.
+    """
     return {name: digest_of_value(parts) for name, parts in key_parts(lock, working_trees).items()}
 
 
 def key_parts(lock: Lock, working_trees: Mapping[str, str] | None = None) -> dict[str, dict[str, object]]:
-    """What goes into each key. `working_trees` has the digest of each folder that stands in for a source."""
+    """Return what goes into each component's key.
+
+    `working_trees` has the digest of each folder that stands in for a source.
+    """
     all_parts: dict[str, dict[str, object]] = {}
     for name in lock.build_order():
         pin = lock.components[name]
         parts: dict[str, object] = {
-            "source": pin.download.sha256 if pin.download else _identity(pin),
+            "source": _component_source(pin),
             "patches": [patch.sha256 for patch in pin.patches],
         }
-        if build := pin.build:
-            parts |= {
-                "base": lock.base.id,
-                "gpu": lock.gpu_arch,
-                "version": pin.version,
-                "dockerfile": build.dockerfile.sha256,
-                "subdir": build.subdir,
-                "args": build.args,
-                "network": bool(build.network),
-                "needs": {other: digest_of_value(all_parts[other]) for other in build.needs},
-                "inputs": {input_name: _identity(source) for input_name, source in build.inputs.items()},
-                "crates": build.crates,
-                "packages": sorted(str(package.sha256) for package in build.packages),
-                "debs": sorted(deb.sha256 for deb in build.debs),
-            }
-            # Left out where empty, so that a key does not depend on which release computes it.
-            if build.git_crates:
-                parts["git crates"] = [[pin.source, pin.crates, _identity(pin)] for pin in build.git_crates]
-            if build.rust:
-                parts["Rust"] = [file.sha256 for file in build.rust]
-            if build.args_order:
-                parts["args order"] = build.args_order
+        if pin.build:
+            needs = {other: digest_of_value(all_parts[other]) for other in pin.build.needs}
+            parts |= _build_parts(lock, pin.version, pin.build, needs)
         if working_trees and name in working_trees:
             parts["working tree"] = working_trees[name]
         all_parts[name] = parts
     return all_parts
 
 
+def _build_parts(lock: Lock, version: str | None, build: BuildPin, needs: dict[str, str]) -> dict[str, object]:
+    parts: dict[str, object] = {
+        "base": lock.base.id,
+        "gpu": lock.gpu_arch,
+        "version": version,
+        "dockerfile": build.dockerfile.sha256,
+        "subdir": build.subdir,
+        "args": build.args,
+        "network": bool(build.network),
+        "needs": needs,
+        "inputs": {name: _identity(source) for name, source in build.inputs.items()},
+        "crates": build.crates,
+        "packages": sorted(str(package.sha256) for package in build.packages),
+        "debs": sorted(deb.sha256 for deb in build.debs),
+    }
+    # Left out where empty, so that a key does not depend on which release computes it.
+    if build.git_crates:
+        parts["git crates"] = [[pin.source, pin.crates, _identity(pin)] for pin in build.git_crates]
+    if build.rust:
+        parts["Rust"] = [file.sha256 for file in build.rust]
+    if build.args_order:
+        parts["args order"] = build.args_order
+    return parts
+
+
 def system_key(lock: Lock) -> str:
+    """Return the key of the lock's system packages, as installed on its base."""
     return digest_of_value({"base": lock.base.id, "system": sorted(deb.sha256 for deb in lock.debs)})
 
 
-def bytecode_key(lock: Lock, listing_digest: str) -> str:
-    return digest_of_value({"base": lock.base.id, "bytecode": listing_digest})
+def bytecode_key(lock: Lock, file_list_digest: str) -> str:
+    """Return the key of the bytecode that the base's Python makes of a list of files."""
+    return digest_of_value({"base": lock.base.id, "bytecode": file_list_digest})
+
+
+def _component_source(pin: ComponentPin) -> object:
+    if pin.download:
+        return pin.download.sha256
+    return _identity(pin)
 
 
 def _identity(source: SourcePin) -> object:
+    """Return the hashes that fix a source's bytes, wherever it is fetched from."""
     if source.git:
-        commits = [source.git.commit, {submodule.path: submodule.commit for submodule in source.git.submodules}]
-        return [*commits, source.git.lfs] if source.git.lfs else commits
-    return source.file.sha256 if source.file else None
+        submodules = {submodule.path: submodule.commit for submodule in source.git.submodules}
+        if source.git.lfs:
+            return [source.git.commit, submodules, source.git.lfs]
+        return [source.git.commit, submodules]
+    if source.file:
+        return source.file.sha256
+    return None

@@ -33,12 +33,12 @@ class RecordedBuild(NamedTuple):
 
 
 def built_path(lock_path: Path) -> Path:
-    """The file that goes with a lock."""
+    """Return the `.built` file that goes with a lock."""
     return lock_path.with_suffix(".built")
 
 
 def read_built(path: Path) -> set[RecordedBuild]:
-    """The builds that the file lists. A missing file lists none."""
+    """Return the builds that the file lists. A missing file lists none."""
     if not path.exists():
         return set()
     builds = set()
@@ -57,7 +57,11 @@ def read_built(path: Path) -> set[RecordedBuild]:
 
 
 def built_text(builds: Iterable[RecordedBuild]) -> str:
-    """With a blank line between parts, so that changes to two of them merge even where the merge rule is ignored."""
+    """Return the file's text.
+
+    A blank line stands between parts, so that changes to two of them merge even where the merge
+    rule is ignored.
+    """
     paragraphs = [_HEADER]
     for _, of_one_part in itertools.groupby(sorted(builds), key=lambda build: build.part):
         paragraphs.append("".join(" ".join(build) + "\n" for build in of_one_part))
@@ -73,7 +77,9 @@ def write_built(path: Path, builds: Iterable[RecordedBuild]) -> None:
 
 def _ask_git_to_keep_both_sides(path: Path) -> None:
     attributes = path.with_name(".gitattributes")
-    rules = attributes.read_bytes() if attributes.exists() else b""
+    rules = b""
+    if attributes.exists():
+        rules = attributes.read_bytes()
     if b"*.built" in rules:
         return
     if rules and not rules.endswith(b"\n"):

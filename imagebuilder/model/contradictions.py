@@ -1,9 +1,10 @@
-"""Where a lock says something else than its target.
+"""Finding where a lock says something else than its target.
 
-The checksums show that a target was edited. They cannot show that the lock was, as by a merge, so everything that the
-target states is compared too. A part that is pending contradicts nothing.
+The checksums show that a target was edited. They cannot show that the lock was, as by a merge, so
+everything that the target states is compared too. A part that is pending contradicts nothing.
 
-Entries that a lock lacks, as after a merge. It lists only changes to the base, so it takes the base to tell.
+Each `in_…` function yields a sentence for each contradiction in one part of the lock. Its `what` or
+`of` says in that sentence which part this is.
 """
 
 from __future__ import annotations
@@ -17,8 +18,17 @@ from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.text import COMMIT, NAME
 from imagebuilder.model.env_values import IN_BUILD_ARGS, IN_ENV, order_to_lock
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.interpreter import Interpreter, requirements, satisfies
-from imagebuilder.model.lock import BasePin, ComponentPin, DebPin, GitPin, Lock, PackagePin, SourcePin
+from imagebuilder.model.lock import (
+    BasePin,
+    BuildPin,
+    ComponentPin,
+    DebPin,
+    FilePin,
+    GitPin,
+    Lock,
+    PackagePin,
+    SourcePin,
+)
 from imagebuilder.model.target import Component, Source, Target, source_checksum, target_checksum
 
 # Native code is bound to the torch that it was compiled against, so a build sees the image's and no other.
@@ -27,7 +37,7 @@ _SHORT_COMMIT = re.compile(r"[0-9a-fA-F]{7,39}")
 
 
 def stated_settings(target: Target) -> dict[str, Any]:
-    """The fields of a lock that the target alone decides."""
+    """Return the fields of a lock that the target alone decides."""
     replaced = {name for component in target.components.values() for name in component.replaces}
     return {
         "hardware": target.hardware,
@@ -44,7 +54,7 @@ def stated_settings(target: Target) -> dict[str, Any]:
 
 
 def stated_build_settings(component: Component) -> dict[str, Any]:
-    """The same for a component's build."""
+    """Return the fields of a build's pin that the component alone decides."""
     return {
         "subdir": component.subdir,
         "args": component.build_args,
@@ -56,7 +66,7 @@ def stated_build_settings(component: Component) -> dict[str, Any]:
 
 
 def contradictions(target: Target, lock: Lock) -> Iterator[str]:
-    """Each names what the target says, and what the lock says."""
+    """Yield each contradiction, with what the target says and what the lock says."""
     yield from _in_settings("", stated_settings(target), lock)
     yield from in_base(target.base, lock.base)
     yield from in_debs("", target.apt, lock.debs)
@@ -68,18 +78,24 @@ def contradictions(target: Target, lock: Lock) -> Iterator[str]:
 
 
 def base_checksum(pin: BasePin) -> str | None:
-    """Ties the image to a reference by digest, which may be that of an index and so be nowhere else in the pin."""
-    return digest_of_value([pin.reference, pin.digest, pin.id]) if "@" in pin.reference else None
+    """Return a checksum that ties the image to a reference by digest, or None for a tag.
+
+    That digest may be an index's, and so stand nowhere else in the pin.
+    """
+    if "@" not in pin.reference:
+        return None
+    return digest_of_value([pin.reference, pin.digest, pin.id])
 
 
 def in_base(reference: str, pin: BasePin) -> Iterator[str]:
+    """Compare the target's base with its pin."""
     yield from _differ("base", reference, pin.reference)
     if pin.checksum and pin.checksum != base_checksum(pin):
         yield from _differ("base", reference, f"{pin.digest}, with the ID {pin.id}")
 
 
 def stated_commit(source: Source, pin: GitPin) -> str | None:
-    """The id, whole or short, that the target gives."""
+    """Return the commit's id, whole or short, if the target gives one."""
     if source.commit or COMMIT.fullmatch(source.ref or ""):
         return source.commit or source.ref
     if source.ref and pin.ref_kind == "commit" and _SHORT_COMMIT.fullmatch(source.ref):
@@ -88,24 +104,30 @@ def stated_commit(source: Source, pin: GitPin) -> str | None:
 
 
 def in_source(what: str, source: Source, pin: SourcePin) -> Iterator[str]:
-    """A pin of which any of these can be said has to be looked up again."""
+    """Compare a source with its pin. A pin with any contradiction has to be looked up again."""
     yield from _differ(f"the checksum of the source of {what}", source_checksum(source), pin.source_checksum)
     yield from _differ(f"git of {what}", source.git and without_credentials(source.git), pin.git and pin.git.url)
     yield from _differ(f"url of {what}", source.url and without_credentials(source.url), pin.file and pin.file.url)
     if pin.git:
         yield from _in_git(what, source, pin.git)
-    download = pin.download if isinstance(pin, ComponentPin) else pin.file
+    download: FilePin | PackagePin | None = pin.file
+    if isinstance(pin, ComponentPin):
+        download = pin.download
     if source.stated_digest and download and download.sha256:
         yield from _differ(f"sha256 of {what}", source.stated_digest, download.sha256)
     if isinstance(source, Component) and isinstance(pin, ComponentPin):
         yield from _differ(f"the kind of {what}", source.kind, pin.kind)
-        if (requirement := source.wheel or source.sdist) and (package := pin.wheel or pin.sdist):
+        requirement = source.wheel or source.sdist
+        package = pin.wheel or pin.sdist
+        if requirement and package:
             yield from _in_published(what, requirement, source.find_links, package)
 
 
 def in_debs(of: str, asked: Sequence[str], debs: Sequence[DebPin]) -> Iterator[str]:
+    """Compare the versions of system packages that were asked for with their pins."""
     versions = {deb.name: deb.version for deb in debs}
-    for name, _, version in (package.partition("=") for package in asked):
+    for package in asked:
+        name, _, version = package.partition("=")
         if version and name in versions:  # The base may have it already.
             yield from _differ(f"the system package {name}{of}", version, versions[name])
 
@@ -143,20 +165,25 @@ def _in_component(name: str, component: Component, pin: ComponentPin) -> Iterato
             yield from _differ(f"version of {name}", component.version, pin.version)
     elif pin.wheel and pin.wheel.version and pin.version != pin.wheel.version:
         yield f"{name} has two versions in the lock, {pin.version} and {pin.wheel.version}"
-    if build := pin.build:
-        of = f" of the build of {name}"
-        yield from _in_settings(of, stated_build_settings(component), build)
-        yield from in_debs(of, component.build_apt, build.debs)
-        free = [package for package in build.packages if package.name not in BOUND_AT_BUILD]
-        yield from _in_packages(of, component.build_requires, free)
-        yield from _differ(f"inputs of {name}", sorted(component.inputs), sorted(build.inputs))
-        for key in sorted(component.inputs.keys() & build.inputs.keys()):
-            yield from in_source(f"{name} (input {key})", component.inputs[key], build.inputs[key])
-            yield from _in_parts(f"{name} (input {key})", component.inputs[key], build.inputs[key].git)
+    if pin.build:
+        yield from _in_build(name, component, pin.build)
+
+
+def _in_build(name: str, component: Component, build: BuildPin) -> Iterator[str]:
+    of = f" of the build of {name}"
+    yield from _in_settings(of, stated_build_settings(component), build)
+    yield from in_debs(of, component.build_apt, build.debs)
+    unbound = [package for package in build.packages if package.name not in BOUND_AT_BUILD]
+    yield from _in_packages(of, component.build_requires, unbound)
+    yield from _differ(f"inputs of {name}", sorted(component.inputs), sorted(build.inputs))
+    for key in sorted(component.inputs.keys() & build.inputs.keys()):
+        what = f"{name} (input {key})"
+        yield from in_source(what, component.inputs[key], build.inputs[key])
+        yield from _in_parts(what, component.inputs[key], build.inputs[key].git)
 
 
 def _in_parts(what: str, source: Source, pin: GitPin | None) -> Iterator[str]:
-    """What is taken beside the commit. Another choice of these does not move the commit."""
+    """Compare the LFS files and submodules. Another choice of these does not move the commit."""
     if pin is None:
         return
     if not all(map(source.takes_from_lfs, pin.lfs)):
@@ -166,25 +193,25 @@ def _in_parts(what: str, source: Source, pin: GitPin | None) -> Iterator[str]:
     chosen = [f"{path.strip('/')}/" for path in source.submodules or []]
     pinned = [f"{submodule.path}/" for submodule in pin.submodules]
     unasked = [path for path in pinned if not any(c.startswith(path) or path.startswith(c) for c in chosen)]
-    # A source that is pending has none yet.
-    if unasked or (pinned and set(chosen) - set(pinned)):
+    missing = set(chosen) - set(pinned)
+    if unasked or (missing and pinned):  # A source that is pending has none yet.
         yield from _differ(f"submodules of {what}", source.submodules, [path.rstrip("/") for path in pinned])
 
 
 def _in_removals(target: Target, lock: Lock) -> Iterator[str]:
-    """Only the base can tell whether a name is missing from the lock's list."""
+    """Find removals that nothing asks for. It takes the base to find missing ones: see `lost_entries`."""
     arriving = {pin.distribution for pin in lock.components.values()} | {pin.name for pin in lock.packages}
     if set(lock.remove) - arriving - {*target.remove, *lock.unchecked_requirements}:
         yield from _differ("remove", target.remove, lock.remove)
 
 
 def consistent(pins: Iterable[PackagePin]) -> list[PackagePin]:
-    """Without those whose file is of another version than they say, which must not be kept."""
+    """Return the pins without those whose file is of another version than they say."""
     return [pin for pin in pins if not pin.version or _allows(f"{pin.name}=={pin.version}", _version_in(pin))]
 
 
 def _runtime_requirements(target: Target) -> list[str]:
-    """`packages` wins over an entry in `dependencies`."""
+    """Return what the target asks to install. `packages` wins over an entry in `dependencies`."""
     asked = set(map(_name, target.packages))
     overrides = [name + change.use for name, change in target.dependencies.items() if change.use and name not in asked]
     return [*target.packages, *overrides]
@@ -193,24 +220,29 @@ def _runtime_requirements(target: Target) -> list[str]:
 def _in_packages(of: str, requirements: Iterable[str], pins: Sequence[PackagePin]) -> Iterator[str]:
     by_name = {pin.name: pin for pin in pins}
     for requirement in requirements:
+        pin = by_name.get(_name(requirement))
         # The base may meet it, and a marker may leave it out.
-        if (pin := by_name.get(_name(requirement))) and ";" not in requirement:
+        if pin and ";" not in requirement:
             yield from _in_published(f"the package {pin.name}{of}", requirement, None, pin)
 
 
 def _name(requirement: str) -> str:
-    found = NAME.match(requirement)
-    return found[0] if found else ""
+    if found := NAME.match(requirement):
+        return found[0]
+    return ""
 
 
 def _version_in(pin: PackagePin) -> str | None:
-    """The one in a wheel's file name. An sdist's may have dashes anywhere."""
+    """Return the version in a wheel's file name. An sdist's name may have dashes anywhere."""
     filename = pin.filename or ""
-    return filename.split("-")[1] if filename.endswith(".whl") and "-" in filename else None
+    if filename.endswith(".whl") and "-" in filename:
+        return filename.split("-")[1]
+    return None
 
 
 def _allows(requirement: str, version: str | None) -> bool:
-    # The usual cases come first, as importing the real parser takes a tenth of a command that has nothing to do.
+    # The usual cases come first, as importing the real parser takes a tenth of a command that has
+    # nothing to do. That is why this module imports model/interpreter.py late.
     if version is None or requirement.removeprefix(_name(requirement)) in ("", f"=={version}"):
         return True
     from packaging.requirements import Requirement
@@ -222,7 +254,8 @@ def _allows(requirement: str, version: str | None) -> bool:
 
 def _in_settings(of: str, stated: dict[str, Any], locked: object) -> Iterator[str]:
     for field, value in stated.items():
-        found, key = getattr(locked, field), field.replace("_", "-")
+        found = getattr(locked, field)
+        key = field.replace("_", "-")
         if isinstance(value, dict):
             for name in sorted(value.keys() | found.keys()):
                 yield from _differ(f"{key}.{name}{of}", value.get(name), found.get(name))
@@ -247,11 +280,19 @@ def _shown(value: object) -> str:
         return str(value).lower()
     if isinstance(value, list):
         return ", ".join(value) or "none"
-    return "none" if value is None else str(value) or '""'
+    if value is None:
+        return "none"
+    return str(value) or '""'
 
 
 def lost_entries(target: Target, lock: Lock, held: Mapping[str, str]) -> Iterator[str]:
-    """`held` has the version of each distribution of the base, or of an image that was built from the lock."""
+    """Yield the entries that a lock lacks, as after a merge.
+
+    A lock lists only changes to the base, so it takes the base to tell. `held` has the version of
+    each distribution of the base, or of an image that was built from the lock.
+    """
+    from imagebuilder.model.interpreter import Interpreter, requirements, satisfies
+
     if lock.base.python is None or lock.target_checksum != target_checksum(target):
         return
     interpreter = Interpreter(lock.base.python, lock.platform)

@@ -1,7 +1,4 @@
-"""Dockerfiles, split into instructions the way BuildKit's parser does it.
-
-The rule for a component's Dockerfile: it reads nothing that the lock does not cover.
-"""
+"""Parsing Dockerfiles as BuildKit does, and checking that one reads only what a lock covers."""
 
 from __future__ import annotations
 
@@ -11,10 +8,13 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
 from imagebuilder.common.errors import BadInput
 
+CONTEXTS = ("base", "src", "inputs", "deps")
+"""What a component's Dockerfile is given to read from."""
+
+_GENERIC_LINE = re.compile(r"(?m)^# imagebuilder: generic[ \t]*$")
 _DIRECTIVE = re.compile(r"\s*#\s*(syntax|escape|check)\s*=\s*(.+?)\s*", re.IGNORECASE)
 # BuildKit also takes the frontend from this form, when it looks for the one to hand the file to.
 _SLASHED_SYNTAX = re.compile(r"//\s*syntax\s*=\s*(.+?)\s*", re.IGNORECASE)
@@ -39,6 +39,8 @@ class DockerfileError(BadInput):
 
 @dataclass(frozen=True)
 class Heredoc:
+    """The text between `<<NAME` and the line `NAME`."""
+
     name: str
     body: str
     line: int
@@ -49,6 +51,8 @@ class Heredoc:
 
 @dataclass
 class Instruction:
+    """One instruction, with its continued lines joined and its `--flags` taken off."""
+
     keyword: str
     line: int
     flags: list[tuple[str, str]]
@@ -60,17 +64,22 @@ class Instruction:
     """For each joined line, its offset in `arguments` (negative before them) and its number."""
 
     def line_at(self, offset: int) -> int:
-        """The line of the file that holds this character of `arguments`."""
+        """Return the line of the file that holds this character of `arguments`."""
         index = bisect.bisect_left(self.pieces, (offset + 1,))
-        return self.pieces[index - 1][1] if index else self.line
+        if index == 0:
+            return self.line
+        return self.pieces[index - 1][1]
 
     def flag(self, name: str) -> str | None:
+        """Return the value of the first `--name=value`."""
         return next((value for key, value in self.flags if key == name), None)
 
     @property
     def trigger(self) -> Instruction | None:
         """The instruction that an ONBUILD stands for."""
-        inner = _instruction([(self.line, self.arguments)]) if self.keyword == "ONBUILD" else None
+        if self.keyword != "ONBUILD":
+            return None
+        inner = _instruction([(self.line, self.arguments)])
         if inner is None:
             return None
         shift = len(self.arguments) - len(inner.arguments)
@@ -86,17 +95,21 @@ class Instruction:
             words = json.loads(self.arguments)
         except (ValueError, RecursionError):
             return None
-        return words if all(isinstance(word, str) for word in words) else None
+        if all(isinstance(word, str) for word in words):
+            return list(words)
+        return None
 
 
 @dataclass
 class Dockerfile:
+    """A parsed file. `directives` are the `# syntax=` lines and the like at its top."""
+
     directives: dict[str, str]
     instructions: list[Instruction]
 
 
 def parse_dockerfile(text: str, name: str = "Dockerfile") -> Dockerfile:
-    """Parse without expanding variables or judging keywords. `name` is for error messages."""
+    """Parse without expanding variables or checking keywords. `name` is for error messages."""
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     directives = _directives(lines, name)
     escape = directives.get("escape", "\\")
@@ -115,11 +128,14 @@ def parse_dockerfile(text: str, name: str = "Dockerfile") -> Dockerfile:
 def _directives(lines: list[str], name: str) -> dict[str, str]:
     found: dict[str, str] = {}
     shebang = lines[0].startswith("#!")
-    for number, line in enumerate(lines[shebang:], 1 + shebang):
+    for number, line in enumerate(lines, 1):
+        if shebang and number == 1:
+            continue
         if slashed := _SLASHED_SYNTAX.fullmatch(line):
             found.setdefault("syntax", slashed[1])
             continue
-        if not (directive := _DIRECTIVE.fullmatch(line)):
+        directive = _DIRECTIVE.fullmatch(line)
+        if not directive:
             break
         key, value = directive[1].lower(), directive[2]
         if key in found:
@@ -137,7 +153,10 @@ def _is_skipped(line: str) -> bool:
 
 
 def _continued(number: int, line: str, rest: Iterator[tuple[int, str]], escape: str) -> list[tuple[int, str]]:
-    """The numbered lines of one instruction, without their escapes. Comments and blank lines between are dropped."""
+    """Return the numbered lines of one instruction, without their escapes.
+
+    Comments and blank lines between them are dropped.
+    """
     parts: list[tuple[int, str]] = []
     while True:
         trimmed = line.rstrip(" \t")
@@ -152,13 +171,14 @@ def _continued(number: int, line: str, rest: Iterator[tuple[int, str]], escape: 
 
 def _instruction(parts: list[tuple[int, str]]) -> Instruction | None:
     joined = "".join(text for _, text in parts)
-    if not (keyword := _KEYWORD.match(joined)):
+    keyword = _KEYWORD.match(joined)
+    if not keyword:
         return None
     start = keyword.end()
     flags = []
     while flag := _FLAG.match(joined, start):
         start = flag.end()
-        if not flag[1]:
+        if not flag[1]:  # A bare `--` ends the flags.
             break
         key, _, value = _unquoted(flag[1]).partition("=")
         flags.append((key, value))
@@ -167,99 +187,143 @@ def _instruction(parts: list[tuple[int, str]]) -> Instruction | None:
     for number, text in parts:
         pieces.append((offset, number))
         offset += len(text)
-    return Instruction(keyword[1].upper(), parts[0][0], flags, joined[start:].rstrip(), [], parts[-1][0], pieces)
-
-
-def _unquoted(word: str) -> str:
-    return _QUOTING.sub(
-        lambda found: re.sub(r"\\(.)", r"\1", found[1]) if found[1] else found[2] or found[3] or "", word
+    return Instruction(
+        keyword=keyword[1].upper(),
+        line=parts[0][0],
+        flags=flags,
+        arguments=joined[start:].rstrip(),
+        last_line=parts[-1][0],
+        pieces=pieces,
     )
 
 
+def _unquoted(word: str) -> str:
+    return _QUOTING.sub(_without_quoting, word)
+
+
+def _without_quoting(found: re.Match[str]) -> str:
+    in_double_quotes, in_single_quotes, escaped = found.groups()
+    if in_double_quotes:
+        return re.sub(r"\\(.)", r"\1", in_double_quotes)
+    return in_single_quotes or escaped or ""
+
+
 def _read_heredocs(instruction: Instruction, rest: Iterator[tuple[int, str]], file: str) -> None:
+    """Take the bodies of the instruction's heredocs from the lines that follow it."""
     if "<<" not in instruction.arguments or instruction.exec_form is not None:
         return
-    keyword = instruction.arguments.split()[0].upper() if instruction.keyword == "ONBUILD" else instruction.keyword
+    keyword = instruction.keyword
+    if keyword == "ONBUILD":
+        keyword = instruction.arguments.split()[0].upper()
     if keyword not in _TAKES_HEREDOCS:
         return
     for word in _HEREDOC_OR_WORD.finditer(instruction.arguments):
-        if word["name"] is None:
-            continue
-        name = _unquoted(word["name"])
-        body = []
-        first = instruction.last_line + 1
-        for number, line in rest:
-            content = line.lstrip("\t") if word["chomp"] else line
-            if content == name:
-                instruction.last_line = number
-                break
-            body.append(content + "\n")
-        else:
-            hint = f"end it with a line that holds only {name}"
-            raise DockerfileError(file, instruction.line_at(word.start()), f"the heredoc {name} never ends", hint=hint)
-        instruction.heredocs.append(Heredoc(name, "".join(body), first, expands=name == word["name"]))
+        if word["name"] is not None:
+            _read_heredoc(instruction, word, rest, file)
 
 
-CONTEXTS = ("base", "src", "inputs", "deps")
-_GENERIC_LINE = re.compile(r"(?m)^# imagebuilder: generic[ \t]*$")
+def _read_heredoc(instruction: Instruction, word: re.Match[str], rest: Iterator[tuple[int, str]], file: str) -> None:
+    name = _unquoted(word["name"])
+    first = instruction.last_line + 1
+    body: list[str] = []
+    for number, line in rest:
+        content = line
+        if word["chomp"]:
+            content = line.lstrip("\t")
+        if content == name:
+            instruction.last_line = number
+            instruction.heredocs.append(Heredoc(name, "".join(body), first, expands=name == word["name"]))
+            return
+        body.append(content + "\n")
+    hint = f"end it with a line that holds only {name}"
+    raise DockerfileError(file, instruction.line_at(word.start()), f"the heredoc {name} never ends", hint=hint)
 
 
 def is_generic(text: str) -> bool:
-    """Whether it asks for what the generic Dockerfile gets: the whole source, and the tools of its back end."""
+    """Return whether a Dockerfile asks to be treated as the generic one.
+
+    It then gets the whole source, and the tools of the source's build back end.
+    """
     return bool(_GENERIC_LINE.search(text))
 
 
 def check_dockerfile(text: str, path: str) -> int:
-    """Returns the line of the first FROM."""
+    """Refuse a component's Dockerfile that reads anything which the lock does not cover.
 
-    def refuse(instruction: Instruction, what: str, hint: str) -> NoReturn:
-        raise BadInput(f"{path}:{instruction.line}: {what}, which the lock does not cover", hint=hint)
-
+    Returns the line of its first FROM.
+    """
     dockerfile = parse_dockerfile(text, path)
     if dockerfile.directives.keys() & {"syntax", "escape"}:
-        hint = "delete the line: heredocs and RUN --mount work without it"
         raise BadInput(
             f"{path}:1: `# syntax=` pulls an image that the lock does not cover, and `# escape=` is not supported",
-            hint=hint,
+            hint="delete the line: heredocs and RUN --mount work without it",
         )
-    known, stages = {*CONTEXTS, "scratch"}, 0
+    known = {*CONTEXTS, "scratch"}
+    from_lines = []
     for instruction in dockerfile.instructions:
-        for source in _images_read(instruction):
-            is_stage_number = instruction.keyword != "FROM" and source.isdigit()
-            if source.lower() not in known:
-                hint = (
-                    "name the stage" if is_stage_number else f"use {', '.join(CONTEXTS)}, scratch or an earlier stage"
-                )
-                refuse(instruction, f"{instruction.keyword} reads the image {source!r}", hint)
-        words = instruction.exec_form or instruction.arguments.split()
+        _check_images(instruction, known, path)
         if instruction.keyword == "FROM":
-            stages += 1
-            if len(words) == 3 and words[2].lower() in CONTEXTS:
-                raise BadInput(
-                    f"{path}:{instruction.line}: a stage cannot be named {words[2]}", hint="that context is given"
-                )
-            known |= {word.lower() for word in words[2:3]}
-        elif instruction.keyword == "ONBUILD":
-            refuse(instruction, "ONBUILD hides an instruction", "write it in the stage that needs it")
-        elif instruction.keyword == "ADD" and not instruction.heredocs:
-            refuse(
-                instruction, "ADD fetches something", "list it under the component's `inputs`, and COPY --from=inputs"
-            )
-        elif instruction.keyword == "ADD" and any(not word.startswith("<<") for word in words[:-1]):
-            refuse(instruction, "ADD fetches something", "use COPY for a heredoc")
-        elif instruction.flag("network") not in (None, "none"):
-            refuse(instruction, "RUN asks for a network", 'give the component network = "the reason"')
-    if not stages:
+            from_lines.append(instruction.line)
+            if stage := _stage_name(instruction, path):
+                known.add(stage)
+        else:
+            _check_step(instruction, path)
+    if not from_lines:
         raise BadInput(f"{path} has no FROM", hint="start with FROM base")
-    return next(instruction.line for instruction in dockerfile.instructions if instruction.keyword == "FROM")
+    return from_lines[0]
+
+
+def _check_images(instruction: Instruction, known: set[str], path: str) -> None:
+    for source in _images_read(instruction):
+        if source.lower() in known:
+            continue
+        hint = f"use {', '.join(CONTEXTS)}, scratch or an earlier stage"
+        if instruction.keyword != "FROM" and source.isdigit():
+            hint = "name the stage"
+        raise _not_covered(path, instruction, f"{instruction.keyword} reads the image {source!r}", hint)
 
 
 def _images_read(instruction: Instruction) -> list[str]:
-    sources = instruction.arguments.split()[:1] if instruction.keyword == "FROM" else []
+    sources = []
+    if instruction.keyword == "FROM":
+        sources += instruction.arguments.split()[:1]
     for name, value in instruction.flags:
         if name == "from":
             sources.append(value)
         elif name == "mount":
-            options = next(csv.reader([value]), [])
-            sources += [found[1] for option in options if (found := re.fullmatch(r"(?is)\s*from=(.*)", option))]
+            for option in next(csv.reader([value]), []):
+                if found := re.fullmatch(r"(?is)\s*from=(.*)", option):
+                    sources.append(found[1])
     return sources
+
+
+def _stage_name(instruction: Instruction, path: str) -> str | None:
+    """Return the NAME of `FROM image AS NAME`, in lower case."""
+    words = _words(instruction)
+    if len(words) < 3:
+        return None
+    if len(words) == 3 and words[2].lower() in CONTEXTS:
+        raise BadInput(f"{path}:{instruction.line}: a stage cannot be named {words[2]}", hint="that context is given")
+    return words[2].lower()
+
+
+def _check_step(instruction: Instruction, path: str) -> None:
+    if instruction.keyword == "ONBUILD":
+        raise _not_covered(path, instruction, "ONBUILD hides an instruction", "write it in the stage that needs it")
+    if instruction.keyword == "ADD":
+        if not instruction.heredocs:
+            hint = "list it under the component's `inputs`, and COPY --from=inputs"
+            raise _not_covered(path, instruction, "ADD fetches something", hint)
+        sources = _words(instruction)[:-1]
+        if not all(source.startswith("<<") for source in sources):
+            raise _not_covered(path, instruction, "ADD fetches something", "use COPY for a heredoc")
+    if instruction.flag("network") not in (None, "none"):
+        raise _not_covered(path, instruction, "RUN asks for a network", 'give the component network = "the reason"')
+
+
+def _words(instruction: Instruction) -> list[str]:
+    return instruction.exec_form or instruction.arguments.split()
+
+
+def _not_covered(path: str, instruction: Instruction, what: str, hint: str) -> BadInput:
+    return BadInput(f"{path}:{instruction.line}: {what}, which the lock does not cover", hint=hint)

@@ -35,6 +35,8 @@ class BadVariable(BadInput):
 
 
 class VariableReference(NamedTuple):
+    """A `$NAME` or `${NAME…}` in a value."""
+
     name: str
     operator: str = ""
     word: tuple[str | VariableReference, ...] = ()
@@ -45,7 +47,7 @@ Part = str | VariableReference
 
 
 def order_to_lock(table: Mapping[str, str], unordered: re.Pattern[str]) -> list[str]:
-    """The table's keys in order, or none if it means the same without."""
+    """Return the table's keys in order, or none if it means the same in any order."""
     changed: set[str] = set()
     for name, text in table.items():
         try:
@@ -60,7 +62,7 @@ def order_to_lock(table: Mapping[str, str], unordered: re.Pattern[str]) -> list[
 
 
 def names_in(text: str) -> set[str]:
-    """The variables that a value refers to, or none if it cannot be read."""
+    """Return the variables that a value refers to, or none if it cannot be read."""
     try:
         return set(_names(_parse(text)))
     except BadVariable:
@@ -68,21 +70,24 @@ def names_in(text: str) -> set[str]:
 
 
 def adds_to(name: str, text: str) -> bool:
-    """Whether a value reads that variable with no default."""
+    """Return whether a value reads that variable with no default."""
     return name in _needed(_parse(text), {})
 
 
 def expand(
     table: Mapping[str, str], order: Sequence[str], unordered: re.Pattern[str], given: Mapping[str, str]
 ) -> dict[str, str]:
-    """The values of a locked table. `given` has the variables that are set before it."""
+    """Return the values of a locked table. `given` has the variables that are set before it."""
     if order:
         return expand_in_order({name: table[name] for name in order}, given)
     return {name: _value(_parse_unordered(text, unordered), given) for name, text in table.items()}
 
 
 def expand_in_order(table: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """Each value sees `given` and the keys above it. Its own name may be unset, as when a path is added to."""
+    """Return a table's values, each of which sees `given` and the keys above it.
+
+    A value's own name may be unset, as when a path is added to.
+    """
     known = dict(given)
     for name, text in table.items():
         try:
@@ -104,24 +109,32 @@ def _unknown(name: str, known: Mapping[str, str], table: Mapping[str, str]) -> B
     if name in table:
         return BadVariable(f"uses ${name}, which is set only further down", hint=f"move {name} above it")
     nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-    remedy = f"did you mean ${nearest[0]}?" if nearest else f"set it above, or write ${{{name}:-default}};"
+    remedy = f"set it above, or write ${{{name}:-default}};"
+    if nearest:
+        remedy = f"did you mean ${nearest[0]}?"
     return BadVariable(f"uses ${name}, which neither the base nor a line above sets", hint=f"{remedy} {_AS_TEXT}")
 
 
 def _parse_unordered(text: str, reference: re.Pattern[str]) -> tuple[Part, ...]:
-    pieces = reference.split(text)
-    return tuple(VariableReference(piece) if index % 2 else piece for index, piece in enumerate(pieces) if piece)
+    parts: list[Part] = []
+    for index, found in enumerate(reference.split(text)):
+        if index % 2:  # `split` gives texts and names by turns.
+            parts.append(VariableReference(found))
+        elif found:
+            parts.append(found)
+    return tuple(parts)
 
 
 def _parse(text: str) -> tuple[Part, ...]:
-    """Pieces of text, none beside another, and the references between them."""
+    """Split a value into references and the texts between them, of which no two are neighbours."""
     parts: list[Part] = []
+    # Each `${NAME:-` whose `}` is still to come, with the parts in front of it.
     unclosed: list[tuple[VariableReference, list[Part]]] = []
     letters: list[str] = []
 
     def end_text() -> None:
-        if piece := "".join(letters):
-            parts.append(piece)
+        if joined := "".join(letters):
+            parts.append(joined)
         letters.clear()
 
     position = 0
@@ -159,7 +172,7 @@ def _names(parts: Sequence[Part]) -> Iterator[str]:
 
 
 def _needed(parts: Sequence[Part], known: Mapping[str, str]) -> Iterator[str]:
-    """The names that are read with no default."""
+    """Yield the names that are read with no default."""
     for part in parts:
         if isinstance(part, str):
             continue
@@ -170,12 +183,21 @@ def _needed(parts: Sequence[Part], known: Mapping[str, str]) -> Iterator[str]:
 
 
 def _takes_word(reference: VariableReference, known: Mapping[str, str]) -> bool:
-    is_set = bool(known.get(reference.name)) if reference.operator.startswith(":") else reference.name in known
-    return is_set if reference.operator.endswith("+") else not is_set
+    """Return whether the word after the operator stands in for the variable, as in a shell."""
+    is_set = reference.name in known
+    if reference.operator.startswith(":"):
+        is_set = bool(known.get(reference.name))
+    if reference.operator.endswith("+"):
+        return is_set
+    return not is_set
 
 
 def _value(parts: Sequence[Part], known: Mapping[str, str]) -> str:
-    """An empty element of a search path means the working directory, so an unset variable takes its colon along."""
+    """Return a value with its references replaced.
+
+    An empty element of a search path means the working directory, so an unset variable takes its
+    colon along.
+    """
     elements: list[list[Part]] = [[]]
     for part in parts:
         if isinstance(part, VariableReference):
@@ -193,13 +215,15 @@ def _value(parts: Sequence[Part], known: Mapping[str, str]) -> str:
 
 
 def _joined(parts: Sequence[Part], known: Mapping[str, str]) -> str:
-    return "".join(part if isinstance(part, str) else _substituted(part, known) for part in parts)
+    return "".join(_substituted(part, known) for part in parts)
 
 
-def _substituted(reference: VariableReference, known: Mapping[str, str]) -> str:
-    if not reference.operator or not _takes_word(reference, known):
-        return known.get(reference.name, "")
-    word = _joined(reference.word, known)
-    if reference.operator.endswith("?"):
-        raise BadVariable(f"needs ${reference.name}: {word or 'it is not set'}")
+def _substituted(part: Part, known: Mapping[str, str]) -> str:
+    if isinstance(part, str):
+        return part
+    if not part.operator or not _takes_word(part, known):
+        return known.get(part.name, "")
+    word = _joined(part.word, known)
+    if part.operator.endswith("?"):
+        raise BadVariable(f"needs ${part.name}: {word or 'it is not set'}")
     return word

@@ -18,8 +18,13 @@ _WITH_NO_TAG = "0.1"
 
 
 def is_guess(version: str) -> bool:
-    """Of a version that tags gave. One in a stored lock or result may lack the mark, and its count tells."""
+    """Return whether a version that tags gave is a guess.
+
+    One in a stored lock or result may lack the mark, and then its count of commits tells.
+    """
     if version.partition("+")[2].partition(".")[0] == MARK:
         return True
     counted = _COUNTED.fullmatch(version)
-    return counted is not None and (int(counted["commits"]) > MAX_COMMITS or counted["release"] == _WITH_NO_TAG)
+    if counted is None:
+        return False
+    return int(counted["commits"]) > MAX_COMMITS or counted["release"] == _WITH_NO_TAG

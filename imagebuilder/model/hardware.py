@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 
 class Hardware(NamedTuple):
+    """A kind of machine: its platform, and its GPUs' vendor and architecture if it has any."""
+
     name: str
     platform: str
     vendor: Literal["amd", "nvidia"] | None = None
@@ -27,14 +29,15 @@ HARDWARE = {
     )
 }
 
+# What `uname -m` and wheel tags call each platform.
+MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
+
 _MODEL = re.compile(r"(?i)\b(MI\d{3}[A-Z]?|G?[ABHL]\d{1,3}[A-Z]?|RTX( PRO)? \w+)\b")
 
 
 def gpu_model(name: str) -> str | None:
-    """`h200` for the driver's `NVIDIA H200 NVL`. An architecture such as `gfx942` names no model."""
+    """Return `h200` for the driver's `NVIDIA H200 NVL`, and None for an architecture such as `gfx942`."""
     found = _MODEL.search(name)
-    return found[0].lower().replace(" ", "") if found else None
-
-
-# What `uname -m` and wheel tags call each platform.
-MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
+    if not found:
+        return None
+    return found[0].lower().replace(" ", "")

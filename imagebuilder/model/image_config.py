@@ -11,31 +11,32 @@ from imagebuilder.model.lock import Lock
 
 
 def environment(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
-    """The image's variables."""
+    """Return the image's variables."""
     kept = {name: value for name, value in base_env.items() if name not in lock.unset_env}
     own = expand(lock.env, lock.env_order, IN_ENV, given_to_env(lock, base_env))
     return kept | dict(sorted(own.items()))
 
 
 def given_to_env(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
-    """What `[env]` can refer to besides its own keys."""
+    """Return what `[env]` can refer to besides its own keys."""
     return {**base_env, "GPU_ARCH": lock.gpu_arch}
 
 
 def given_to_build(lock: Lock, name: str, jobs: int) -> dict[str, str]:
-    """The arguments that every component's Dockerfile gets."""
+    """Return the arguments that every component's Dockerfile gets."""
     return {"GPU_ARCH": lock.gpu_arch, "JOBS": str(jobs), "VERSION": lock.components[name].version or ""}
 
 
 def build_arguments(lock: Lock, name: str, base_env: Mapping[str, str], jobs: int) -> dict[str, str]:
-    """Those, and the component's `build-args`."""
-    build, given = lock.components[name].build, given_to_build(lock, name, jobs)
+    """Return all arguments of a component's Dockerfile, its `build-args` included."""
+    given = given_to_build(lock, name, jobs)
+    build = lock.components[name].build
     assert build
     return given | expand(build.args, build.args_order, IN_BUILD_ARGS, {**base_env, **given})
 
 
 def runtime_config(lock: Lock, base_runtime: Mapping[str, Any], base_env: Mapping[str, str]) -> dict[str, Any]:
-    """The "config" object of the image."""
+    """Return the "config" object of the image, which has no entrypoint."""
     config = {key: value for key, value in base_runtime.items() if value and key not in ("Entrypoint", "Image")}
     if base_runtime.get("Entrypoint"):
         config.pop("Cmd", None)  # it held the entrypoint's arguments

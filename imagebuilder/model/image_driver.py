@@ -11,6 +11,8 @@ CHECK = "cuda-driver"
 
 
 class ImageDriver(msgspec.Struct):
+    """One libcuda of the image's own."""
+
     path: str
     version: str
     folders: list[str]
@@ -20,25 +22,30 @@ class ImageDriver(msgspec.Struct):
 
     @property
     def remedy(self) -> str:
+        """The hint on how to do without it."""
         return f'add remove-paths = ["{posixpath.dirname(self.path)}"] to the target, unless your nodes need it'
 
     def is_older_than(self, host_version: str) -> bool:
-        """Then CUDA stops with error 803: the kernel's driver serves only its own libcuda and later ones."""
+        """Return whether it is older than the host's, so that CUDA stops with error 803.
+
+        The kernel's driver serves only its own libcuda and later ones.
+        """
         return _numbers(self.version) < _numbers(host_version)
 
 
 def is_host_folder(folder: str) -> bool:
-    """Whether NVIDIA's runtime puts the host's libcuda there."""
+    """Return whether NVIDIA's runtime puts the host's libcuda there."""
     return re.fullmatch(r"(/usr)?/lib(64|/\w+-linux-gnu)/*", folder) is not None
 
 
 def driver_in_use(drivers: list[ImageDriver], library_path: str) -> ImageDriver | None:
-    """The one that a process with this LD_LIBRARY_PATH loads. None stands for the host's."""
+    """Return the driver that a process with this LD_LIBRARY_PATH loads, or None for the host's."""
     for folder in re.split("[:;]", library_path):
         if is_host_folder(folder):
             return None
-        if found := next((driver for driver in drivers if posixpath.normpath(folder) in driver.folders), None):
-            return found
+        for driver in drivers:
+            if posixpath.normpath(folder) in driver.folders:
+                return driver
     return next((driver for driver in drivers if driver.configured), None)
 
 

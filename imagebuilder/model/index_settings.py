@@ -1,4 +1,7 @@
-"""Where Python packages are looked for, and what pip's settings say of it. tools/uv_settings.py asks uv."""
+"""Where Python packages are looked for, and what pip's settings say of that.
+
+tools/uv_settings.py asks uv the same.
+"""
 
 from __future__ import annotations
 
@@ -17,15 +20,22 @@ Strategy = Literal["first-index", "unsafe-first-match", "unsafe-best-match"]
 
 
 class Index(NamedTuple):
+    """A package index."""
+
     url: str
     flat: bool = False
     """One page or folder has the files of every package."""
 
     def page_of(self, name: str) -> str:
-        return self.url if self.flat else f"{self.url.rstrip('/')}/{name}/"
+        """Return the address of the page that lists a package's files."""
+        if self.flat:
+            return self.url
+        return f"{self.url.rstrip('/')}/{name}/"
 
 
 class IndexSettings(NamedTuple):
+    """All the places to look, and how to choose among them."""
+
     indexes: list[Index]
     """In the order that they are asked."""
     find_links: list[str]
@@ -35,11 +45,13 @@ class IndexSettings(NamedTuple):
 
 
 def pip_index_settings() -> IndexSettings:
+    """Return where pip would look."""
     pip = pip_settings()
     urls = [*pip.get("extra-index-url", "").split(), pip.get("index-url") or PYPI]
-    no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on")
+    if pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        urls = []
     return IndexSettings(
-        indexes=[] if no_index else [Index(url) for url in urls],
+        indexes=[Index(url) for url in urls],
         find_links=pip.get("find-links", "").split(),
         strategy="unsafe-best-match",
         insecure_hosts=pip.get("trusted-host", "").split(),
@@ -47,7 +59,7 @@ def pip_index_settings() -> IndexSettings:
 
 
 def pip_settings() -> dict[str, str]:
-    """Those that `pip install` would go by. pip itself may not be installed."""
+    """Return the settings that `pip install` would go by. pip itself may not be installed."""
     sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
     for path in filter(Path.is_file, _pip_files()):
         parser = configparser.RawConfigParser()
@@ -57,12 +69,15 @@ def pip_settings() -> dict[str, str]:
             raise BadInput(f"{path}: not a pip configuration ({type(error).__name__})") from None
         for section in filter(parser.has_section, sections):
             sections[section] |= {key.replace("_", "-"): value for key, value in parser.items(section)}
-    variables = {k[4:].lower().replace("_", "-"): v for k, v in os.environ.items() if k.startswith("PIP_") and v}
-    return sections["global"] | sections["install"] | variables
+    settings = sections["global"] | sections["install"]
+    for name, value in os.environ.items():
+        if name.startswith("PIP_") and value:
+            settings[name.removeprefix("PIP_").lower().replace("_", "-")] = value
+    return settings
 
 
 def _pip_files() -> list[Path]:
-    """In rising precedence."""
+    """Return pip's configuration files, of which later ones win."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []

@@ -17,24 +17,32 @@ _UV_GLIBC_MINORS = (17, 28, *range(31, 41))
 
 
 class Interpreter:
+    """The base's Python, as far as it matters for choosing packages."""
+
     def __init__(self, layout: PythonLayout, platform: str) -> None:
         self.version = layout.version
         self.minor = Version(layout.version).minor
         self._machine = MACHINES[platform]
         self._musl = layout.libc == "musl"
-        self._glibc = int(layout.libc.rpartition(".")[2]) if layout.libc.startswith("glibc") else 17
+        self._glibc = 17  # The minor version, as in 2.17.
+        if layout.libc.startswith("glibc"):
+            self._glibc = int(layout.libc.rpartition(".")[2])
 
     @property
     def uv_platform(self) -> str:
+        """The nearest platform that uv knows."""
         if self._musl:
             return f"{self._machine}-unknown-linux-musl"
         minor = max((known for known in _UV_GLIBC_MINORS if known <= self._glibc), default=17)
         return f"{self._machine}-manylinux_2_{minor}"
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
+        """Return whether a requirement's marker holds for this Python."""
         environment = {
-            **dict.fromkeys(("python_full_version", "implementation_version"), self.version),
-            **dict.fromkeys(("platform_release", "platform_version"), "0"),
+            "python_full_version": self.version,
+            "implementation_version": self.version,
+            "platform_release": "0",
+            "platform_version": "0",
             "python_version": f"3.{self.minor}",
             "implementation_name": "cpython",
             "platform_python_implementation": "CPython",
@@ -47,7 +55,7 @@ class Interpreter:
         return requirement.marker is None or requirement.marker.evaluate(environment)
 
     def rank(self, filename: str) -> int | None:
-        """Lower is a closer fit. None if the wheel does not run here."""
+        """Return how well a wheel fits, where lower is better, or None if it does not run here."""
         try:
             offered = parse_wheel_filename(filename)[3]
         except (InvalidWheelFilename, InvalidVersion):
@@ -56,17 +64,32 @@ class Interpreter:
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
-        families = ["musllinux_1_2", "musllinux_1_1"] if self._musl else []
-        for minor in () if self._musl else range(self._glibc, 4, -1):
-            families += filter(None, (f"manylinux_2_{minor}", _OLD_MANYLINUX.get(minor)))
-        platforms = [f"{family}_{self._machine}" for family in (*families, "linux")]
-        version, abi = (3, self.minor), f"cp3{self.minor}"
-        ordered = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, abi, platforms)]
-        return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
+        platforms = [f"{family}_{self._machine}" for family in (*self._libc_families(), "linux")]
+        version = (3, self.minor)
+        abi = f"cp3{self.minor}"
+        best_first = [*tags.cpython_tags(version, [abi], platforms), *tags.compatible_tags(version, abi, platforms)]
+        ranks: dict[tags.Tag, int] = {}
+        for rank, tag in enumerate(best_first):
+            ranks.setdefault(tag, rank)
+        return ranks
+
+    def _libc_families(self) -> list[str]:
+        """Return the manylinux or musllinux tags that this libc can run, newest first."""
+        if self._musl:
+            return ["musllinux_1_2", "musllinux_1_1"]
+        families = []
+        for minor in range(self._glibc, 4, -1):
+            families.append(f"manylinux_2_{minor}")
+            if minor in _OLD_MANYLINUX:
+                families.append(_OLD_MANYLINUX[minor])
+        return families
 
 
 def requirements(lines: list[str]) -> list[Requirement]:
-    """Those that parse. Old packages in a base have some that do not, and that must not block anyone."""
+    """Return the requirements that parse.
+
+    Old packages in a base have some that do not, and that must not block anyone.
+    """
     parsed = []
     for line in lines:
         try:
@@ -78,12 +101,16 @@ def requirements(lines: list[str]) -> list[Requirement]:
 
 
 def satisfies(version: str | None, requirement: Requirement) -> bool:
+    """Return whether a version, which may be a pre-release, meets the requirement."""
     if version is None:
         return False
-    return not requirement.specifier or (valid_version(version) and requirement.specifier.contains(version, True))
+    if not requirement.specifier:
+        return True
+    return valid_version(version) and requirement.specifier.contains(version, prereleases=True)
 
 
 def valid_version(text: str) -> bool:
+    """Return whether the text is a version by PEP 440."""
     try:
         Version(text)
     except InvalidVersion:
@@ -92,7 +119,7 @@ def valid_version(text: str) -> bool:
 
 
 def same_version(one: str | None, other: str | None) -> bool:
-    """The whole version, local part included; only its spelling may differ."""
+    """Return whether two versions differ at most in spelling. The local part counts."""
     if one is None or other is None or not (valid_version(one) and valid_version(other)):
         return one == other
     return Version(one) == Version(other)

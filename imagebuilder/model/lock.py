@@ -6,6 +6,7 @@ Format 1. A part that is pending holds only what is known of it; nothing is ever
 from __future__ import annotations
 
 import graphlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -46,6 +47,8 @@ class PythonLayout(Table):
 
 
 class BasePin(Table, kw_only=True):
+    """The image that everything else is added to."""
+
     reference: str
     digest: Digest | None = None
     """Of the platform's manifest in the registry. None for an image that only the local engine has."""
@@ -57,12 +60,16 @@ class BasePin(Table, kw_only=True):
 
 
 class SubmodulePin(Table):
+    """A submodule, at the commit that its parent names."""
+
     path: InnerPath
     url: str
     commit: Commit
 
 
 class GitPin(Table, kw_only=True):
+    """A repository at one commit."""
+
     url: str
     ref: str | None = None
     ref_kind: Literal["branch", "tag", "commit", "other"] | None = None
@@ -96,6 +103,8 @@ class PackagePin(Table, kw_only=True):
 
 
 class DebPin(Table):
+    """A system package's file."""
+
     name: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.+-]*\Z")]
     version: Annotated[str, Meta(pattern=r"^\w[\w.+:~-]*\Z")]
     path: InnerPath
@@ -111,6 +120,8 @@ class ProjectFile(Table):
 
 
 class SourcePin(Table, kw_only=True):
+    """A source: a git commit or a downloaded file."""
+
     source_checksum: Digest
     """Of what the target asked for, so that an edit elsewhere leaves this pin alone."""
     git: GitPin | None = None
@@ -146,11 +157,13 @@ class BuildPin(Table, kw_only=True):
     debs: list[DebPin] = []
 
     def further_sources(self) -> list[SourcePin]:
-        """The repositories and files that it is given beside the component's own source."""
+        """Return the repositories and files that it is given beside the component's own source."""
         return [*self.inputs.values(), *self.git_crates]
 
 
 class ComponentPin(SourcePin, kw_only=True):
+    """A component's source, patches and build."""
+
     kind: Kind
     distribution: Name | None = None
     version: str | None = None
@@ -165,20 +178,27 @@ class ComponentPin(SourcePin, kw_only=True):
 
     @property
     def commit(self) -> str | None:
-        return self.git.commit if self.git else self.declared_commit
+        """The commit that was pinned, or else the one that the target declares."""
+        if self.git:
+            return self.git.commit
+        return self.declared_commit
 
     @property
     def version_is_guess(self) -> bool:
-        """Whether tags gave it, and from too far back to be believed."""
-        described = self.git.described if self.git else None
-        return described is not None and described == self.version and is_guess(described)
+        """Whether tags gave the version, and from too far back to be believed."""
+        if not self.git or self.git.described is None:
+            return False
+        return self.git.described == self.version and is_guess(self.git.described)
 
     @property
     def download(self) -> FilePin | PackagePin | None:
+        """The one file that the component comes from, if it does."""
         return self.wheel or self.sdist or self.file
 
 
 class Lock(Table, kw_only=True):
+    """A whole lock. The names, order and defaults of all fields in this module feed its digest."""
+
     format: int
     target: Name
     target_checksum: Digest
@@ -205,24 +225,28 @@ class Lock(Table, kw_only=True):
 
     @property
     def digest(self) -> str:
-        """Of the parsed lock, so that line ends and comments do not count."""
+        """The digest of the parsed lock, so that line ends and comments do not count."""
         return digest_of_value(self)
 
     @property
     def gpu_arch(self) -> str:
+        """The architecture of the hardware's GPUs, or "" for a CPU."""
         return HARDWARE[self.hardware].gpu_arch
 
     def installed(self) -> dict[str, ComponentPin]:
-        """The components that the image holds."""
+        """Return the components that the image holds."""
         return {name: pin for name, pin in sorted(self.components.items()) if not pin.build_only}
 
     def build_order(self) -> list[str]:
-        """Every component, each after those that it needs."""
-        needs = {name: pin.build.needs if pin.build else [] for name, pin in sorted(self.components.items())}
+        """Return the names of all components, each after those that it needs."""
+        needs: dict[str, list[str]] = {name: [] for name in sorted(self.components)}
+        for name, pin in self.components.items():
+            if pin.build:
+                needs[name] = pin.build.needs
         return list(graphlib.TopologicalSorter(needs).static_order())
 
     def all_needs(self, name: str) -> list[str]:
-        """What a component needs, directly or not, in build order."""
+        """Return what a component needs, directly or not, in build order."""
         needed = {name}
         order = self.build_order()
         for other in reversed(order):
@@ -233,55 +257,89 @@ class Lock(Table, kw_only=True):
 
 
 def read_lock(path: Path) -> Lock:
+    """Read a lock file, as `parse_lock` does."""
     return parse_lock(read_text(path, MAX_LOCK_BYTES), path)
 
 
 def parse_lock(text: str, path: Path) -> Lock:
+    """Parse a lock, and refuse one that is damaged or of another format. `path` is for errors."""
     file = TomlFile(path, text)
-    found = file.data.get("format")
-    if found != FORMAT:
-        newer = isinstance(found, int) and found > FORMAT
-        raise BadInput(
-            f"{path}: expected lock format {FORMAT}, found {found!r}",
-            hint="upgrade imagebuilder" if newer else "is this a lock? `imagebuilder lock` writes one",
-        )
+    _check_format(file)
     lock = convert(_in_lower_case(file.data), Lock, file.locate)
     if lock.hardware not in HARDWARE:
         raise BadInput(f"{file.locate(['hardware'])}: unknown hardware {lock.hardware!r}", hint="upgrade imagebuilder")
-    if gap := next(_words_that_are_not_text(lock), None) or next(_gaps(lock), None):
-        raise BadInput(f"{path}: {gap}", hint="restore the lock from version control, or delete it and lock again")
+    problems = itertools.chain(_words_that_are_not_text(lock), _wrong_orders(lock), _gaps(lock))
+    if problem := next(problems, None):
+        raise BadInput(f"{path}: {problem}", hint="restore the lock from version control, or delete it and lock again")
     return lock
 
 
+def _check_format(file: TomlFile) -> None:
+    found = file.data.get("format")
+    if found == FORMAT:
+        return
+    hint = "is this a lock? `imagebuilder lock` writes one"
+    if isinstance(found, int) and found > FORMAT:
+        hint = "upgrade imagebuilder"
+    raise BadInput(f"{file.path}: expected lock format {FORMAT}, found {found!r}", hint=hint)
+
+
 def _in_lower_case(value: Any, key: str = "") -> Any:
-    """Hashes and our own names. Two components that differ only in case stay as they are, and are refused."""
+    """Return parsed data with its hashes and our own names in lower case."""
     if isinstance(value, dict):
-        if key == "components" and len(set(map(str.lower, value))) == len(value):
-            value = {name.lower(): pin for name, pin in value.items()}
-        return {k: v if k in ("env", "args") else _in_lower_case(v, k) for k, v in value.items()}
+        return _table_in_lower_case(value, key)
     if isinstance(value, list):
         return [_in_lower_case(item, key) for item in value]
     if not isinstance(value, str):
         return value
     lowered = value.lower()
     is_hash = lowered.startswith("sha256:") or (key == "ref" and COMMIT.fullmatch(lowered))
-    return lowered if is_hash or key in _CASELESS_KEYS else value
+    if is_hash or key in _CASELESS_KEYS:
+        return lowered
+    return value
+
+
+def _table_in_lower_case(table: dict[str, Any], key: str) -> dict[str, Any]:
+    # Two components that differ only in case stay as they are, and are refused.
+    if key == "components" and len(set(map(str.lower, table))) == len(table):
+        table = {name.lower(): pin for name, pin in table.items()}
+    lowered = dict(table)
+    for name, value in table.items():
+        if name not in ("env", "args"):  # These hold the user's own text.
+            lowered[name] = _in_lower_case(value, name)
+    return lowered
 
 
 def _words_that_are_not_text(lock: Lock) -> Iterator[str]:
-    """A lock can be built as it is, with no target that has refused these."""
+    """Yield what BuildKit or git would take for an instruction.
+
+    A lock can be built as it is, with no target that has refused these.
+    """
     for name, pin in lock.components.items():
-        for argument in pin.build.args if pin.build else ():
-            if not VARIABLE.fullmatch(argument) or argument == FRONTEND_ARGUMENT:
-                yield f"{argument!r} cannot be a build argument of {name}"
-        for source in (pin, *(pin.build.further_sources() if pin.build else ())):
-            for url in [source.git.url, *(other.url for other in source.git.submodules)] if source.git else ():
-                if NOT_AN_ADDRESS.search(url):
-                    yield f"{url!r}, a source of {name}, is not a URL or a path"
+        if pin.build:
+            for argument in pin.build.args:
+                if not VARIABLE.fullmatch(argument) or argument == FRONTEND_ARGUMENT:
+                    yield f"{argument!r} cannot be a build argument of {name}"
+        for url in _git_urls(pin):
+            if NOT_AN_ADDRESS.search(url):
+                yield f"{url!r}, a source of {name}, is not a URL or a path"
 
 
-def _gaps(lock: Lock) -> Iterator[str]:
-    """A lock that says nothing is pending must lack nothing, or verify would have less to compare."""
+def _sources(pin: ComponentPin) -> list[SourcePin]:
+    if pin.build:
+        return [pin, *pin.build.further_sources()]
+    return [pin]
+
+
+def _git_urls(pin: ComponentPin) -> Iterator[str]:
+    for source in _sources(pin):
+        if source.git:
+            yield source.git.url
+            yield from (submodule.url for submodule in source.git.submodules)
+
+
+def _wrong_orders(lock: Lock) -> Iterator[str]:
+    """Yield what is wrong with the order of the variables, the arguments or the builds."""
     if lock.env_order and sorted(lock.env_order) != sorted(lock.env):
         yield "env-order does not list the variables of env"
     for name, pin in lock.components.items():
@@ -293,38 +351,55 @@ def _gaps(lock: Lock) -> Iterator[str]:
         lock.build_order()
     except graphlib.CycleError:
         yield "its components need each other"
+
+
+def _gaps(lock: Lock) -> Iterator[str]:
+    """Yield what a lock lacks though nothing is pending. `verify` would have less to compare."""
     if lock.pending:
         return
     if not lock.base.id or not lock.base.diff_ids:
         yield "the base has no pin"
-    packages = list(lock.packages)
+    wheels = list(lock.packages)
     for name, pin in lock.components.items():
-        origin = {"git": pin.git, "wheel": pin.wheel, "sdist": pin.sdist, "archive": pin.file, "base": True}[pin.kind]
-        sources = [pin, *(pin.build.further_sources() if pin.build else ())]
-        if (
-            not origin
-            or bool(pin.build) != (pin.kind in BUILT_KINDS)
-            or any((s.git and not s.git.commit) or (s.file and not s.file.sha256) for s in sources)
-            or (pin.build and not all(file.sha256 for file in pin.build.rust))
-            or (pin.sdist and not (pin.sdist.sha256 and pin.sdist.filename))
-        ):
+        if not _is_complete(pin):
             yield f"component {name} has no complete pin"
-        packages += [*filter(None, [pin.wheel]), *(pin.build.packages if pin.build else ())]
-    for package in packages:
-        if not (package.version and package.filename and package.sha256 and package.contents):
-            yield f"the wheel of {package.name} has no complete pin"
-    if packages and not lock.base.python:
+        if pin.wheel:
+            wheels.append(pin.wheel)
+        if pin.build:
+            wheels += pin.build.packages
+    for wheel in wheels:
+        if not (wheel.version and wheel.filename and wheel.sha256 and wheel.contents):
+            yield f"the wheel of {wheel.name} has no complete pin"
+    if wheels and not lock.base.python:
         yield "it has wheels, and the base has no Python"
 
 
+def _is_complete(pin: ComponentPin) -> bool:
+    origins = {"git": pin.git, "wheel": pin.wheel, "sdist": pin.sdist, "archive": pin.file}
+    if pin.kind != "base" and not origins[pin.kind]:
+        return False
+    if bool(pin.build) != (pin.kind in BUILT_KINDS):
+        return False
+    for source in _sources(pin):
+        if (source.git and not source.git.commit) or (source.file and not source.file.sha256):
+            return False
+    if pin.build and not all(file.sha256 for file in pin.build.rust):
+        return False
+    return pin.sdist is None or bool(pin.sdist.sha256 and pin.sdist.filename)
+
+
 def lock_text(lock: Lock) -> str:
+    """Return the text of a lock's file."""
     import tomli_w
 
     return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock, order="deterministic"))
 
 
 def write_lock(path: Path, lock: Lock) -> bool:
-    """Whether the file changed. One that already says the same is left untouched."""
+    """Write the lock, and return whether the file changed.
+
+    A file that already says the same is left untouched.
+    """
     if path.exists() and read_lock(path) == lock:
         return False
     text = lock_text(lock)

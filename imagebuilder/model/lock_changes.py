@@ -13,6 +13,8 @@ Group = Literal["base", "component", "package", "system"]
 
 
 class PinChange(msgspec.Struct):
+    """A pin that was added, removed or moved."""
+
     group: Group
     name: str
     before: str | None
@@ -23,21 +25,40 @@ class PinChange(msgspec.Struct):
             return f"{self.name} {self.after}"  # it was pending
         if self.before and self.after:
             return f"{self.name} {self.before} → {self.after}"
-        return f"+ {self.name} {self.after}" if self.after else f"- {self.name} {self.before}"
+        if self.after:
+            return f"+ {self.name} {self.after}"
+        return f"- {self.name} {self.before}"
 
 
 def pin_changes(before: Lock | None, after: Lock) -> list[PinChange]:
-    old, new = _pins(before) if before else {}, _pins(after)
-    return [PinChange(*key, old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)]
+    """Return the pins that differ. With no earlier lock, all are new."""
+    old = {}
+    if before:
+        old = _pins(before)
+    new = _pins(after)
+    changed = [key for key in sorted(old | new) if old.get(key) != new.get(key)]
+    return [PinChange(*key, old.get(key), new.get(key)) for key in changed]
 
 
 def _pins(lock: Lock) -> dict[tuple[Group, str], str]:
-    def described(version: str | None, identity: str | None) -> str:
-        return " ".join(filter(None, (version, identity and f"({short(identity)})"))) or "pending"
-
-    pins: dict[tuple[Group, str], str] = {("base", "base"): described(lock.base.reference, lock.base.id)}
+    pins: dict[tuple[Group, str], str] = {}
+    pins["base", "base"] = _described(lock.base.reference, lock.base.id)
     for name, pin in lock.components.items():
-        pins["component", name] = described(pin.version, pin.download.sha256 if pin.download else pin.commit)
-    pins.update({("package", package.name): described(package.version, package.sha256) for package in lock.packages})
-    pins.update({("system", deb.name): deb.version for deb in lock.debs})
+        identity = pin.commit
+        if pin.download:
+            identity = pin.download.sha256
+        pins["component", name] = _described(pin.version, identity)
+    for package in lock.packages:
+        pins["package", package.name] = _described(package.version, package.sha256)
+    for deb in lock.debs:
+        pins["system", deb.name] = deb.version
     return pins
+
+
+def _described(version: str | None, identity: str | None) -> str:
+    words = []
+    if version:
+        words.append(version)
+    if identity:
+        words.append(f"({short(identity)})")
+    return " ".join(words) or "pending"

@@ -24,10 +24,12 @@ DEPENDENCIES = "dependencies"
 
 
 def part_path(name: str) -> str:
+    """Return where an image keeps the description of one of its parts."""
     return f"{FOLDER}/parts/{name}.json"
 
 
 def bytecode_of(part_name: str) -> str:
+    """Return the name of the part that holds another's bytecode."""
     return f"{part_name}.bytecode"
 
 
@@ -44,12 +46,15 @@ class PlainFile(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class FileList(msgspec.Struct, omit_defaults=True, kw_only=True):
+    """What a part installs, and what it removes."""
+
     wheels: list[WheelContents] = []
     files: list[PlainFile] = []
     removed: list[str] = []
 
     @property
     def digest(self) -> str:
+        """The digest by which locks/T.built and the store know these files."""
         return digest_of_value(self)
 
 
@@ -75,7 +80,7 @@ class Part(msgspec.Struct, omit_defaults=True, kw_only=True):
 
 
 def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:
-    """The lines of versions.txt that are about the whole image."""
+    """Return the lines of versions.txt that are about the whole image."""
     values = {
         "IMAGEBUILDER_FORMAT": FORMAT,
         "TARGET": lock.target,
@@ -93,15 +98,26 @@ def variable(
     component: str,
     what: Literal["VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE", "CHECKOUT", "DIFF"],
 ) -> str:
+    """Return the name of one of a component's lines in versions.txt."""
     return f"{component.upper().replace('-', '_')}_{what}"
 
 
 def versions_text(values: Mapping[str, str]) -> str:
+    """Return the text of versions.txt."""
     return "".join(f"{key}={value}\n" for key, value in values.items())
 
 
 def parse_versions(text: str) -> list[tuple[str, str]]:
-    """Every `KEY=value`, repeats included. Any other line that is not blank or a comment has the key ""."""
-    lines = (line.strip() for line in text.splitlines())
-    matches = ((line, re.fullmatch(r"([\w.-]+)\s*=\s*(.*)", line)) for line in lines if line and line[0] != "#")
-    return [(match[1].upper(), match[2]) if match else ("", line) for line, match in matches]
+    """Return every `KEY=value`, repeats included.
+
+    Any other line that is not blank or a comment has the key "".
+    """
+    pairs = []
+    for line in map(str.strip, text.splitlines()):
+        if not line or line.startswith("#"):
+            continue
+        if match := re.fullmatch(r"([\w.-]+)\s*=\s*(.*)", line):
+            pairs.append((match[1].upper(), match[2]))
+        else:
+            pairs.append(("", line))
+    return pairs
