@@ -1,15 +1,14 @@
 """A plan: what a recipe expands to, as plain data that an executor carries out.
 
-Addresses and ports are only known at launch. Text that holds one is a list of literal pieces and `Slot`s, so binding
-is concatenation, and nothing that a user typed is ever searched for placeholders a second time.
-
-Filling a plan's slots with what is only known at launch.
+Addresses and ports are only known at launch. Text that holds one is a list of literal strings and
+placeholders, which a `Binding` fills in. So binding is concatenation, and nothing that a user typed
+is ever searched for placeholders a second time.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -25,7 +24,7 @@ FILES_FOLDER = "/imagebuilder"
 
 
 class Slot(Table):
-    """A value that the launch supplies."""
+    """A placeholder for a value that the launch supplies."""
 
     kind: Literal["address", "hostname", "port", "run"]
     node: int = 0
@@ -40,6 +39,8 @@ MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "sglang-bench", "aiper
 
 
 class Variable(Table, gc=False):  # A large sweep has a million, and none is part of a cycle.
+    """A process's environment variable, with where its value came from."""
+
     value: Text
     origin: Origin
     where: str = ""
@@ -58,6 +59,8 @@ class PlannedPort(Table, kw_only=True):
 
 
 class Mount(Table):
+    """A host path that a container sees."""
+
     source: str
     destination: str
     writable: bool = False
@@ -72,6 +75,8 @@ class Script(Table):
 
 
 class GeneratedFile(Table):
+    """A file that is written at launch, and mounted read-only."""
+
     destination: str
     content: Text
 
@@ -84,7 +89,7 @@ class Cache(Table):
 
 
 class _Probe(Table, tag_field="kind"):
-    """Tried on the process's own node; a port is reached at 127.0.0.1."""
+    """A test of whether a service is ready. It is tried on the service's own node, at 127.0.0.1."""
 
 
 class HttpProbe(_Probe, tag="http"):
@@ -96,6 +101,8 @@ class HttpProbe(_Probe, tag="http"):
 
 
 class TcpProbe(_Probe, tag="tcp"):
+    """The port takes a connection."""
+
     port: str
 
 
@@ -127,11 +134,15 @@ class CountProbe(_Probe, tag="count"):
     at_least: int
 
     def count(self, document: Any) -> int:
-        entries = document.get(self.key) if isinstance(document, dict) else None
-        return sum(
-            isinstance(entry, dict) and all(entry.get(field) in values for field, values in self.where.items())
-            for entry in (entries if isinstance(entries, list) else ())
-        )
+        """Return how many entries of an answer match. An answer of another shape has none."""
+        if not isinstance(document, dict) or not isinstance(document.get(self.key), list):
+            return 0
+        return len([entry for entry in document[self.key] if self._matches(entry)])
+
+    def _matches(self, entry: Any) -> bool:
+        if not isinstance(entry, dict):
+            return False
+        return all(entry.get(field) in values for field, values in self.where.items())
 
 
 Probe = HttpProbe | TcpProbe | LogProbe | AliveProbe | CommandProbe | CountProbe
@@ -240,12 +251,15 @@ class Deployment(Table, kw_only=True):
     cells: list[Cell]
 
     def processes(self) -> Iterator[Process]:
+        """Yield the services, and then each cell's warm-up and benchmark."""
         yield from self.services
         for cell in self.cells:
             yield from filter(None, (cell.warmup, cell.benchmark))
 
 
 class PlannedImage(Table, kw_only=True):
+    """What planning knows of a target's image."""
+
     hardware: str
     platform: str
     env: dict[str, str] = {}
@@ -253,6 +267,8 @@ class PlannedImage(Table, kw_only=True):
 
 
 class Plan(Table, kw_only=True):
+    """All that one run of a recipe does."""
+
     recipe: str
     description: str = ""
     target: str
@@ -269,45 +285,58 @@ class Plan(Table, kw_only=True):
 
     @property
     def nodes(self) -> int:
+        """How many nodes the largest deployment needs."""
         return max(deployment.nodes for deployment in self.deployments)
 
     @property
     def gpus_per_node(self) -> int:
-        used = (gpu for deployment in self.deployments for process in deployment.processes() for gpu in process.gpus)
+        """How many GPUs the run needs on each node."""
+        used = [gpu for process in self._processes() for gpu in process.gpus]
         return max(used, default=-1) + 1
 
     @property
     def secrets(self) -> list[str]:
-        """Of all its processes."""
-        processes = (process for deployment in self.deployments for process in deployment.processes())
-        return sorted({name for process in processes for name in process.secrets})
+        """The names of the secrets of all its processes."""
+        return sorted({name for process in self._processes() for name in process.secrets})
+
+    def _processes(self) -> Iterator[Process]:
+        for deployment in self.deployments:
+            yield from deployment.processes()
 
     def cells(self) -> Iterator[tuple[Deployment, Cell]]:
+        """Yield each cell with its deployment, in the order in which they run."""
         return ((deployment, cell) for deployment in self.deployments for cell in deployment.cells)
 
 
 def cell_digest(deployment: Deployment, cell: Cell) -> str:
-    """Of all that the plan says about one measurement, so that `--resume` can tell whether a result still counts."""
+    """Return the digest of all that the plan says about one measurement.
+
+    `--resume` tells by it whether a result still counts.
+    """
     return digest_of_value(_essence(msgspec.to_builtins([deployment.ports, deployment.services, cell])))
 
 
 def _essence(value: Any) -> Any:
-    """Without the lines that values came from, which a comment moves, and the places that scripts are read from."""
+    """Return plain data without what does not change a measurement."""
     if isinstance(value, list):
         return [_essence(item) for item in value]
     if not isinstance(value, dict):
         return value
+    # Of a Variable only the value counts: a comment moves the line that it came from.
     if isinstance(value.get("origin"), str) and "value" in value:
         return value["value"]
-    return {key: _essence(item) for key, item in value.items() if not (key == "source" and "sha256" in value)}
+    essence = {key: _essence(item) for key, item in value.items()}
+    if "sha256" in value:  # A Script counts by its hash, wherever it is read from.
+        essence.pop("source", None)
+    return essence
 
 
-# Slots stand inside JSON strings and URLs, so their values must need no escaping.
+# Placeholders stand inside JSON strings and URLs, so their values must need no escaping.
 _PLAIN = re.compile(r"[\w.:\[\]-]+", re.ASCII)
 
 
 class Binding(Table, kw_only=True):
-    """One launch of one deployment."""
+    """What one launch of one deployment supplies for the plan's placeholders."""
 
     run: str
     addresses: list[str]
@@ -317,39 +346,51 @@ class Binding(Table, kw_only=True):
     """By name: the first of its range."""
 
     def text(self, text: Text) -> str:
-        if isinstance(text, str):
-            return text
-        return "".join(piece if isinstance(piece, str) else self._value(piece) for piece in text)
+        """Return the text with each placeholder filled in."""
+        return _filled(text, self._value)
 
     def argv(self, process: Process) -> list[str]:
+        """Return a process's command."""
         return [self.text(word) for word in process.argv]
 
     def environment(self, process: Process) -> dict[str, str]:
-        """Without the secrets."""
+        """Return a process's variables, without the secrets."""
         return {name: self.text(variable.value) for name, variable in process.env.items()}
 
     def files(self, process: Process) -> dict[str, str]:
-        """The content of each generated file, by its path in the container."""
+        """Return the content of each generated file, by its path in the container."""
         return {file.destination: self.text(file.content) for file in process.files}
 
-    def _value(self, slot: Slot) -> str:
-        if slot.kind == "port":
-            return str(self.ports[slot.port] + slot.offset)
-        names = self.addresses if slot.kind == "address" else self.hostnames
-        value = self.run if slot.kind == "run" else names[slot.node]
+    def _value(self, placeholder: Slot) -> str:
+        if placeholder.kind == "port":
+            return str(self.ports[placeholder.port] + placeholder.offset)
+        if placeholder.kind == "run":
+            value = self.run
+        elif placeholder.kind == "address":
+            value = self.addresses[placeholder.node]
+        else:
+            value = self.hostnames[placeholder.node]
         if not _PLAIN.fullmatch(value):
-            raise Unavailable(f"{value!r} cannot be used as the {slot.kind} of node {slot.node}")
+            raise Unavailable(f"{value!r} cannot be used as the {placeholder.kind} of node {placeholder.node}")
         return value
 
 
 def shown(text: Text) -> str:
-    """For people: each slot as its name in angle brackets."""
+    """Return the text for people, with each placeholder as its name in angle brackets."""
+    return _filled(text, _in_brackets)
+
+
+def _filled(text: Text, fill: Callable[[Slot], str]) -> str:
     if isinstance(text, str):
         return text
-    return "".join(piece if isinstance(piece, str) else f"<{_slot_name(piece)}>" for piece in text)
+    return "".join(part if isinstance(part, str) else fill(part) for part in text)
 
 
-def _slot_name(slot: Slot) -> str:
-    if slot.kind == "port":
-        return f"port.{slot.port}{f'{slot.offset:+}' if slot.offset else ''}"
-    return "run" if slot.kind == "run" else f"node{slot.node}.{slot.kind}"
+def _in_brackets(placeholder: Slot) -> str:
+    if placeholder.kind == "run":
+        return "<run>"
+    if placeholder.kind != "port":
+        return f"<node{placeholder.node}.{placeholder.kind}>"
+    if placeholder.offset:
+        return f"<port.{placeholder.port}{placeholder.offset:+}>"
+    return f"<port.{placeholder.port}>"

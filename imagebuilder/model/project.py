@@ -18,22 +18,25 @@ GENERIC_DOCKERFILE = "dockerfiles/python.Dockerfile"
 
 
 def is_earlier_generic(dockerfile: ProjectFile) -> bool:
-    """Whether it is the generic Dockerfile of an earlier release."""
+    """Return whether a pinned Dockerfile is the generic one of an earlier release."""
     return dockerfile.path == GENERIC_DOCKERFILE and dockerfile.sha256 in _earlier_generic_dockerfiles()
 
 
 def _earlier_generic_dockerfiles() -> dict[str, bytes]:
-    """By digest. Locks name them, so none is ever changed or deleted."""
+    """Return them by digest. Locks name them, so none is ever changed or deleted."""
     contents = [read_text(file).encode() for file in Path(__file__).with_name("earlier_dockerfiles").iterdir()]
     return {digest_of(content): content for content in contents}
 
 
 @dataclass(frozen=True)
 class Project:
+    """A folder of targets, locks, Dockerfiles, patches and recipes."""
+
     root: Path
 
     @classmethod
     def find(cls, start: Path) -> Project:
+        """Return the project at or above a folder."""
         start = start.resolve()
         for folder in (start, *start.parents):
             if (folder / "locks").is_dir():
@@ -45,16 +48,22 @@ class Project:
 
     @classmethod
     def shipped(cls) -> Project:
-        """The targets, Dockerfiles and recipes that come with imagebuilder."""
+        """Return the targets, Dockerfiles and recipes that come with imagebuilder."""
         package = Path(__file__).parent.parent
-        return cls(package / "shipped" if (package / "shipped/locks").is_dir() else package.parent)
+        if (package / "shipped/locks").is_dir():
+            return cls(package / "shipped")
+        return cls(package.parent)  # In a checkout they are at the top.
 
     def target_names(self) -> list[str]:
-        """Files whose names start with `_`, and those in subfolders, are shared settings and not targets."""
+        """Return the names of all targets.
+
+        Files whose names start with `_`, and those in subfolders, are shared settings and not
+        targets.
+        """
         return sorted(path.stem for path in self.root.glob("locks/*.toml") if not path.name.startswith(("_", ".")))
 
     def target_name(self, typed: str) -> str:
-        """The target that the user means."""
+        """Return the name of the target that the user means, who may have typed its path."""
         name = typed.lower().removeprefix("locks/").removesuffix(".toml")
         names = self.target_names()
         if name not in map(str.lower, names):
@@ -65,27 +74,33 @@ class Project:
         return name
 
     def select(self, typed: tuple[str, ...] | list[str]) -> list[str]:
-        """The named targets, or all of them."""
+        """Return the names of the given targets, or of all if none is given."""
         names = list(dict.fromkeys(self.target_name(name) for name in typed or self.target_names()))
         if not names:
             raise BadInput(f"no targets in {self.root / 'locks'}", hint="`imagebuilder init demo-cpu` adds one")
         return names
 
     def target_path(self, name: str) -> Path:
+        """Return the path of a target's file."""
         return self.root / "locks" / f"{name}.toml"
 
     def lock_path(self, name: str) -> Path:
+        """Return the path of a target's lock."""
         return self.root / "locks" / f"{name}.lock"
 
     def target(self, name: str) -> Target:
+        """Read and check a target."""
         return load_target(self.target_path(self.target_name(name)))
 
     def lock(self, name: str) -> Lock | None:
+        """Read a target's lock, if it has one."""
         path = self.lock_path(name)
-        return read_lock(path) if path.exists() else None
+        if not path.exists():
+            return None
+        return read_lock(path)
 
     def dockerfile_of(self, name: str, component: Component) -> str:
-        """As a path from the project's root."""
+        """Return the Dockerfile that builds a component, as a path from the project's root."""
         named = component.dockerfile
         if named is None:
             return self._dockerfile_named(name) or GENERIC_DOCKERFILE
@@ -95,28 +110,33 @@ class Project:
         return self._dockerfile_named(stem) or f"dockerfiles/{stem}.Dockerfile"
 
     def _dockerfile_named(self, name: str) -> str | None:
-        """`deep-ep` is found as Deep_EP.dockerfile too; else the generic one would build it with no word said."""
+        """Find a Dockerfile however it is spelled, as `deep-ep` in Deep_EP.dockerfile.
+
+        Otherwise the generic one would build the component with no word said.
+        """
         for spelling in (name, name.replace("-", "_")):
-            if (self.root / (path := f"dockerfiles/{spelling}.Dockerfile")).is_file():
+            path = f"dockerfiles/{spelling}.Dockerfile"
+            if (self.root / path).is_file():
                 return path
         wanted = canonical(f"{name}.Dockerfile")
         files = sorted(path for path in self.root.glob("dockerfiles/*") if canonical(path.name) == wanted)
         return next((f"dockerfiles/{path.name}" for path in files if path.is_file()), None)
 
     def read_dockerfile(self, path: str, locked: str | None = None) -> bytes:
-        """With the line ends and encoding that an editor or git may have changed made uniform.
+        """Return a Dockerfile as UTF-8 with LF line ends, whatever an editor or git made of it.
 
-        The generic one is imagebuilder's unless the project has edited a copy. Of its versions, that with the digest
-        `locked` is given, or else today's.
+        The generic one is imagebuilder's unless the project has edited a copy. Of its versions,
+        that with the digest `locked` is given, or else today's.
         """
         own = self.root / path
         if path != GENERIC_DOCKERFILE:
             return read_text(own).encode()
         todays = read_text(Project.shipped().root / path).encode()
         versions = {digest_of(todays): todays, **_earlier_generic_dockerfiles()}
-        copy = read_text(own).encode() if own.exists() else todays
-        if digest_of(copy) not in versions:
-            return copy
+        if own.exists():
+            copy = read_text(own).encode()
+            if digest_of(copy) not in versions:
+                return copy
         return versions.get(locked or "", todays)
 
     def read_patch(self, path: str) -> bytes:

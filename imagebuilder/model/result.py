@@ -1,7 +1,7 @@
 """A run's record, `results/NAME/<run>/result.json`.
 
 Format 1. Results outlive the tool: a later release may add a field that has a default, and must not rename, retype or
-remove one, here or in the structs of verify that are embedded. tests/unit/report/data/format-1.json holds it to that.
+remove one, here or in the structs of verify that are embedded. tests/unit/report/data/format-1.json tests that.
 """
 
 from __future__ import annotations
@@ -27,8 +27,19 @@ RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 256 * 2**20
 # What a process printed or wrote, and what a shell may have put a secret into.
 _FREE_TEXT = {
-    *("argv", "env", "files", "ready", "workdir", "mounts"),
-    *("about", "labels", "point", "description", "error", "raw", "tainted"),
+    "argv",
+    "env",
+    "files",
+    "ready",
+    "workdir",
+    "mounts",
+    "about",
+    "labels",
+    "point",
+    "description",
+    "error",
+    "raw",
+    "tainted",
 }
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
@@ -68,6 +79,8 @@ class NeedleProbe(msgspec.Struct, kw_only=True):
 
 
 class Metrics(msgspec.Struct, kw_only=True):
+    """What was read from the files that a benchmark wrote."""
+
     format: str
     problems: list[str] = []
     """Why the benchmark does not count as a success. Any of these fails the cell."""
@@ -134,14 +147,19 @@ class CellResult(msgspec.Struct, kw_only=True):
 
     @classmethod
     def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> CellResult:
-        """A plan's cell, not yet run."""
+        """Return the record of a plan's cell that has not run yet."""
         about = msgspec.to_builtins(cell.labels)
         other = about.pop("other", {})
+        labels: dict[str, Label] = {}
+        if cell.arm:
+            labels["arm"] = cell.arm
+        labels.update(cell.point)
+        processes = filter(None, (*deployment.services, cell.warmup, cell.benchmark))
         return cls(
             name=cell.name,
             digest=plan.cell_digest(deployment, cell),
-            labels={**({"arm": cell.arm} if cell.arm else {}), **cell.point},
-            targets=sorted({p.target for p in (*deployment.services, cell.warmup, cell.benchmark) if p}),
+            labels=labels,
+            targets=sorted({process.target for process in processes}),
             nodes=about.pop("nodes", 1),
             gpus=about.pop("gpus", 0),
             pools=msgspec.convert(about.pop("pools", {}), dict[str, Pool]),
@@ -150,6 +168,8 @@ class CellResult(msgspec.Struct, kw_only=True):
 
 
 class ImageRecord(msgspec.Struct, kw_only=True):
+    """An image that a run used, and what `verify` said of it."""
+
     image_id: str
     name: str = ""
     """As it was asked for. A tag can move; the ID cannot."""
@@ -168,6 +188,7 @@ class ImageRecord(msgspec.Struct, kw_only=True):
 
     @classmethod
     def of(cls, verdict: Verdict) -> ImageRecord:
+        """Return the record of the image that a verdict is about."""
         return cls(
             image_id=verdict.image_id,
             name=verdict.image,
@@ -182,6 +203,8 @@ class ImageRecord(msgspec.Struct, kw_only=True):
 
 
 class Host(msgspec.Struct, kw_only=True):
+    """A machine that the run used."""
+
     name: str
     gpus: list[str] = []
     """One entry a device, such as `AMD Instinct MI300X`, `gfx90a` or `NVIDIA H100 80GB HBM3`."""
@@ -203,6 +226,8 @@ class HostFile(msgspec.Struct, kw_only=True):
 
 
 class Result(msgspec.Struct, kw_only=True):
+    """A whole run."""
+
     format: int = FORMAT
     recipe: str
     run_id: str
@@ -230,40 +255,52 @@ class Result(msgspec.Struct, kw_only=True):
     expanded_recipe: dict[str, Any] = {}
 
     def images_of(self, cell: CellResult) -> dict[str, ImageRecord]:
+        """Return the images that a cell used, by target."""
         return {target: image for target, image in self.images.items() if target in (cell.targets or self.images)}
 
 
 def now() -> str:
-    """The time as results record it."""
+    """Return the time as results record it."""
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def read_result(path: Path) -> Result:
+    """Read a result.json, and refuse one that is damaged or of another format."""
     try:
         data = json.loads(read_text(path, MAX_RESULT_BYTES))
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
     except (RecursionError, ValueError) as error:
         raise BadInput(f"{path}: not valid JSON: {error}") from error
-    found = data.get("format") if isinstance(data, dict) else None
-    if found != FORMAT:
-        newer = isinstance(found, int) and found > FORMAT
-        raise BadInput(
-            f"{path}: expected result format {FORMAT}, found {found!r}",
-            hint="upgrade imagebuilder" if newer else "is this a result? `imagebuilder run` writes one",
-        )
+    _check_format(path, data)
     return convert(data, Result, lambda _keys: str(path))
 
 
+def _check_format(path: Path, data: object) -> None:
+    found = None
+    if isinstance(data, dict):
+        found = data.get("format")
+    if found == FORMAT:
+        return
+    hint = "is this a result? `imagebuilder run` writes one"
+    if isinstance(found, int) and found > FORMAT:
+        hint = "upgrade imagebuilder"
+    raise BadInput(f"{path}: expected result format {FORMAT}, found {found!r}", hint=hint)
+
+
 def write_result(path: Path, result: Result) -> None:
-    """Whole or not at all, and with no credential."""
+    """Write a result.json, whole or not at all, and with no credential in it."""
     data = msgspec.to_builtins(result)
     data["tainted"] = result.tainted or any(cell.tainted for cell in result.cells)
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(recordable(data)), indent=2) + b"\n")
+    compact = msgspec.json.encode(recordable(data))
+    write_atomically(path, msgspec.json.format(compact, indent=2) + b"\n")
 
 
 def recordable(value: Any, is_free_text: bool = False) -> Any:
-    """Plain data with no credential. Declared secrets are not looked for in the names that hold a result together."""
+    """Return plain data with no credential, and nothing that JSON cannot hold.
+
+    Declared secrets are looked for only in free text, not in the names that hold a result together.
+    """
     if isinstance(value, dict):
         return {recordable(k): recordable(v, is_free_text or k in _FREE_TEXT) for k, v in value.items()}
     if isinstance(value, list | tuple):

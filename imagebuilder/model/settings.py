@@ -12,6 +12,8 @@ from imagebuilder.model.reference import Reference
 
 
 class UserSettings(Table, kw_only=True):
+    """What the user's config.toml and the IMAGEBUILDER_* variables say."""
+
     mirrors: dict[str, str] = {}
     """The start of a URL or of a full image name, and what to put in its place."""
     shared_store: str | None = None
@@ -19,12 +21,13 @@ class UserSettings(Table, kw_only=True):
     shared_read_only: bool = False
     """Take from the shared store, and put nothing in it."""
     verify_key: str | None = None
-    """A public key of cosign's. Only images that it signed pass the gate."""
+    """A public key of cosign's. Only images that it signed pass verification."""
     refuse_self_reported: bool = True
     """A compiled part passes only if it was built here, is listed in locks/T.built, or is signed."""
 
     @classmethod
     def load(cls) -> UserSettings:
+        """Read the user's file, if there is one, and let the variables win over it."""
         default = _user_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
         path = Path(os.path.expanduser(os.environ.get("IMAGEBUILDER_CONFIG") or default))
         settings = cls()
@@ -34,18 +37,15 @@ class UserSettings(Table, kw_only=True):
             settings._tidy(file)
             if settings.verify_key and "://" not in settings.verify_key:
                 settings.verify_key = str(path.parent / Path(settings.verify_key).expanduser())
-        # A space also ends a pair, unless what follows is the rest of a folder's name.
-        pairs = re.split(r",|\s+(?=\S*=|\S+://)", os.environ.get("IMAGEBUILDER_MIRRORS", ""))
-        for pair in filter(None, map(str.strip, pairs)):
-            original, _, mirror = pair.partition("=")
-            if not original or not mirror:
-                raise BadInput(f"IMAGEBUILDER_MIRRORS holds {pair!r}", hint="write FROM=TO, with commas between pairs")
-            settings.mirrors[original] = mirror
-        settings.shared_store = os.environ.get("IMAGEBUILDER_SHARED_STORE") or settings.shared_store
-        settings.shared_read_only = _switch("IMAGEBUILDER_SHARED_READ_ONLY", settings.shared_read_only)
-        settings.verify_key = os.environ.get("IMAGEBUILDER_VERIFY_KEY") or settings.verify_key
-        settings.refuse_self_reported = _switch("IMAGEBUILDER_REFUSE_SELF_REPORTED", settings.refuse_self_reported)
+        settings._apply_variables()
         return settings
+
+    def _apply_variables(self) -> None:
+        self.mirrors.update(_mirrors_in_variable())
+        self.shared_store = os.environ.get("IMAGEBUILDER_SHARED_STORE") or self.shared_store
+        self.shared_read_only = _switch("IMAGEBUILDER_SHARED_READ_ONLY", self.shared_read_only)
+        self.verify_key = os.environ.get("IMAGEBUILDER_VERIFY_KEY") or self.verify_key
+        self.refuse_self_reported = _switch("IMAGEBUILDER_REFUSE_SELF_REPORTED", self.refuse_self_reported)
 
     def _tidy(self, file: TomlFile) -> None:
         """Drop the spaces around what the file gives, and refuse a mirror that cannot have been meant as one."""
@@ -57,11 +57,13 @@ class UserSettings(Table, kw_only=True):
             if not original.strip() or not mirror.strip():
                 raise BadInput(f"{where}: a mirror needs two addresses", hint='write "FROM" = "TO"')
         self.mirrors = {original.strip(): mirror.strip() for original, mirror in self.mirrors.items()}
-        self.shared_store = self.shared_store and self.shared_store.strip()
-        self.verify_key = self.verify_key and self.verify_key.strip()
+        if self.shared_store:
+            self.shared_store = self.shared_store.strip()
+        if self.verify_key:
+            self.verify_key = self.verify_key.strip()
 
     def mirrored(self, location: str) -> str:
-        """Where to really ask for a URL. The longest start that ends at a boundary wins."""
+        """Return where to really ask for a URL. The longest start that ends at a boundary wins."""
         for start in sorted(self.mirrors, key=len, reverse=True):
             rest = location.removeprefix(start)
             if rest != location and (start[-1] in "/:" or rest in ("", ".git") or rest[0] in "/?"):
@@ -69,21 +71,37 @@ class UserSettings(Table, kw_only=True):
         return location
 
     def mirrored_image(self, reference: Reference) -> Reference:
+        """Return where to really ask for an image. Its tag and digest stay."""
         moved = Reference.parse(self.mirrored(reference.name))
         return reference._replace(registry=moved.registry, repository=moved.repository)
 
 
 def cache_folder() -> Path:
+    """Return the store's folder."""
     # No shell expands the ~ in a CI job's or a service's variables.
     named = os.path.expanduser(os.environ.get("IMAGEBUILDER_CACHE", ""))
     return Path(named or _user_folder("XDG_CACHE_HOME", ".cache")).absolute()
+
+
+def _mirrors_in_variable() -> dict[str, str]:
+    # A space also ends a pair, unless what follows is the rest of a folder's name.
+    pairs = re.split(r",|\s+(?=\S*=|\S+://)", os.environ.get("IMAGEBUILDER_MIRRORS", ""))
+    mirrors = {}
+    for pair in filter(None, map(str.strip, pairs)):
+        original, _, mirror = pair.partition("=")
+        if not original or not mirror:
+            raise BadInput(f"IMAGEBUILDER_MIRRORS holds {pair!r}", hint="write FROM=TO, with commas between pairs")
+        mirrors[original] = mirror
+    return mirrors
 
 
 def _switch(variable: str, otherwise: bool) -> bool:
     text = os.environ.get(variable, "").strip().lower()
     if text not in ("", "0", "1", "false", "true"):
         raise BadInput(f"{variable} is {text!r}", hint="give 1 or 0")
-    return text in ("1", "true") if text else otherwise
+    if not text:
+        return otherwise
+    return text in ("1", "true")
 
 
 def _user_folder(variable: str, default: str) -> Path:

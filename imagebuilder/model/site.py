@@ -1,6 +1,6 @@
 """A site file: what belongs to one machine or cluster, and not to a recipe.
 
-Finding and reading the site file.
+The docstrings and descriptions of its tables are published in schemas/ and docs/reference.md.
 """
 
 from __future__ import annotations
@@ -20,8 +20,11 @@ from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.project import Project
 from imagebuilder.model.recipe_rules import check_variable, container_path
 
+SITE_VARIABLE = "IMAGEBUILDER_SITE"
+
 
 def doc(description: str) -> Meta:
+    """Describe a key for the schema and the reference."""
     return Meta(description=description)
 
 
@@ -70,53 +73,70 @@ class Site(Table, kw_only=True):
     secrets: Annotated[list[str], doc("Variables to pass on by name, and never record.")] = []
 
 
-SITE_VARIABLE = "IMAGEBUILDER_SITE"
-
-
 def find_site(project: Project, named: Path | None = None) -> Site:
-    """The file named outright or by IMAGEBUILDER_SITE, the project's site.yaml, or the user's. It is optional."""
-    if chosen := named or os.environ.get(SITE_VARIABLE):
+    """Return the site's settings, or the defaults if there is no site file.
+
+    The file is the one named outright or by IMAGEBUILDER_SITE, or else the project's site.yaml, or
+    else the user's.
+    """
+    chosen = named or os.environ.get(SITE_VARIABLE)
+    if chosen:
         return load_site(Path(os.path.expanduser(chosen)))
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "imagebuilder"
     if other := os.environ.get("IMAGEBUILDER_CONFIG"):
         settings = Path(os.path.expanduser(other)).parent
-    candidates = (folder / name for folder in (project.root, settings) for name in ("site.yaml", "site.yml"))
-    return next((load_site(path) for path in candidates if path.is_file()), Site())
+    for folder in (project.root, settings):
+        for name in ("site.yaml", "site.yml"):
+            if (folder / name).is_file():
+                return load_site(folder / name)
+    return Site()
 
 
 def load_site(path: Path) -> Site:
-    """Host paths come back absolute."""
+    """Read and check a site file. Host paths come back absolute."""
     data = read_yaml(path)
     if "slurm" in data and data["slurm"] is None:
         data["slurm"] = {}  # The bare key still asks for Slurm.
     site = as_struct(data, Site, str(path))
     if site.runtime == "enroot" and site.slurm is None:
         raise BadInput(f"{where_of(data['runtime'])}: enroot is started through Slurm", hint="add `slurm: {}`")
-    for option in [*site.slurm.sbatch_options, *site.slurm.srun_options] if site.slurm else []:
-        if not option.startswith("-") or re.search(r"\n|\s--\w|^-[\w-]+\s", option):
-            fail(option, f"{option!r} is not one option", "write it as --name=value")
+    _check_values(site)
+    if site.registry:
+        site.registry = plain_registry(site.registry)
+    _make_paths_absolute(site, path.parent)
+    # Executors write the site down for the nodes, and msgspec encodes only exact strings.
+    return msgspec.convert(msgspec.to_builtins(site, enc_hook=str), Site)
 
+
+def _check_values(site: Site) -> None:
+    if site.slurm:
+        for option in (*site.slurm.sbatch_options, *site.slurm.srun_options):
+            if not option.startswith("-") or re.search(r"\n|\s--\w|^-[\w-]+\s", option):
+                fail(option, f"{option!r} is not one option", "write it as --name=value")
     for adapter in site.rdma_devices:
         if len(adapter.split()) != 1:
             fail(adapter, f"{adapter!r} is not one adapter", "write [mlx5_0, mlx5_1]")
     for name, value in site.env.items():
         check_variable(name, value)
 
-    def absolute(text: str) -> str:
-        if not text.strip():
-            fail(text, "the path is empty")
-        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", text):
-            if not os.environ.get(name):
-                fail(text, f"the path uses ${name}, which is not set here", "export it, or write the path out")
-        return os.path.abspath(path.parent / os.path.expanduser(os.path.expandvars(text)))
 
-    site.registry = site.registry and plain_registry(site.registry)
-    site.squashfs = site.squashfs and absolute(site.squashfs)
-    site.jit_cache = site.jit_cache and absolute(site.jit_cache)
-    site.models = {name: absolute(folder) for name, folder in site.models.items()}
-    site.host_libraries = [absolute(library) for library in site.host_libraries]
+def _make_paths_absolute(site: Site, folder: Path) -> None:
+    if site.squashfs:
+        site.squashfs = _absolute(site.squashfs, folder)
+    if site.jit_cache:
+        site.jit_cache = _absolute(site.jit_cache, folder)
+    site.models = {name: _absolute(weights, folder) for name, weights in site.models.items()}
+    site.host_libraries = [_absolute(library, folder) for library in site.host_libraries]
     for mount in site.mounts:
-        mount.source = absolute(mount.source)
+        mount.source = _absolute(mount.source, folder)
         container_path(mount.destination, mount.destination)
-    # Executors write the site down for the nodes, and msgspec encodes only exact strings.
-    return msgspec.convert(msgspec.to_builtins(site, enc_hook=str), Site)
+
+
+def _absolute(text: str, folder: Path) -> str:
+    """Return a path from `folder`, with its `~` and its variables expanded."""
+    if not text.strip():
+        fail(text, "the path is empty")
+    for name in re.findall(r"\$\{?([A-Za-z_]\w*)", text):
+        if not os.environ.get(name):
+            fail(text, f"the path uses ${name}, which is not set here", "export it, or write the path out")
+    return os.path.abspath(folder / os.path.expanduser(os.path.expandvars(text)))

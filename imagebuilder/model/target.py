@@ -1,4 +1,7 @@
-"""A target, `locks/T.toml`: what people want in one image."""
+"""A target, `locks/T.toml`: what people want in one image.
+
+The docstrings and descriptions of its tables are published in schemas/ and docs/reference.md.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ from imagebuilder.common.toml import Table
 
 Kind = Literal["git", "wheel", "sdist", "archive", "base"]
 BUILT_KINDS: tuple[Kind, ...] = ("git", "sdist", "archive")
+SOURCE_KEYS = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
+"""The keys that say where a source comes from."""
 Text = Annotated[str, Meta(min_length=1)]
 
 
@@ -40,19 +45,22 @@ class Source(Table, kw_only=True):
 
     @property
     def stated_digest(self) -> str | None:
-        """From `sha256`, or from the end of an address as an index lists it."""
-        in_url = re.search(r"#sha256=([0-9a-fA-F]{64})$", self.url or "")
-        stated = self.sha256 or (in_url and in_url[1].lower())
-        return f"sha256:{stated}" if stated else None
+        """The digest that `sha256` gives, or else the end of an address as an index lists it."""
+        if self.sha256:
+            return f"sha256:{self.sha256}"
+        if in_url := re.search(r"#sha256=([0-9a-fA-F]{64})$", self.url or ""):
+            return f"sha256:{in_url[1].lower()}"
+        return None
 
     def takes_from_lfs(self, path: str) -> bool:
+        """Return whether `lfs` asks for the data of this file."""
         if isinstance(self.lfs, list):
             return any(lfs_pattern_matches(pattern, path) for pattern in self.lfs)
         return self.lfs is not False
 
 
 def lfs_pattern_matches(pattern: str, path: str) -> bool:
-    """A pattern names files, or folders."""
+    """Return whether a pattern of `lfs` names this file, or a folder above it."""
     pattern = pattern.removeprefix("./").strip("/")
     return path == pattern or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}/*")
 
@@ -100,6 +108,7 @@ class Component(Source, kw_only=True):
 
     @property
     def kinds(self) -> list[Kind]:
+        """Each kind of source that it gives. A valid component gives exactly one."""
         given: dict[Kind, object] = {
             "git": self.git,
             "wheel": self.wheel,
@@ -111,6 +120,7 @@ class Component(Source, kw_only=True):
 
     @property
     def kind(self) -> Kind:
+        """The kind of its source."""
         return self.kinds[0]
 
 
@@ -160,18 +170,21 @@ class Target(Table, kw_only=True):
     nightly: Annotated[Nightly, _doc("Settings of the nightly pipeline.")] = msgspec.field(default_factory=Nightly)
 
 
+# An edit of these keys leaves the lock fresh, as they change no byte of the image.
 _NOT_BUILT_IN = ("extends", "description", "waivers", "nightly")
 _COMPONENT_NOT_BUILT_IN = ("imports", "gpu-imports", "gpu-code", "follow", "hold", "memory-per-job")
 
 
 def source_checksum(source: Source) -> str:
-    """Changes exactly when an edit asks for other bytes from upstream, which is when the pin may move."""
-    keys = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
-    return digest_of_value({key: value for key, value in _recordable(source).items() if key in keys})
+    """Return a checksum that changes exactly when an edit asks for other bytes from upstream.
+
+    That is when the pin may move.
+    """
+    return digest_of_value({key: value for key, value in _recordable(source).items() if key in SOURCE_KEYS})
 
 
 def target_checksum(target: Target) -> str:
-    """Of the parsed fields that affect the build."""
+    """Return the checksum of the parsed fields that affect the build."""
     fields = {key: value for key, value in msgspec.to_builtins(target).items() if key not in _NOT_BUILT_IN}
     for key in ("apt", "packages", "remove", "remove-paths", "unset-env"):
         if key in fields:
@@ -182,6 +195,7 @@ def target_checksum(target: Target) -> str:
 
 
 def _recordable(source: Source) -> dict[str, Any]:
+    """Return the fields of a source that affect the build, without credentials."""
     fields = {key: value for key, value in msgspec.to_builtins(source).items() if key not in _COMPONENT_NOT_BUILT_IN}
     for key in fields.keys() & ("git", "url", "find-links"):
         fields[key] = without_credentials(fields[key])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, NoReturn
 
@@ -17,7 +18,7 @@ from imagebuilder.model.env_values import names_in
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import with_lower_case_digest
-from imagebuilder.model.target import Component, Source, Target
+from imagebuilder.model.target import SOURCE_KEYS, Component, Dependency, Source, Target
 
 MAX_EXTENDS = 16
 RESERVED_NAMES = ("base", "system", "dependencies", "removals", "manifest")
@@ -27,11 +28,20 @@ _MODULE = re.compile(r"[^\W\d]\w*(\.\w+)*")
 # Most requirements are this simple, and importing the real parser takes a tenth of a command that has nothing to do.
 _PLAIN_REQUIREMENT = re.compile(rf"(?P<name>{NAME.pattern})((==|>=|<)\d+(\.\d+)*(rc\d+)?(\.post\d+)?)?", re.ASCII)
 _WORDS_FOR_NO = ("false", "no", "none", "off", "0")
-_SOURCE_KEYS = ("git", "ref", "commit", "url", "sha256", "wheel", "sdist", "find-links", "from-base")
 _BUILD_KEYS = (
-    *("subdir", "dockerfile", "build-args", "build-requires", "build-apt", "needs", "inputs", "cargo-lock"),
-    *("network", "requires", "requires-files"),
+    "subdir",
+    "dockerfile",
+    "build-args",
+    "build-requires",
+    "build-apt",
+    "needs",
+    "inputs",
+    "cargo-lock",
+    "network",
+    "requires",
+    "requires-files",
 )
+_KEYS_THAT_CHANGE_THE_BASE = ("apt", "packages", "remove", "remove-paths", "bytecode", "env", "unset-env")
 _KEYS_THAT_DO_NOT_APPLY = {
     "git": ("sha256", "find-links"),
     "archive": ("ref", "commit", "submodules", "lfs", "find-links", "follow"),
@@ -42,36 +52,40 @@ _KEYS_THAT_DO_NOT_APPLY = {
 
 
 def load_target(path: Path) -> Target:
-    """The target with all that it extends merged in, names in their canonical case, and every rule checked."""
+    """Return a target with all that it extends merged in, its names canonical, and every rule checked."""
     reader = _TargetReader()
     return reader.checked(convert(reader.merged(path, ()), Target, reader.locate))
 
 
 def target_files(path: Path) -> list[Path]:
-    """The target's file, and those that it extends."""
+    """Return the target's file, and those that it extends."""
     reader = _TargetReader()
     reader.merged(path, ())
     return [file.path for file in reader.files]
 
 
 def locate_in_target(path: Path, keys: KeyPath) -> str:
-    """`file:line` of a key, in the target or in what it extends."""
+    """Return `file:line` of a key, in the target or in what it extends."""
     reader = _TargetReader()
     reader.merged(path, ())
     return reader.locate(keys)
 
 
 class _TargetReader:
+    """Reads and checks one target. It keeps the files, so that an error can name its line."""
+
     def __init__(self) -> None:
         self.files: list[TomlFile] = []
 
     def locate(self, keys: KeyPath) -> str:
+        """Return `file:line` in the file that has the most of these keys."""
         return max(self.files, key=lambda file: file.find(keys)[0]).locate(keys)
 
     def fail(self, keys: KeyPath, message: str, hint: str | None = None) -> NoReturn:
         raise BadInput(f"{self.locate(keys)}: {message}", hint=hint)
 
     def merged(self, path: Path, chain: tuple[Path, ...]) -> dict[str, Any]:
+        """Return a file's data, laid over what it extends. `chain` has the files that extend it."""
         if path.resolve() in chain:
             raise BadInput(f"`extends` goes in a circle: {' → '.join(p.name for p in (*chain, path))}")
         if len(self.files) > MAX_EXTENDS:
@@ -79,16 +93,10 @@ class _TargetReader:
         file = TomlFile(path)
         self.files.append(file)
         own = _stripped(file.data)
-        parents = own.pop("extends", [])
-        parents = [parents] if isinstance(parents, str) else parents
-        if not isinstance(parents, list) or not all(isinstance(parent, str) for parent in parents):
-            raise BadInput(f"{file.locate(['extends'])}: `extends` takes a file name, or a list of them")
         inherited: dict[str, Any] = {}
-        for parent in parents:
-            parent_path = path.parent / (parent if parent.endswith(".toml") else f"{parent}.toml")
-            if not parent_path.is_file():
-                raise BadInput(f"{file.locate(['extends'])}: there is no {parent_path} to extend")
-            inherited = merge(inherited, self.merged(parent_path, (*chain, path.resolve())), join_lists=True)
+        for parent in _parents(file, own.pop("extends", [])):
+            inherited = merge(inherited, self.merged(parent, (*chain, path.resolve())), join_lists=True)
+        # The types have not been checked yet, so any of these may be something else.
         if isinstance(own.get("platform"), str):
             own["platform"] = own["platform"].lower()
         if isinstance(own.get("dependencies"), dict):
@@ -108,6 +116,7 @@ class _TargetReader:
         return renamed
 
     def checked(self, target: Target) -> Target:
+        """Check the rules that types cannot say, and bring names to their one spelling."""
         target.hardware = target.hardware.lower()
         if target.hardware not in HARDWARE:
             self.fail(["hardware"], f"unknown hardware {target.hardware!r}", suggest(target.hardware, HARDWARE))
@@ -119,23 +128,12 @@ class _TargetReader:
         target.apt = self._apt(["apt"], target.apt)
         target.packages = [self._requirement(["packages"], text) for text in target.packages]
         target.remove = self._names(["remove"], target.remove)
-        for name in target.unset_env:
-            if re.search(r"[\s,=$]", name):
-                self.fail(["unset-env"], f"{name!r} is not the name of one variable", 'write ["ONE", "OTHER"]')
-        for key in target.env.keys() & _keys_of(Target):
-            self.fail(["env", key], f"`{key}` is below [env], so it would be a variable", "move it above all tables")
-        self._variables(["env"], target.env)
+        self._environment(target)
         for path in target.remove_paths:
             if not path.startswith("/") or ".." in PurePosixPath(path).parts or not path.strip("/."):
                 self.fail(["remove-paths"], f"{path!r} is not an absolute path inside the image")
         for name, change in target.dependencies.items():
-            if change.omit == (change.use is not None):
-                self.fail(["dependencies", name], f"dependency {name} needs exactly one of `omit = true` and `use`")
-            self._names(["dependencies", name], [name])
-            if change.use and change.use[0].isalnum():
-                message = f"{change.use!r} is not a version specifier"
-                self.fail(["dependencies", name, "use"], message, f'write "=={change.use}" or ">={change.use}"')
-            self._requirement(["dependencies", name], name + (change.use or ""))
+            self._dependency(["dependencies", name], name, change)
         for name, component in target.components.items():
             self._component(["components", name], name, component)
         self._needs(target)
@@ -143,15 +141,49 @@ class _TargetReader:
             self._prebuilt(target)
         return target
 
+    def _environment(self, target: Target) -> None:
+        for name in target.unset_env:
+            if re.search(r"[\s,=$]", name):
+                self.fail(["unset-env"], f"{name!r} is not the name of one variable", 'write ["ONE", "OTHER"]')
+        if key := _first_among(target.env, Target.__struct_encode_fields__):
+            self.fail(["env", key], f"`{key}` is below [env], so it would be a variable", "move it above all tables")
+        self._variables(["env"], target.env)
+
+    def _dependency(self, keys: KeyPath, name: str, change: Dependency) -> None:
+        if change.omit == (change.use is not None):
+            self.fail(keys, f"dependency {name} needs exactly one of `omit = true` and `use`")
+        self._names(keys, [name])
+        if change.use and change.use[0].isalnum():
+            message = f"{change.use!r} is not a version specifier"
+            self.fail([*keys, "use"], message, f'write "=={change.use}" or ">={change.use}"')
+        self._requirement(keys, name + (change.use or ""))
+
     def _component(self, keys: KeyPath, name: str, component: Component) -> None:
         if not NAME.fullmatch(name) or name in RESERVED_NAMES:
             hint = f"use letters, digits and dashes, and none of {', '.join(RESERVED_NAMES)}"
             self.fail(keys, f"{name!r} cannot name a component", hint)
         if len(component.kinds) != 1:
             self.fail(keys, f"component {name} needs exactly one of `git`, `wheel`, `sdist`, `url` and `from-base`")
-        for key in msgspec.to_builtins(component).keys() & _KEYS_THAT_DO_NOT_APPLY[component.kind]:
+        if key := _first_among(msgspec.to_builtins(component), _KEYS_THAT_DO_NOT_APPLY[component.kind]):
             self.fail([*keys, key], f"`{key}` does not apply to {name}, whose source is of the kind {component.kind}")
         self._source(keys, component)
+        self._switches(keys, name, component)
+        self._names_in_component(keys, component)
+        self._build_arguments([*keys, "build-args"], component.build_args)
+        if component.version is not None and not re.fullmatch(r"[\w.+!~-]+", component.version):
+            self.fail([*keys, "version"], f"{component.version!r} is not a version")
+        for module in (*component.imports, *component.gpu_imports):
+            if not _MODULE.fullmatch(module):
+                self.fail([*keys, "imports"], f"{module!r} is not the name of a module")
+        component.subdir = component.subdir or None
+        for path in filter(None, (component.subdir, component.cargo_lock, *component.requires_files)):
+            if path.startswith("/") or ".." in PurePosixPath(path).parts:
+                self.fail(keys, f"{path!r} is not a path inside the source of {name}")
+        for input_name, source in component.inputs.items():
+            self._input([*keys, "inputs", input_name], input_name, source)
+
+    def _switches(self, keys: KeyPath, name: str, component: Component) -> None:
+        """Check the keys that are easily taken for a plain yes or no."""
         if component.distribution is True:
             self.fail([*keys, "distribution"], "`distribution` takes a name, or false")
         if component.from_base and component.distribution is False and (component.patches or component.version):
@@ -159,44 +191,47 @@ class _TargetReader:
         for key, text in (("network", component.network), ("hold", component.hold)):
             if text and text.lower() in _WORDS_FOR_NO:
                 self.fail([*keys, key], f"`{key}` takes a reason, so {text!r} would turn it on", "delete the line")
-        component.subdir = component.subdir or None
+
+    def _names_in_component(self, keys: KeyPath, component: Component) -> None:
+        """Check the packages and components that it names, and bring each to its one spelling."""
         if isinstance(component.distribution, str):
             component.distribution = canonical(self._requirement([*keys, "distribution"], component.distribution))
-        component.wheel = component.wheel and self._requirement([*keys, "wheel"], component.wheel)
-        component.sdist = component.sdist and self._requirement([*keys, "sdist"], component.sdist)
+        if component.wheel:
+            component.wheel = self._requirement([*keys, "wheel"], component.wheel)
+        if component.sdist:
+            component.sdist = self._requirement([*keys, "sdist"], component.sdist)
         component.build_requires = [self._requirement([*keys, "build-requires"], r) for r in component.build_requires]
         if component.requires is not None:
             component.requires = [self._requirement([*keys, "requires"], text) for text in component.requires]
         component.build_apt = self._apt([*keys, "build-apt"], component.build_apt)
         component.replaces = self._names([*keys, "replaces"], component.replaces)
         component.needs = [canonical(other) for other in component.needs]
-        self._variables([*keys, "build-args"], component.build_args)
-        if FRONTEND_ARGUMENT in component.build_args:
+
+    def _build_arguments(self, keys: KeyPath, arguments: dict[str, str]) -> None:
+        self._variables(keys, arguments)
+        if FRONTEND_ARGUMENT in arguments:
             message = f"{FRONTEND_ARGUMENT} pulls an image that the lock does not cover"
-            self.fail([*keys, "build-args", FRONTEND_ARGUMENT], message, "heredocs and RUN --mount work without it")
-        if component.version is not None and not re.fullmatch(r"[\w.+!~-]+", component.version):
-            self.fail([*keys, "version"], f"{component.version!r} is not a version")
-        for module in (*component.imports, *component.gpu_imports):
-            if not _MODULE.fullmatch(module):
-                self.fail([*keys, "imports"], f"{module!r} is not the name of a module")
-        for path in filter(None, (component.subdir, component.cargo_lock, *component.requires_files)):
-            if path.startswith("/") or ".." in PurePosixPath(path).parts:
-                self.fail(keys, f"{path!r} is not a path inside the source of {name}")
-        for input_name, source in component.inputs.items():
-            if not re.fullmatch(r"\w[\w.+-]*", input_name) or input_name == "crates":
-                self.fail([*keys, "inputs", input_name], f"{input_name!r} cannot name an input")
-            if bool(source.git) == bool(source.url):
-                self.fail([*keys, "inputs", input_name], f"input {input_name} needs exactly one of `git` and `url`")
-            for key in msgspec.to_builtins(source).keys() & _KEYS_THAT_DO_NOT_APPLY["git" if source.git else "archive"]:
-                self.fail([*keys, "inputs", input_name, key], f"`{key}` does not apply to the input {input_name}")
-            self._source([*keys, "inputs", input_name], source)
+            self.fail([*keys, FRONTEND_ARGUMENT], message, "heredocs and RUN --mount work without it")
+
+    def _input(self, keys: KeyPath, name: str, source: Source) -> None:
+        if not re.fullmatch(r"\w[\w.+-]*", name) or name == "crates":
+            self.fail(keys, f"{name!r} cannot name an input")
+        if bool(source.git) == bool(source.url):
+            self.fail(keys, f"input {name} needs exactly one of `git` and `url`")
+        kind = "git" if source.git else "archive"
+        if key := _first_among(msgspec.to_builtins(source), _KEYS_THAT_DO_NOT_APPLY[kind]):
+            self.fail([*keys, key], f"`{key}` does not apply to the input {name}")
+        self._source(keys, source)
 
     def _source(self, keys: KeyPath, source: Source) -> None:
-        for key, location in (("git", source.git), ("url", source.url)):
+        """Check a source, and put its hashes in lower case."""
+        locations = {"git": source.git, "url": source.url}
+        for key, location in locations.items():
             if location and NOT_AN_ADDRESS.search(location):
                 self.fail([*keys, key], f"{location!r} is not a URL or a path")
-        find_links = source.find_links if isinstance(source, Component) else None
-        for key, location in (("git", source.git), ("url", source.url), ("find-links", find_links)):
+        if isinstance(source, Component):
+            locations["find-links"] = source.find_links
+        for key, location in locations.items():
             if location and credential_in(key, without_credentials(location)):
                 hint = "put it before the host, as in https://NAME:TOKEN@host/, which is left out of the lock"
                 self.fail([*keys, key], f"`{key}` holds a credential, which would end up in the lock", hint)
@@ -214,6 +249,7 @@ class _TargetReader:
                 self.fail([*keys, "sha256"], f"{source.sha256!r} is not a sha256 of 64 hex digits")
 
     def _requirement(self, keys: KeyPath, text: str) -> str:
+        """Check a Python requirement, and return it with its name canonical."""
         if plain := _PLAIN_REQUIREMENT.fullmatch(text):
             return canonical(plain["name"]) + text[plain.end("name") :]
         from packaging.requirements import InvalidRequirement, Requirement
@@ -239,11 +275,15 @@ class _TargetReader:
         return [canonical(name) for name in names]
 
     def _apt(self, keys: KeyPath, packages: list[str]) -> list[str]:
-        lowered = [name.lower() + equals + version for name, equals, version in (p.partition("=") for p in packages)]
-        for package in lowered:
+        """Check system packages, and return them with their names in lower case."""
+        checked = []
+        for typed in packages:
+            name, equals, version = typed.partition("=")
+            package = name.lower() + equals + version
             if not _APT_PACKAGE.fullmatch(package):
                 self.fail(keys, f"{package!r} is not the name of a system package")
-        return lowered
+            checked.append(package)
+        return checked
 
     def _variables(self, keys: KeyPath, variables: dict[str, str]) -> None:
         for name, value in variables.items():
@@ -255,9 +295,10 @@ class _TargetReader:
 
     def _needs(self, target: Target) -> None:
         for name, component in target.components.items():
-            for other in set(component.needs) - target.components.keys():
-                message = f"{name} needs {other}, which is not a component"
-                self.fail(["components", name, "needs"], message, suggest(other, target.components))
+            for other in component.needs:
+                if other not in target.components:
+                    message = f"{name} needs {other}, which is not a component"
+                    self.fail(["components", name, "needs"], message, suggest(other, target.components))
         try:
             graphlib.TopologicalSorter({name: c.needs for name, c in target.components.items()}).prepare()
         except graphlib.CycleError as error:
@@ -265,30 +306,47 @@ class _TargetReader:
             self.fail(["components", circle[0], "needs"], f"`needs` goes in a circle: {' → '.join(circle)}")
 
     def _prebuilt(self, target: Target) -> None:
-        additions = msgspec.to_builtins(target).keys() & {
-            *("apt", "packages", "remove", "remove-paths", "bytecode", "env", "unset-env")
-        }
+        additions = msgspec.to_builtins(target).keys() & _KEYS_THAT_CHANGE_THE_BASE
         additions |= {name for name, c in target.components.items() if c.kind != "base" or c.patches}
         if additions:
             message = f"a prebuilt image cannot be changed, and the target asks for {', '.join(sorted(additions))}"
             self.fail(["prebuilt"], message, "drop `prebuilt = true` to build on top of it")
 
 
-def _keys_of(table: type[msgspec.Struct]) -> set[str]:
-    return set(table.__struct_encode_fields__)
+def _parents(file: TomlFile, extends: object) -> Iterator[Path]:
+    """Yield the files that the value of `extends` names."""
+    if isinstance(extends, str):
+        extends = [extends]
+    if not isinstance(extends, list) or not all(isinstance(name, str) for name in extends):
+        raise BadInput(f"{file.locate(['extends'])}: `extends` takes a file name, or a list of them")
+    for name in extends:
+        parent = file.path.parent / f"{name.removesuffix('.toml')}.toml"
+        if not parent.is_file():
+            raise BadInput(f"{file.locate(['extends'])}: there is no {parent} to extend")
+        yield parent
+
+
+def _first_among(given: Iterable[str], keys: Collection[str]) -> str | None:
+    return next((key for key in given if key in keys), None)
 
 
 def _stripped(value: Any, keep: bool = False) -> Any:
-    """Spaces around a value are a slip of the hand, except where the value is the user's own text."""
+    """Return data without the spaces around its values, but for those that are the user's own text."""
     if isinstance(value, dict):
         return {key: _stripped(item, keep or key in ("env", "build-args")) for key, item in value.items()}
     if isinstance(value, list):
         return [_stripped(item, keep) for item in value]
-    return value.strip() if isinstance(value, str) and not keep else value
+    if isinstance(value, str) and not keep:
+        return value.strip()
+    return value
 
 
 def _make_way_for_variables(inherited: Any, own: Any, key: str = "") -> None:
-    """A new value keeps the place of the one that it replaces, unless it uses a variable that comes after that."""
+    """Take out of `inherited` each variable whose new value must move down.
+
+    A new value keeps the place of the one that it replaces, unless it uses a variable that comes
+    after that.
+    """
     if not (isinstance(inherited, dict) and isinstance(own, dict)):
         return
     if key not in ("env", "build-args"):
@@ -305,11 +363,21 @@ def _make_way_for_variables(inherited: Any, own: Any, key: str = "") -> None:
 
 
 def _forget_replaced_sources(inherited: Any, own: dict[str, Any]) -> None:
-    """A commit or hash that was inherited belongs to the source and ref that it was written beside."""
+    """Take out of the inherited components what was said of a source that `own` replaces."""
+    if not isinstance(inherited, dict):
+        return
     for name, table in own.items():
-        below = inherited.get(name) if isinstance(inherited, dict) else None
+        below = inherited.get(name)
         if isinstance(below, dict) and isinstance(table, dict):
-            new_kind = table.keys() & {"git", "url", "wheel", "sdist", "from-base"}
-            moved = ("commit", "sha256") if new_kind or "ref" in table else ()
-            for key in _SOURCE_KEYS if new_kind - below.keys() else moved:
+            for key in _outdated_keys(below, table):
                 below.pop(key, None)
+
+
+def _outdated_keys(below: dict[str, Any], table: dict[str, Any]) -> tuple[str, ...]:
+    sources = table.keys() & {"git", "url", "wheel", "sdist", "from-base"}
+    if sources - below.keys():  # It is of another kind now.
+        return SOURCE_KEYS
+    if sources or "ref" in table:
+        # A commit or hash belongs to the source and ref that it was written beside.
+        return ("commit", "sha256")
+    return ()

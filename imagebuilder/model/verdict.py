@@ -36,7 +36,10 @@ class FindingCode(str, enum.Enum):
 
 
 class Finding(msgspec.Struct, kw_only=True):
-    """An error fails the image. A note is a fact worth showing, such as "no embedded code"."""
+    """One thing that a check found.
+
+    An error fails the image. A note is a fact worth showing, such as "no embedded code".
+    """
 
     check: str
     message: str
@@ -53,18 +56,33 @@ class Finding(msgspec.Struct, kw_only=True):
 
     @property
     def fails(self) -> bool:
+        """Whether it fails the image: it is an error, and no waiver accepts it."""
         return self.severity == "error" and self.waived is None
 
     def __str__(self) -> str:
-        """For people. The fields, and so the JSON, keep the whole hashes."""
-        words = [f"[{self.check}]", self.component and f"{self.component}:", self.path, self.message]
-        pairs = zip(("expected", "found"), shortened(self.expected or "", self.found or ""), strict=True)
-        values = ", ".join(f"{word} {value}" for word, value in pairs if value)
-        is_said = self.code is FindingCode.VERSIONS_DISAGREE
-        return " ".join(filter(None, [*words, f"({values})" if values and not is_said else None]))
+        """Return one line for people. The fields, and so the JSON, keep the whole hashes."""
+        words = [f"[{self.check}]"]
+        if self.component:
+            words.append(f"{self.component}:")
+        words += filter(None, (self.path, self.message))
+        values = self._expected_and_found()
+        if values and self.code is not FindingCode.VERSIONS_DISAGREE:  # That message has them already.
+            words.append(f"({values})")
+        return " ".join(words)
+
+    def _expected_and_found(self) -> str:
+        expected, found = shortened(self.expected or "", self.found or "")
+        values = []
+        if expected:
+            values.append(f"expected {expected}")
+        if found:
+            values.append(f"found {found}")
+        return ", ".join(values)
 
 
 class ComponentVerdict(msgspec.Struct, kw_only=True):
+    """What the lock, versions.txt and the files say of a component, and what vouches for it."""
+
     name: str
     kind: str
     distribution: str | None = None
@@ -85,8 +103,13 @@ class ComponentVerdict(msgspec.Struct, kw_only=True):
 
     @property
     def known_version(self) -> str | None:
-        """The version that a report may state. Only a Python distribution's files have one; else it is the lock's."""
-        version = self.version or (self.locked_version if self.ok else None)
+        """The version that a report may state.
+
+        Only a Python distribution's files have one. For other components it is the lock's.
+        """
+        version = self.version or None
+        if version is None and self.ok:
+            version = self.locked_version
         if version and self.kind == "git" and is_guess(version):
             return None
         return version
@@ -103,6 +126,8 @@ class DeferredImport(msgspec.Struct):
 
 
 class Verdict(msgspec.Struct, kw_only=True):
+    """The outcome of comparing one image with one lock."""
+
     ok: bool
     target: str
     hardware: str
@@ -120,5 +145,5 @@ class Verdict(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     deferred: list[DeferredImport] = []
     drivers: list[ImageDriver] = []
-    """The image's own copies of libcuda, which `run` holds against each node's driver."""
+    """The image's own copies of libcuda, which `run` compares with each node's driver."""
     waivers: list[Waiver] = []

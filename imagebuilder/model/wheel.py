@@ -1,9 +1,8 @@
-"""What a wheel installs, in a form that can be recomputed from an image.
+"""What a wheel installs, in a form that can be recomputed from an image, and its metadata.
 
-A zip's hash cannot be had from installed files, so the lock also holds the digest of this list. The list does not
-depend on the base. Stored locks and images depend on every byte that this module produces: it must not change.
-
-The few fields of a Python distribution's METADATA or PKG-INFO that we use.
+A zip's hash cannot be had from installed files, so the lock also holds the digest of this list. The
+list does not depend on the base. Stored locks and images depend on every byte that this module
+produces: it must not change.
 """
 
 from __future__ import annotations
@@ -25,6 +24,8 @@ Scheme = Literal["lib", "scripts", "data", "headers"]
 
 
 class WheelFile(msgspec.Struct, array_like=True, order=True, gc=False):
+    """One file that a wheel installs. `path` is below the folder that `scheme` stands for."""
+
     scheme: Scheme
     path: str
     sha256: str
@@ -34,6 +35,8 @@ class WheelFile(msgspec.Struct, array_like=True, order=True, gc=False):
 
 
 class WheelContents(msgspec.Struct):
+    """All files that a wheel installs."""
+
     name: str
     version: str
     dist_info: str
@@ -41,9 +44,11 @@ class WheelContents(msgspec.Struct):
 
     @property
     def digest(self) -> str:
+        """The digest that a lock holds as `contents`."""
         return digest_of_value(self)
 
     def destination(self, file: WheelFile, python: PythonLayout) -> str:
+        """Return a file's path in an image that has this Python."""
         minor = ".".join(python.version.split(".")[:2])
         folder = {
             "lib": python.site_packages,
@@ -54,25 +59,30 @@ class WheelContents(msgspec.Struct):
         return posixpath.join(folder, file.path)
 
     def bookkeeping(self, python: PythonLayout) -> dict[str, bytes]:
-        """The files that an installer adds, so that pip and importlib.metadata see an ordinary install."""
+        """Return the files that an installer adds, so that pip sees an ordinary install."""
         text = io.StringIO()
         record = csv.writer(text, lineterminator="\n")
         for file in self.files:
             path = file.path
             if file.scheme != "lib":
                 path = posixpath.relpath(self.destination(file, python), python.site_packages)
-            encoded = base64.urlsafe_b64encode(bytes.fromhex(file.sha256)).rstrip(b"=").decode()
-            record.writerow((path, "", "") if file.form == "script" else (path, f"sha256={encoded}", file.size))
+            if file.form == "script":  # Its hash and size leave out its first line.
+                record.writerow((path, "", ""))
+            else:
+                encoded = base64.urlsafe_b64encode(bytes.fromhex(file.sha256)).rstrip(b"=").decode()
+                record.writerow((path, f"sha256={encoded}", file.size))
         record.writerows((f"{self.dist_info}/{name}", "", "") for name in ("INSTALLER", "RECORD"))
         folder = f"{python.site_packages}/{self.dist_info}"
         return {f"{folder}/INSTALLER": INSTALLER, f"{folder}/RECORD": text.getvalue().encode()}
 
 
 def shebang(python: PythonLayout) -> str:
+    """Return the first line of an installed script."""
     return f"#!{python.executable}"
 
 
 def launcher_body(module: str, attribute: str) -> bytes:
+    """Return the script for an entry point, without its first line."""
     return (
         f"import sys\nfrom {module} import {attribute.partition('.')[0]}\n\n"
         f'if __name__ == "__main__":\n    sys.exit({attribute}())\n'
@@ -80,6 +90,8 @@ def launcher_body(module: str, attribute: str) -> bytes:
 
 
 class Metadata(NamedTuple):
+    """The few fields of a Python distribution's METADATA or PKG-INFO that we use."""
+
     name: str
     version: str
     requires: list[str]
@@ -90,14 +102,24 @@ class Metadata(NamedTuple):
 
 
 def parse_metadata(text: str) -> Metadata:
+    """Read a METADATA or PKG-INFO file. A field that it lacks is empty."""
     # The email parser would read each README too, which is most of the time spent on a base with 400 packages.
     headers = re.sub(r"\n[ \t]+", " ", text.replace("\r\n", "\n").partition("\n\n")[0])
     fields: dict[str, list[str]] = {}
     for line in headers.split("\n"):
         key, _, value = line.partition(":")
         fields.setdefault(key.lower(), []).append(value.strip())
-    name, version, standard = (fields.get(key, [""])[0] for key in ("name", "version", "metadata-version"))
-    final = standard not in ("", "1.0", "1.1", "1.2", "2.0", "2.1")
-    final = final and "requires-dist" not in map(str.lower, fields.get("dynamic", []))
-    python = fields.get("requires-python", [""])[0]
-    return Metadata(name, version, fields.get("requires-dist", []), fields.get("provides-extra", []), final, python)
+
+    def first(key: str) -> str:
+        return fields.get(key, [""])[0]
+
+    has_pep_643 = first("metadata-version") not in ("", "1.0", "1.1", "1.2", "2.0", "2.1")
+    dynamic = [name.lower() for name in fields.get("dynamic", [])]
+    return Metadata(
+        name=first("name"),
+        version=first("version"),
+        requires=fields.get("requires-dist", []),
+        extras=fields.get("provides-extra", []),
+        requires_are_final=has_pep_643 and "requires-dist" not in dynamic,
+        requires_python=first("requires-python"),
+    )
