@@ -23,7 +23,7 @@ FILES_FOLDER = "/imagebuilder"
 """Scripts and generated files are mounted below this, read-only."""
 
 
-class Slot(Table):
+class Placeholder(Table):
     """A placeholder for a value that the launch supplies."""
 
     kind: Literal["address", "hostname", "port", "run"]
@@ -32,7 +32,7 @@ class Slot(Table):
     offset: int = 0
 
 
-Text = str | list[str | Slot]
+Text = str | list[str | Placeholder]
 Origin = Literal["image", "default", "connector", "recipe", "role", "site", "-e"]
 """In rising precedence."""
 MetricsFormat = Literal["json", "vllm-bench", "sa-bench", "sglang-bench", "aiperf", "needle"]
@@ -361,7 +361,7 @@ class Binding(Table, kw_only=True):
         """Return the content of each generated file, by its path in the container."""
         return {file.destination: self.text(file.content) for file in process.files}
 
-    def _value(self, placeholder: Slot) -> str:
+    def _value(self, placeholder: Placeholder) -> str:
         if placeholder.kind == "port":
             return str(self.ports[placeholder.port] + placeholder.offset)
         if placeholder.kind == "run":
@@ -380,13 +380,13 @@ def shown(text: Text) -> str:
     return _filled(text, _in_brackets)
 
 
-def _filled(text: Text, fill: Callable[[Slot], str]) -> str:
+def _filled(text: Text, fill: Callable[[Placeholder], str]) -> str:
     if isinstance(text, str):
         return text
     return "".join(part if isinstance(part, str) else fill(part) for part in text)
 
 
-def _in_brackets(placeholder: Slot) -> str:
+def _in_brackets(placeholder: Placeholder) -> str:
     if placeholder.kind == "run":
         return "<run>"
     if placeholder.kind != "port":

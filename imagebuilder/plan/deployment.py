@@ -14,9 +14,9 @@ from imagebuilder.model.plan import (
     ExpectedMetrics,
     Labels,
     Mount,
+    Placeholder,
     Process,
     Script,
-    Slot,
 )
 from imagebuilder.plan.host_files import MODEL_FOLDER
 from imagebuilder.plan.known_clients import client_of, has_option, least_tokens
@@ -53,7 +53,7 @@ class _Expansion:
             "arm": point.arm,
             "results": RESULTS_FOLDER,
             "files": GENERATED_FOLDER,
-            "run": Slot("run"),
+            "run": Placeholder("run"),
         }
         self.scope = Scope(point.variables, names)
         self.labels = Labels()

@@ -13,10 +13,10 @@ from imagebuilder.model.plan import (
     CommandProbe,
     GeneratedFile,
     Mount,
+    Placeholder,
     Probe,
     Process,
     Script,
-    Slot,
     Text,
     shown,
 )
@@ -148,10 +148,10 @@ class ProcessMaker:
             if isinstance(text, list):
                 self._check_port_offsets(process.name, text)
 
-    def _check_port_offsets(self, name: str, parts: list[str | Slot]) -> None:
+    def _check_port_offsets(self, name: str, parts: list[str | Placeholder]) -> None:
         """Refuse `port.NAME + N` where fewer ports than that are reserved under the name."""
         for part in parts:
-            if not isinstance(part, Slot) or not part.offset:
+            if not isinstance(part, Placeholder) or not part.offset:
                 continue
             if not 0 <= part.offset < self.ports.table[part.port].count:
                 fail(

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from imagebuilder.common.yaml import fail
-from imagebuilder.model.plan import PlannedPort, Slot
+from imagebuilder.model.plan import Placeholder, PlannedPort
 from imagebuilder.plan.recipe import schema
 from imagebuilder.plan.recipe.scope import Scope, check_name
 
@@ -14,14 +14,14 @@ MAX_NODES = 1024
 HIGHEST_PORT = 65535
 
 
-def address(node: int) -> Slot:
+def address(node: int) -> Placeholder:
     """Return the placeholder for a node's address, which is known only at launch."""
-    return Slot("address", node)
+    return Placeholder("address", node)
 
 
 def node_names(node: int) -> dict[str, Any]:
     """Return what expressions see as `node`, or as an entry of `nodes`."""
-    return {"index": node, "address": address(node), "hostname": Slot("hostname", node)}
+    return {"index": node, "address": address(node), "hostname": Placeholder("hostname", node)}
 
 
 class Ports:
@@ -29,7 +29,7 @@ class Ports:
 
     def __init__(self, declared: list[str] | dict[str, str | schema.Port], scope: Scope) -> None:
         self.table: dict[str, PlannedPort] = {}
-        self.placeholders: dict[str, Slot] = {}
+        self.placeholders: dict[str, Placeholder] = {}
         if isinstance(declared, list):
             declared = dict.fromkeys(declared, "auto")
         for name, typed in declared.items():
@@ -46,19 +46,19 @@ class Ports:
         elif port.fixed:
             fail(name, f"the port {name} is fixed, and has no `number`")
 
-    def reserve(self, name: str, count: int = 1) -> Slot:
+    def reserve(self, name: str, count: int = 1) -> Placeholder:
         """Reserve at least this many consecutive ports under a name, and return the first.
 
         The recipe may have given the name a number, which stays.
         """
         port = self.table.setdefault(name, PlannedPort(nodes=[]))
         port.count = max(port.count, count)
-        return self.placeholders.setdefault(name, Slot("port", port=name))
+        return self.placeholders.setdefault(name, Placeholder("port", port=name))
 
-    def at(self, name: str, offset: int, width: int = 1) -> Slot:
+    def at(self, name: str, offset: int, width: int = 1) -> Placeholder:
         """Return the port at this offset from a name's first, and reserve `width` ports from there."""
         self.reserve(name, offset + width)
-        return Slot("port", port=name, offset=offset)
+        return Placeholder("port", port=name, offset=offset)
 
     def finished(self, nodes: int, declared: Any) -> dict[str, PlannedPort]:
         """Return the ports for the plan, and refuse two that are fixed at one number."""

@@ -105,7 +105,7 @@ def stored_wheels(store: Store, artefact: Artefact, owner: str) -> list[StoredWh
     ]
 
 
-def listing_of(store: Store, artefact: Artefact, owner: str) -> FileList:
+def file_list_of(store: Store, artefact: Artefact, owner: str) -> FileList:
     """Return the list of what the artefact installs.
 
     The store keeps its digest, also after the artefact has gone, so that an earlier build's image
@@ -119,18 +119,18 @@ def listing_of(store: Store, artefact: Artefact, owner: str) -> FileList:
     if built_here(store, record) and not built_here(store, name):
         _BUILT_HERE.remember(store, name, True)
     for known_as in (name, record):
-        if known_listing(store, artefact.key, known_as) != installed:
+        if known_installed_digest(store, artefact.key, known_as) != installed:
             _INSTALLED.remember(store, f"{artefact.key} {known_as}", installed)
     return file_list
 
 
 def installed_digest(store: Store, artefact: Artefact) -> str:
-    """Return the digest of `listing_of`, without reading the wheels again."""
-    if known := known_listing(store, artefact.key, artefact.digest):
+    """Return the digest of `file_list_of`, without reading the wheels again."""
+    if known := known_installed_digest(store, artefact.key, artefact.digest):
         return known
-    return listing_of(store, artefact, "a component").digest
+    return file_list_of(store, artefact, "a component").digest
 
 
-def known_listing(store: Store, key: str, artefact_digest: str) -> str | None:
+def known_installed_digest(store: Store, key: str, artefact_digest: str) -> str | None:
     """Return the digest of what a build installed, if this store has seen that build."""
     return _INSTALLED.recall(store, f"{key} {artefact_digest}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from imagebuilder.model.built_file import RecordedBuild, built_path, read_built
 from imagebuilder.model.settings import UserSettings
 from imagebuilder.model.verdict import Evidence
-from imagebuilder.store.artefacts import Artefact, build_name, built_here, installed_digest, known_listing
+from imagebuilder.store.artefacts import Artefact, build_name, built_here, installed_digest, known_installed_digest
 from imagebuilder.store.store import Store
 
 
@@ -37,7 +37,7 @@ class Vouchers:
         `name` is what the image or the artefact calls that build.
         """
         for known_as in (name, build_name(key, installed)):
-            if built_here(store, known_as) and known_listing(store, key, known_as) == installed:
+            if built_here(store, known_as) and known_installed_digest(store, key, known_as) == installed:
                 return "built here"
         if installed in self.recorded_for(key):
             return "recorded"

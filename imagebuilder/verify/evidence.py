@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from imagebuilder.model.built_file import RecordedBuild
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.verdict import ComponentVerdict, Finding, Verdict
-from imagebuilder.store.artefacts import known_listing
+from imagebuilder.store.artefacts import known_installed_digest
 from imagebuilder.store.store import Store
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.verify.checks.results import BuiltPart, CheckResults
@@ -39,7 +39,7 @@ def weigh(store: Store, results: CheckResults, vouchers: Vouchers, *, signed: bo
 
 
 def _compare_with_store(store: Store, part: BuiltPart) -> Iterator[Finding]:
-    known = known_listing(store, part.key, part.artefact)
+    known = known_installed_digest(store, part.key, part.artefact)
     if known and known != part.listing:
         message = "the files that the image lists for it are not those of the build that it names"
         yield Finding(check="artefact", component=part.name, message=message, expected=known, found=part.listing)

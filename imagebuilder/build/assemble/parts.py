@@ -10,7 +10,7 @@ from imagebuilder.common.errors import Refused
 from imagebuilder.compose.composition import part_names
 from imagebuilder.model.lock import Lock, PackagePin, ProjectFile
 from imagebuilder.model.manifest import FileList, Part
-from imagebuilder.store.artefacts import Artefact, build_name, listing_of, stored_wheels
+from imagebuilder.store.artefacts import Artefact, build_name, file_list_of, stored_wheels
 from imagebuilder.store.store import Store
 from imagebuilder.store.wheels import StoredWheel
 
@@ -77,7 +77,7 @@ def published_part(
 def built_part(store: Store, owner: str, artefact: Artefact) -> StoredPart:
     """Return the part that installs an artefact."""
     stored = stored_wheels(store, artefact, owner)
-    files = listing_of(store, artefact, owner)
+    files = file_list_of(store, artefact, owner)
     part = Part(
         key=artefact.key,
         artefact=build_name(artefact.key, files.digest),

@@ -52,7 +52,7 @@ class ComponentBuild:
         # These three are known once the source is laid out.
         self._commit: str | None = None
         self._checkout: Checkout | None = None
-        self._placeholders: lfs_pointers.Placeholders = {}
+        self._placeholders: lfs_pointers.LfsPlaceholders = {}
 
     @property
     def dockerfile(self) -> str:

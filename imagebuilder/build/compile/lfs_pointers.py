@@ -25,18 +25,18 @@ _OVERLAP_BYTES = 100
 _MENTIONS = Record("lfs-mentions", list[str])
 
 
-class Placeholder(NamedTuple):
+class LfsPlaceholder(NamedTuple):
     """A file of a source that is only a pointer, and how to get its data."""
 
     path: str
     remedy: str
 
 
-Placeholders = Mapping[str, Placeholder]
+LfsPlaceholders = Mapping[str, LfsPlaceholder]
 """By the hash of the data that each stands for."""
 
 
-def of_build(upstream: Upstream, name: str, pin: ComponentPin, source: Path, *, is_checkout: bool) -> Placeholders:
+def of_build(upstream: Upstream, name: str, pin: ComponentPin, source: Path, *, is_checkout: bool) -> LfsPlaceholders:
     """Return all the pointers that a build is given. `source` is its laid-out source."""
     placeholders = dict(_of_commits(upstream, name, pin))
     if is_checkout:
@@ -53,7 +53,7 @@ def refuse_in_stored(upstream: Upstream, lock: Lock, artefacts: Mapping[str, Art
             refuse_in(upstream.store, name, artefact, _of_commits(upstream, name, lock.components[name]))
 
 
-def _of_commits(upstream: Upstream, name: str, pin: ComponentPin) -> Placeholders:
+def _of_commits(upstream: Upstream, name: str, pin: ComponentPin) -> LfsPlaceholders:
     """Return the pointers of a component's git sources whose data the lock does not pin."""
     assert pin.build
     sources = {f"[components.{name}]": pin.git}
@@ -65,7 +65,7 @@ def _of_commits(upstream: Upstream, name: str, pin: ComponentPin) -> Placeholder
         remedy = f"under {table}, set lfs = true, or list this file in `lfs`"
         for path, pointer in source_pointers(upstream, name, git).items():
             if path not in git.lfs:
-                placeholders[pointer.sha256] = Placeholder(path, remedy)
+                placeholders[pointer.sha256] = LfsPlaceholder(path, remedy)
     return placeholders
 
 
@@ -75,22 +75,22 @@ def _is_stored(upstream: Upstream, pin: GitPin) -> bool:
     return all(map(upstream.stored_pack, commits))
 
 
-def _of_checkout(store: Store, folder: Path) -> Placeholders:
+def _of_checkout(store: Store, folder: Path) -> LfsPlaceholders:
     """Return the pointers in a copy of the user's own work tree."""
     with store.scratch() as scratch:
         pointers = tracked_pointers_in(folder, scratch)
     remedy = "run `git lfs pull` in the checkout, and in its submodules"
-    return {pointer.sha256: Placeholder(path, remedy) for path, pointer in pointers.items()}
+    return {pointer.sha256: LfsPlaceholder(path, remedy) for path, pointer in pointers.items()}
 
 
-def _of_archive(folder: Path) -> Placeholders:
+def _of_archive(folder: Path) -> LfsPlaceholders:
     """Return the pointers in an unpacked archive, which need not hold the .gitattributes that would tell."""
     remedy = "the archive was made without that data: name the repository with `git`, or delete the file with a patch"
-    return {pointer.sha256: Placeholder(path, remedy) for path, pointer in pointers_in(folder).items()}
+    return {pointer.sha256: LfsPlaceholder(path, remedy) for path, pointer in pointers_in(folder).items()}
 
 
 @contextlib.contextmanager
-def named_on_failure(progress: Progress, name: str, placeholders: Placeholders) -> Iterator[None]:
+def named_on_failure(progress: Progress, name: str, placeholders: LfsPlaceholders) -> Iterator[None]:
     """Mention the pointers if the build fails, since a compiler that is given one complains of anything but that."""
     try:
         yield
@@ -104,7 +104,7 @@ def named_on_failure(progress: Progress, name: str, placeholders: Placeholders) 
         raise
 
 
-def refuse_in(store: Store, name: str, artefact: Artefact, placeholders: Placeholders) -> None:
+def refuse_in(store: Store, name: str, artefact: Artefact, placeholders: LfsPlaceholders) -> None:
     """Refuse the artefact if it holds one of the pointers, as a file or within one."""
     if not placeholders:
         return

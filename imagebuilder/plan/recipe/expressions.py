@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imagebuilder.common.errors import suggest
-from imagebuilder.model.plan import Slot
+from imagebuilder.model.plan import Placeholder
 from imagebuilder.plan.recipe.values import (
     NUMBER,
     Invalid,
@@ -184,8 +184,8 @@ class Evaluator:
 
 def _calculate(left: Any, sign: ast.operator, right: Any) -> Any:
     # A port's number is not known yet, so the sum stays a placeholder.
-    if isinstance(left, Slot) and left.kind == "port" and isinstance(sign, ast.Add):
-        return Slot("port", port=left.port, offset=left.offset + as_whole(right))
+    if isinstance(left, Placeholder) and left.kind == "port" and isinstance(sign, ast.Add):
+        return Placeholder("port", port=left.port, offset=left.offset + as_whole(right))
     try:
         result = _ARITHMETIC[type(sign)](as_number(left), as_number(right))
     except ZeroDivisionError:

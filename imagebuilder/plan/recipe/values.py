@@ -1,6 +1,6 @@
 """What an expression can give, and how each kind of value is written as text, JSON or an option.
 
-A placeholder (`Slot`) stands for what only the launch knows, such as an address or a port.
+A `Placeholder` stands for what only the launch knows, such as an address or a port.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from imagebuilder.common.yaml import BOOLEANS
-from imagebuilder.model.plan import Slot, Text
+from imagebuilder.model.plan import Placeholder, Text
 
 MAX_WORD = 2**17 - 1
 """Linux takes no longer argument or variable."""
@@ -39,12 +39,12 @@ class Bare(str):
 class Joined:
     """Text with placeholders in it."""
 
-    parts: list[str | Slot]
+    parts: list[str | Placeholder]
 
 
 def join(*values: Any) -> str | Joined:
     """Write the values one after another as text. Lists and mappings become JSON."""
-    parts: list[str | Slot] = []
+    parts: list[str | Placeholder] = []
     size = 0
     for value in values:
         for part in _parts(value):
@@ -59,7 +59,7 @@ def join(*values: Any) -> str | Joined:
                 parts[-1] += part
             elif part != "":
                 parts.append(part)
-    if any(isinstance(part, Slot) for part in parts):
+    if any(isinstance(part, Placeholder) for part in parts):
         return Joined(parts)
     return "".join(map(str, parts))
 
@@ -87,12 +87,12 @@ def as_list(value: Any) -> list[Any]:
     return [value]
 
 
-def _parts(value: Any) -> Iterator[str | Slot]:
+def _parts(value: Any) -> Iterator[str | Placeholder]:
     if isinstance(value, Joined):
         yield from value.parts
     elif isinstance(value, str):
         yield str(value)
-    elif isinstance(value, Slot):
+    elif isinstance(value, Placeholder):
         yield value
     elif value is None:
         raise Invalid("expected text, and the value is null")
@@ -100,7 +100,7 @@ def _parts(value: Any) -> Iterator[str | Slot]:
         yield from _json(value)
 
 
-def _json(value: Any) -> Iterator[str | Slot]:
+def _json(value: Any) -> Iterator[str | Placeholder]:
     """Yield the value as compact JSON. `json.dumps` alone would not keep placeholders apart."""
     if isinstance(value, dict):
         yield "{"
@@ -117,9 +117,9 @@ def _json(value: Any) -> Iterator[str | Slot]:
                 yield ","
             yield from _json(item)
         yield "]"
-    elif isinstance(value, Slot) and value.kind == "port":
+    elif isinstance(value, Placeholder) and value.kind == "port":
         yield value  # It will be a number, so it has no quotes.
-    elif isinstance(value, Slot | Joined):
+    elif isinstance(value, Placeholder | Joined):
         yield '"'
         for part in _parts(value):
             if isinstance(part, str):
@@ -188,7 +188,7 @@ def is_true(value: Any) -> bool:
 
 def described(value: Any) -> str:
     """Return a short description of a value, for a message."""
-    if isinstance(value, Slot | Joined):
+    if isinstance(value, Placeholder | Joined):
         return "a value that is only known at launch"
     if isinstance(value, list):
         return "a list"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from imagebuilder.model.plan import CountProbe, HttpProbe, LogProbe, Probe, Slot, TcpProbe
+from imagebuilder.model.plan import CountProbe, HttpProbe, LogProbe, Placeholder, Probe, TcpProbe
 from imagebuilder.plan.environment import Layer
 from imagebuilder.plan.images import ImageRequirement
 from imagebuilder.plan.recipe.schema import Dynamo, Server
@@ -83,7 +83,7 @@ def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
             command=["nats-server"],
             settings=[given.nats],
             derived={"-js": True, "port": ports.reserve("nats")},
-            defaults={"-sd": join("/tmp/nats-", Slot("run"))},
+            defaults={"-sd": join("/tmp/nats-", Placeholder("run"))},
             needs=[ImageRequirement("Dynamo", ("nats", "nats-server"), asked_at)],
             ready=[TcpProbe("nats")],
             timeout=300.0,
@@ -98,7 +98,7 @@ def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
                 "advertise-client-urls": join("http://", address(0), ":", ports.reserve("etcd")),
                 "listen-peer-urls": join("http://127.0.0.1:", ports.reserve("etcd_peer")),
             },
-            defaults={"data-dir": join("/tmp/etcd-", Slot("run"))},
+            defaults={"data-dir": join("/tmp/etcd-", Placeholder("run"))},
             needs=[ImageRequirement("Dynamo", ("etcd",), asked_at)],
             ready=[TcpProbe("etcd")],
             timeout=300.0,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from imagebuilder.common.yaml import fail
-from imagebuilder.model.plan import PlannedPool, Slot
+from imagebuilder.model.plan import Placeholder, PlannedPool
 from imagebuilder.plan.recipe.schema import Role, Vllm
 from imagebuilder.plan.recipe.scope import Scope
 from imagebuilder.plan.recipe.values import join
@@ -54,7 +54,7 @@ class Cluster:
             return gpus
         return []
 
-    def api_port(self, worker: Worker) -> Slot:
+    def api_port(self, worker: Worker) -> Placeholder:
         """Return the port of a worker's HTTP API."""
         if self.given.router is None:
             return self.ports.reserve(CLIENT_PORT)
@@ -62,7 +62,7 @@ class Cluster:
 
     def url(self, worker: Worker) -> Any:
         """Return the address of a worker's HTTP API."""
-        host: str | Slot = address(worker.head.node)
+        host: str | Placeholder = address(worker.head.node)
         last_node = self.workers[-1].parts[-1].node
         if last_node == 0:
             host = "localhost"
