@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
@@ -13,6 +12,7 @@ from imagebuilder.audit.shell import calls
 from imagebuilder.audit.shell.calls import Call, Context, is_script, program_name, resolved, unwrapped
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
+from imagebuilder.audit.shell.protocol import Interpreter
 from imagebuilder.audit.shell.syntax import Assignment, Command, ShellSource
 from imagebuilder.audit.shell.variables import (
     ARGUMENTS,
@@ -25,9 +25,6 @@ from imagebuilder.audit.shell.variables import (
     mentions,
 )
 from imagebuilder.audit.words import Word, unknown, wholly_unknown
-
-if TYPE_CHECKING:
-    from imagebuilder.audit.shell.interpreter import ShellInterpreter
 
 _DEEPEST = 40
 _BUILT_INS = calls.names("cd pushd popd source . shift read :")
@@ -59,7 +56,7 @@ def _followed(name: str) -> bool:
 
 
 def execute(
-    shell: ShellInterpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
+    shell: Interpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
 ) -> None:
     name, node = command.name, command.node
     if command.substitutions:
@@ -86,12 +83,12 @@ def execute(
             _expand(shell, source, command, context, fed_by)
 
 
-def _comes_from_an_argument(shell: ShellInterpreter, text: str) -> bool:
+def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
     texts = [text, *(binding.text for binding in captured(shell.variables, text).values())]
     return any(ARGUMENTS in mentions(each) for each in texts)
 
 
-def _compare(shell: ShellInterpreter, source: ShellSource, node: Node, context: Context) -> None:
+def _compare(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
     if hints_of(source.of(node), shell.variables) & FETCHES:
         words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
         shell.calls.append(Call("[", words, source.place(node.start_byte), shell.directory, context, {}))
@@ -103,7 +100,7 @@ def _leaves(node: Node) -> list[Node]:
     return [node]
 
 
-def _assign_defaults(shell: ShellInterpreter, source: ShellSource, node: Node, context: Context) -> None:
+def _assign_defaults(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
     for argument in node.children_by_field_name("argument"):
         if match := _ASSIGNS_DEFAULT.search(text := source.of(argument)):
             seen = captured(shell.variables, text)
@@ -117,7 +114,7 @@ def _assign_defaults(shell: ShellInterpreter, source: ShellSource, node: Node, c
 
 
 def _expand(
-    shell: ShellInterpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None
+    shell: Interpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None
 ) -> None:
     """Carry the command out once for each value that its variables can have."""
     place = source.place(command.node.start_byte)
@@ -180,7 +177,7 @@ def _printed(expander: Expander, command: Command) -> Word:
     return Word(" ".join(word.text for word in expander.words(command.node.children_by_field_name("argument"))), place)
 
 
-def _dispatch(shell: ShellInterpreter, source: ShellSource, call: Call, words: list[Word]) -> None:
+def _dispatch(shell: Interpreter, source: ShellSource, call: Call, words: list[Word]) -> None:
     while words and len(shell.active) < _DEEPEST:
         first, *arguments = words
         program = program_name(first.text)
@@ -218,7 +215,7 @@ def _dispatch(shell: ShellInterpreter, source: ShellSource, call: Call, words: l
     return None
 
 
-def _note(shell: ShellInterpreter, call: Call, program: str, arguments: list[Word]) -> None:
+def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
     settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
         Call(program, arguments, call.place, call.directory, call.context, settings, call.stdin, call.stdout)
@@ -229,21 +226,21 @@ def _source(place: Place, text: str) -> ShellSource:
     return ShellSource(place.path, text, place.line)
 
 
-def _run_text(shell: ShellInterpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
+def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
     if not wholly_unknown(word.text):
         with shell.subshell():
             shell.bind(ARGUMENTS, constant(arguments) if arguments else None)
             shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
 
 
-def _run_shell(shell: ShellInterpreter, source: ShellSource, call: Call, arguments: list[Word]) -> None:
+def _run_shell(shell: Interpreter, source: ShellSource, call: Call, arguments: list[Word]) -> None:
     for index, word in enumerate(arguments):
         if _RUNS_TEXT.fullmatch(word.text) and arguments[index + 1 :]:
             return _run_text(shell, arguments[index + 1], call.context, arguments[index + 3 :])
         if word.text == "-s":
             break
         if not word.text.startswith("-") and word.text != "pipefail":
-            if (script := shell.find_script(shell, source, word)) is None:
+            if (script := shell.find_script(source, word)) is None:
                 return _note(shell, call, "sh", arguments[index:])
             with shell.subshell():
                 functions, shell.functions = shell.functions, {}
@@ -254,7 +251,7 @@ def _run_shell(shell: ShellInterpreter, source: ShellSource, call: Call, argumen
     return _run_text(shell, call.stdin, call.context) if call.stdin else None
 
 
-def _built_in(shell: ShellInterpreter, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
+def _built_in(shell: Interpreter, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
     operands = [word for word in arguments if not word.text.startswith("-")]
     if name in ("cd", "pushd") and operands:
         shell.directory_stack.append(shell.directory)
@@ -266,7 +263,7 @@ def _built_in(shell: ShellInterpreter, source: ShellSource, name: str, arguments
     elif name == "popd" and shell.directory_stack:
         shell.directory = shell.directory_stack.pop()
     elif name in ("source", ".") and operands:
-        if script := shell.find_script(shell, source, operands[0]):
+        if script := shell.find_script(source, operands[0]):
             shell.run(script, context, keeps_state=True)
     elif name == "read":
         for word in operands:

@@ -55,7 +55,7 @@ class ShellInterpreter:
     def __init__(
         self, find_script: Callable[[ShellInterpreter, ShellSource, Word], ShellSource | None], *, is_job: bool = False
     ) -> None:
-        self.find_script = find_script
+        self._find_script = find_script
         self.is_job = is_job
         """It is known to run when a job starts, or it was seen to start a server or a benchmark."""
         self.may_be_job = is_job
@@ -78,6 +78,10 @@ class ShellInterpreter:
     def cares_about(self, hints: int) -> bool:
         serves_a_name = hints & BENCHMARKS and hints & MODEL_NAME
         return bool(hints & FETCHES or serves_a_name or (self.may_be_job and hints & CHANGES))
+
+    def find_script(self, source: ShellSource, name: Word) -> ShellSource | None:
+        """Return the script that `source` means by this name, if we have it."""
+        return self._find_script(self, source, name)
 
     def run(self, source: ShellSource, context: Context, *, keeps_state: bool = False) -> None:
         """`keeps_state`: it is sourced, or it sees variables from outside, so its own text does not tell all."""
