@@ -1,4 +1,4 @@
-"""One audit: find the files, judge each, then apply waivers and the baseline."""
+"""One audit: find the files, check each, then apply waivers and the baseline."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _RULE_ORDER = {rule: index for index, rule in enumerate(RULES)}
 
 @dataclass
 class Audit:
+    """The outcome of an audit."""
+
     files: set[str] = field(default_factory=set)
     skipped: list[str] = field(default_factory=list)
     """Files that were named, but are of no kind that we read."""
@@ -41,13 +43,17 @@ class Audit:
     fixed_since_baseline: int = 0
 
     def fails(self, lowest: str) -> bool:
+        """Return whether any finding has this severity or a graver one."""
         return any(SEVERITIES.index(found.severity) <= SEVERITIES.index(lowest) for found in self.findings)
 
 
 def audit_paths(
     paths: Sequence[Path], *, exclude: Sequence[str] = (), baseline: Path | None = None, update_baseline: bool = False
 ) -> Audit:
-    known = Baseline(baseline, may_be_new=update_baseline) if baseline else None
+    """Audit these files and folders."""
+    known = None
+    if baseline:
+        known = Baseline(baseline, may_be_new=update_baseline)
     roots = [os.path.abspath(path) for path in paths]
     neighbours = Neighbours(Tree(roots))
     audit = Audit()
@@ -70,14 +76,15 @@ def audit_paths(
         if update_baseline:
             known.update(audit.findings, audit.files)
         new, audit.fixed_since_baseline = known.subtract(audit.findings, audit.files)
-        audit.in_baseline, audit.findings = len(audit.findings) - len(new), new
+        audit.in_baseline = len(audit.findings) - len(new)
+        audit.findings = new
     audit.findings = folded(audit.findings)
     return audit
 
 
 @contextlib.contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Parsed files stay alive to the end, and the garbage collector would go through all of them again and again."""
+    """Collect garbage rarely: parsed files stay alive to the end, and each collection would scan them."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)
     try:
@@ -87,16 +94,19 @@ def _rare_collections() -> Iterator[None]:
 
 
 def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: list[AuditFinding]) -> dict[str, Kind]:
+    """Return the kind of each file to audit. Folders that cannot be listed are added to `found`."""
     kinds: dict[str, Kind] = {}
     unreadable: list[OSError] = []
     for root in roots:
         if os.path.isdir(root):
-            kinds.update(
-                (path, kind) for path in files_under(root, exclude, unreadable) if (kind := kind_of(path, named=False))
-            )
+            for path in files_under(root, exclude, unreadable):
+                if kind := kind_of(path, named=False):
+                    kinds[path] = kind
         elif not os.path.isfile(root):
             raise BadInput(f"{os.path.relpath(root)} is not a file or a folder")
-        elif not is_excluded(root, exclude) and (kind := kind_of(root, named=True)):
+        elif is_excluded(root, exclude):
+            audit.skipped.append(root)
+        elif kind := kind_of(root, named=True):
             kinds[root] = kind
         else:
             audit.skipped.append(root)
@@ -105,26 +115,23 @@ def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: lis
 
 
 def _not_audited(path: str, reason: str) -> AuditFinding:
-    located = re.match(rf"{re.escape(path)}(?::(\d+))?:? ", reason)
-    place = Place(path, int(located[1] or 1) if located else 1)
-    return finding(
-        "unknown", place, f"not audited: {reason[located.end() :] if located else reason}", about="unreadable"
-    )
+    line = 1
+    # The reason may start with `path:line:`, which a finding shows by itself.
+    if located := re.match(rf"{re.escape(path)}(?::(\d+))?:? ", reason):
+        line = int(located[1] or 1)
+        reason = reason[located.end() :]
+    return finding("unknown", Place(path, line), f"not audited: {reason}", about="unreadable")
 
 
 def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, named: bool) -> list[AuditFinding]:
+    """Audit one file, and record in `audit` whether it was read or skipped."""
     try:
         if kind == "yaml":
             found = _audit_yaml(neighbours, path)
         elif kind == "dockerfile":
             found = audit_dockerfile(neighbours.tree, path)
         else:
-            audited = neighbours.jobs.get(path) or audit_script(neighbours.tree, path)
-            neighbours.sourced |= audited.sourced
-            inline = [
-                each for content in audited.dockerfiles for each in audit_inline_dockerfile(neighbours.tree, content)
-            ]
-            found = audited.findings + inline
+            found = _audit_script(neighbours, path)
     except BadInput as error:
         if named:
             raise
@@ -138,13 +145,29 @@ def _audit_file(neighbours: Neighbours, path: str, kind: Kind, audit: Audit, *, 
     return found or []
 
 
+def _audit_script(neighbours: Neighbours, path: str) -> list[AuditFinding]:
+    audited = neighbours.jobs.get(path) or audit_script(neighbours.tree, path)
+    neighbours.sourced |= audited.sourced
+    found = list(audited.findings)
+    for content in audited.dockerfiles:
+        found += audit_inline_dockerfile(neighbours.tree, content)
+    return found
+
+
+def _is_worth_parsing(tree: Tree, path: str) -> bool:
+    """Return whether a YAML file's text or place suggests a config or a recipe."""
+    text = tree.text(path)
+    if "model-prefix" in text or "search-space" in text:
+        return True
+    has_recipe_keys = any(key in text for key in ("container", "resources", "command"))
+    if has_recipe_keys and _MAY_BE_A_CONFIG.search(f"\n{text}"):
+        return True
+    return "recipes" in path.split(os.sep)[-3:-1] or path in tree.roots
+
+
 def _audit_yaml(neighbours: Neighbours, path: str) -> list[AuditFinding] | None:
-    text = neighbours.tree.text(path)
-    is_inferencex = "model-prefix" in text or "search-space" in text
-    is_recipe = any(key in text for key in ("container", "resources", "command")) and _MAY_BE_A_CONFIG.search(
-        f"\n{text}"
-    )
-    if not (is_inferencex or is_recipe or "recipes" in path.split(os.sep)[-3:-1] or path in neighbours.tree.roots):
+    """Audit the configs and recipes in a YAML file. Return None if it holds none."""
+    if not _is_worth_parsing(neighbours.tree, path):
         return None
     results: list[Iterable[AuditFinding | None]] = []
     for document in neighbours.documents(path, keep=False):
@@ -154,19 +177,30 @@ def _audit_yaml(neighbours: Neighbours, path: str) -> list[AuditFinding] | None:
             results += [inferencex.audit_entry(neighbours, entry) for entry in entries]
         elif recipes.is_recipe(neighbours.tree, document):
             results.append(recipes.audit_recipe(neighbours, document))
-    return [found for result in results for found in result if found] if results else None
+    if not results:
+        return None
+    return [found for result in results for found in result if found]
 
 
 def _apply_waivers(tree: Tree, findings: list[AuditFinding], audit: Audit) -> None:
+    """Add each finding to the audit, as waived or not, along with any faulty waivers."""
     waivers: dict[str, list[InlineWaiver]] = {}
-    for path in audit.files | {place.path for found in findings for place in (found.place, *found.related)}:
+    mentioned = {place.path for found in findings for place in (found.place, *found.related)}
+    for path in audit.files | mentioned:
         waivers[path], problems = read_waivers(path, tree.texts.get(path, ""))
-        audit.findings += problems if path in audit.files else []
+        if path in audit.files:
+            audit.findings += problems
     for found in findings:
-        # Where a value is used will do as well as where it is set, but a waiver never speaks for another file.
-        lines = [place.line for place in (found.place, *found.related) if place.path == found.place.path]
-        covering = (each for each in waivers[found.place.path] if found.rule in each.rules)
-        if waiver := next((each for each in covering if any(line in each.lines for line in lines)), None):
+        if waiver := _waiver_for(found, waivers[found.place.path]):
             audit.waived.append((found, waiver.reason))
         else:
             audit.findings.append(found)
+
+
+def _waiver_for(found: AuditFinding, waivers: list[InlineWaiver]) -> InlineWaiver | None:
+    # Where a value is used will do as well as where it is set, but a waiver never speaks for another file.
+    lines = [place.line for place in (found.place, *found.related) if place.path == found.place.path]
+    for waiver in waivers:
+        if found.rule in waiver.rules and any(line in waiver.lines for line in lines):
+            return waiver
+    return None

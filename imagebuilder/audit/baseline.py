@@ -17,6 +17,8 @@ _LIMIT = 64 * 2**20
 
 
 class BaselineEntry(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True):
+    """One known finding, with no line number."""
+
     file: str
     """From the baseline's folder."""
     rule: str
@@ -29,6 +31,8 @@ class _Document(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 class Baseline:
+    """A baseline file. An entry that it holds twice excuses two findings."""
+
     def __init__(self, path: Path, *, may_be_new: bool = False) -> None:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path))
@@ -49,11 +53,12 @@ class Baseline:
         return BaselineEntry(os.path.relpath(found.place.path, self.folder), found.rule, about)
 
     def _covers(self, entry: BaselineEntry, audited: set[str]) -> bool:
+        """Return whether this run speaks for the entry's file: it was audited, or is gone."""
         path = os.path.normpath(os.path.join(self.folder, entry.file))
         return path in audited or not os.path.exists(path)
 
     def subtract(self, findings: list[AuditFinding], audited: set[str]) -> tuple[list[AuditFinding], int]:
-        """The new findings, and how many entries for the audited files are no longer found."""
+        """Return the new findings, and how many entries for the audited files are no longer found."""
         left = self.entries.copy()
         new = []
         for found in findings:
@@ -65,7 +70,7 @@ class Baseline:
         return new, sum(count for entry, count in left.items() if self._covers(entry, audited))
 
     def update(self, findings: list[AuditFinding], audited: set[str]) -> None:
-        """Entries for files that this run did not audit are kept."""
+        """Write these findings to the file, keeping the entries of files that were not audited."""
         kept = Counter({entry: count for entry, count in self.entries.items() if not self._covers(entry, audited)})
         self.entries = kept | Counter(map(self._entry, findings))
         # One finding a line, so that a diff shows what was fixed and what was let in.

@@ -25,7 +25,10 @@ _SKIPPED_FOLDERS = frozenset(
 
 
 def kind_of(path: str, *, named: bool) -> Kind | None:
-    """`named`: the user gave this very file, so it is worth a look inside whatever it is called."""
+    """Return what kind of file this is, or None if audit does not read it.
+
+    `named`: the user gave this very file, so it is worth a look inside whatever it is called.
+    """
     name = os.path.basename(path).lower()
     if name.endswith(_SCRIPT_ENDINGS):
         return "script"
@@ -37,16 +40,26 @@ def kind_of(path: str, *, named: bool) -> Kind | None:
         return "dockerfile"
     if "." in name and not named:
         return None
+    return _kind_by_content(path, named=named)
+
+
+def _kind_by_content(path: str, *, named: bool) -> Kind | None:
     try:
         with open(path, "rb") as file:
             head = decode(file.read(8192 if named else 128), errors="replace")
     except OSError:
-        return "script" if named else None  # Reading it again gives the error.
-    return "script" if _SHEBANG.match(head) else "dockerfile" if named and _FROM.search(head) else None
+        if named:
+            return "script"  # Reading it again gives the error.
+        return None
+    if _SHEBANG.match(head):
+        return "script"
+    if named and _FROM.search(head):
+        return "dockerfile"
+    return None
 
 
 def is_excluded(path: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern matches the path from the working directory, a folder on it, or one of its parts."""
+    """Return whether a pattern matches the relative path, a folder on it, or one of its parts."""
     if not patterns:
         return False
     parts = os.path.relpath(path).split(os.sep)
@@ -55,13 +68,15 @@ def is_excluded(path: str, patterns: Sequence[str]) -> bool:
 
 
 def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) -> Iterator[str]:
+    """Yield the files below a folder, in order. Errors in listing it are added to `unreadable`."""
     for parent, folders, files in os.walk(folder, onerror=unreadable.append):
-        if "pyvenv.cfg" in files and parent != folder:
+        if "pyvenv.cfg" in files and parent != folder:  # A virtual environment.
             folders.clear()
             continue
         folders[:] = sorted(
             name for name in folders if name not in _SKIPPED_FOLDERS and not is_excluded(f"{parent}/{name}", exclude)
         )
         for name in sorted(files):
-            if os.path.isfile(path := os.path.join(parent, name)) and not is_excluded(path, exclude):
+            path = os.path.join(parent, name)
+            if os.path.isfile(path) and not is_excluded(path, exclude):
                 yield path

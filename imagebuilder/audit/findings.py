@@ -11,12 +11,16 @@ from imagebuilder.common.credentials import redact
 
 
 class Place(NamedTuple):
+    """A line of a file, counted from 1."""
+
     path: str
     line: int
 
 
 @dataclass
 class AuditFinding:
+    """One thing that a rule found."""
+
     rule: str
     place: Place
     """The line to edit: for a value that comes from a variable, where the variable gets it."""
@@ -31,14 +35,20 @@ class AuditFinding:
 
     @property
     def severity(self) -> str:
+        """The severity of its rule."""
         return RULES[self.rule].severity
 
 
 def finding(rule: str, place: Place, message: str, related: Iterable[Place] = (), **values: str) -> AuditFinding:
-    message, values = redact(message), {key: redact(value) for key, value in values.items()}
-    return AuditFinding(rule, place, message, values, tuple(each for each in dict.fromkeys(related) if each != place))
+    """Make a finding, with credentials taken out of its message and values."""
+    values = {key: redact(value) for key, value in values.items()}
+    others = tuple(each for each in dict.fromkeys(related) if each != place)
+    return AuditFinding(rule, place, redact(message), values, others)
 
 
 def listed(names: list[str], limit: int = 6) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    """Join the first few names, and say how many more there are."""
+    text = ", ".join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
+    return text

@@ -19,8 +19,11 @@ _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice", "unk
 
 @lru_cache(maxsize=4096)
 def _name(path: str, directory: str) -> str:
+    """Return the path from the directory, unless that climbs two folders or more."""
     relative = os.path.relpath(path, directory)
-    return path if relative.startswith("../../") else relative
+    if relative.startswith("../../"):
+        return path
+    return relative
 
 
 def _file(path: str) -> str:
@@ -32,15 +35,27 @@ def _where(place: Place) -> str:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"
 
 
 def _message(found: AuditFinding) -> str:
-    others = [f"line {place.line}" if place.path == found.place.path else _where(place) for place in found.related[:3]]
-    return " ".join(found.message.split()) + (f" (see {', '.join(others)})" if others else "")
+    """Return the message on one line, with the first few related places."""
+    others = []
+    for place in found.related[:3]:
+        if place.path == found.place.path:
+            others.append(f"line {place.line}")
+        else:
+            others.append(_where(place))
+    message = " ".join(found.message.split())
+    if others:
+        message += f" (see {', '.join(others)})"
+    return message
 
 
 def summary(audit: Audit) -> str:
+    """Return the last line of a report, which counts everything."""
     counts = Counter(found.severity for found in audit.findings)
     graded = ", ".join(_counted(counts[severity], severity) for severity in SEVERITIES[:-1] if counts[severity])
     nothing = "no new findings" if audit.in_baseline else "no findings"
@@ -52,16 +67,22 @@ def summary(audit: Audit) -> str:
         (audit.fixed_since_baseline, "in the baseline but fixed (--update-baseline drops them)"),
         (len(audit.skipped), "skipped, being of no kind that audit reads"),
     ):
-        parts += [f"{count} {what}"] if count else []
+        if count:
+            parts.append(f"{count} {what}")
     return "; ".join(parts)
 
 
 def as_text(audit: Audit, *, everything: bool = False) -> Iterator[str]:
-    """By rule, so that the why and the fix are said once. A long report shows all errors and a sample."""
+    """Yield the lines of a report, by rule, so that the why and the fix are said once.
+
+    A long report shows all errors and a sample of the rest, unless `everything` is set.
+    """
     shortened = not everything and len(audit.findings) > _LONG_REPORT
     for name, group in itertools.groupby(audit.findings, key=lambda found: found.rule):
-        rule, findings = RULES[name], list(group)
-        shown = findings[:_SHOWN_OF_EACH_RULE] if shortened and rule.severity != "error" else findings
+        rule = RULES[name]
+        shown = findings = list(group)
+        if shortened and rule.severity != "error":
+            shown = findings[:_SHOWN_OF_EACH_RULE]
         label = name if name == rule.severity else f"{rule.severity}[{name}]"
         yield from (f"{_where(found.place)}: {label}: {_message(found)}" for found in shown)
         if hidden := findings[len(shown) :]:
@@ -71,19 +92,22 @@ def as_text(audit: Audit, *, everything: bool = False) -> Iterator[str]:
     yield summary(audit)
 
 
-def as_github(audit: Audit) -> Iterator[str]:
-    def escaped(text: str, specials: str = "%\r\n") -> str:
-        return "".join(f"%{ord(character):02X}" if character in specials else character for character in text)
+def _escaped(text: str, specials: str = "%\r\n") -> str:
+    return text.translate({ord(special): f"%{ord(special):02X}" for special in specials})
 
+
+def as_github(audit: Audit) -> Iterator[str]:
+    """Yield a workflow command for each finding, which GitHub shows beside its line."""
     for found in audit.findings:
         rule = RULES[found.rule]
-        file = escaped(_file(found.place.path), "%\r\n:,")
-        body = escaped(f"{_message(found)}\nWhy: {rule.why}\nFix: {rule.fix}")
+        file = _escaped(_file(found.place.path), "%\r\n:,")
+        body = _escaped(f"{_message(found)}\nWhy: {rule.why}\nFix: {rule.fix}")
         yield f"::{_GITHUB_LEVELS[rule.severity]} file={file},line={found.place.line},title={found.rule}::{body}"
     yield summary(audit)
 
 
 def as_data(audit: Audit) -> dict[str, object]:
+    """Return what `--json` prints."""
     return {
         "files": len(audit.files),
         "findings": [_record(found) for found in audit.findings if found.rule != "unknown"],

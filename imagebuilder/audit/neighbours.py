@@ -9,6 +9,8 @@ from imagebuilder.audit.tree import Tree
 
 
 class Neighbours:
+    """Remembers the job scripts and YAML documents that configs have pointed at."""
+
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.jobs: dict[str, Audited] = {}
@@ -17,18 +19,22 @@ class Neighbours:
         self._documents: dict[str, list[Value]] = {}
 
     def job(self, path: str) -> Audited:
-        """A script that runs when a job starts."""
+        """Audit a script as one that runs when a job starts."""
         if path not in self.jobs:
             self.jobs[path] = audit_script(self.tree, path, at_start=True)
             self.sourced |= self.jobs[path].sourced
         return self.jobs[path]
 
     def documents(self, path: str, *, keep: bool = True) -> list[Value]:
-        if (found := self._documents.get(path)) is None:
-            found = [Value(path, node) for node in compose(self.tree.text(path), path)] or [Value(path, None)]
+        """Return a YAML file's documents, at least one. With `keep` they are cached."""
+        found = self._documents.get(path)
+        if found is None:
+            nodes = compose(self.tree.text(path), path)
+            found = [Value(path, node) for node in nodes] or [Value(path, None)]
         if keep:
             self._documents[path] = found
         return found
 
     def findings(self) -> list[AuditFinding]:
+        """Return the findings of all job scripts."""
         return [found for audited in self.jobs.values() for found in audited.findings]

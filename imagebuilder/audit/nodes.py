@@ -8,29 +8,35 @@ from imagebuilder.audit.findings import Place
 from imagebuilder.audit.words import Word
 from imagebuilder.common.errors import BadInput
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _DEEPEST = 200
 
 
 def compose(text: str, path: str) -> list[yaml.Node]:
+    """Parse YAML into one node for each document."""
     _refuse_deep_nesting(text, path)
     try:
-        return list(yaml.compose_all(text, Loader=_LOADER))
+        return list(yaml.compose_all(text, Loader=yaml.CBaseLoader))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise BadInput(f"{path}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}") from error
+        line = mark.line + 1 if mark else 1
+        raise BadInput(f"{path}:{line}: not valid YAML: {problem}") from error
 
 
 def _refuse_deep_nesting(text: str, path: str) -> None:
-    """libyaml's composer recurses in C, where going too deep ends the process."""
-    if text.count("[") + text.count("{") < _DEEPEST and not any(run * _DEEPEST in text for run in ("  ", "- ", "? ")):
+    """Refuse deep nesting: libyaml's composer recurses in C, where going too deep ends the process."""
+    many_brackets = text.count("[") + text.count("{") >= _DEEPEST
+    deep_indent = any(run * _DEEPEST in text for run in ("  ", "- ", "? "))
+    if not many_brackets and not deep_indent:
         return
     depth = 0
     try:
-        for event in yaml.parse(text, Loader=_LOADER):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > _DEEPEST:
                 raise BadInput(f"{path}: values are nested more than {_DEEPEST} deep")
     except yaml.YAMLError:
@@ -53,31 +59,44 @@ class Value:
 
     def __getitem__(self, key: str) -> Value:
         if key not in self._children:
-            pair = self.pairs.get(key)
-            self._children[key] = Value(self.path, pair[1] if pair else None)
+            _, node = self.pairs.get(key, (None, None))
+            self._children[key] = Value(self.path, node)
         return self._children[key]
 
     @property
     def pairs(self) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's key and value nodes by key, with `<<` merged in. Empty for anything else."""
         if self._pairs is None:
             self._pairs = _pairs(self.node, set())
         return self._pairs
 
     @property
     def items(self) -> list[Value]:
-        return [Value(self.path, item) for item in self.node.value] if isinstance(self.node, yaml.SequenceNode) else []
+        """A list's items. Empty for anything else."""
+        if not isinstance(self.node, yaml.SequenceNode):
+            return []
+        return [Value(self.path, item) for item in self.node.value]
 
     @property
     def text(self) -> str:
+        """A scalar's text. Empty for null and for anything else."""
         node = self.node
-        return str(node.value) if isinstance(node, yaml.ScalarNode) and (node.style or node.value not in _NULLS) else ""
+        if not isinstance(node, yaml.ScalarNode):
+            return ""
+        if not node.style and node.value in _NULLS:
+            return ""
+        return str(node.value)
 
     @property
     def place(self) -> Place:
-        return Place(self.path, self.node.start_mark.line + 1 if self.node else 1)
+        """Where it starts, or the file's first line if it is absent."""
+        if self.node is None:
+            return Place(self.path, 1)
+        return Place(self.path, self.node.start_mark.line + 1)
 
     @property
     def word(self) -> Word:
+        """The text with its place."""
         return Word(self.text, self.place)
 
 
@@ -89,6 +108,10 @@ def _pairs(node: yaml.Node | None, merged: set[int]) -> dict[str, tuple[yaml.Nod
         key.value: (key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)
     }
     if merge := pairs.pop("<<", None):
-        for parent in merge[1].value if isinstance(merge[1], yaml.SequenceNode) else [merge[1]]:
+        _, merged_in = merge
+        parents = [merged_in]
+        if isinstance(merged_in, yaml.SequenceNode):
+            parents = merged_in.value
+        for parent in parents:
             pairs = _pairs(parent, merged) | pairs
     return pairs

@@ -20,25 +20,31 @@ _EXPRESSION = re.compile(r"\$\{\{.*?\}\}")
 
 
 def is_recipe(tree: Tree, document: Value) -> bool:
-    """One that others extend may have any subset of the keys, so in a project its folder decides."""
+    """Return whether a document is an imagebuilder recipe.
+
+    One that others extend may have any subset of the keys, so in a project its folder decides.
+    """
     if document["target"].text and (document["benchmark"] or document["services"]):
         return True
     return "recipes" in document.path.split(os.sep)[-3:-1] and tree.in_project(document.path)
 
 
 def audit_recipe(neighbours: Neighbours, document: Value) -> Iterator[AuditFinding]:
+    """Audit a recipe's commands and inline scripts. `neighbours` audits the script files that it names."""
     tree = neighbours.tree
     for value in _every_value(document, set()):
         if command := value["command"]:
             yield from _audit_command(tree, command)
         for name in filter(is_script, value["files"].pairs):
             yield from audit_shell_text(tree, value["files"][name])
-        if is_script(value.text) and (path := tree.above(document.path, value.text)):
+        if not is_script(value.text):
+            continue
+        if path := tree.above(document.path, value.text):
             neighbours.job(path)
 
 
 def audit_shell_text(tree: Tree, text: Value) -> list[AuditFinding]:
-    """A value that a shell reads when a job starts."""
+    """Audit a value that a shell reads when a job starts."""
     return _audit(tree, ShellSource(text.path, _without_expressions(text), _first_line(text)))
 
 
@@ -49,7 +55,7 @@ def _audit(tree: Tree, source: ShellSource) -> list[AuditFinding]:
 
 
 def _audit_command(tree: Tree, command: Value) -> list[AuditFinding]:
-    """A list of words, or a line that is split into words."""
+    """Audit a command that is a list of words, or a line that is split into words."""
     if not command.items:
         try:
             text = shlex.join(shlex.split(_without_expressions(command)))
@@ -57,9 +63,12 @@ def _audit_command(tree: Tree, command: Value) -> list[AuditFinding]:
             return [finding("unknown", command.place, f"cannot split the command: {error}", about="syntax")]
         return _audit(tree, ShellSource(command.path, text, _first_line(command)))
     # Continuations put each word on the line that it has in the recipe.
-    text, first = "", command.place.line
+    text = ""
+    first = command.place.line
     for item in command.items:
-        text += " \\\n" * (_first_line(item) - first - text.count("\n")) + f" {shlex.quote(_without_expressions(item))}"
+        reached = first + text.count("\n")
+        text += " \\\n" * (_first_line(item) - reached)
+        text += f" {shlex.quote(_without_expressions(item))}"
     return _audit(tree, ShellSource(command.path, text, first))
 
 
@@ -76,4 +85,6 @@ def _without_expressions(value: Value) -> str:
 
 
 def _first_line(scalar: Value) -> int:
-    return scalar.place.line + (getattr(scalar.node, "style", None) in ("|", ">"))
+    if getattr(scalar.node, "style", None) in ("|", ">"):  # A block's text starts below its marker.
+        return scalar.place.line + 1
+    return scalar.place.line

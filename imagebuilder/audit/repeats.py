@@ -10,28 +10,33 @@ from imagebuilder.audit.neighbours import Neighbours
 
 
 def without_settled_unknowns(findings: list[AuditFinding], neighbours: Neighbours) -> list[AuditFinding]:
-    """A sourced file's variables are open when it is read alone. What its callers make of the line counts instead."""
+    """Drop the unknowns of a sourced file that was read alone.
+
+    Its variables are open then. What its callers make of the line counts instead.
+    """
 
     def is_settled(found: AuditFinding) -> bool:
         read_alone = found.script == found.place.path and found.script not in neighbours.jobs
-        return (
-            found.rule == "unknown" and read_alone and not neighbours.sourced.isdisjoint((found.place, *found.related))
-        )
+        if found.rule != "unknown" or not read_alone:
+            return False
+        return not neighbours.sourced.isdisjoint((found.place, *found.related))
 
     return [found for found in findings if not is_settled(found)]
 
 
 def distinct(findings: list[AuditFinding]) -> list[AuditFinding]:
-    """One of each that has the same place, rule and values."""
+    """Keep the first of the findings that have the same place, rule and values."""
     first: dict[object, AuditFinding] = {}
     for found in findings:
-        values = {key: value for key, value in found.values.items() if key != "repository" or not found.values["ref"]}
+        values = dict(found.values)
+        if "repository" in values and values["ref"]:
+            del values["repository"]  # One line that names a reference is one thing to mend.
         first.setdefault((found.place, found.rule, *values.values()), found)
     return list(first.values())
 
 
 def folded(findings: list[AuditFinding]) -> list[AuditFinding]:
-    """One script's findings for each line and rule. They mention the other values with which other scripts get there.
+    """Keep one script's findings for each line and rule, and mention the other scripts' values.
 
     This comes after the baseline, so that a new value is still a new finding.
     """
@@ -42,7 +47,9 @@ def folded(findings: list[AuditFinding]) -> list[AuditFinding]:
     for group in by_line.values():
         first, *same_script = (found for found in group if found.script == group[0].script)
         others = [found for found in group if found.script != first.script]
-        result += [_mentioning(first, others) if others else first, *same_script]
+        if others:
+            first = _mentioning(first, others)
+        result += [first, *same_script]
     return result
 
 

@@ -8,6 +8,8 @@ SEVERITIES = ("error", "warning", "note", "unknown")
 
 
 class Rule(NamedTuple):
+    """How grave a kind of finding is, why it matters, and how to mend it."""
+
     severity: str
     why: str
     fix: str

@@ -15,7 +15,10 @@ _MOST_LEVELS = 8
 
 
 class Tree:
-    """Paths are absolute and normalised strings: a large repository asks about many, and pathlib is slow."""
+    """Reads and finds files, and remembers the answers.
+
+    Paths are absolute and normalised strings: a large repository asks about many, and pathlib is slow.
+    """
 
     def __init__(self, roots: Iterable[str] = ()) -> None:
         self.roots = set(roots)
@@ -27,16 +30,19 @@ class Tree:
         self._is_file: dict[str, bool] = {}
 
     def text(self, path: str) -> str:
+        """Return a file's text."""
         if path not in self.texts:
             self.texts[path] = read_text(Path(path))
         return self.texts[path]
 
     def script(self, path: str) -> ShellSource:
+        """Return a file as shell."""
         if path not in self._scripts:
             self._scripts[path] = ShellSource(path, self.text(path))
         return self._scripts[path]
 
     def readable(self, path: str) -> bool:
+        """Return whether the path is a file that can be read as text."""
         if path not in self._is_file:
             try:
                 self._is_file[path] = os.path.isfile(path) and self.text(path) is not None
@@ -45,7 +51,7 @@ class Tree:
         return self._is_file[path]
 
     def folders_above(self, path: str) -> list[str]:
-        """The file's folder and its parents, up to the top of its repository."""
+        """Return the file's folder and its parents, up to the top of its repository."""
         start = folder = os.path.dirname(path)
         if start not in self._folders:
             found = self._folders[start] = []
@@ -57,11 +63,11 @@ class Tree:
         return self._folders[start]
 
     def in_project(self, path: str) -> bool:
-        """Whether the file belongs to an imagebuilder project."""
+        """Return whether the file belongs to an imagebuilder project."""
         return any(os.path.isdir(f"{folder}/locks") for folder in self.folders_above(path))
 
     def above(self, path: str, *relatives: str) -> str | None:
-        """The first of these paths that exists under one of the file's folders."""
+        """Return the first of these paths that exists under one of the file's folders."""
         key = (os.path.dirname(path), relatives)
         if key not in self._above:
             folders = self.folders_above(path)
@@ -70,19 +76,24 @@ class Tree:
         return self._above[key]
 
     def named_by(self, path: str, name: str) -> str | None:
-        """The file that a script means by `$HERE/../lib.sh` or `/workspace/benchmarks/lib.sh`."""
+        """Return the file that a script means by `$HERE/../lib.sh` or `/workspace/benchmarks/lib.sh`."""
         tail = known_tail(name)
         if tail != name and not tail.startswith("/"):
             return None
         if tail.lstrip("/").startswith("../"):
             candidate = os.path.normpath(os.path.join(os.path.dirname(path), tail.lstrip("/")))
             inside = any(candidate.startswith(folder + os.sep) for folder in self.folders_above(path))
-            return candidate if inside and self.readable(candidate) else None
+            if inside and self.readable(candidate):
+                return candidate
+            return None
         return self.above(path, *_without_mount_points(tail, mounted=name.startswith("/")))
 
 
 def _without_mount_points(path: str, *, mounted: bool) -> Iterator[str]:
+    """Yield the path, and if it is `mounted` also without its first one or two folders."""
     parts = os.path.normpath(path).strip("/").split("/")
-    for start in range(min(len(parts), 3) if mounted else 1):
-        if start < 2 or start < len(parts) - 1:
-            yield "/".join(parts[start:])
+    yield "/".join(parts)
+    if mounted and len(parts) > 1:
+        yield "/".join(parts[1:])
+    if mounted and len(parts) > 3:
+        yield "/".join(parts[2:])

@@ -20,12 +20,17 @@ _ALSO_CALLED = {
 
 
 def installs_of(component: str, installed: list[Installed]) -> list[Installed]:
+    """Return the installs of this component, under any of its names."""
     name = canonical(component)
-    return [each for each in installed if each.name == name or re.fullmatch(_ALSO_CALLED.get(name, "$^"), each.name)]
+    other_names = _ALSO_CALLED.get(name, "$^")
+    return [each for each in installed if each.name == name or re.fullmatch(other_names, each.name)]
 
 
 def compare_version(component: str, declared: Word, installs: list[Installed], installer: str) -> AuditFinding | None:
-    """A contradiction only if no install can be the declared one: a script may hold an arm for each version."""
+    """Return a finding unless one of the installs is the declared version.
+
+    One is enough, since a script may hold an arm for each version.
+    """
     verdicts = [_agrees(declared.text, each) for each in installs]
     if True in verdicts:
         return None
@@ -41,6 +46,7 @@ def compare_version(component: str, declared: Word, installs: list[Installed], i
 
 
 def _agrees(declared: str, install: Installed) -> bool | None:
+    """Return whether the install is the declared version, or None if that cannot be told."""
     from packaging.version import InvalidVersion, Version
 
     if install.version is None or not install.version.known:
@@ -49,11 +55,15 @@ def _agrees(declared: str, install: Installed) -> bool | None:
     if declared.removeprefix("source-") == actual.removeprefix("origin/"):
         return True
     hashes = [bool(COMMIT.fullmatch(text) or SHORT_HASH.fullmatch(text)) for text in (declared, actual)]
+    if all(hashes):
+        return declared.startswith(actual) or actual.startswith(declared)
     if any(hashes):
-        return (declared.startswith(actual) or actual.startswith(declared)) if all(hashes) else None
+        return None
     try:
         wanted, got = Version(declared), Version(actual)
     except InvalidVersion:
         return None
+    if wanted.local and got.local:
+        return wanted == got
     # As for pip, a version without a local part such as +rocm7.2 stands for any build of it.
-    return wanted == got if wanted.local and got.local else Version(wanted.public) == Version(got.public)
+    return Version(wanted.public) == Version(got.public)

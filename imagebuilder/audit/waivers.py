@@ -1,4 +1,7 @@
-"""`# audit: allow RULE -- reason`, on a line or above a statement, and `allow-file` for a whole file."""
+"""Waivers in comments.
+
+`# audit: allow RULE -- reason` stands on a line or above a statement. `allow-file` covers a whole file.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,15 @@ _WAIVER = re.compile(r"(?i)(?:^|\s)#\s*audit:\s*allow(-file)?\b(.*?)(?:\s--(.*))
 
 
 class InlineWaiver(NamedTuple):
+    """The rules that a comment waives, and on which lines."""
+
     rules: frozenset[str]
     lines: range
     reason: str
 
 
 def read_waivers(path: str, text: str) -> tuple[list[InlineWaiver], list[AuditFinding]]:
+    """Return a file's waivers, and a finding for each faulty one."""
     waivers: list[InlineWaiver] = []
     problems: list[AuditFinding] = []
     if "audit:" not in text.lower():
@@ -28,13 +34,15 @@ def read_waivers(path: str, text: str) -> tuple[list[InlineWaiver], list[AuditFi
     for number, line in enumerate(lines, 1):
         if not (match := _WAIVER.search(line)):
             continue
-        rules, reason = match[2].lower().replace(",", " ").split(), (match[3] or "").strip()
+        whole_file, named, reason = match.groups("")
+        rules = named.lower().replace(",", " ").split()
+        reason = reason.strip()
         if problem := _problem(rules, reason):
             problems.append(finding("bad-waiver", Place(path, number), problem, waiver=match[0].strip()))
+        elif whole_file:
+            waivers.append(InlineWaiver(frozenset(rules), range(len(lines) + 1), reason))
         else:
-            waivers.append(
-                InlineWaiver(frozenset(rules), range(len(lines) + 1) if match[1] else _statement(lines, number), reason)
-            )
+            waivers.append(InlineWaiver(frozenset(rules), _statement(lines, number), reason))
     return waivers, problems
 
 
@@ -43,11 +51,14 @@ def _problem(rules: list[str], reason: str) -> str | None:
         return "the waiver gives no reason after ` -- `"
     if not rules:
         return "the waiver names no rule"
-    return next((f"there is no rule {rule}; {suggest(rule, RULES)}" for rule in rules if rule not in RULES), None)
+    for rule in rules:
+        if rule not in RULES:
+            return f"there is no rule {rule}; {suggest(rule, RULES)}"
+    return None
 
 
 def _statement(lines: list[str], number: int) -> range:
-    """The lines that the comment on this one speaks of: its own statement, or else the next, with continuations."""
+    """Return the lines that a comment covers: its own statement or else the next, with continuations."""
 
     def is_code(line: int) -> bool:
         return lines[line - 1].lstrip()[:1] not in ("", "#")

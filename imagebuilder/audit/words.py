@@ -13,6 +13,7 @@ from typing import NamedTuple
 from imagebuilder.audit.findings import Place
 
 OPEN, CLOSE = "\ue000", "\ue001"
+# Inside a token, ASCII is moved into the private-use area, so that the shell sees nothing special.
 _HIDE = {code: 0xE100 + code for code in range(128)}
 _SHOW = {hidden: code for code, hidden in _HIDE.items()}
 _TOKEN = re.compile(f"{OPEN}([^{CLOSE}]*){CLOSE}")
@@ -21,6 +22,8 @@ _LONGEST_SHOWN = 48
 
 
 class Word(NamedTuple):
+    """One shell word or YAML value, which may hold tokens for unknown parts."""
+
     text: str
     place: Place
     """Where the value is written: for a word that is just one variable, where that gets its value."""
@@ -31,44 +34,56 @@ class Word(NamedTuple):
 
     @property
     def known(self) -> bool:
+        """Whether the files determine all of it."""
         return OPEN not in self.text
 
     @property
     def shown(self) -> str:
+        """The text as a message shows it."""
         return shown(self.text)
 
     @property
     def sources(self) -> list[Place]:
+        """Where the variables that went into it are set."""
         return [place for _, place in self.via]
 
     def with_text(self, text: str) -> Word:
+        """Return a word with other text and the same origin."""
         return Word(text, self.place, self.via)
 
 
 @lru_cache(maxsize=4096)
 def unknown(source: str) -> str:
-    """The token for the value of this piece of shell."""
+    """Return the token that stands for the unknown value of this shell text."""
     return OPEN + source[:_LONGEST_KEPT].translate(_HIDE) + CLOSE
 
 
 def spelled_out(text: str) -> str:
-    """The text with each token replaced by the shell that it stands for."""
-    return _TOKEN.sub(r"\1", text).translate(_SHOW) if OPEN in text else text
+    """Replace each token by the shell that it stands for."""
+    if OPEN not in text:
+        return text
+    return _TOKEN.sub(r"\1", text).translate(_SHOW)
 
 
 def shown(text: str) -> str:
-    return _TOKEN.sub(_shortened, text) if OPEN in text else text
+    """Replace each token by the shell that it stands for, shortened for a message."""
+    if OPEN not in text:
+        return text
+    return _TOKEN.sub(_shortened, text)
 
 
 def _shortened(token: re.Match[str]) -> str:
     source = " ".join(token[1].translate(_SHOW).split())
-    return source if len(source) <= _LONGEST_SHOWN else f"{source.split()[0][:_LONGEST_SHOWN]} …)"
+    if len(source) <= _LONGEST_SHOWN:
+        return source
+    return f"{source.split()[0][:_LONGEST_SHOWN]} …)"
 
 
 def known_tail(text: str) -> str:
-    """What follows the last unknown part."""
+    """Return what follows the last unknown part."""
     return text.rpartition(CLOSE)[2]
 
 
 def wholly_unknown(text: str) -> bool:
+    """Return whether the text is made of tokens alone."""
     return OPEN in text and not _TOKEN.sub("", text)

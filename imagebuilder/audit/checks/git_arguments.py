@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from imagebuilder.audit.shell.calls import Call, names, values_of
+from imagebuilder.audit.shell.calls import Call, Options, names, values_of
 from imagebuilder.audit.words import Word
 
+# For each subcommand, the options that take a value.
 VALUED = {
     "clone": names(
         "-b --branch --depth -o --origin -c --config -j --jobs --filter --reference --reference-if-able --revision "
@@ -31,16 +32,15 @@ UPSTREAM = "@{upstream}"
 _FILE = re.compile(r".*(\.(py|txt|toml|cfg|cmake|h|c|cc|cpp|cu|rs|lock|ya?ml|json|md|sh)|[/*])|\./.*|[.-]")
 
 
-def replaces_files(action: str, options: dict[str, list[Word]]) -> bool:
+def replaces_files(action: str, options: Options) -> bool:
+    """Return whether a subcommand can put another commit's files in place."""
     if action == "reset":
         return bool(_RESETS_FILES & options.keys())
     return action in ("checkout", "switch") or (action == "read-tree" and "-u" in options)
 
 
-def added_refs(
-    call: Call, action: str, words: list[Word], options: dict[str, list[Word]], operands: list[Word]
-) -> list[Word]:
-    """The references whose changes or files a command brings into the checkout, without leaving its commit behind."""
+def added_refs(call: Call, action: str, words: list[Word], options: Options, operands: list[Word]) -> list[Word]:
+    """Return the references whose changes or files a command adds to the commit that is checked out."""
     if _RESUMES & options.keys():
         return []
     if action in ("merge", "rebase"):
@@ -54,12 +54,22 @@ def added_refs(
     if action == "restore":
         return values_of(options, "-s", "--source")
     if action == "checkout" and operands[1:] and not _FILE.fullmatch(operands[0].text):
-        texts = [word.text for word in words]
-        if "--" in texts:
-            return operands[:1] if operands[0].text in texts[: texts.index("--")] else []
-        return operands[:1] if _FILE.fullmatch(texts[-1]) else []
+        return _source_of_paths(words, operands[0])
+    return []
+
+
+def _source_of_paths(words: list[Word], ref: Word) -> list[Word]:
+    """Return the reference if the command is `git checkout REF [--] PATH…`."""
+    texts = [word.text for word in words]
+    if "--" in texts:
+        takes_paths = ref.text in texts[: texts.index("--")]
+    else:
+        takes_paths = bool(_FILE.fullmatch(texts[-1]))
+    if takes_paths:
+        return [ref]
     return []
 
 
 def names_paths(words: list[Word], operands: list[Word]) -> bool:
+    """Return whether the operands are files, and not a reference."""
     return "--" in [word.text for word in words[:-1]] or bool(_FILE.fullmatch(operands[0].text))

@@ -22,28 +22,34 @@ _MANAGER_OPTIONS = names("-o -c --channel -n --name -p --prefix -t --version --r
 
 
 def check_job(calls: list[Call], installs: list[Install], clones: Clones) -> Iterator[AuditFinding]:
+    """Report each install, build and patch among the calls of a job."""
     for install in installs:
-        if install.installs and not install.call.context.uncalled and not install.call.context.alternative:
+        if install.installs and _is_reported(install.call):
             yield _pip(install, clones)
     built = set()
-    for call in calls:
-        if call.context.uncalled or call.context.alternative:
-            continue
-        if (
-            call.program in BUILDERS
-            or call.texts[:2] == ["setup.py", "build"]
-            or (call.program, *call.texts[:1]) == ("cargo", "build")
-        ):
+    for call in filter(_is_reported, calls):
+        clone = None
+        if _compiles(call):
             clone = clones.around(call.directory)
-            if clone and clone.name not in built:
+        if clone:
+            if clone.name not in built:
                 built.add(clone.name)
                 yield _installed(call.place, clone.name, "built from source")
-            if clone:
-                continue
-        if what := _installs(call):
+        elif what := _installs(call):
             yield _installed(call.place, what)
         elif what := _patches(call):
             yield finding("patch-at-start", call.place, f"{what} when the job starts", patch=what)
+
+
+def _is_reported(call: Call) -> bool:
+    """Return whether the job makes this call, and it is no repeat with other values."""
+    return not call.context.uncalled and not call.context.alternative
+
+
+def _compiles(call: Call) -> bool:
+    if call.program in BUILDERS or call.texts[:2] == ["setup.py", "build"]:
+        return True
+    return call.program == "cargo" and call.texts[:1] == ["build"]
 
 
 def _installed(place: Place, what: str, how: str = "installed", *related: Place) -> AuditFinding:
@@ -53,27 +59,32 @@ def _installed(place: Place, what: str, how: str = "installed", *related: Place)
 def _pip(install: Install, clones: Clones) -> AuditFinding:
     call = install.call
     words = install.targets + values_of(install.options, "-r", "--requirement", "--requirements")
-    described = []
-    for word in words:
-        clone = (
-            clones.around(call.path(word.text.partition("[")[0]))
-            if word.text.startswith(".") or "/" in word.text
-            else None
-        )
-        described.append(f"{word.shown} (from the clone of {clone.name})" if clone else word.shown)
+    described = [_described(word, call, clones) for word in words]
     # Through a wrapper function, the line that matters is the one that names the packages.
     place = next((word.place for word in words if word.place not in word.sources), call.place)
     return _installed(place, listed(described) or "Python packages", "installed", call.place)
 
 
+def _described(target: Word, call: Call, clones: Clones) -> str:
+    if target.text.startswith(".") or "/" in target.text:
+        without_extras = target.text.partition("[")[0]
+        if clone := clones.around(call.path(without_extras)):
+            return f"{target.shown} (from the clone of {clone.name})"
+    return target.shown
+
+
 def _installs(call: Call) -> str | None:
+    """Describe what a program other than pip installs, if anything."""
     texts = call.texts
     if call.program in PACKAGE_MANAGERS:
         options, operands = split_options(call.arguments, _MANAGER_OPTIONS)
         if call.program in ("dpkg", "rpm"):
-            return listed([word.shown for word in operands]) if {"-i", "--install", "-U"} & options.keys() else None
+            if {"-i", "--install", "-U"}.isdisjoint(options):
+                return None
+            return listed([word.shown for word in operands])
         if operands and operands[0].text in ("install", "add", "upgrade", "dist-upgrade"):
-            return f"{listed([word.shown for word in operands[1:]]) or 'packages'} (by {call.program})"
+            packages = listed([word.shown for word in operands[1:]]) or "packages"
+            return f"{packages} (by {call.program})"
     if call.program in BUILDERS and {"install", "--install"} & set(texts):
         return f"what `{call.program} install` writes"
     if call.program == "python" and texts and texts[0].endswith("setup.py") and {"install", "develop"} & set(texts):
@@ -84,34 +95,42 @@ def _installs(call: Call) -> str | None:
 
 
 def _patches(call: Call) -> str | None:
+    """Describe how the call changes installed code, if it does."""
     texts = call.texts
     if call.program == "git" and {"apply", "am", "cherry-pick"} & set(texts) and not {"--check", "--stat"} & set(texts):
         return "git applies a patch"
-    if call.program == "patch" and (call.stdin or any(text.startswith(("-p", "-i")) for text in texts)):
-        return None if "--dry-run" in texts else "patch changes files"
+    if call.program == "patch" and "--dry-run" not in texts:
+        has_input = call.stdin or any(text.startswith(("-p", "-i")) for text in texts)
+        if has_input:
+            return "patch changes files"
     if call.program in ("sed", "cp", "tee", "cat"):
-        target = (
-            call.stdout.text
-            if call.program == "cat" and call.stdout
-            else texts[-1]
-            if texts and call.program != "cat"
-            else ""
-        )
+        target = _written_file(call)
         is_code = target.endswith("sitecustomize.py") or (call.program == "sed" and target.endswith(".py"))
-        return (
-            f"{call.program} changes {shown(target)}"
-            if is_code or _INSTALLED.search(spelled_out(call.path(target)))
-            else None
-        )
-    if call.program == "python":
-        code = spelled_out(call.stdin.text if call.stdin else "") + " ".join(map(spelled_out, texts))
-        if _WRITES.search(code) and _INSTALLED.search(code):
-            return "inline Python rewrites an installed package"
-    if (
-        call.program in ("python", "sh")
-        and texts
-        and texts[0].endswith((".py", ".sh"))
-        and _PATCH_SCRIPT.search("/".join(texts[0].split("/")[-2:]))
-    ):
+        if is_code or _INSTALLED.search(spelled_out(call.path(target))):
+            return f"{call.program} changes {shown(target)}"
+    if call.program == "python" and _rewrites_a_package(call):
+        return "inline Python rewrites an installed package"
+    if call.program in ("python", "sh") and texts and _is_patch_script(texts[0]):
         return f"{shown(posixpath.basename(texts[0]))} is run"
     return None
+
+
+def _written_file(call: Call) -> str:
+    if call.program == "cat":
+        if call.stdout:
+            return call.stdout.text
+    elif call.arguments:
+        return call.arguments[-1].text
+    return ""
+
+
+def _rewrites_a_package(call: Call) -> bool:
+    code = " ".join(map(spelled_out, call.texts))
+    if call.stdin:
+        code = spelled_out(call.stdin.text) + code
+    return bool(_WRITES.search(code) and _INSTALLED.search(code))
+
+
+def _is_patch_script(path: str) -> bool:
+    folder_and_name = "/".join(path.split("/")[-2:])
+    return path.endswith((".py", ".sh")) and bool(_PATCH_SCRIPT.search(folder_and_name))

@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 from imagebuilder.audit.checks.refs import COMMIT
 from imagebuilder.audit.findings import AuditFinding, Place, finding
-from imagebuilder.audit.shell.calls import BENCHMARKS, ENGINES, HUB_CLIENTS, Call, names, split_options, values_of
+from imagebuilder.audit.shell.calls import (
+    BENCHMARKS,
+    ENGINES,
+    HUB_CLIENTS,
+    Call,
+    Options,
+    names,
+    split_options,
+    values_of,
+)
 from imagebuilder.audit.words import Word, spelled_out, unknown, wholly_unknown
 
 _REVISION = ("--revision", "--hf_revision")
@@ -41,13 +50,16 @@ _LONGEST_PYTHON_CALL = 2000
 
 
 class _Download(NamedTuple):
+    """A model or data set that is fetched from a hub, and the folder that it is saved in."""
+
     name: Word
     revision: Word | None
     place: Place
     folder: str | None = None
 
 
-def judge_revision(name: Word, revision: Word | None, used: Place) -> AuditFinding | None:
+def check_revision(name: Word, revision: Word | None, used: Place) -> AuditFinding | None:
+    """Return a finding unless the revision is a full commit."""
     if revision is None or not revision.text:
         message = f"{name.shown} is downloaded with no revision"
         return finding("model-no-revision", used, message, name.sources, model=name.shown, revision="")
@@ -62,6 +74,7 @@ def judge_revision(name: Word, revision: Word | None, used: Place) -> AuditFindi
 
 
 def check_models(calls: list[Call]) -> Iterator[AuditFinding]:
+    """Report each download from a hub that names no commit."""
     reported: set[str] = set()
     folders: set[str | None] = set()
     for call in calls:
@@ -69,25 +82,28 @@ def check_models(calls: list[Call]) -> Iterator[AuditFinding]:
             continue
         for download in (*_by_client(call), *_by_python(call)):
             folders.add(download.folder)
-            if found := judge_revision(download.name, download.revision, download.place):
+            if found := check_revision(download.name, download.revision, download.place):
                 reported.add(download.name.text)
                 yield found
         for served in _by_server(call):
-            is_settled = served.name.text in reported or call.path(served.name.text) in folders
-            if not is_settled and (found := judge_revision(served.name, served.revision, served.place)):
+            if served.name.text in reported or call.path(served.name.text) in folders:
+                continue
+            if found := check_revision(served.name, served.revision, served.place):
                 yield found
 
 
-def _revision(options: dict[str, list[Word]], operands: list[Word]) -> Word | None:
-    """The one that is given, or else a variable that may hold the option."""
+def _revision(options: Options, operands: list[Word]) -> Word | None:
+    """Return the revision that is given, or else a variable that may hold the option."""
     hidden = [word for word in operands if wholly_unknown(word.text) and _MAY_HOLD_OPTIONS.search(word.shown)]
     return next(reversed(values_of(options, *_REVISION) or hidden), None)
 
 
 def _module(call: Call) -> str:
-    """What `python -m` runs."""
+    """Return the module that `python -m` runs, or the empty string."""
     texts = call.texts[:4]
-    return texts[texts.index("-m") + 1] if call.program == "python" and "-m" in texts[:-1] else ""
+    if call.program != "python" or "-m" not in texts[:-1]:
+        return ""
+    return texts[texts.index("-m") + 1]
 
 
 def _by_client(call: Call) -> Iterator[_Download]:
@@ -96,22 +112,29 @@ def _by_client(call: Call) -> Iterator[_Download]:
     options, operands = split_options(call.arguments, _CLIENT_OPTIONS | {"-m"})
     if not operands or operands[0].text != "download" or {"-h", "--help", "--dry-run"} & options.keys():
         return
-    for name in (values_of(options, "--model", "--dataset") or operands[1:])[:1]:
-        revision = _revision(options, operands[1:])
-        if name.text.startswith("hf://") and "@" in name.text:
-            revision = name.with_text(name.text.partition("@")[2].partition("/")[0])
-        folders = values_of(options, "--local-dir", "--local_dir")
-        yield _Download(name, revision, call.place, call.path(folders[-1].text) if folders else None)
+    named = values_of(options, "--model", "--dataset") or operands[1:]
+    if not named:
+        return
+    name = named[0]
+    revision = _revision(options, operands[1:])
+    if name.text.startswith("hf://") and "@" in name.text:
+        revision = name.with_text(name.text.partition("@")[2].partition("/")[0])
+    folder = None
+    if folders := values_of(options, "--local-dir", "--local_dir"):
+        folder = call.path(folders[-1].text)
+    yield _Download(name, revision, call.place, folder)
 
 
 def _by_server(call: Call) -> Iterator[_Download]:
-    """Only a name that the files spell out: a variable may as well hold a folder."""
+    """Yield what a server downloads. Only spelled-out names count: a variable may hold a folder."""
     runs_an_image = call.program in ENGINES and call.texts[:1] == ["run"]
     serves = call.program in BENCHMARKS and (call.program == "trtllm-serve" or call.texts[:1] == ["serve"])
     if not (serves or runs_an_image or _SERVER_MODULE.fullmatch(_module(call))):
         return
     options, operands = split_options(call.arguments, _SERVER_OPTIONS)
-    models = (values_of(options, *_MODEL) or (_positional(call) if serves else []))[:1]
+    models = values_of(options, *_MODEL)[:1]
+    if serves and not models:
+        models = _positional(call)[:1]
     wanted = [(name, _revision(options, operands)) for name in models]
     for option, pin in _BESIDE_THE_MODEL.items():
         others = [name for name in values_of(options, option) if name.text not in [each.text for each in models]]
@@ -125,7 +148,7 @@ def _by_server(call: Call) -> Iterator[_Download]:
 
 
 def _positional(call: Call) -> list[Word]:
-    """The words that are neither a subcommand, nor an option, nor perhaps an option's value."""
+    """Return the words that are neither a subcommand, nor an option, nor perhaps an option's value."""
     return [
         word
         for before, word in zip(["", *call.texts], call.arguments, strict=False)
@@ -139,29 +162,38 @@ def _is_a_hub_name(text: str) -> bool:
 
 
 def _by_python(call: Call) -> Iterator[_Download]:
+    """Yield the downloads in Python code that is given with `-c` or on standard input."""
     if call.program != "python":
         return
     after_option = [word for before, word in zip(call.texts, call.arguments[1:], strict=False) if before == "-c"]
-    for code in after_option[:1] or filter(None, [call.stdin]):
-        for match in _PYTHON_CALL.finditer(code.text):
-            before = code.text[: match.start()]
-            arguments = _up_to_closing_bracket(code.text[match.end() : match.end() + _LONGEST_PYTHON_CALL])
-            named = _PYTHON_NAME.search(arguments)
-            if not named or before.rpartition("\n")[2].lstrip().startswith("#") or "local_files_only=True" in arguments:
-                continue
-            place = Place(code.place.path, code.place.line + before.count("\n"))
-            name = _python_value(named[1], place)
-            # These two also take a folder.
-            if match[1] in ("from_pretrained", "load_dataset") and not _is_a_hub_name(name.text):
-                continue
-            revision = _PYTHON_REVISION.search(arguments)
-            yield _Download(name, _python_value(revision[1], place) if revision else None, place)
+    code = next(iter(after_option), call.stdin)
+    if code is None:
+        return
+    for match in _PYTHON_CALL.finditer(code.text):
+        before = code.text[: match.start()]
+        is_comment = before.rpartition("\n")[2].lstrip().startswith("#")
+        arguments = _up_to_closing_bracket(code.text[match.end() : match.end() + _LONGEST_PYTHON_CALL])
+        named = _PYTHON_NAME.search(arguments)
+        if not named or is_comment or "local_files_only=True" in arguments:
+            continue
+        place = Place(code.place.path, code.place.line + before.count("\n"))
+        name = _python_value(named[1], place)
+        # These two also take a folder.
+        if match[1] in ("from_pretrained", "load_dataset") and not _is_a_hub_name(name.text):
+            continue
+        revision = None
+        if given := _PYTHON_REVISION.search(arguments):
+            revision = _python_value(given[1], place)
+        yield _Download(name, revision, place)
 
 
 def _up_to_closing_bracket(text: str) -> str:
     depth = 0
     for index, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
         if depth < 0:
             return text[:index]
     return text
@@ -171,4 +203,6 @@ def _python_value(expression: str, place: Place) -> Word:
     expression = expression.strip()
     if string := _PYTHON_STRING.fullmatch(expression):
         return Word(string[2], place)
-    return Word("" if expression == "None" else unknown(spelled_out(expression)), place)
+    if expression == "None":
+        return Word("", place)
+    return Word(unknown(spelled_out(expression)), place)

@@ -40,6 +40,8 @@ FindFile = Callable[[Call, Word], Word | None]
 
 
 class Requirement(NamedTuple):
+    """A package that is asked for by name."""
+
     name: str
     version: str | None
     """The exact pin, if it has one."""
@@ -48,6 +50,8 @@ class Requirement(NamedTuple):
 
 @dataclass
 class RequirementFile:
+    """What a requirement file holds, with the files that it includes."""
+
     requirements: list[Requirement] = field(default_factory=list)
     addresses: list[Word] = field(default_factory=list)
     indexes: list[Word] = field(default_factory=list)
@@ -57,21 +61,31 @@ class RequirementFile:
 
 
 def requirement_of(word: Word) -> Requirement | None:
-    """None for a file, an address, or a word that we cannot see enough of."""
+    """Parse a requirement. Return None for a file, an address, or a word that is too little known."""
     parsed = _parsed(word.text)
-    return parsed and Requirement(*parsed, word)
+    if parsed is None:
+        return None
+    return Requirement(*parsed, word)
 
 
 @lru_cache(maxsize=8192)
 def _parsed(text: str) -> tuple[str, str | None] | None:
-    match = None if IS_A_FILE.search(text.partition(";")[0]) else _REQUIREMENT.fullmatch(text)
-    if not match or (not match[2] and OPEN in match[1] and not known_tail(match[1])):  # `name${SPEC}` may be pinned.
+    """Return a requirement's name and its exact version."""
+    if IS_A_FILE.search(text.partition(";")[0]):
         return None
-    exact = _EXACT.search(match[2] or "")
-    return canonical(match[1]), exact[1] if exact else None
+    match = _REQUIREMENT.fullmatch(text)
+    if not match:
+        return None
+    name, specifier, _marker = match.groups("")
+    if not specifier and OPEN in name and not known_tail(name):  # `name${SPEC}` may be pinned.
+        return None
+    if exact := _EXACT.search(specifier):
+        return canonical(name), exact[1]
+    return canonical(name), None
 
 
 def read_requirements(call: Call, name: Word, find_file: FindFile) -> RequirementFile | None:
+    """Read a requirement file that a call names. Return None if we do not have it."""
     return _read(call, name, find_file, set(), 0)
 
 
@@ -113,9 +127,11 @@ def _include(file: RequirementFile, inner: RequirementFile | None, name: Word, *
 
 @lru_cache(maxsize=256)
 def _entries(text: str, start: Place) -> list[tuple[Word, Requirement | None]]:
-    lines = (line.partition(" #")[0].strip(" \t\\") for line in text.split("\n"))
-    entries = [
-        (number, line) for number, line in enumerate(lines, start.line) if line[:1] not in "#" and "--hash" not in line
-    ]
-    words = (Word(line, Place(start.path, number)) for number, line in entries)
-    return [(word, requirement_of(word)) for word in words]
+    """Return the lines of a requirement file, without comments and lines that hold a hash."""
+    entries = []
+    for number, written in enumerate(text.split("\n"), start.line):
+        line = written.partition(" #")[0].strip(" \t\\")
+        if line and not line.startswith("#") and "--hash" not in line:
+            word = Word(line, Place(start.path, number))
+            entries.append((word, requirement_of(word)))
+    return entries

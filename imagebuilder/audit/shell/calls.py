@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,8 +13,12 @@ from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.variables import Branch, Pick, Variables, look_up
 from imagebuilder.audit.words import OPEN, Word, known_tail, spelled_out
 
+Options = dict[str, list[Word]]
+"""Each option that a command was given, with its values."""
+
 
 def names(text: str) -> frozenset[str]:
+    """Return the words of a text as a set."""
     return frozenset(text.split())
 
 
@@ -51,6 +55,8 @@ _KNOWN_BY_SUBCOMMAND = {"gh": ("pr", "repo"), "hf": ("download",)}
 
 
 class Context(NamedTuple):
+    """How the walk got to a statement."""
+
     branch: Branch = ()
     swallowed_at: Place | None = None
     """The `|| true` that hides a failure here."""
@@ -68,6 +74,8 @@ class Context(NamedTuple):
 
 @dataclass(slots=True)
 class Call:
+    """One start of a program, with its words expanded."""
+
     program: str
     arguments: list[Word]
     place: Place
@@ -79,76 +87,112 @@ class Call:
 
     @property
     def texts(self) -> list[str]:
+        """The arguments as plain strings."""
         return [word.text for word in self.arguments]
 
     def path(self, text: str) -> str:
+        """Resolve a path from the directory that the call runs in."""
         return resolved(self.directory, text)
 
     def environment(self, *names: str) -> list[Word]:
-        values = (
-            look_up(self.variables[name], self.context.branch, Pick()) for name in names if name in self.variables
-        )
-        return [word for words in values for word in words or () if word.text]
+        """Return the non-empty values that these variables, all in SETTINGS, have for the call."""
+        found: list[Word] = []
+        for name in names:
+            if words := look_up(self.variables.get(name), self.context.branch, Pick()):
+                found += [word for word in words if word.text]
+        return found
 
 
 def resolved(directory: str, text: str) -> str:
-    return posixpath.normpath(text if text.startswith((OPEN, "~")) else posixpath.join(directory, text))
+    """Join a path to a directory. One that starts with an unknown or `~` counts as absolute."""
+    if text.startswith((OPEN, "~")):
+        return posixpath.normpath(text)
+    return posixpath.normpath(posixpath.join(directory, text))
 
 
 @lru_cache(maxsize=4096)
 def program_name(text: str) -> str:
-    """`pip` for `/opt/venv/bin/pip3.12`, and for an unknown `$PIP_BIN`."""
+    """Return a program's plain name: `pip` for `/opt/venv/bin/pip3.12` or an unknown `$PIP_BIN`."""
     name = text.rpartition("/")[2]
     if OPEN in name:
-        if name.startswith("python"):
-            return "python"
-        if known_tail(name):
-            return name
-        guess = _HOLDS_A_PROGRAM.fullmatch(spelled_out(name)) or _NAMED_AFTER.search(spelled_out(name))
-        return {"py": "python"}.get(guess[1].lower(), guess[1].lower()) if guess else name
-    return versioned[1] if (versioned := _VERSIONED.fullmatch(name)) else name
+        return _guessed_program(name)
+    if versioned := _VERSIONED.fullmatch(name):
+        return versioned[1]
+    return name
+
+
+def _guessed_program(name: str) -> str:
+    """Guess a program from the name of the unknown variable that holds it."""
+    if name.startswith("python"):
+        return "python"
+    if known_tail(name):
+        return name
+    written = spelled_out(name)
+    guess = _HOLDS_A_PROGRAM.fullmatch(written) or _NAMED_AFTER.search(written)
+    if not guess:
+        return name
+    program = guess[1].lower()
+    if program == "py":
+        return "python"
+    return program
 
 
 def is_script(name: str) -> bool:
+    """Return whether a name is that of a shell script."""
     return name.endswith((".sh", ".bash"))
 
 
 def unwrapped(words: list[Word]) -> list[Word]:
-    """From the first program that we follow. Each wrapper has its own options, so they are not parsed."""
+    """Return a wrapper's arguments from the first program that we follow.
+
+    Each wrapper has its own options, so they are not parsed.
+    """
     for index, word in enumerate(words):
         name = program_name(word.text)
         if name in _PRINTERS or (word.text in ("-v", "-V") and index == 0):
             break
-        following = words[index + 1].text if words[index + 1 :] else ""
-        if name in _KNOWN_BY_SUBCOMMAND and following not in _KNOWN_BY_SUBCOMMAND[name]:
-            continue
+        if name in _KNOWN_BY_SUBCOMMAND:
+            rest = words[index + 1 :]
+            if not rest or rest[0].text not in _KNOWN_BY_SUBCOMMAND[name]:
+                continue
         if (name in WATCHED or is_script(name)) and not word.text.startswith("-") and "=" not in word.text:
             return words[index:]
     return []
 
 
-def split_options(words: list[Word], valued: Collection[str]) -> tuple[dict[str, list[Word]], list[Word]]:
-    """Options with their values, and operands. `valued` are the options that take a value."""
-    options: dict[str, list[Word]] = {}
+def split_options(words: list[Word], valued: Collection[str]) -> tuple[Options, list[Word]]:
+    """Split words into options and operands. `valued` are the options that take a value."""
+    options: Options = {}
     operands = []
     rest = iter(words)
     for word in rest:
         text = word.text
-        if not text.startswith("-") or text == "-":
-            operands += [word] if text else []
-        elif text.startswith("--"):
+        if text.startswith("--"):
             name, equals, value = text.partition("=")
-            taken = word.with_text(value) if equals or name not in valued else next(rest, word.with_text(""))
+            taken = word.with_text(value)
+            if not equals and name in valued:
+                taken = next(rest, taken)
             options.setdefault(name, []).append(taken)
-        else:
-            for index, letter in enumerate(text[1:], 2):
-                if f"-{letter}" in valued:
-                    taken = word.with_text(text[index:]) if text[index:] else next(rest, word.with_text(""))
-                    options.setdefault(f"-{letter}", []).append(taken)
-                    break
-                options.setdefault(f"-{letter}", [])
+        elif text.startswith("-") and text != "-":
+            _add_short_options(options, word, rest, valued)
+        elif text:
+            operands.append(word)
     return options, operands
 
 
-def values_of(options: dict[str, list[Word]], *names: str) -> list[Word]:
+def _add_short_options(options: Options, word: Word, rest: Iterator[Word], valued: Collection[str]) -> None:
+    """Add a cluster such as `-fsSLo`. A value is the rest of the cluster, or else the next word."""
+    for end, letter in enumerate(word.text[1:], 2):
+        name = f"-{letter}"
+        values = options.setdefault(name, [])
+        if name in valued:
+            taken = word.with_text(word.text[end:])
+            if not taken.text:
+                taken = next(rest, taken)
+            values.append(taken)
+            return
+
+
+def values_of(options: Options, *names: str) -> list[Word]:
+    """Return the values of an option under any of its names."""
     return [word for name in names for word in options.get(name, ())]

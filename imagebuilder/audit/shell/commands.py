@@ -1,4 +1,7 @@
-"""What one command does to the walk: a built-in, a function, shell inside a string, or a call to note."""
+"""What one command does to the walk.
+
+It is a built-in, a function, more shell inside a string or a file, or a call to note.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ _SUBCOMMANDS_THAT_LAUNCH = calls.names("run exec start")
 _RUNS_TEXT = re.compile(r"-[a-z]*c[a-z]*")
 _PIP_WRAPPER = re.compile(r"(\w+_)?pip_install\w*")
 _ASSIGNS_DEFAULT = re.compile(r"\$\{(\w+):?=")
-# Most uses of these cannot lead to a finding.
+# Most uses of these cannot lead to a finding, so they are expanded only if the pattern is found.
 _NEEDS = {
     "sed": re.compile(r"\s-[a-zA-Z]*i|--in-place"),
     "cat": re.compile(r"sitecustomize|-packages|\.txt"),
@@ -45,19 +48,22 @@ _NEEDS = {
 }
 _ONLY_IN_JOBS = (calls.PACKAGE_MANAGERS | calls.BUILDERS | calls.names("sed cp tee patch")) - _LAUNCHERS
 _BUILDS = calls.BUILDERS | {"cargo"}
-_ALWAYS = calls.CHECKSUMS | _BUILT_INS | _ONLY_IN_JOBS | calls.names("cat enroot apptainer singularity")
-_NOT_A_START = (_ALWAYS | calls.HUB_CLIENTS | calls.names("git gh pip curl wget")) - {"source", "."}
+_ALWAYS_EXPANDED = calls.CHECKSUMS | _BUILT_INS | _ONLY_IN_JOBS | calls.names("cat enroot apptainer singularity")
+_STARTS_NO_JOB = (_ALWAYS_EXPANDED | calls.HUB_CLIENTS | calls.names("git gh pip curl wget")) - {"source", "."}
 
 
 @lru_cache(maxsize=4096)
 def _followed(name: str) -> bool:
-    program = program_name(name)
-    return program in _FOLLOWED or "$" in name or '"' in name or is_script(name) or bool(_PIP_WRAPPER.fullmatch(name))
+    """Return whether a command that is written with this name may be one that we follow."""
+    if "$" in name or '"' in name:
+        return True
+    return program_name(name) in _FOLLOWED or is_script(name) or bool(_PIP_WRAPPER.fullmatch(name))
 
 
 def execute(
     shell: Interpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
 ) -> None:
+    """Carry out one command. `fed_by` is the command before it in a pipe."""
     name, node = command.name, command.node
     if command.substitutions:
         shell.walk(source, command.substitutions, context._replace(consumer=program_name(name) or "="))
@@ -68,19 +74,27 @@ def execute(
         shell.call(shell.functions[name], arguments, context)
     elif name in ("[", "test"):
         if source.compares_hashes:
-            _compare(shell, source, node, context)
+            _note_comparison(shell, source, node, context)
     elif name == ":":
         _assign_defaults(shell, source, node, context)
     elif _followed(name) and (shell.may_be_job or name not in _ONLY_IN_JOBS or name in _BUILDS):
-        start, end = (fed_by or command).node.start_byte, (command.redirects or [node])[-1].end_byte
-        text = source.data[start : max(end, node.end_byte)].decode(errors="replace")
+        text = _whole_text(source, command, fed_by)
         if name in _NEEDS and not _NEEDS[name].search(text):
             return
         hints = hints_of(text, shell.variables)
-        if hints & BENCHMARKS and name not in _NOT_A_START and not (context.child or context.uncalled):
+        if hints & BENCHMARKS and name not in _STARTS_NO_JOB and not (context.child or context.uncalled):
             shell.is_job = shell.may_be_job = True
-        if name in _ALWAYS or shell.cares_about(hints) or (fed_by and fed_by.redirects):
+        if name in _ALWAYS_EXPANDED or shell.cares_about(hints) or (fed_by and fed_by.redirects):
             _expand(shell, source, command, context, fed_by)
+
+
+def _whole_text(source: ShellSource, command: Command, fed_by: Command | None) -> str:
+    """Return the command as written, with what feeds it and its redirections."""
+    first = fed_by or command
+    end = command.node.end_byte
+    if command.redirects:
+        end = max(end, command.redirects[-1].end_byte)
+    return source.data[first.node.start_byte : end].decode(errors="replace")
 
 
 def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
@@ -88,7 +102,8 @@ def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
     return any(ARGUMENTS in mentions(each) for each in texts)
 
 
-def _compare(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
+def _note_comparison(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
+    """Note a test, since comparing a hash can be what pins a clone or a download."""
     if hints_of(source.of(node), shell.variables) & FETCHES:
         words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
         shell.calls.append(Call("[", words, source.place(node.start_byte), shell.directory, context, {}))
@@ -101,16 +116,21 @@ def _leaves(node: Node) -> list[Node]:
 
 
 def _assign_defaults(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
+    """Carry out `: ${NAME:=default}`."""
     for argument in node.children_by_field_name("argument"):
-        if match := _ASSIGNS_DEFAULT.search(text := source.of(argument)):
-            seen = captured(shell.variables, text)
+        if match := _ASSIGNS_DEFAULT.search(source.of(argument)):
+            _assign_default(shell, source, match[1], argument, context)
 
-            def compute(pick: Pick, argument: Node = argument, seen: dict[str, AssignedValue] = seen) -> list[Word]:
-                return [Expander(source, seen, context.branch, pick).scalar(argument)]
 
-            shell.variables[match[1]] = AssignedValue(
-                compute, text, seen, context.branch, shell.variables.get(match[1])
-            )
+def _assign_default(shell: Interpreter, source: ShellSource, name: str, argument: Node, context: Context) -> None:
+    text = source.of(argument)
+    seen = captured(shell.variables, text)
+
+    def compute(pick: Pick) -> list[Word]:
+        return [Expander(source, seen, context.branch, pick).scalar(argument)]
+
+    previous = shell.variables.get(name)
+    shell.variables[name] = AssignedValue(compute, text, seen, context.branch, previous)
 
 
 def _expand(
@@ -118,41 +138,61 @@ def _expand(
 ) -> None:
     """Carry the command out once for each value that its variables can have."""
     place = source.place(command.node.start_byte)
-    children = command.node.named_children
-    prefixes = [child for child in children if child.type == "variable_assignment"]
-    redirects = command.redirects + [child for child in children if child.type.endswith("_redirect")]
-    nodes = [child for child in children[len(prefixes) :] if not redirects or child not in redirects]
-    # The grammar takes the words after a redirection for further destinations.
-    nodes += [extra for redirect in redirects for extra in redirect.children_by_field_name("destination")[1:]]
+    prefixes, nodes, redirects = _parts(command)
     seen = []
-    index, count = 0, 1
+    index = 0
+    count = 1  # Expanding shows how many alternatives there are.
     while index < min(count, MOST_ALTERNATIVES):
         expander = Expander(source, shell.variables, context.branch, Pick(index))
         words = expander.words(nodes)
-        if words and (texts := [word.text for word in words]) not in seen:
+        texts = [word.text for word in words]
+        if words and texts not in seen:
             seen.append(texts)
             stdin, stdout = _redirected(expander, redirects)
             if stdin is None and fed_by is not None:
-                stdin = _redirected(expander, fed_by.redirects)[0] or _printed(expander, fed_by)
-            inner = context._replace(fallback=True, alternative=True) if index else context
+                stdin = _piped_in(expander, fed_by)
+            inner = context
+            if index > 0:
+                inner = context._replace(fallback=True, alternative=True)
             call = Call("", words, place, shell.directory, inner, shell.variables, stdin, stdout)
             if prefixes and command.name not in _BUILT_INS:
                 with shell.subshell():
-                    for prefix in prefixes:
-                        text = source.of(prefix)
-                        shell.assign(source, Assignment(text.partition("=")[0], prefix, text, False), context.branch)
+                    _assign_prefixes(shell, source, prefixes, context)
                     _dispatch(shell, source, call, words)
             else:
                 _dispatch(shell, source, call, words)
         if command.name in _BUILT_INS:
-            return
-        index, count = index + 1, max(count, expander.pick.count)
+            return  # It changes the shell itself, so it must happen only once.
+        index += 1
+        count = max(count, expander.pick.count)
     if count > MOST_ALTERNATIVES:
         message = f"only {MOST_ALTERNATIVES} of the values that this command can take were judged"
         shell.unknowns.append(finding("unknown", place, message, about="alternatives"))
 
 
+def _parts(command: Command) -> tuple[list[Node], list[Node], list[Node]]:
+    """Split a command into its leading assignments, its words and its redirections."""
+    children = command.node.named_children
+    prefixes = [child for child in children if child.type == "variable_assignment"]
+    redirects = command.redirects + [child for child in children if child.type.endswith("_redirect")]
+    words = children[len(prefixes) :]
+    if redirects:
+        words = [child for child in words if child not in redirects]
+    # The grammar takes the words after a redirection for further destinations.
+    for redirect in redirects:
+        words += redirect.children_by_field_name("destination")[1:]
+    return prefixes, words, redirects
+
+
+def _assign_prefixes(shell: Interpreter, source: ShellSource, prefixes: list[Node], context: Context) -> None:
+    for prefix in prefixes:
+        text = source.of(prefix)
+        name = text.partition("=")[0]
+        shell.assign(source, Assignment(name, prefix, text, local=False), context.branch)
+
+
 def _redirected(expander: Expander, redirects: list[Node]) -> tuple[Word | None, Word | None]:
+    """Return the standard input and output that these redirections give a command."""
     stdin = stdout = None
     for redirect in redirects:
         if redirect.type == "heredoc_redirect":
@@ -169,20 +209,26 @@ def _redirected(expander: Expander, redirects: list[Node]) -> tuple[Word | None,
     return stdin, stdout
 
 
-def _printed(expander: Expander, command: Command) -> Word:
-    """What `echo` writes into a pipe. For any other program, only that there is input."""
+def _piped_in(expander: Expander, command: Command) -> Word:
+    """Return what a command writes into a pipe: its own input, or the words of `echo`."""
+    stdin, _ = _redirected(expander, command.redirects)
+    if stdin is not None:
+        return stdin
     place = expander.source.place(command.node.start_byte)
     if command.name not in ("echo", "printf"):
         return Word(unknown(f"$({command.name})"), place)
-    return Word(" ".join(word.text for word in expander.words(command.node.children_by_field_name("argument"))), place)
+    words = expander.words(command.node.children_by_field_name("argument"))
+    return Word(" ".join(word.text for word in words), place)
 
 
 def _dispatch(shell: Interpreter, source: ShellSource, call: Call, words: list[Word]) -> None:
+    """Act on expanded words. Each round takes off one wrapper or launcher, such as `sudo` or `srun`."""
     while words and len(shell.active) < _DEEPEST:
         first, *arguments = words
         program = program_name(first.text)
         texts = [word.text for word in arguments]
-        if (function := shell.functions.get(first.text)) and function not in shell.active:
+        function = shell.functions.get(first.text)
+        if function and function not in shell.active:
             return shell.call(function, constant(arguments), call.context)
         if first.text in _BUILT_INS:
             return _built_in(shell, source, first.text, arguments, call.context)
@@ -191,31 +237,46 @@ def _dispatch(shell: Interpreter, source: ShellSource, call: Call, words: list[W
             if program == "ssh" and not words and arguments and " " in texts[-1]:
                 _run_text(shell, arguments[-1], call.context)
             continue
-        if (
-            program == "python"
-            and "-m" in texts[:3]
-            and texts[texts.index("-m") + 1 :][:1] in (["pip"], ["uv"], ["pipx"])
-        ):
+        if program == "python" and _runs_an_installer(texts):
             words = arguments[texts.index("-m") + 1 :]
             continue
         if _PIP_WRAPPER.fullmatch(program):  # Its definition is in a file that we do not have.
-            program, arguments = "pip", [first.with_text("install"), *arguments]
+            program = "pip"
+            arguments = [first.with_text("install"), *arguments]
         if program == "eval" and arguments:
             text = " ".join(word.script or word.text for word in arguments)
             return shell.run(_source(arguments[0].place, text), call.context, keeps_state=True)
-        if program in calls.SHELLS or is_script(program):
-            return _run_shell(shell, source, call, arguments if program in calls.SHELLS else words)
+        if program in calls.SHELLS:
+            return _run_shell(shell, source, call, arguments)
+        if is_script(program):
+            return _run_shell(shell, source, call, words)
         _note(shell, call, program, arguments)
-        launches = program in ("srun", "sbatch", "uvx") or not _SUBCOMMANDS_THAT_LAUNCH.isdisjoint(texts[:2])
-        words = (
-            unwrapped(arguments[1:] if texts[:1] == ["run"] else arguments)
-            if program in _LAUNCHERS and launches
-            else []
-        )
+        words = _launched(program, arguments)
     return None
 
 
+def _runs_an_installer(texts: list[str]) -> bool:
+    """Return whether these arguments of Python are `-m pip` or the like."""
+    if "-m" not in texts[:3]:
+        return False
+    rest = texts[texts.index("-m") + 1 :]
+    return bool(rest) and rest[0] in ("pip", "uv", "pipx")
+
+
+def _launched(program: str, arguments: list[Word]) -> list[Word]:
+    """Return the command that a launcher such as `srun` or `docker run` starts, if any."""
+    if program not in _LAUNCHERS:
+        return []
+    leading = [word.text for word in arguments[:2]]
+    if program not in ("srun", "sbatch", "uvx") and _SUBCOMMANDS_THAT_LAUNCH.isdisjoint(leading):
+        return []
+    if leading[:1] == ["run"]:
+        return unwrapped(arguments[1:])
+    return unwrapped(arguments)
+
+
 def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
+    """Record a call for the checks, with the few variables that they read."""
     settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
         Call(program, arguments, call.place, call.directory, call.context, settings, call.stdin, call.stdout)
@@ -227,39 +288,49 @@ def _source(place: Place, text: str) -> ShellSource:
 
 
 def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
-    if not wholly_unknown(word.text):
-        with shell.subshell():
-            shell.bind(ARGUMENTS, constant(arguments) if arguments else None)
-            shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
+    """Walk shell that is held in a word, as for `bash -c`."""
+    if wholly_unknown(word.text):
+        return
+    with shell.subshell():
+        if arguments:
+            shell.bind(ARGUMENTS, constant(arguments))
+        else:
+            shell.bind(ARGUMENTS, None)
+        shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
 
 
 def _run_shell(shell: Interpreter, source: ShellSource, call: Call, arguments: list[Word]) -> None:
+    """Walk what a shell runs: the text after `-c`, a script, or its standard input."""
     for index, word in enumerate(arguments):
         if _RUNS_TEXT.fullmatch(word.text) and arguments[index + 1 :]:
+            # The word after the text is $0, not an argument.
             return _run_text(shell, arguments[index + 1], call.context, arguments[index + 3 :])
         if word.text == "-s":
             break
-        if not word.text.startswith("-") and word.text != "pipefail":
-            if (script := shell.find_script(source, word)) is None:
-                return _note(shell, call, "sh", arguments[index:])
-            with shell.subshell():
-                functions, shell.functions = shell.functions, {}
-                shell.bind(ARGUMENTS, constant(arguments[index + 1 :]))
-                shell.run(script, call.context._replace(child=True, swallowed_at=None))
-                shell.functions = functions
-            return None
-    return _run_text(shell, call.stdin, call.context) if call.stdin else None
+        if word.text.startswith("-") or word.text == "pipefail":
+            continue
+        script = shell.find_script(source, word)
+        if script is None:
+            return _note(shell, call, "sh", arguments[index:])
+        with shell.subshell():
+            functions = shell.functions
+            shell.functions = {}
+            shell.bind(ARGUMENTS, constant(arguments[index + 1 :]))
+            shell.run(script, call.context._replace(child=True, swallowed_at=None))
+            shell.functions = functions
+        return None
+    if call.stdin:
+        _run_text(shell, call.stdin, call.context)
+    return None
 
 
 def _built_in(shell: Interpreter, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
     operands = [word for word in arguments if not word.text.startswith("-")]
-    if name in ("cd", "pushd") and operands:
+    if name == "cd":
+        _change_directory(shell, arguments, operands)
+    elif name == "pushd" and operands:
         shell.directory_stack.append(shell.directory)
         shell.directory = resolved(shell.directory, operands[0].text)
-        if name == "cd":
-            shell.previous_directory = shell.directory_stack.pop()
-    elif name == "cd":
-        shell.directory, shell.previous_directory = shell.previous_directory if arguments else "~", shell.directory
     elif name == "popd" and shell.directory_stack:
         shell.directory = shell.directory_stack.pop()
     elif name in ("source", ".") and operands:
@@ -268,11 +339,34 @@ def _built_in(shell: Interpreter, source: ShellSource, name: str, arguments: lis
     elif name == "read":
         for word in operands:
             shell.variables.pop(word.text, None)
-    elif name == "shift" and (before := shell.variables.get(ARGUMENTS)):
-        if before.branch != context.branch:  # An option loop: from here on we cannot tell which argument is which.
-            shell.bind(ARGUMENTS, None)
-            return
-        count = int(operands[0].text) if operands and operands[0].text.isdecimal() else 1
-        shell.bind(
-            ARGUMENTS, AssignedValue(lambda pick: before.value(pick)[count:], before.text, before.seen, context.branch)
-        )
+    elif name == "shift":
+        _shift(shell, operands, context)
+
+
+def _change_directory(shell: Interpreter, arguments: list[Word], operands: list[Word]) -> None:
+    if operands:
+        target = resolved(shell.directory, operands[0].text)
+    elif arguments:  # `cd -`
+        target = shell.previous_directory
+    else:
+        target = "~"
+    shell.previous_directory = shell.directory
+    shell.directory = target
+
+
+def _shift(shell: Interpreter, operands: list[Word], context: Context) -> None:
+    before = shell.variables.get(ARGUMENTS)
+    if before is None:
+        return
+    if before.branch != context.branch:
+        # An option loop: from here on we cannot tell which argument is which.
+        shell.bind(ARGUMENTS, None)
+        return
+    count = 1
+    if operands and operands[0].text.isdecimal():
+        count = int(operands[0].text)
+
+    def compute(pick: Pick) -> list[Word]:
+        return before.value(pick)[count:]
+
+    shell.bind(ARGUMENTS, AssignedValue(compute, before.text, before.seen, context.branch))

@@ -27,6 +27,8 @@ _LONGEST_TRIMMED = 512
 
 
 class Expander:
+    """Expands the nodes of one source into words, for one pick of the variables' values."""
+
     __slots__ = ("branch", "pick", "source", "variables")
 
     def __init__(self, source: ShellSource, variables: Variables, branch: Branch, pick: Pick) -> None:
@@ -36,13 +38,15 @@ class Expander:
         self.pick = pick
 
     def words(self, nodes: list[Node]) -> list[Word]:
+        """Expand a command's nodes into its words."""
         return [word for node in nodes if node.type != "comment" for word in self.fields(node)][:_MOST_WORDS]
 
     def scalar(self, node: Node) -> Word:
-        """As on the right of an assignment, where nothing is split."""
+        """Expand a node into one word, as on the right of an assignment."""
         return self._joined(self.fields(node, quoted=True), node, " ")
 
     def fields(self, node: Node, *, quoted: bool = False) -> list[Word]:
+        """Expand one node. Unless it is quoted, a variable's value is split at white space."""
         kind = node.type
         if kind == "command_name":
             return self.words(node.children)
@@ -52,7 +56,9 @@ class Expander:
             return self._concatenated(node, quoted)
         if kind in _PARAMETERS:
             words = self._parameter(node)
-            return words if quoted else [word.with_text(part) for word in words for part in word.text.split()]
+            if quoted:
+                return words
+            return [word.with_text(part) for word in words for part in word.text.split()]
         text = self.source.of(node)
         if kind in _SUBSTITUTIONS or (kind in _PLAIN and "$" in text.replace("\\$", "")):
             text = unknown(text)
@@ -64,10 +70,12 @@ class Expander:
         return [Word(text, self._place(node))]
 
     def heredoc(self, redirect: Node) -> Word | None:
+        """Return the text of a here-document."""
         parts = {child.type: child for child in redirect.children}
         if (body := parts.get("heredoc_body")) is None:
             return None
-        if not self.source.of(parts.get("heredoc_start", body)).replace("-", "_").isidentifier():
+        delimiter = self.source.of(parts.get("heredoc_start", body))
+        if not delimiter.replace("-", "_").isidentifier():  # A quoted delimiter turns expansion off.
             return Word(self.source.of(body), self._place(body))
         word = self._joined(self._interpolated(body, body.start_byte, body.end_byte), body, " ")
         return word._replace(place=self._place(body))
@@ -84,9 +92,11 @@ class Expander:
         script = None
         if any(word.script for word in words):
             script = separator.join([word.script or word.text for word in words])
-        return Word(text, self._place(node), tuple({step: None for word in words for step in word.via}), script)
+        via = {step: None for word in words for step in word.via}
+        return Word(text, self._place(node), tuple(via), script)
 
     def _interpolated(self, node: Node, start: int, end: int) -> list[Word]:
+        """Expand the inside of double quotes, or of a here-document."""
         inner = [child for child in node.named_children if child.type not in ("string_content", "heredoc_content")]
         parts: list[Word] = []
         for child in inner:
@@ -95,7 +105,7 @@ class Expander:
             parts += self._literal(node, start, child.end_byte - len(text.lstrip(b" \t\n\\")))
             words = self.fields(child, quoted=True)
             start = child.end_byte
-            if len(inner) == 1 and not parts and start == end:
+            if len(inner) == 1 and not parts and start == end:  # "$@" stays several words.
                 return words
             parts.append(self._joined(words, child, " "))
         return [self._joined(parts + self._literal(node, start, end), node)]
@@ -110,6 +120,7 @@ class Expander:
         return [Word(script.replace("\\\n", ""), self._place(node), (), script)]
 
     def _concatenated(self, node: Node, quoted: bool) -> list[Word]:
+        """Expand parts that touch. A part that splits into words starts a new word at each split."""
         fields: list[list[Word]] = [[]]
         for child in node.children:
             words = self.fields(child, quoted=quoted)
@@ -121,8 +132,10 @@ class Expander:
         return words
 
     def _parameter(self, node: Node) -> list[Word]:
+        """Expand `$NAME` or `${NAME…}`."""
         text = self.source.of(node).lstrip(" \t\n\\")
-        if not (match := _PARAMETER.fullmatch(text)):
+        match = _PARAMETER.fullmatch(text)
+        if not match:
             return [Word(unknown(text), self._place(node))]
         name, index, operator, operand = match.groups("")
         value = self._value(name, index)
@@ -132,17 +145,30 @@ class Expander:
             default = self._operand(node, operand)
             return [word._replace(via=((name, self._place(node)), *word.via)) for word in default]
         if action == "+":
-            return [Word("", self._place(node))] if empty else self._operand(node, operand)
+            if empty:
+                return [Word("", self._place(node))]
+            return self._operand(node, operand)
         if value is None:
-            return [Word(unknown(f"${name}" if action in ("", "?") and not operand else text), self._place(node))]
+            if action in ("", "?") and not operand:
+                text = f"${name}"  # So `$X`, `${X}` and `${X:?}` are the same unknown.
+            return [Word(unknown(text), self._place(node))]
         if operator == ":" and (name in "@*" or index == "@") and operand.isdecimal():
-            return value[max(int(operand) - (name in "@*"), 0) :]
-        if operator and action not in ("-", "=", "?"):
-            edited = [(word, _edited(word.text, operator, operand)) for word in value]
-            return [word.with_text(unknown(text) if result is None else result) for word, result in edited]
-        return value
+            start = int(operand)
+            if name in "@*":  # Arguments count from 1.
+                start = max(start - 1, 0)
+            return value[start:]
+        if not operator or action in ("-", "=", "?"):
+            return value
+        words = []
+        for word in value:
+            edited = _edited(word.text, operator, operand)
+            if edited is None:
+                edited = unknown(text)
+            words.append(word.with_text(edited))
+        return words
 
     def _value(self, name: str, index: str) -> list[Word] | None:
+        """Return the words of a variable or an argument, or None if they are not known."""
         positional = name.isdecimal() or name in "@*"
         words = look_up(self.variables.get(ARGUMENTS if positional else name), self.branch, self.pick)
         if words is None or name == "0" or (index and index not in "@*" and not index.isdecimal()):
@@ -156,6 +182,7 @@ class Expander:
         return [Word(word.text, word.place, ((name, word.place), *word.via), word.script) for word in words]
 
     def _operand(self, node: Node, text: str) -> list[Word]:
+        """Expand what follows the operator in `${NAME:-operand}`."""
         start = node.end_byte - 1 - len(text.encode())
         children = [child for child in node.named_children if child.start_byte >= start]
         if len(children) == 1:
@@ -164,27 +191,57 @@ class Expander:
 
 
 def _handed_on(value: list[Word] | None) -> bool:
-    """Whether the value is just some variable of the caller's, so that a default says more than it does."""
+    """Return whether the value is just a variable of the caller's, so that a default says more."""
     return value is not None and len(value) == 1 and not value[0].known and bool(_BARE.fullmatch(value[0].shown))
 
 
 def _edited(value: str, operator: str, operand: str) -> str | None:
-    """`${NAME%.git}` and its kin, or None where the result is not certain."""
-    if OPEN in value or any(special in operand for special in "$\\\"'`") or len(value) > _LONGEST_TRIMMED:
+    """Apply `${NAME%.git}` or one of its kin. Return None where the result is not certain."""
+    operand_is_plain = not any(special in operand for special in "$\\\"'`")
+    if OPEN in value or not operand_is_plain or len(value) > _LONGEST_TRIMMED:
         return None
-    if operator in (",,", "^^"):
-        return value.lower() if operator == ",," else value.upper()
+    if operator == ",,":
+        return value.lower()
+    if operator == "^^":
+        return value.upper()
     if operator[0] in "#%":
-        lengths = range(len(value), -1, -1) if len(operator) == 2 else range(len(value) + 1)
-        for length in lengths:
-            cut = length if operator[0] == "#" else len(value) - length
-            removed, kept = (value[:cut], value[cut:]) if operator[0] == "#" else (value[cut:], value[:cut])
-            if fnmatch.fnmatchcase(removed, operand):
-                return kept
-        return value
+        return _trimmed(value, operator, operand)
     if operator[0] == "/":
-        old, _, new = operand.partition("/")
-        return value.replace(old, new, -1 if operator == "//" else 1) if re.fullmatch(r"[^*?\[#%]+", old) else None
-    if bounds := re.fullmatch(r"(\d+)(?::(\d+))?", operand):
-        return value[int(bounds[1]) :][: int(bounds[2]) if bounds[2] else None]
-    return None
+        return _replaced(value, operator, operand)
+    return _substring(value, operand)
+
+
+def _trimmed(value: str, operator: str, pattern: str) -> str:
+    """Remove a matching prefix (`#`) or suffix (`%`): the shortest, or if doubled the longest."""
+    lengths = range(len(value) + 1)
+    if len(operator) == 2:
+        lengths = lengths[::-1]
+    for length in lengths:
+        if operator[0] == "#":
+            removed, kept = value[:length], value[length:]
+        else:
+            cut = len(value) - length
+            kept, removed = value[:cut], value[cut:]
+        if fnmatch.fnmatchcase(removed, pattern):
+            return kept
+    return value
+
+
+def _replaced(value: str, operator: str, operand: str) -> str | None:
+    old, _, new = operand.partition("/")
+    if not re.fullmatch(r"[^*?\[#%]+", old):  # Patterns are not followed.
+        return None
+    if operator == "//":
+        return value.replace(old, new)
+    return value.replace(old, new, 1)
+
+
+def _substring(value: str, operand: str) -> str | None:
+    bounds = re.fullmatch(r"(\d+)(?::(\d+))?", operand)
+    if not bounds:
+        return None
+    start, length = bounds.groups()
+    rest = value[int(start) :]
+    if length:
+        return rest[: int(length)]
+    return rest

@@ -1,4 +1,4 @@
-"""What a piece of shell could be about, from its spelling alone.
+"""What some shell could be about, from its spelling alone.
 
 Expanding words is what takes the time, and most commands of a launch script cannot lead to a finding. A hint may be
 there in vain, but it must never be missing.
@@ -39,9 +39,16 @@ _MODEL_NAME = re.compile(r"""(?:^|[\s="']|:-)\w[\w.-]*/[\w.-]+(?:$|[\s"')};])"""
 
 @lru_cache(maxsize=8192)
 def hints_in(text: str) -> int:
+    """Return the flags above that apply to this text."""
     text = text.lower()
     has = text.__contains__
-    fetches, changes = any(map(has, _FETCHING)), any(map(has, _CHANGING))
-    benchmarks = any(map(has, _BENCHMARKING)) and _BENCHMARK.search(text) is not None
-    model_name = "/" in text and _MODEL_NAME.search(text) is not None
-    return fetches * FETCHES | changes * CHANGES | benchmarks * BENCHMARKS | model_name * MODEL_NAME
+    hints = 0
+    if any(map(has, _FETCHING)):
+        hints |= FETCHES
+    if any(map(has, _CHANGING)):
+        hints |= CHANGES
+    if any(map(has, _BENCHMARKING)) and _BENCHMARK.search(text):
+        hints |= BENCHMARKS
+    if "/" in text and _MODEL_NAME.search(text):
+        hints |= MODEL_NAME
+    return hints

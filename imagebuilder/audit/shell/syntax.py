@@ -43,17 +43,25 @@ def _parser() -> Parser:
 
 
 def parse_shell(data: bytes) -> Tree:
+    """Parse shell with tree-sitter's Bash grammar."""
     return _parser().parse(data)
 
 
 def _plainer(data: bytes) -> bytes:
-    """Valid shell that the grammar rejects, blanked out at the same length. Words are still read from the original."""
+    """Blank out valid shell that the grammar rejects.
+
+    The length stays the same, so words can still be read from the original.
+    """
     data = _DEFAULT_WITH_OPERATORS.sub(lambda found: found[0].translate(_OPERATORS_AS_LETTERS), data)
     return _REDIRECT_AFTER_HEREDOC.sub(lambda found: found[1] + b" " * len(found[2]), data)
 
 
 class ShellSource:
-    """A piece of shell, and the lines of the file that it stands on."""
+    """Some shell text, and the lines of the file that it stands on.
+
+    `line_at` gives the line of a character where counting newlines would not, as in
+    a Dockerfile's joined lines.
+    """
 
     def __init__(self, path: str, text: str, first_line: int = 1, line_at: Callable[[int], int] | None = None) -> None:
         self.path = path
@@ -67,6 +75,7 @@ class ShellSource:
 
     @cached_property
     def root(self) -> Node:
+        """The syntax tree."""
         root = parse_shell(self.data).root_node
         if root.has_error and (plainer := _plainer(self.data)) != self.data:
             return parse_shell(plainer).root_node
@@ -74,7 +83,8 @@ class ShellSource:
 
     @cached_property
     def statements(self) -> list[Statement]:
-        return lower(self, self.root.named_children)
+        """The statements at the top level."""
+        return to_statements(self, self.root.named_children)
 
     @cached_property
     def compares_hashes(self) -> bool:
@@ -92,13 +102,16 @@ class ShellSource:
         return [variable.start() + 2 * index for index, variable in enumerate(found)]
 
     def place(self, offset: int) -> Place:
+        """Return the file and line of a byte offset into `data`."""
         if self._line_at is None:
             return Place(self.path, self._first_line + bisect.bisect_left(self._line_ends, offset))
         offset -= 2 * bisect.bisect_left(self._braced, offset)
-        characters = offset if self.text.isascii() else len(self._written[:offset].decode(errors="ignore"))
-        return Place(self.path, self._line_at(characters))
+        if not self.text.isascii():
+            offset = len(self._written[:offset].decode(errors="ignore"))
+        return Place(self.path, self._line_at(offset))
 
     def of(self, node: Node) -> str:
+        """Return the text of a node."""
         return self.data[node.start_byte : node.end_byte].decode(errors="replace")
 
     @cached_property
@@ -110,11 +123,15 @@ class ShellSource:
         while inner := next((child for child in node.children if child.has_error), None):
             node = inner
         line_start = self.data.rfind(b"\n", 0, node.start_byte) + 1
-        return self.place(node.start_byte) if _NOTABLE.search(self.data, line_start) else None
+        if not _NOTABLE.search(self.data, line_start):
+            return None
+        return self.place(node.start_byte)
 
     def with_continuations(self, start: int, end: int) -> str | None:
-        """This part of a Dockerfile's joined line, broken again where the file breaks it. None if it does not."""
-        line = self.place(start).line if self._line_at else 0
+        """Return part of a Dockerfile's joined line with the file's line breaks, or None if it has none."""
+        if self._line_at is None:
+            return None
+        line = self.place(start).line
         if not line or line == self.place(end).line or b"\n" in self.data[start:end]:
             return None
         parts = []
@@ -127,6 +144,8 @@ class ShellSource:
 
 @dataclass(slots=True)
 class Command:
+    """A simple command, with the statements inside its substitutions."""
+
     name: str
     """As written. `[` stands for a test, and the empty name for a bare redirection or substitution."""
     node: Node
@@ -136,6 +155,8 @@ class Command:
 
 @dataclass(slots=True)
 class Assignment:
+    """`NAME=value`, or a declaration such as `local NAME`."""
+
     name: str
     node: Node
     text: str
@@ -144,17 +165,23 @@ class Assignment:
 
 @dataclass(slots=True)
 class Pipeline:
+    """Statements joined by `|`."""
+
     stages: list[Statement]
 
 
 @dataclass(slots=True)
 class Chain:
+    """Statements joined by `&&` and `||`."""
+
     links: list[tuple[str, Statement]]
     """Each statement with the `&&` or `||` before it."""
 
 
 @dataclass(slots=True)
 class Block:
+    """Statements that are walked in order: braces, a subshell or a `while` loop."""
+
     body: list[Statement]
     subshell: bool = False
 
@@ -170,6 +197,8 @@ class Choice:
 
 @dataclass(slots=True)
 class Loop:
+    """`for NAME in …`."""
+
     variable: str
     node: Node
     body: list[Statement]
@@ -177,27 +206,33 @@ class Loop:
 
 @dataclass(eq=False)
 class Function:
+    """A function's definition. Its body is read only if it is called."""
+
     name: str
     source: ShellSource = field(repr=False)
     node: Node
 
     @cached_property
     def text(self) -> str:
+        """The whole definition as written."""
         return self.source.of(self.node)
 
     @cached_property
     def hints(self) -> int:
+        """What its text could be about."""
         return hints_in(self.text)
 
     @cached_property
     def body(self) -> list[Statement]:
-        return lower(self.source, self.node.children_by_field_name("body"))
+        """Its statements."""
+        return to_statements(self.source, self.node.children_by_field_name("body"))
 
 
 Statement: TypeAlias = Command | Assignment | Pipeline | Chain | Block | Choice | Loop | Function
 
 
-def lower(source: ShellSource, nodes: list[Node]) -> list[Statement]:
+def to_statements(source: ShellSource, nodes: list[Node]) -> list[Statement]:
+    """Turn tree nodes into statements, leaving out those that call nothing."""
     return [statement for node in nodes if (statement := _statement(source, node)) is not None]
 
 
@@ -207,7 +242,8 @@ def _statement(source: ShellSource, node: Node) -> Statement | None:
         return None
     if kind == "command":
         name = node.child_by_field_name("name")
-        return Command(source.of(name) if name else "", node, [], _substitutions(source, node))
+        written = source.of(name) if name else ""
+        return Command(written, node, [], _substitutions(source, node))
     if kind == "variable_assignment":
         return _assignment(source, node, local=False)
     if kind in _CHAINS:
@@ -215,42 +251,60 @@ def _statement(source: ShellSource, node: Node) -> Statement | None:
     if kind == "test_command":
         return Command("[", node, [], _substitutions(source, node))
     if kind == "declaration_command":
-        keyword, *parts = node.children
-        local = keyword.type in ("local", "declare", "typeset")
-        kinds = ("variable_assignment", "variable_name") if local else ("variable_assignment",)
-        declared = [_assignment(source, part, local=local) for part in parts if part.type in kinds]
-        return declared[0] if len(declared) == 1 else Block(declared)
+        return _declaration(source, node)
     if kind == "if_statement":
         return _if(source, node)
     if kind == "case_statement":
         items = [item for item in node.named_children[1:] if item.type == "case_item"]
         exhaustive = any(source.data.startswith(b"*)", item.start_byte) for item in items)
-        return Choice([([], lower(source, item.named_children)) for item in items], exhaustive, node)
+        return Choice([([], to_statements(source, item.named_children)) for item in items], exhaustive, node)
     if kind in _GROUPS or kind in ("subshell", "negated_command", "while_statement", "c_style_for_statement"):
-        return Block(lower(source, node.named_children), subshell=kind == "subshell")
-    if kind == "for_statement" and (variable := node.child_by_field_name("variable")):
-        return Loop(source.of(variable), node, lower(source, node.children_by_field_name("body")))
-    if kind == "function_definition" and (name := node.child_by_field_name("name")):
-        return Function(source.of(name), source, node)
+        return Block(to_statements(source, node.named_children), subshell=kind == "subshell")
+    if kind == "for_statement":
+        if variable := node.child_by_field_name("variable"):
+            body = to_statements(source, node.children_by_field_name("body"))
+            return Loop(source.of(variable), node, body)
+    elif kind == "function_definition":
+        name = node.child_by_field_name("name")
+        if name:
+            return Function(source.of(name), source, node)
     return None
+
+
+def _declaration(source: ShellSource, node: Node) -> Statement:
+    """Read `export`, `local` and their kin. A bare name matters only where it makes a local."""
+    keyword, *parts = node.children
+    local = keyword.type in ("local", "declare", "typeset")
+    declared = []
+    for part in parts:
+        if part.type == "variable_assignment" or (local and part.type == "variable_name"):
+            declared.append(_assignment(source, part, local=local))
+    if len(declared) == 1:
+        return declared[0]
+    return Block(declared)
 
 
 def _assignment(source: ShellSource, node: Node, *, local: bool) -> Statement:
     text = source.of(node)
     assignment = Assignment(text.partition("=")[0].rstrip("+"), node, text, local)
-    if ("(" in text or "`" in text) and (inner := _substitutions(source, node)):
+    if "(" not in text and "`" not in text:
+        return assignment
+    if inner := _substitutions(source, node):
         return Block([Command("", node, [], inner), assignment])
     return assignment
 
 
 def _substitutions(source: ShellSource, node: Node) -> list[Statement]:
-    text = source.data[node.start_byte : node.end_byte] if source.may_substitute else b""
+    """Return the statements inside the node's `$(…)`, if they could matter."""
+    if not source.may_substitute:
+        return []
+    text = source.data[node.start_byte : node.end_byte]
     if not (b"(" in text or b"`" in text) or not _NOTABLE_SUBSTITUTION.search(text):
         return []
     found: list[Statement] = []
     for child in node.named_children:
         if child.type in ("command_substitution", "process_substitution"):
-            found.append(Block(lower(source, child.named_children), subshell=True))
+            found.append(Block(to_statements(source, child.named_children), subshell=True))
         else:
             found += _substitutions(source, child)
     return found
@@ -259,22 +313,24 @@ def _substitutions(source: ShellSource, node: Node) -> list[Statement]:
 def _if(source: ShellSource, node: Node) -> Choice:
     arms: list[tuple[list[Statement], list[Statement]]] = []
     clauses = [node]
-    for clause in clauses:
+    for clause in clauses:  # The list grows as `elif` and `else` are met.
         condition: list[Statement] = []
         body: list[Statement] = []
         for child in clause.children:
             kind = child.type
             if kind == "then":
-                condition, body = body, []
+                condition = body
+                body = []
             elif kind in ("elif_clause", "else_clause"):
                 clauses.append(child)
-            elif child.is_named and (statement := _statement(source, child)) is not None:
-                body.append(statement)
+            elif child.is_named:
+                body += to_statements(source, [child])
         arms.append((condition, body))
     return Choice(arms, clauses[-1].type == "else_clause", node)
 
 
 def _flattened(node: Node) -> Iterator[tuple[str, Node]]:
+    """Yield the operators, redirections and statements of a chain, in written order."""
     pending = [node]
     while pending:
         node = pending.pop()
@@ -288,6 +344,7 @@ def _flattened(node: Node) -> Iterator[tuple[str, Node]]:
 
 
 def _chain(source: ShellSource, node: Node) -> Statement:
+    """Group a chain as the shell does: pipes bind more tightly than `&&` and `||`."""
     groups: list[tuple[str, list[Statement]]] = [("&&", [])]
     for kind, part in _flattened(node):
         stages = groups[-1][1]
@@ -299,5 +356,12 @@ def _chain(source: ShellSource, node: Node) -> Statement:
                 stages[-1].redirects.append(part)
         elif (statement := _statement(source, part)) is not None:
             stages.append(statement)
-    links = [(operator, stages[0] if len(stages) == 1 else Pipeline(stages)) for operator, stages in groups]
-    return links[0][1] if len(links) == 1 else Chain(links)
+    if len(groups) == 1:
+        return _piped(groups[0][1])
+    return Chain([(operator, _piped(stages)) for operator, stages in groups])
+
+
+def _piped(stages: list[Statement]) -> Statement:
+    if len(stages) == 1:
+        return stages[0]
+    return Pipeline(stages)
