@@ -11,7 +11,7 @@ from imagebuilder.audit.checks.git import Clones
 from imagebuilder.audit.checks.pip import Install
 from imagebuilder.audit.findings import AuditFinding, Place, finding, listed
 from imagebuilder.audit.shell.calls import BUILDERS, PACKAGE_MANAGERS, Call, names, split_options, values_of
-from imagebuilder.audit.words import shown, spelled_out
+from imagebuilder.audit.words import Word, shown, spelled_out
 
 _INSTALLED = re.compile(
     r"(site|dist)[-_]packages|__file__|__path__|find_spec|getsitepackages|sysconfig|/sgl-workspace/"
