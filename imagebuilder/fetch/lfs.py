@@ -1,4 +1,7 @@
-"""The data that a source keeps in Git LFS. A pointer holds its sha256, so the commit proves it."""
+"""Fetching the data that a source keeps in Git LFS.
+
+A pointer holds the data's sha256, so the commit proves it.
+"""
 
 from __future__ import annotations
 
@@ -23,27 +26,34 @@ class _LfsRepository(NamedTuple):
     """A source's own repository, or a submodule."""
 
     prefix: str
+    """Its folder in the source, with a slash at the end. It is empty for the source's own."""
     url: str
     commit: str
 
 
 def source_pointers(upstream: Upstream, what: str, pin: GitPin) -> dict[str, Pointer]:
-    """Those of a source and its submodules, by path."""
-    return {
-        place.prefix + path: pointer
-        for place in _places(pin)
-        for path, pointer in _pointers(upstream, what, place).items()
-    }
+    """Return the LFS pointers of a source and its submodules, by path."""
+    pointers = {}
+    for place in _places(pin):
+        for path, pointer in _pointers(upstream, what, place).items():
+            pointers[place.prefix + path] = pointer
+    return pointers
 
 
 def fetch_data(upstream: Upstream, what: str, pin: GitPin, digests: Collection[str]) -> None:
-    """Into the store, with one run of git-lfs for each repository. What came stays, though the rest did not."""
+    """Bring a source's LFS files into the store, with one run of git-lfs for each repository.
+
+    What came stays in the store, even if the rest did not come.
+    """
+    store = upstream.store
     failure = None
     for place in _places(pin):
-        with upstream.store.exclusive(f"lfs {place.commit}"):
-            wanted = [pointer for pointer in _pointers(upstream, what, place).values() if pointer.sha256 in digests]
+        with store.exclusive(f"lfs {place.commit}"):
+            pointers = _pointers(upstream, what, place).values()
+            wanted = [pointer for pointer in pointers if pointer.sha256 in digests]
+            missing = [pointer for pointer in wanted if not store.has(pointer.sha256)]
             try:
-                _fetch(upstream, what, place, [pointer for pointer in wanted if not upstream.store.has(pointer.sha256)])
+                _fetch(upstream, what, place, missing)
             except Unavailable as error:
                 failure = error
     if failure:
@@ -53,11 +63,13 @@ def fetch_data(upstream: Upstream, what: str, pin: GitPin, digests: Collection[s
 def _fetch(upstream: Upstream, what: str, place: _LfsRepository, missing: list[Pointer]) -> None:
     if not missing:
         return
-    store, what_data = upstream.store, f"the Git LFS data of {what}"
+    store = upstream.store
+    what_data = f"the Git LFS data of {what}"
     with upstream.asking(what_data), _opened(upstream, what, place) as repository:
         with upstream.workspace.progress.task(f"fetching {what_data}"):
             files, complaint = lfs.fetch(repository, upstream.git_url(place.url), place.commit, missing)
         for digest, path in files.items():
+            # A file with other bytes stays out of the store, and is reported below.
             with path.open("rb") as file, contextlib.suppress(WrongHash):
                 store.add(iter(functools.partial(file.read, 2**20), b""), digest)
         if not all(store.has(pointer.sha256) for pointer in missing):
@@ -67,27 +79,34 @@ def _fetch(upstream: Upstream, what: str, place: _LfsRepository, missing: list[P
 
 def _places(pin: GitPin) -> list[_LfsRepository]:
     assert pin.commit
-    return [
-        _LfsRepository("", pin.url, pin.commit),
-        *(_LfsRepository(f"{s.path}/", s.url, s.commit) for s in pin.submodules),
-    ]
+    places = [_LfsRepository("", pin.url, pin.commit)]
+    for submodule in pin.submodules:
+        places.append(_LfsRepository(f"{submodule.path}/", submodule.url, submodule.commit))
+    return places
 
 
 def _pointers(upstream: Upstream, what: str, place: _LfsRepository) -> dict[str, Pointer]:
+    """Return one commit's pointers by path. The store remembers them, as finding them is slow."""
     pointers = _POINTERS.recall(upstream.store, place.commit)
     if pointers is None:
-        pointers = {}
-        with _opened(upstream, what, place) as repository, upstream.store.scratch() as scratch:
-            if lfs.is_used(repository, place.commit):
-                (tree := scratch / "tree").mkdir()
-                repository.git(f"--work-tree={tree}", "read-tree", "--reset", "-u", place.commit)
-                pointers = lfs.tracked_pointers_in(tree, scratch / "git")
+        pointers = _find_pointers(upstream, what, place)
         _POINTERS.remember(upstream.store, place.commit, pointers)
     return pointers
 
 
+def _find_pointers(upstream: Upstream, what: str, place: _LfsRepository) -> dict[str, Pointer]:
+    with _opened(upstream, what, place) as repository, upstream.store.scratch() as scratch:
+        if not lfs.is_used(repository, place.commit):
+            return {}
+        tree = scratch / "tree"
+        tree.mkdir()
+        repository.git(f"--work-tree={tree}", "read-tree", "--reset", "-u", place.commit)
+        return lfs.tracked_pointers_in(tree, scratch / "git")
+
+
 @contextlib.contextmanager
 def _opened(upstream: Upstream, what: str, place: _LfsRepository) -> Iterator[git.Repository]:
+    """Yield a temporary bare repository that holds the commit."""
     upstream.snapshot(what, place.url, place.commit)
     with upstream.store.scratch() as folder:
         yield upstream.open_commit(what, place.commit, folder, bare=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from imagebuilder.common.errors import NotFound, Unavailable
@@ -18,6 +18,8 @@ _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
 
 class Link(NamedTuple):
+    """A file that a page offers, with what the page says about it."""
+
     url: str
     sha256: str | None = None
     yanked: bool = False
@@ -25,28 +27,37 @@ class Link(NamedTuple):
 
     @property
     def filename(self) -> str:
+        """The last part of the address."""
         return unquote(urlsplit(self.url).path.rpartition("/")[2])
 
 
 class PackageIndex:
+    """The indexes and find-links places of the user's settings. Each page is read once."""
+
     def __init__(self, settings: UserSettings, project: Path) -> None:
         from imagebuilder.tools.network import trust
         from imagebuilder.tools.uv_settings import index_settings
 
-        own = index_settings(project)
-        places = [settings.mirrored(place) for place in own.find_links]
-        self.settings = own._replace(
-            indexes=[index._replace(url=as_url(settings.mirrored(index.url))) for index in own.indexes],
-            # pip passes over a folder that is not there, and uv would stop.
-            find_links=[url for url in map(as_url, places) if (path := local_path(url)) is None or path.exists()],
-        )
-        trust.allow_insecure(own.insecure_hosts)
+        def mirrored_url(place: str) -> str:
+            return as_url(settings.mirrored(place))
+
+        configured = index_settings(project)
+        indexes = [index._replace(url=mirrored_url(index.url)) for index in configured.indexes]
+        find_links = [mirrored_url(place) for place in configured.find_links]
+        # pip passes over a folder that is not there, and uv would stop.
+        find_links = [url for url in find_links if not _is_missing_path(url)]
+        self.settings = configured._replace(indexes=indexes, find_links=find_links)
+        trust.allow_insecure(configured.insecure_hosts)
         self._pages: dict[str, list[Link]] = {}
 
     def offers(self, name: str) -> Iterator[Link]:
-        """From every place. One that does not answer is an error only after the others have had their turn."""
+        """Yield the links of every place that may have a package.
+
+        A place that does not answer is an error only after the others have had their turn.
+        """
         failure = None
-        for url in (*self.settings.find_links, *(index.page_of(name) for index in self.settings.indexes)):
+        index_pages = [index.page_of(name) for index in self.settings.indexes]
+        for url in (*self.settings.find_links, *index_pages):
             try:
                 yield from self._page_if_there(url)
             except Unavailable as error:
@@ -55,11 +66,17 @@ class PackageIndex:
             raise failure
 
     def choices(self, name: str, has_match: Callable[[list[Link]], bool]) -> list[Link]:
-        """Those of `offers` that uv would choose from: by default, it stops at the first index that has the name."""
-        links = [link for url in self.settings.find_links for link in self._page_if_there(url)]
+        """Return those of `offers` that uv would choose from.
+
+        By default, uv stops at the first index that has the name.
+        """
+        links = []
+        for url in self.settings.find_links:
+            links += self._page_if_there(url)
         for index in self.settings.indexes:
             page = self._page_if_there(index.page_of(name))
-            page = [link for link in page if not index.flat or _is_file_of(name, link)]
+            if index.flat:  # It has one page for all its packages.
+                page = [link for link in page if _is_file_of(name, link)]
             links += page
             if self.settings.strategy == "first-index" and page:
                 break
@@ -74,26 +91,44 @@ class PackageIndex:
             return []
 
     def page(self, url: str) -> list[Link]:
+        """Return the links of a page or a folder."""
         if url not in self._pages:
-            path = local_path(url)
-            self._pages[url] = _remote_page(url) if path is None else _local_page(path)
+            if path := local_path(url):
+                self._pages[url] = _local_page(path)
+            else:
+                self._pages[url] = _remote_page(url)
         return self._pages[url]
 
 
 def _is_file_of(name: str, link: Link) -> bool:
-    return canonical(re.split(r"-(?=\d)", link.filename)[0]) == name
+    before_version = re.split(r"-(?=\d)", link.filename)[0]
+    return canonical(before_version) == name
 
 
 def as_url(location: str, root: Path | None = None) -> str:
-    return location if "://" in location else ((root or Path.cwd()) / Path(location).expanduser()).resolve().as_uri()
+    """Return a URL as it is, and a path as a file: URL. A relative path starts at `root`."""
+    if "://" in location:
+        return location
+    root = root or Path.cwd()
+    return (root / Path(location).expanduser()).resolve().as_uri()
 
 
 def local_path(url: str) -> Path | None:
-    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+    """Return the path of a file: URL, and None for any other."""
+    if not url.startswith("file:"):
+        return None
+    return Path(unquote(urlsplit(url).path))
+
+
+def _is_missing_path(url: str) -> bool:
+    path = local_path(url)
+    return path is not None and not path.exists()
 
 
 def _local_page(path: Path) -> list[Link]:
-    page = path / "index.html" if path.is_dir() else path
+    page = path
+    if path.is_dir():
+        page = path / "index.html"
     if page.is_file():
         return _html_links(page.read_text(errors="replace"), page.as_uri())
     if not path.is_dir():
@@ -105,43 +140,64 @@ def _remote_page(url: str) -> list[Link]:
     from imagebuilder.tools.network.http import get_page
 
     page = get_page(url, accept=_ACCEPT)
-    if "json" not in page.content_type:
-        links = _html_links(page.body.decode(errors="replace"), page.url)
-    else:
+    if "json" in page.content_type:
         try:
-            links = [
-                Link(
-                    urljoin(page.url, file["url"]),
-                    f"sha256:{file['hashes']['sha256']}".lower() if "sha256" in file.get("hashes", {}) else None,
-                    bool(file.get("yanked")),
-                    file.get("requires-python"),
-                )
-                for file in json.loads(page.body)["files"]
-            ]
+            links = [_json_link(file, page.url) for file in json.loads(page.body)["files"]]
         except (ValueError, KeyError, TypeError) as error:
             raise Unavailable(f"{url} did not answer as a package index") from error
+    else:
+        links = _html_links(page.body.decode(errors="replace"), page.url)
+    return [link._replace(url=with_login_of(url, link.url)) for link in links if _is_safe(link)]
+
+
+def _json_link(file: dict[str, Any], page_url: str) -> Link:
+    """Read one file's entry in an index's JSON page (PEP 691)."""
+    url = urljoin(page_url, file["url"])
+    digest = None
+    if "sha256" in file.get("hashes", {}):
+        digest = f"sha256:{file['hashes']['sha256']}".lower()
+    return Link(url, digest, bool(file.get("yanked")), file.get("requires-python"))
+
+
+def _is_safe(link: Link) -> bool:
     # A server has no say over this machine's files, and a file's name becomes part of a path.
-    links = [link for link in links if not link.url.lower().startswith("file:") and "/" not in link.filename]
-    return [link._replace(url=with_login_of(url, link.url)) for link in links]
+    return not link.url.lower().startswith("file:") and "/" not in link.filename
 
 
 def with_login_of(page: str, url: str) -> str:
-    """The files of a private index need its login too, which no other host is given."""
-    source, target = urlsplit(page), urlsplit(url)
-    same_place = (source.scheme, source.netloc.rpartition("@")[2]) == (target.scheme, target.netloc)
-    return target._replace(netloc=source.netloc).geturl() if same_place else url
+    """Return a file's address with the login of the page that lists it, if both are on one host.
+
+    The files of a private index need its login too, and no other host may be given it.
+    """
+    source = urlsplit(page)
+    target = urlsplit(url)
+    source_host = source.netloc.rpartition("@")[2]
+    if source.scheme != target.scheme or source_host != target.netloc:
+        return url
+    return target._replace(netloc=source.netloc).geturl()
 
 
 def _html_links(text: str, page_url: str) -> list[Link]:
-    links = []
+    parser = _LinkParser(page_url)
+    parser.feed(text)
+    return parser.links
 
-    class Anchors(HTMLParser):
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            values = dict(attrs)
-            if tag == "a" and (href := values.get("href")):
-                url, fragment = urldefrag(urljoin(page_url, href))
-                digest = fragment.replace("=", ":").lower() if fragment.startswith("sha256=") else None
-                links.append(Link(url, digest, "data-yanked" in values, values.get("data-requires-python")))
 
-    Anchors().feed(text)
-    return links
+class _LinkParser(HTMLParser):
+    """Collects the links of an index's HTML page (PEP 503)."""
+
+    def __init__(self, page_url: str) -> None:
+        super().__init__()
+        self._page_url = page_url
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = dict(attrs)
+        href = values.get("href")
+        if tag != "a" or not href:
+            return
+        url, fragment = urldefrag(urljoin(self._page_url, href))
+        digest = None
+        if fragment.startswith("sha256="):
+            digest = fragment.replace("=", ":").lower()
+        self.links.append(Link(url, digest, "data-yanked" in values, values.get("data-requires-python")))

@@ -20,7 +20,10 @@ _FOLDERS = ("bin", "lib", "libexec")
 
 
 def add_toolchain(store: Store, files: list[FilePin], tar: tarfile.TarFile) -> None:
-    """Add the programs and libraries below RUST_PREFIX. The same files give the same bytes."""
+    """Add a toolchain's programs and libraries to a tar, below RUST_PREFIX.
+
+    The same files give the same bytes.
+    """
     added = set()
     for file in files:
         what = f"the Rust in {file.url}"
@@ -28,32 +31,49 @@ def add_toolchain(store: Store, files: list[FilePin], tar: tarfile.TarFile) -> N
             added |= _add_archive(store.path(str(file.sha256), what), what, tar)
         except (*DAMAGED, zstd.ZstdError) as error:
             raise BadInput(f"cannot unpack {what}: {error}") from error
-    for program in sorted({"bin/cargo", "bin/rustc"} - added):
+    missing = sorted({"bin/cargo", "bin/rustc"} - added)
+    if missing:
         hint = "the input `rust` takes a whole release, such as rust-1.96.0-x86_64-unknown-linux-gnu.tar.xz"
-        raise BadInput(f"{files[0].url} holds no {program}", hint=hint)
+        raise BadInput(f"{files[0].url} holds no {missing[0]}", hint=hint)
 
 
 def _add_archive(archive: Path, what: str, tar: tarfile.TarFile) -> set[str]:
-    """Returns the paths that it added, from the prefix."""
-    allowance, added = Allowance(archive, what), set()
+    """Copy one archive's programs and libraries, and return their paths below the prefix."""
+    allowance = Allowance(archive, what)
+    added = set()
     with _opened(archive, what) as (source, depth):
         for member in source:
             allowance.take(member.name, member.size)
             path = _below(member.name, depth)
             if path.partition("/")[0] not in _FOLDERS or member.isdir():
                 continue
-            copy = tarfile.TarInfo(f"{RUST_PREFIX[1:]}/{path}")
-            copy.type, copy.size, copy.mode, copy.linkname = member.type, member.size, member.mode, member.linkname
-            if member.islnk():
-                copy.linkname = f"{RUST_PREFIX[1:]}/{_below(member.linkname, depth)}"
-            tar.addfile(copy, source.extractfile(member) if member.isfile() else None)
+            content = None
+            if member.isfile():
+                content = source.extractfile(member)
+            tar.addfile(_moved_header(member, depth), content)
             added.add(path)
     return added
 
 
+def _moved_header(member: tarfile.TarInfo, depth: int) -> tarfile.TarInfo:
+    """Return a member's header for its place below RUST_PREFIX, without its owner and time."""
+    prefix = RUST_PREFIX.removeprefix("/")
+    header = tarfile.TarInfo(f"{prefix}/{_below(member.name, depth)}")
+    header.type = member.type
+    header.size = member.size
+    header.mode = member.mode
+    header.linkname = member.linkname
+    if member.islnk():  # A hard link names another member, which has moved too.
+        header.linkname = f"{prefix}/{_below(member.linkname, depth)}"
+    return header
+
+
 @contextlib.contextmanager
 def _opened(archive: Path, what: str) -> Iterator[tuple[tarfile.TarFile, int]]:
-    """The tar of files, and how many folders lie above `bin` in it: a release has NAME/COMPONENT/bin."""
+    """Yield an archive's tar of files, and how many folders lie above `bin` in it.
+
+    A release has NAME/COMPONENT/bin. A conda package is a zip, whose inner tar starts at `bin`.
+    """
     with archive.open("rb") as file:
         is_conda = file.read(2) == b"PK"
     if not is_conda:
@@ -69,4 +89,5 @@ def _opened(archive: Path, what: str) -> Iterator[tuple[tarfile.TarFile, int]]:
 
 
 def _below(name: str, depth: int) -> str:
+    """Return a path without its first `depth` folders."""
     return "/".join(posixpath.normpath(name).split("/")[depth:])

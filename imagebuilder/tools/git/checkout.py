@@ -22,63 +22,82 @@ _COMMITS_SEARCHED = 20
 
 
 def head_commit(folder: Path) -> str | None:
-    """None where git tracks nothing of the folder."""
+    """Return the commit that is checked out, or None if git tracks nothing in the folder."""
     if not _git(folder, "ls-tree", "HEAD", ".").stdout:
         return None
     return _git(folder, "rev-parse", "--verify", "--quiet", "HEAD").text or None
 
 
 def diff_from_head(folder: Path) -> bytes:
-    """With submodules, and with new source files.
+    """Return a folder's changes since HEAD, with its submodules and its new source files.
 
-    Any other file that git does not track is named with its hash, in a line that starts with `#`: it may be a
-    password or a data set, and the diff goes into the image.
+    Any other file that git does not track is only named, with its hash, in a line that starts with
+    `#`. It may be a password or a data set, and the diff goes into the image.
     """
-    untracked = os.fsdecode(_git(folder, "ls-files", "-z", "--others", "--exclude-standard").stdout).split("\0")
-    files = [name for name in untracked if (folder / name).is_file()]
-    sources = [name for name in files if name.endswith(_SOURCES)]
-    others = [f"# new: {name!a} {digest_of_file(folder / name)}\n" for name in files if not name.endswith(_SOURCES)]
+    new_sources = []
+    notes = []
+    for name in _untracked_files(folder):
+        if name.endswith(_SOURCES):
+            new_sources.append(name)
+        else:
+            notes.append(f"# new: {name!a} {digest_of_file(folder / name)}\n")
+    return "".join(notes).encode() + _diff_with(folder, new_sources)
+
+
+def _untracked_files(folder: Path) -> list[str]:
+    listed = _git(folder, "ls-files", "-z", "--others", "--exclude-standard").stdout
+    return [name for name in os.fsdecode(listed).split("\0") if (folder / name).is_file()]
+
+
+def _diff_with(folder: Path, new_files: list[str]) -> bytes:
+    """Return the diff from HEAD, as if these files had been added."""
     with tempfile.TemporaryDirectory() as scratch:
+        # They are added to a copy of the index, so that the user's own is left as it is.
         index = folder / _git(folder, "rev-parse", "--git-path", "index").text
         own_index = {"GIT_INDEX_FILE": f"{scratch}/index"}
         if index.is_file():
             shutil.copy2(index, own_index["GIT_INDEX_FILE"])
-        add = ("--literal-pathspecs", "add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
-        if sources:
-            _git(folder, *add, env=own_index, stdin=os.fsencode("\0".join(sources)))
+        if new_files:
+            add = ("--literal-pathspecs", "add", "--intent-to-add", "--pathspec-from-file=-", "--pathspec-file-nul")
+            _git(folder, *add, env=own_index, stdin=os.fsencode("\0".join(new_files)))
         done = _git(folder, "diff", *_PLAIN_DIFF, "--full-index", "--submodule=diff", "HEAD", "--", ".", env=own_index)
     if done.status:
         raise Unavailable(f"git cannot say what has changed in {folder}: {done.stderr}")
-    return "".join(others).encode() + done.stdout
+    return done.stdout
 
 
 def take_back_patch(folder: Path, patch: bytes) -> bool:
-    """Whether the files had the patch."""
+    """Undo a patch in a folder's files, and return whether they had it."""
     return _apply(folder, patch, "--reverse")
 
 
 def has_lines_of(folder: Path, patch: bytes) -> bool:
-    """Whether the lines that the patch adds are there and those that it removes are not, whatever is around them."""
+    """Return whether the files have a patch's changes, whatever the lines around them are."""
     removes_lines = re.search(rb"(?m)^-(?!-- |--$|- $)", patch)
-    still_applies = removes_lines and _apply(folder, patch, "--check", "-C0")
-    return not still_applies and _apply(folder, patch, "--check", "-C0", "--reverse")
+    if removes_lines and _apply(folder, patch, "--check", "-C0"):
+        return False  # The lines that it removes are still there.
+    return _apply(folder, patch, "--check", "-C0", "--reverse")
 
 
 def _apply(folder: Path, patch: bytes, *options: str) -> bool:
     command = ["git", "apply", "--whitespace=nowarn", *options, "-"]
-    return not process.run(command, cwd=folder, env={**ISOLATED, "GIT_DIR": os.devnull}, stdin=patch).status
+    done = process.run(command, cwd=folder, env={**ISOLATED, "GIT_DIR": os.devnull}, stdin=patch)
+    return done.status == 0
 
 
 def is_committed(folder: Path, patch: bytes) -> bool:
-    """Whether one of the last commits has the patch, whatever became of its lines afterwards."""
+    """Return whether one of the last commits has a patch, whatever became of its lines later."""
+    # Below the repository's top folder, git skips the patch's paths, and so any patch would pass.
+    if _git(folder, "rev-parse", "--show-prefix").text:
+        return False
+    commits = _git(folder, "rev-list", f"--max-count={_COMMITS_SEARCHED}", "HEAD").text.split()
     with tempfile.TemporaryDirectory() as scratch:
         own_index = {"GIT_INDEX_FILE": f"{scratch}/index"}
-        for commit in _git(folder, "rev-list", f"--max-count={_COMMITS_SEARCHED}", "HEAD").text.split():
+        for commit in commits:
             _git(folder, "read-tree", commit, env=own_index)
-            if not _git(folder, "apply", "--reverse", "--cached", "--check", "-", env=own_index, stdin=patch).status:
-                return not _git(
-                    folder, "rev-parse", "--show-prefix"
-                ).text  # Below the top, git skips the patch's paths.
+            undone = _git(folder, "apply", "--reverse", "--cached", "--check", "-", env=own_index, stdin=patch)
+            if undone.status == 0:
+                return True
     return False
 
 

@@ -23,13 +23,15 @@ _INHERITED = dict.fromkeys(
         *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
     )
 )
+# The environment for a git that heeds the user's config.
 USERS_OWN: process.Environment = {
     **_INHERITED,
     "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
 }
-# The user's line-end conversion, filters and hooks would make the same commit give other bytes.
+# The environment for a git that heeds none of it. The user's line-end conversion, filters and
+# hooks would make the same commit give other bytes.
 ISOLATED: process.Environment = {
     **USERS_OWN,
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -47,8 +49,10 @@ _OLDEST = (2, 32)  # The first that heeds GIT_CONFIG_GLOBAL.
 _REFUSES_ID = re.compile(r"not our ref|unadvertised object|couldn't find remote ref|dumb http transport|bad object")
 _ALL_REFS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _PULL_REQUESTS = "+refs/pull/*/head:refs/pull/*/head"
-# A git that is stopped leaves git-remote-http or ssh waiting for a silent server. A process group of their own would
-# keep ssh from asking for a passphrase on the terminal.
+_SUBMODULE_MODE = "160000"
+# Runs git, and ends its descendants along with it. A git that is stopped leaves git-remote-http or
+# ssh waiting for a silent server. A process group of their own would end them too, but would keep
+# ssh from asking for a passphrase on the terminal.
 _END_HELPERS_TOO = """
 end() { for child in $(cat /proc/"$1"/task/*/children); do end "$child"; done; kill "$1"; }
 trap 'trap - TERM; end $!; end $$' HUP INT TERM
@@ -57,7 +61,7 @@ trap 'trap - TERM; end $!; end $$' HUP INT TERM
 
 
 def require_modern() -> str:
-    """git's version."""
+    """Return git's version, and refuse one that is too old."""
     version = _version(shutil.which("git") or "git")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
         raise Unavailable(f"git {version} is too old", hint=f"install {_OLDEST[0]}.{_OLDEST[1]} or newer")
@@ -70,33 +74,41 @@ def _version(program: str) -> str:
 
 
 class Repository:
-    """A repository of our own making."""
+    """A repository of our own making. It is created if the folder holds none."""
 
     def __init__(self, folder: Path, *, bare: bool = True) -> None:
         require_modern()
         self.folder = folder
-        # Named outright, so that git does not ask who owns it: a shared file system may give our files to another user.
+        # Named outright, so that git does not ask who owns it: a shared file system may give our
+        # files to another user.
         self._git_dir = "." if bare else ".git"
         self._env = {**ISOLATED, "GIT_DIR": self._git_dir}
         folder.mkdir(parents=True, exist_ok=True)
-        for stale in folder.glob("**/*.lock") if bare else ():  # We are its only user, so these are a killed git's.
-            stale.unlink()
-        self.git("init", "--quiet", "--template=", *(["--bare"] if bare else []))
+        init = ["init", "--quiet", "--template="]
+        if bare:
+            init.append("--bare")
+            # We are its only user, so these were left by a git that was killed.
+            for stale in folder.glob("**/*.lock"):
+                stale.unlink()
+        self.git(*init)
 
     def git(self, *arguments: str, stdin: bytes | IO[bytes] | None = None, stdout: IO[bytes] | None = None) -> str:
+        """Run a git command that must succeed, and return its output."""
         done = process.run(["git", *arguments], cwd=self.folder, env=self._env, stdin=stdin, stdout=stdout)
         if done.status:
             raise Unavailable(f"git {arguments[0]} failed: {done.stderr}")
         return done.text
 
     def peel(self, name: str) -> str | None:
-        """The commit that an id, a short id or an annotated tag's id stands for."""
+        """Return the commit that an id, a short id or an annotated tag's id stands for, if any."""
         command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
         return process.run(command, cwd=self.folder, env=self._env).text or None
 
     def fetch_commit(self, url: str, object_id: str, *, files: bool = True) -> str:
-        """One commit, and never another in its place."""
-        fetch = ("fetch", "--quiet", *(() if files else ("--filter=tree:0",)))
+        """Fetch one commit, and never another in its place. Return its id."""
+        fetch = ["fetch", "--quiet"]
+        if not files:
+            fetch.append("--filter=tree:0")
         done = self.remote(url, *fetch, "--no-tags", "--depth=1", "origin", object_id)
         if done.status and _REFUSES_ID.search(done.stderr):
             # Some servers give only what a ref leads to.
@@ -111,26 +123,43 @@ class Repository:
         return commit
 
     def fetch_history(self, url: str, commits: Sequence[str] = (), *, pull_requests: bool = False) -> None:
-        """The commits and tags, without their files where the server allows."""
+        """Fetch the branches and tags, without their files where the server allows.
+
+        Any of `commits` that these do not lead to is asked for too. It is no error if it is gone.
+        """
         fetch = ("fetch", "--quiet", "--force", "--filter=tree:0", "--no-auto-gc", "origin")
-        refs = (*_ALL_REFS, *([_PULL_REQUESTS] if pull_requests else []))
+        refs = list(_ALL_REFS)
+        if pull_requests:
+            refs.append(_PULL_REQUESTS)
         _require_answer(url, self.remote(url, *fetch, "--prune", *refs))
-        known = set(self.git("rev-list", "--all").split()) if commits else set()
+        if not commits:
+            return
+        known = set(self.git("rev-list", "--all").split())
         for commit in set(commits) - known:
-            if self.remote(url, *fetch, f"{commit}:refs/pinned/{commit}").status:
+            done = self.remote(url, *fetch, f"{commit}:refs/pinned/{commit}")
+            if done.status:
                 self.remote(url, *fetch, _PULL_REQUESTS)
 
     def commits(self, old: str, new: str) -> list[tuple[str, str]]:
-        """Along first parents, oldest first: what `new` has and `old` lacks, each with its subject."""
+        """Return the commits that `new` has and `old` lacks, each with its subject.
+
+        Only first parents are followed, and the oldest comes first.
+        """
         listed = self.git("log", "--first-parent", "--reverse", "--format=%H %s", f"{old}..{new}")
+        # A subject need not be UTF-8.
         text = listed.encode(errors="surrogateescape").decode(errors="replace")
         return [(line[:40], line[41:]) for line in text.split("\n") if line]
 
     def merge_base(self, one: str, other: str) -> str | None:
+        """Return the newest ancestor that two commits share, if they have one."""
         return process.run(["git", "merge-base", one, other], cwd=self.folder, env=self._env).text or None
 
     def walk(self, commit: str, visit: Callable[[str, int], None]) -> None:
-        """Each path and its size, as they come: a few small trees can name each other a billion times over."""
+        """Call `visit` with each path of a commit and its size.
+
+        Paths are passed on as they come, since a few small trees can name each other a billion
+        times over.
+        """
         command = ["git", "ls-tree", "-r", "-t", "--long", commit]
         with process.started(
             command, cwd=self.folder, env=self._env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -138,81 +167,124 @@ class Repository:
             assert child.stdout
             for line in child.stdout:
                 head, _, path = line.partition(b"\t")
-                size = head.rpartition(b" ")[2]
+                size = head.rpartition(b" ")[2]  # It is `-` for a folder or a submodule.
                 visit(os.fsdecode(path.rstrip()), int(size) if size.isdigit() else 0)
             if child.wait():
                 raise Unavailable(f"git cannot list the files of commit {commit}")
 
     def write_pack(self, commit: str, file: IO[bytes]) -> None:
+        """Write a pack of one commit and its files, without its history."""
         objects = self.git("rev-list", "--objects", "--no-object-names", "--max-count=1", commit)
         self.git("pack-objects", "--quiet", "--stdout", stdin=f"{objects}\n".encode(), stdout=file)
 
     def read_pack(self, commit: str, pack: Path) -> None:
-        """git hashes every object that it reads, so the commit's id proves the pack."""
+        """Read a pack that `write_pack` wrote.
+
+        git hashes every object that it reads, so the commit's id proves the pack.
+        """
         with pack.open("rb") as file:
             self.git("index-pack", "--stdin", stdin=file)
-        (self.folder / self.git("rev-parse", "--git-path", "shallow")).write_text(f"{commit}\n")
+        # This tells git not to look for the commit's parents.
+        shallow = self.folder / self.git("rev-parse", "--git-path", "shallow")
+        shallow.write_text(f"{commit}\n")
 
     def check_out(self, commit: str) -> str:
-        """The commit that the work tree is then seen to hold."""
+        """Check a commit out, and return the commit that the work tree is then seen to hold."""
         self.git("-c", "core.logAllRefUpdates=false", "checkout", "--quiet", "--detach", commit)
         return self.git("rev-parse", "HEAD")
 
     def submodules(self, commit: str) -> dict[str, tuple[str, str]]:
-        """The address, as written, and the commit of each, by path."""
-        rows = (row.partition("\t") for row in self.git("ls-tree", "-r", "-z", commit).split("\0"))
-        tree = {path: head.split() for head, _, path in rows if path}
-        links = {path: fields[2] for path, fields in tree.items() if fields[0] == "160000"}
-        if not links or ".gitmodules" not in tree:
+        """Return each submodule's address, as written, and its commit, by path."""
+        pinned = {}
+        gitmodules = None
+        for row in self.git("ls-tree", "-r", "-z", commit).split("\0"):
+            head, _, path = row.partition("\t")
+            if not path:
+                continue
+            mode, _type, object_id = head.split()
+            if mode == _SUBMODULE_MODE:
+                pinned[path] = object_id
+            if path == ".gitmodules":
+                gitmodules = object_id
+        if not pinned or gitmodules is None:
             return {}
-        listed = self.git("config", "--null", "--list", f"--blob={tree['.gitmodules'][2]}")
-        settings = {key: value for key, _, value in (row.partition("\n") for row in listed.split("\0"))}
-        urls = {path: settings.get(f"{key[:-4]}url") for key, path in settings.items() if key.endswith(".path")}
-        return {path: (url, pinned) for path, pinned in links.items() if (url := urls.get(path))}
+        urls = self._submodule_urls(gitmodules)
+        return {path: (urls[path], object_id) for path, object_id in pinned.items() if urls.get(path)}
+
+    def _submodule_urls(self, gitmodules: str) -> dict[str, str]:
+        """Return the addresses in a .gitmodules blob, by path. A missing one is empty."""
+        settings = {}
+        for row in self.git("config", "--null", "--list", f"--blob={gitmodules}").split("\0"):
+            key, _, value = row.partition("\n")
+            settings[key] = value
+        urls = {}
+        for key, path in settings.items():
+            if key.endswith(".path"):
+                section = key.removesuffix(".path")
+                urls[path] = settings.get(f"{section}.url", "")
+        return urls
 
     def remote(self, url: str, *arguments: str, settings: Mapping[str, str] | None = None) -> process.Finished:
-        """A git command for which `origin` is that address. The caller judges its status."""
-        return _talk(url, arguments, self.folder, self._git_dir, settings)
+        """Run a git command for which `origin` is that address. The caller checks its status.
+
+        The user's own config is heeded, for its credentials. `settings` adds to it.
+        """
+        env = {**USERS_OWN, "GIT_DIR": self._git_dir}
+        env |= _config_variables({**_remote_settings(url), **(settings or {})})
+        if not url.startswith("file:"):
+            env |= _authorities(self.folder)
+        command = ["/bin/sh", "-c", _END_HELPERS_TOO, "sh", "git", *arguments]
+        return process.run(command, cwd=self.folder, env=env)
 
 
 def remote_refs(url: str, scratch: Path) -> dict[str, str]:
-    """HEAD, branches, tags and pull requests, each with its commit. Annotated tags are peeled."""
-    done = _talk(url, ("ls-remote", "origin"), Repository(scratch).folder, ".")
+    """Return the commit of a repository's HEAD, and of each branch, tag and pull request."""
+    done = Repository(scratch).remote(url, "ls-remote", "origin")
     _require_answer(url, done)
-    refs = {name: object_id for object_id, _, name in (line.partition("\t") for line in done.text.splitlines())}
-    if any(len(object_id) == 64 for object_id in refs.values()):
+    listed = {}
+    for line in done.text.splitlines():
+        object_id, _, name = line.partition("\t")
+        listed[name] = object_id
+    if any(len(object_id) == 64 for object_id in listed.values()):
         raise BadInput(
             f"the repository {redact(url)} names its commits by SHA-256, and a lock can hold only SHA-1 commits",
             hint="name an archive of the source with `url`",
         )
-    return {name: refs.get(f"{name}^{{}}", object_id) for name, object_id in refs.items() if not name.endswith("^{}")}
+    # An annotated tag is listed twice: NAME with its own id, and NAME^{} with its commit's.
+    names = [name for name in listed if not name.endswith("^{}")]
+    return {name: listed.get(name + "^{}", listed[name]) for name in names}
 
 
-def _talk(
-    url: str, arguments: Sequence[str], folder: Path, git_dir: str, more: Mapping[str, str] | None = None
-) -> process.Finished:
-    """With the user's own config, for its credentials. The address goes by environment, so no token is saved."""
+def _remote_settings(url: str) -> dict[str, str]:
     stall_seconds = str(max(1, int(timeout_seconds())))
-    settings = {
+    return {
         "remote.origin.url": url,
         "http.lowSpeedLimit": "1",
         "http.lowSpeedTime": stall_seconds,
         "protocol.ext.allow": "never",
         "core.hooksPath": os.devnull,
         "lfs.activityTimeout": stall_seconds,
-        **(more or {}),
     }
+
+
+def _config_variables(settings: Mapping[str, str]) -> process.Environment:
+    """Return the variables that give git these settings, after any that the user gives it so.
+
+    Settings go by environment so that a token in an address is never saved.
+    """
     first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    env = {**USERS_OWN, "GIT_DIR": git_dir, "GIT_CONFIG_COUNT": str(first + len(settings))}
-    if not url.startswith("file:"):
-        env |= _authorities(folder)
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
     for index, (key, value) in enumerate(settings.items(), first):
-        env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    return process.run(["/bin/sh", "-c", _END_HELPERS_TOO, "sh", "git", *arguments], cwd=folder, env=env)
+        env[f"GIT_CONFIG_KEY_{index}"] = key
+        env[f"GIT_CONFIG_VALUE_{index}"] = value
+    return env
 
 
 def _authorities(folder: Path) -> process.Environment:
-    """Those that the user has named for other tools, unless git's config has its own word on them."""
+    """Return the variable that has git trust the authorities named for other tools.
+
+    It is left out if git's own config names authorities.
+    """
     from imagebuilder.tools.network import trust
 
     if not trust.named_authorities():
@@ -225,13 +297,17 @@ def _authorities(folder: Path) -> process.Environment:
 
 
 def _require_answer(url: str, done: process.Finished) -> None:
-    if done.status:
-        reason = next((line for line in done.stderr.splitlines() if line.startswith("fatal:")), done.stderr)
-        raise Unavailable(f"cannot read the repository {redact(url)}: {reason.removeprefix('fatal: ')}")
+    """Raise git's reason if a command could not read a remote repository."""
+    if done.status == 0:
+        return
+    fatal_lines = (line for line in done.stderr.splitlines() if line.startswith("fatal:"))
+    reason = next(fatal_lines, done.stderr).removeprefix("fatal: ")
+    raise Unavailable(f"cannot read the repository {redact(url)}: {reason}")
 
 
 def apply_patch(folder: Path, patch: bytes, name: str, *, checked_out: bool) -> None:
-    """Only a .git of our own making is heeded. One that came in an archive could name programs to run."""
+    """Apply a patch to a folder. `checked_out` says that the folder's .git is of our making."""
+    # A .git that came in an archive is not heeded, as it could name programs to run.
     env = {**ISOLATED, "GIT_DIR": ".git" if checked_out else os.devnull}
     done = process.run(["git", "apply", "--whitespace=nowarn", "-"], cwd=folder, env=env, stdin=patch)
     if done.status:
@@ -239,17 +315,22 @@ def apply_patch(folder: Path, patch: bytes, name: str, *, checked_out: bool) -> 
 
 
 def patched_paths(patch: bytes) -> list[str]:
-    """The files that a -p1 patch reads or writes."""
+    """Return the files that a -p1 patch reads or writes."""
     headers = re.findall(rb"(?m)^--- ([^\t\n]+).*\n\+\+\+ ([^\t\n]+)|^rename from (.+)\nrename to (.+)", patch)
-    names = [name.partition(b"/")[2] for pair in headers for name in pair[:2] if name != b"/dev/null"]
-    return sorted({os.fsdecode(name) for name in (*names, *(n for pair in headers for n in pair[2:])) if name})
+    names = []
+    for old, new, renamed_from, renamed_to in headers:
+        # Only the names after --- and +++ start with a folder to strip, such as a/ or b/.
+        names += [name.partition(b"/")[2] for name in (old, new) if name != b"/dev/null"]
+        names += [renamed_from, renamed_to]
+    return sorted({os.fsdecode(name) for name in names if name})
 
 
 def working_tree_files(folder: Path) -> list[str] | None:
-    """What git tracks or would track there; None outside a repository."""
-    listings = [
-        process.run(["git", "ls-files", "-z", *options], cwd=folder, env=USERS_OWN)
-        for options in (["--cached", "--recurse-submodules"], ["--others", "--exclude-standard"])
-    ]
-    paths = sorted({path for done in listings for path in os.fsdecode(done.stdout).split("\0") if path})
-    return None if any(done.status for done in listings) or not paths else paths
+    """Return what git tracks or would track in a folder, or None if that is nothing or unknown."""
+    paths = set()
+    for options in (["--cached", "--recurse-submodules"], ["--others", "--exclude-standard"]):
+        done = process.run(["git", "ls-files", "-z", *options], cwd=folder, env=USERS_OWN)
+        if done.status:
+            return None
+        paths |= {path for path in os.fsdecode(done.stdout).split("\0") if path}
+    return sorted(paths) or None

@@ -45,6 +45,8 @@ class UnsupportedType(Unavailable):
 
 
 class FetchedManifest(NamedTuple):
+    """A manifest or an index, byte for byte as the registry sent it."""
+
     digest: str
     """Computed by us."""
     media_type: str
@@ -52,14 +54,22 @@ class FetchedManifest(NamedTuple):
 
 
 class Registry:
-    """`push` asks for tokens that may write; `scopes` adds others, such as where blobs are mounted from."""
+    """A client for one repository of a registry.
+
+    `push` asks for tokens that may write. `scopes` adds other rights, such as to read where blobs
+    are mounted from.
+    """
 
     def __init__(self, reference: Reference, *, push: bool = False, scopes: Sequence[str] = ()) -> None:
         self.reference = reference
-        self._host = DOCKER_HUB_API if reference.registry == DOCKER_HUB else reference.registry
+        self._host = reference.registry
+        if reference.registry == DOCKER_HUB:
+            self._host = DOCKER_HUB_API
         self._loopback = _is_loopback(f"//{self._host}")
+        # Loopback is tried with plain HTTP first. `request` changes to HTTPS if it is told to.
         self._scheme = "http" if self._loopback else "https"
-        self._scopes = [f"repository:{reference.repository}:{'pull,push' if push else 'pull'}", *scopes]
+        actions = "pull,push" if push else "pull"
+        self._scopes = [f"repository:{reference.repository}:{actions}", *scopes]
         self._authorization: str | None = None
         self._token_service: tuple[str, str | None] | None = None
         self._login_problem: ImagebuilderError | None = None
@@ -68,71 +78,85 @@ class Registry:
         self._session.mount("https://", DockerCertificates(reference.registry))
 
     def manifest(self, tag_or_digest: str) -> FetchedManifest:
-        pinned = tag_or_digest.startswith("sha256:")
-        what = f"{self.reference.name}{'@' if pinned else ':'}{tag_or_digest}"
-        path, accept = f"manifests/{tag_or_digest}", {"Accept": ", ".join(MANIFEST_TYPES)}
-        answers = []
-
-        def get(headers: dict[str, str]) -> requests.Response:
-            answers.append(self.checked(self.request("GET", path, headers={**headers, **accept}), what))
-            return answers[-1]
-
+        """Fetch a manifest or an index. One that is asked for by digest must have that digest."""
+        what = self._full_name(tag_or_digest)
         try:
-            body = http.bounded(http.resumed(get, what), MAX_MANIFEST_BYTES, f"the manifest of {what}")
+            fetched = self._fetch_manifest(tag_or_digest, what)
         except Forbidden as refusal:
-            if pinned:
+            if _is_digest(tag_or_digest):
                 raise
             raise self._meaning_of(refusal, tag_or_digest) from None
-        if pinned and digest_of(body) != tag_or_digest:
-            raise Unavailable(f"asked for {what}, the registry sent a manifest whose digest is {digest_of(body)}")
-        return FetchedManifest(digest_of(body), answers[-1].headers.get("Content-Type", ""), body)
+        if _is_digest(tag_or_digest) and fetched.digest != tag_or_digest:
+            raise Unavailable(f"asked for {what}, the registry sent a manifest whose digest is {fetched.digest}")
+        return fetched
+
+    def _fetch_manifest(self, tag_or_digest: str, what: str) -> FetchedManifest:
+        media_type = ""
+
+        def get(headers: dict[str, str]) -> requests.Response:
+            nonlocal media_type
+            headers = {**headers, "Accept": ", ".join(MANIFEST_TYPES)}
+            response = self.request("GET", f"manifests/{tag_or_digest}", headers=headers)
+            media_type = response.headers.get("Content-Type", "")
+            return self.checked(response, what)
+
+        body = http.bounded(http.resumed(get, what), MAX_MANIFEST_BYTES, f"the manifest of {what}")
+        return FetchedManifest(digest_of(body), media_type, body)
 
     def hides_from_plain_request(self, digest: str) -> bool:
-        """Whether a request with no login and no Accept header is told that the manifest is not there."""
-        url = f"{self._scheme}://{self._host}/v2/{self.reference.repository}/manifests/{digest}"
-        with self._send("HEAD", url, None) as response:
+        """Return whether a request with no login and no Accept header gets a 404 for a manifest."""
+        with self._send("HEAD", f"{self._base_url}manifests/{digest}", None) as response:
             return response.status_code == 404
 
     def blob(self, digest: str) -> Iterator[bytes]:
-        """The caller checks the hash."""
+        """Stream a blob. The caller must check its hash."""
         what = f"blob {digest} of {self.reference.name}"
-        return http.resumed(lambda more: self.checked(self.request("GET", f"blobs/{digest}", headers=more), what), what)
+
+        def get(headers: dict[str, str]) -> requests.Response:
+            return self.checked(self.request("GET", f"blobs/{digest}", headers=headers), what)
+
+        return http.resumed(get, what)
 
     def request(
         self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
     ) -> requests.Response:
-        """Logged in and retried; see `checked`. `path` is below /v2/REPOSITORY/, or a Location that was answered."""
-        data: Any = options.get("data")
-        start = data.tell() if hasattr(data, "seek") else None
-        repeatable = data is None or start is not None or isinstance(data, bytes)
+        """Send a request, logging in if the registry asks. Pass the answer to `checked`.
+
+        `path` is below /v2/REPOSITORY/, or a Location that the registry answered with.
+        """
+        rewind = http.rewinder(options.get("data"))
         logged_in = False
         while True:
-            url = urljoin(f"{self._scheme}://{self._host}/v2/{self.reference.repository}/", path)
-            ours = self._is_ours(url)
-            response = self._send(method, url, self._authorization if ours else None, headers=headers, **options)
-            if not repeatable or not ours or not self._is_ours(response.url):
+            url = urljoin(self._base_url, path)
+            # Another host gets no login, and its refusals are not the registry's.
+            if not self._is_ours(url):
+                return self._send(method, url, None, headers=headers, **options)
+            response = self._send(method, url, self._authorization, headers=headers, **options)
+            if not self._is_ours(response.url):
                 return response
             if response.status_code == 400 and self._scheme == "http" and b"HTTPS" in response.content:
                 self._scheme = "https"
             elif response.status_code == 401 and not logged_in:
-                self._authorization, logged_in = self._log_in(response.headers.get("WWW-Authenticate", "")), True
+                self._authorization = self._log_in(response.headers.get("WWW-Authenticate", ""))
+                logged_in = True
             else:
                 return response
             response.close()
-            if start is not None:
-                data.seek(start)
+            rewind()
 
     def checked(self, response: requests.Response, what: str) -> requests.Response:
-        """A missing image, a refused login and a rate limit are different errors."""
-        status, registry = response.status_code, self.reference.registry
+        """Return a successful response, and raise the error that fits any other."""
+        status = response.status_code
+        registry = self.reference.registry
         if status < 300:
             return response
         answer = redact(f"{status} {_explanation(response)}")
         if status in (404, 410):
             raise NotFound(f"the registry does not have {what} ({answer})", hint="check the name; it may be gone")
         if status in (401, 403):
-            kind = Forbidden if status == 403 else http.Denied
-            refusal = kind(f"{registry} refused access to {what} ({answer})", hint=login_hint(registry))
+            error_type = Forbidden if status == 403 else http.Denied
+            refusal = error_type(f"{registry} refused access to {what} ({answer})", hint=login_hint(registry))
+            # If we could not read the user's login, that is the real cause.
             raise self._login_problem or refusal
         if status == 412:
             raise AgainstPolicy(
@@ -149,7 +173,11 @@ class Registry:
         raise Unavailable(f"{registry} answered {answer} for {what}")
 
     def _meaning_of(self, refusal: Forbidden, tag: str) -> Unavailable:
-        """Artifactory answers 403 for a tag that is not there. The list of tags tells that from a refusal."""
+        """Return the error that a 403 for a tag stands for.
+
+        Artifactory answers 403 for a tag that is not there. The list of tags tells that from a
+        refusal.
+        """
         with self.request("GET", "tags/list") as response:
             if response.status_code not in (200, 404):
                 return refusal
@@ -158,7 +186,17 @@ class Registry:
             return AgainstPolicy(refusal.message, hint=refusal.hint)
         return NotFound(f"the registry does not have {self.reference.name}:{tag}", hint="check the name")
 
+    @property
+    def _base_url(self) -> str:
+        return f"{self._scheme}://{self._host}/v2/{self.reference.repository}/"
+
+    def _full_name(self, tag_or_digest: str) -> str:
+        if _is_digest(tag_or_digest):
+            return f"{self.reference.name}@{tag_or_digest}"
+        return f"{self.reference.name}:{tag_or_digest}"
+
     def _is_ours(self, url: str) -> bool:
+        """Return whether an address is the registry's own, and safe to send the login to."""
         parts = urlsplit(url)
         same_host = parts.netloc.removesuffix(":443") == self._host.removesuffix(":443")
         return same_host and (parts.scheme == "https" or self._loopback)
@@ -173,35 +211,65 @@ class Registry:
         return http.send(self._session, method, url, auth=authorize, **options)
 
     def _log_in(self, challenge: str) -> str | None:
+        """Return the Authorization header that answers a WWW-Authenticate challenge."""
+        login = None
         try:
             login = find_login(self.reference.registry)
         except ImagebuilderError as error:
-            login, self._login_problem = None, error  # A public image needs none.
+            self._login_problem = error  # A public image needs no login.
         if not challenge.lower().startswith("bearer"):
             return _basic(login)
-        fields = {key.lower(): a or b for key, a, b in re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)}
-        # The first one stays: once a token has expired, nvcr.io names a service that turns anonymous users away.
-        realm, service = self._token_service = self._token_service or (fields.get("realm", ""), fields.get("service"))
-        if not realm.startswith("https://") and not (self._loopback and _is_loopback(realm)):
-            raise Unavailable(redact(f"{self._host} asks for a login at {realm!r}, which is not HTTPS"))
+        fields = _challenge_fields(challenge)
+        # The first service stays: once a token has expired, nvcr.io names one that turns anonymous
+        # users away.
+        if self._token_service is None:
+            self._token_service = (fields.get("realm", ""), fields.get("service"))
+        realm, service = self._token_service
         scopes = list(dict.fromkeys([*self._scopes, *fields.get("scope", "").split()]))
-        asked = {"service": service, "scope": scopes}
+        return f"Bearer {self._fetch_token(realm, service, scopes, login)}"
+
+    def _fetch_token(self, realm: str, service: str | None, scopes: list[str], login: Login | None) -> str:
+        """Ask the token service at the address `realm` for a token."""
+        stays_on_this_machine = self._loopback and _is_loopback(realm)
+        if not realm.startswith("https://") and not stays_on_this_machine:
+            raise Unavailable(redact(f"{self._host} asks for a login at {realm!r}, which is not HTTPS"))
         if login and login.is_identity_token:
-            form = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "imagebuilder"}
-            response = self._send("POST", realm, None, data={**asked, **form, "scope": " ".join(scopes)})
+            form = {
+                "service": service,
+                "scope": " ".join(scopes),
+                "grant_type": "refresh_token",
+                "refresh_token": login.secret,
+                "client_id": "imagebuilder",
+            }
+            response = self._send("POST", realm, None, data=form)
         else:
-            response = self._send("GET", realm, _basic(login), params=asked)
+            response = self._send("GET", realm, _basic(login), params={"service": service, "scope": scopes})
+        # `checked` would take these for an image that is gone.
         if response.status_code in (404, 410):
             raise Unavailable(redact(f"the token service of {self._host}, {realm}, answered {response.status_code}"))
         answer = _json_body(self.checked(response, self.reference.name))
         token = answer.get("token") or answer.get("access_token")
+        # It goes into a header, so it must be printable ASCII.
         if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
             raise Unavailable(f"the token service of {self._host} sent no token")
-        return f"Bearer {token}"
+        return token
+
+
+def _is_digest(tag_or_digest: str) -> bool:
+    return tag_or_digest.startswith("sha256:")
+
+
+def _challenge_fields(challenge: str) -> dict[str, str]:
+    fields = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', challenge)
+    return {key.lower(): quoted or bare for key, quoted, bare in fields}
 
 
 def _basic(login: Login | None) -> str | None:
-    return "Basic " + base64.b64encode(f"{login.username}:{login.secret}".encode()).decode() if login else None
+    """Return the Authorization header that carries a login itself."""
+    if login is None:
+        return None
+    pair = f"{login.username}:{login.secret}"
+    return "Basic " + base64.b64encode(pair.encode()).decode()
 
 
 def _is_loopback(url: str) -> bool:
@@ -213,15 +281,19 @@ def _is_loopback(url: str) -> bool:
 
 
 def _json_body(response: requests.Response, limit: int = 2**20) -> dict[str, Any]:
+    """Return a response's JSON object, or an empty one if the body is anything else."""
     with response:
         try:
             value = json.loads(http.bounded(response.iter_content(2**16), limit, "the registry's answer"))
         except (ValueError, requests.RequestException):
             return {}
-    return value if isinstance(value, dict) else {}
+    if not isinstance(value, dict):
+        return {}
+    return value
 
 
 def _explanation(response: requests.Response) -> str:
+    """Return the registry's own words for an error, or else the status's name."""
     try:
         return str(_json_body(response)["errors"][0]["message"])[:300]
     except (LookupError, TypeError):
