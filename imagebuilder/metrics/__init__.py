@@ -1,1 +1,11 @@
-"""Reading what a benchmark client wrote. Each client has a reader, and formats.py lists them."""
+"""Reading what a benchmark client wrote, and deciding whether the benchmark succeeded.
+
+Each kind of output has a reader: vllm.py, aiperf.py, needle.py and plain_json.py.
+
+To add a format:
+
+1. Write a module here with a `read` function, as reader.py describes. needle.py is a short example.
+   For a client that measures serving, fill in a `Summary` of serving.py, as aiperf.py does.
+2. Add an entry to `FORMATS` in formats.py.
+3. Add its name to `MetricsFormat` in model/plan.py, so that a recipe may choose it.
+"""
