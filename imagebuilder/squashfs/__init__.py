@@ -1,1 +1,8 @@
-"""Images as squashfs files for enroot, each with a receipt."""
+"""Images as squashfs files for enroot, each with a receipt.
+
+export     writes one, or reuses the one that is there
+flatten    turns the image's layers into the one tar that is packed
+contents   reads a squashfs back, and compares it with the image
+receipt    says which verified image a squashfs was made from
+unchecked  reads back, at the time of a run, a file that release 0.1 wrote
+"""

@@ -1,4 +1,4 @@
-"""A verified image as a squashfs for enroot, in a folder that many jobs share."""
+"""Writing a verified image as a squashfs for enroot, in a folder that many jobs share."""
 
 from __future__ import annotations
 
@@ -28,120 +28,160 @@ from imagebuilder.image.index.view import View
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.squashfs.contents import first_fault
 from imagebuilder.squashfs.flatten import flat_entries, write_flat_tar
-from imagebuilder.squashfs.receipt import Receipt, damage, files_path, read_receipt, receipt_path, squashfs_path
+from imagebuilder.squashfs.receipt import (
+    Receipt,
+    damage,
+    files_path,
+    read_receipt,
+    receipt_path,
+    squashfs_path,
+    write_receipt,
+)
+from imagebuilder.store.store import file_lock
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.squashfs import packing
 
+# What a file system without locks answers.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# enroot reads /etc/environment by lines, fills in `${NAME}`, and drops quotes around a value.
+_CHANGED_BY_ENROOT = re.compile(r"""\n|\$\{\w+\}|\A(["']).*\1\Z""")
+
 
 class Squashfs(NamedTuple):
+    """An intact squashfs of an image."""
+
     path: Path
     receipt: Receipt
     reused: bool
+    """Whether it was there already."""
 
     @property
     def receipt_path(self) -> Path:
+        """The file that holds its receipt."""
         return receipt_path(self.path)
 
 
 def ensure_squashfs(workspace: Workspace, image: Image, verdict: Verdict | None, folder: Path) -> Squashfs:
-    """Reuses a sound file and replaces a damaged one. Only `run --unverified` gives no verdict."""
+    """Return the image's squashfs in the folder. It is written, unless an intact one is there.
+
+    Only `run --unverified` gives no verdict.
+    """
     if verdict and not (verdict.ok and verdict.image_id == image.id):
         raise Refused(f"{image.name} has not passed verify, so it is not written as a squashfs")
+    progress = workspace.progress
     path = squashfs_path(folder.absolute(), image.id)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _alone(path, workspace.progress):
+    with _only_writer(path, progress):
         receipt = read_receipt(path)
-        fault = damage(path, receipt, read_all=True) if receipt else "it has no receipt"
-        if receipt and not receipt.read_back:
-            fault = fault or read_back(workspace.progress, path, image.config, image.view())
-        if receipt is None or fault or receipt.image_id != image.id:
-            if path.exists():
-                workspace.progress.warn(f"replacing {path}: {fault or 'its receipt is of another image'}")
-            return Squashfs(path, _write(workspace.progress, image, verdict, path), reused=False)
-        renewed = msgspec.structs.replace(receipt, verdict=verdict or receipt.verdict, read_back=True)
-        if renewed != receipt:
-            _write_receipt(path, renewed)
-        return Squashfs(path, renewed, reused=True)
+        fault = _why_not_reusable(progress, path, receipt, image)
+        if receipt and not fault:
+            return Squashfs(path, _renew_receipt(path, receipt, verdict), reused=True)
+        if path.exists():
+            progress.warn(f"replacing {path}: {fault}")
+        return Squashfs(path, _write(progress, image, verdict, path), reused=False)
+
+
+def _why_not_reusable(progress: Progress, path: Path, receipt: Receipt | None, image: Image) -> str | None:
+    if receipt is None:
+        return "it has no receipt"
+    if fault := damage(path, receipt, read_all=True):
+        return fault
+    if not receipt.read_back:
+        fault = read_back(progress, path, image.config, image.view())
+        if fault:
+            return fault
+    if receipt.image_id != image.id:
+        return "its receipt is of another image"
+    return None
+
+
+def _renew_receipt(path: Path, receipt: Receipt, verdict: Verdict | None) -> Receipt:
+    """Note that the file has been read back, and the newest verdict on its image."""
+    renewed = msgspec.structs.replace(receipt, verdict=verdict or receipt.verdict, read_back=True)
+    if renewed != receipt:
+        write_receipt(path, renewed)
+    return renewed
 
 
 def read_back(progress: Progress, path: Path, config: ImageConfig, view: View) -> str | None:
-    """How the squashfs differs from the image, if it does."""
+    """Read the whole squashfs, and return how it differs from the image, if it does."""
     expected = flat_entries(view, _enroot_files(config, view))
-    with progress.task("reading the squashfs back", sum(entry.size for entry in expected.values())) as task:
+    size = sum(entry.size for entry in expected.values())
+    with progress.task("reading the squashfs back", size) as task:
         return first_fault(path, expected, task)
 
 
 @contextlib.contextmanager
-def _alone(path: Path, progress: Progress) -> Iterator[None]:
-    """Where the file system has no locks, each writer has its own file.
+def _only_writer(path: Path, progress: Progress) -> Iterator[None]:
+    """Keep other processes from writing this squashfs, and delete what dead ones left of it.
 
-    sqfstar 4.5 stamps the root folder with the time, so their hashes may differ. A file that ends up beside the
-    other's receipt then counts as damaged.
+    Where the file system has no locks, each writer goes ahead with a partial file of its own.
+    sqfstar 4.5 stamps the root folder with the time, so their hashes may differ. A file that ends
+    up beside the other's receipt then counts as damaged.
     """
-    descriptor = os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        with contextlib.suppress(PermissionError):
-            os.fchmod(descriptor, 0o666)
+    lock = path.with_name(f".{path.name}.lock")
+    lock.touch()
+    # Other users export to this folder too. Only the lock's owner can open it to them.
+    with contextlib.suppress(PermissionError):
+        lock.chmod(0o666)
+    with contextlib.ExitStack() as stack:
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                progress.say(f"waiting for another process that is writing {path.name}")
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            stack.enter_context(_lock_or_wait(lock, path, progress))
         except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            if error.errno not in _NO_LOCKS:
                 raise
         else:
             for abandoned in path.parent.glob(f".{path.name}.*.partial"):
                 abandoned.unlink(missing_ok=True)
         yield
-    finally:
-        os.close(descriptor)
+
+
+def _lock_or_wait(lock: Path, path: Path, progress: Progress) -> contextlib.ExitStack:
+    """Take the lock, and tell the user if that means waiting. Return what releases it."""
+    held = contextlib.ExitStack()
+    try:
+        held.enter_context(file_lock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+    except BlockingIOError:
+        progress.say(f"waiting for another process that is writing {path.name}")
+        held.enter_context(file_lock(lock))
+    return held
 
 
 def _write(progress: Progress, image: Image, verdict: Verdict | None, path: Path) -> Receipt:
-    view = image.view()
-    sizes = [entry.size for entry in view.entries.values() if entry.kind is Kind.FILE]
-    _require_space(path.parent, sum(sizes))
+    """Write the squashfs, which gets its name and its receipt only once it has been read back."""
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}.partial")
     try:
-        with progress.task(f"writing the squashfs of {short(image.id)}", sum(sizes)) as task, packing(partial) as tar:
-            write_flat_tar(image, tar, _enroot_files(image.config, view), path.parent, task)
-        with partial.open("rb+") as file:
-            flush_to_disk(file)
-        if fault := read_back(progress, partial, image.config, view):
+        _pack(progress, image, partial)
+        if fault := read_back(progress, partial, image.config, image.view()):
             raise Unavailable(
                 f"sqfstar left no whole squashfs in {path.parent}: {fault}",
                 hint="try another version of squashfs-tools, and check that disk",
             )
-        files = zlib.compress(msgspec.msgpack.encode(_outline(view)), 1)
-        python = find_python(view, image.config.env)
-        receipt = Receipt(
-            image_id=image.id,
-            platform=image.config.platform,
-            sha256=digest_of_file(partial),
-            size=partial.stat().st_size,
-            files_sha256=digest_of(files),
-            env=image.config.env,
-            python=python.layout.executable if python else None,
-            python_folders=[python.stdlib, *python.site_folders] if python else [],
-            verdict=verdict,
-            read_back=True,
-        )
-        write_atomically(files_path(path), files)
+        outline = _encode_outline(image.view())
+        receipt = _new_receipt(image, verdict, partial, outline)
+        write_atomically(files_path(path), outline)
         partial.replace(path)
-        _write_receipt(path, receipt)
+        write_receipt(path, receipt)
         return receipt
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _write_receipt(path: Path, receipt: Receipt) -> None:
-    write_atomically(receipt_path(path), msgspec.json.format(msgspec.json.encode(receipt)) + b"\n")
+def _pack(progress: Progress, image: Image, path: Path) -> None:
+    view = image.view()
+    size = sum(entry.size for entry in view.entries.values() if entry.kind is Kind.FILE)
+    _require_space(path.parent, size)
+    with progress.task(f"writing the squashfs of {short(image.id)}", size) as task, packing(path) as tar:
+        write_flat_tar(image, tar, _enroot_files(image.config, view), path.parent, task)
+    with path.open("rb+") as file:
+        flush_to_disk(file)
 
 
 def _require_space(folder: Path, unpacked: int) -> None:
-    """The packed size is not known beforehand, and GPU libraries are often compressed already."""
+    """Require space for the unpacked size.
+
+    The packed size is not known beforehand, and GPU libraries are often compressed already.
+    """
     free = shutil.disk_usage(folder).free
     if free < unpacked:
         raise Unavailable(
@@ -150,38 +190,70 @@ def _require_space(folder: Path, unpacked: int) -> None:
         )
 
 
+def _new_receipt(image: Image, verdict: Verdict | None, squashfs: Path, outline: bytes) -> Receipt:
+    receipt = Receipt(
+        image_id=image.id,
+        platform=image.config.platform,
+        sha256=digest_of_file(squashfs),
+        size=squashfs.stat().st_size,
+        files_sha256=digest_of(outline),
+        env=image.config.env,
+        python=None,
+        python_folders=[],
+        verdict=verdict,
+        read_back=True,
+    )
+    if python := find_python(image.view(), image.config.env):
+        receipt.python = python.layout.executable
+        receipt.python_folders = [python.stdlib, *python.site_folders]
+    return receipt
+
+
 def _enroot_files(config: ImageConfig, view: View) -> dict[str, bytes]:
-    """enroot takes from these files what Docker takes from the config."""
-    runtime = config.runtime
-    entrypoint, default = (shlex.join(runtime.get(key) or ()) for key in ("Entrypoint", "Cmd"))
-    workdir = shlex.quote(runtime.get("WorkingDir") or "/")
-    start = [
+    """Return the files from which enroot takes what Docker takes from the image's config."""
+    variables = [f"{name}={value}" for name, value in config.env.items() if "\n" not in value]
+    lines_by_name = {"rc": _start_script(config), "rc.local": [], "environment": variables, "fstab": []}
+    etc = view.resolve("/etc")
+    files = {}
+    for name, lines in lines_by_name.items():
+        files[f"{etc}/{name}"] = "".join(f"{line}\n" for line in lines).encode()
+    return files
+
+
+def _start_script(config: ImageConfig) -> list[str]:
+    """Return the lines of /etc/rc, which enroot runs with the container's command as arguments."""
+    entrypoint = shlex.join(config.runtime.get("Entrypoint") or ())
+    default_command = shlex.join(config.runtime.get("Cmd") or ())
+    if not entrypoint and not default_command:
+        default_command = "/bin/sh"
+    workdir = shlex.quote(config.runtime.get("WorkingDir") or "/")
+    return [
         f"mkdir -p {workdir} 2>/dev/null; cd {workdir} 2>/dev/null || cd /",
         # pyxis skips the entrypoint by writing an `exec` into this file.
         "if [ -s /etc/rc.local ]; then . /etc/rc.local; fi",
-        f'[ "$#" -gt 0 ] || set -- {default if default or entrypoint else "/bin/sh"}',
+        f'[ "$#" -gt 0 ] || set -- {default_command}',
         f'exec {entrypoint} "$@"',
     ]
-    variables = [f"{name}={value}" for name, value in config.env.items() if "\n" not in value]
-    files = {"rc": start, "rc.local": [], "environment": variables, "fstab": []}
-    etc = view.resolve("/etc")
-    return {f"{etc}/{name}": "".join(f"{line}\n" for line in lines).encode() for name, lines in files.items()}
 
 
 def changed_by_enroot(env: Mapping[str, str]) -> list[str]:
-    """The variables that /etc/environment cannot carry: enroot reads lines, fills in `${NAME}` and drops quotes."""
-    return sorted(name for name, value in env.items() if re.search(r"""\n|\$\{\w+\}|\A(["']).*\1\Z""", value))
+    """Return the names of the variables whose values /etc/environment cannot carry."""
+    return sorted(name for name, value in env.items() if _CHANGED_BY_ENROOT.search(value))
 
 
-def _outline(view: View) -> list[tuple[bytes, Kind, bytes]]:
-    return [
-        (os.fsencode(path), entry.kind, os.fsencode(entry.link if entry.kind is Kind.SYMLINK else ""))
-        for path, entry in sorted(view.entries.items())
-    ]
+def _encode_outline(view: View) -> bytes:
+    """Return the `.sqsh.files` of an image: each path, with its kind and a symlink's target."""
+    rows = []
+    for path, entry in sorted(view.entries.items()):
+        link = entry.link if entry.kind is Kind.SYMLINK else ""
+        # As bytes, because a path need not be UTF-8.
+        rows.append((os.fsencode(path), entry.kind, os.fsencode(link)))
+    return zlib.compress(msgspec.msgpack.encode(rows), 1)
 
 
 def outline_of(squashfs: Path) -> View:
-    """The image's names and links, with no contents."""
+    """Return the image's names and links, with no contents, from the list beside its squashfs."""
     packed = zlib.decompress(files_path(squashfs).read_bytes())
-    listed = msgspec.msgpack.decode(packed, type=list[tuple[bytes, Kind, bytes]])
-    return View.of_entries({os.fsdecode(path): Entry(kind, 0, link=os.fsdecode(link)) for path, kind, link in listed})
+    rows = msgspec.msgpack.decode(packed, type=list[tuple[bytes, Kind, bytes]])
+    entries = {os.fsdecode(path): Entry(kind, 0, link=os.fsdecode(link)) for path, kind, link in rows}
+    return View.of_entries(entries)
