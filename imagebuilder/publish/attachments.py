@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -29,18 +29,21 @@ _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^\s\"']+")
 
 
 def attachment_tag(manifest_digest: str, kind: str) -> str:
-    """As cosign names what belongs to a digest."""
+    """Return the tag of something that belongs to an image, in the form that cosign uses."""
     return f"{manifest_digest.replace(':', '-')}.{kind}"
 
 
 def project_files(workspace: Workspace, project: Project, lock: Lock) -> dict[str, bytes]:
-    """By path from the project's root. Dockerfiles and patches are those that were locked, whatever is there now."""
+    """Return the files that rebuild a lock's image, by their paths from the project's root.
+
+    Dockerfiles and patches are those that were locked, whatever the project holds now.
+    """
     upstream = Upstream(workspace, project.root)
     own = [item for item in lock_inputs(upstream, lock) if isinstance(item, OwnFile)]
     fetch_missing(upstream, own)
     files = {item.file.path: workspace.store.read(item.file.sha256, item.what) for item in own}
     files[f"locks/{lock.target}.lock"] = lock_text(lock).encode()
-    for path, text in _target_texts(project, lock.target):
+    for path, text in _target_texts(project, lock.target).items():
         files[path] = _URL.sub(lambda url: without_credentials(url[0]), text).encode()
     if target_checksum(project.target(lock.target)) != lock.target_checksum:
         workspace.progress.warn(f"the attached {lock.target}.toml is newer than the lock: rebuild with `build --lock`")
@@ -48,43 +51,55 @@ def project_files(workspace: Workspace, project: Project, lock: Lock) -> dict[st
 
 
 def attach(
-    progress: Progress, registry: RegistryWriter, subject: Blob, files: Mapping[str, bytes], bill: bytes
+    progress: Progress, registry: RegistryWriter, subject: Blob, files: Mapping[str, bytes], sbom_json: bytes
 ) -> None:
-    """A file a layer, with its path as the title, so that `oras pull` gives the project too."""
-    for content in (*files.values(), bill):
+    """Attach the project's files and the SBOM to the image whose manifest is `subject`.
+
+    Each file is a layer with its path as the title, so that `oras pull` gives the project too.
+    """
+    for content in (*files.values(), sbom_json):
         registry.put_blob(content)
-    attachments = [
-        ("project", PROJECT_TYPE, [Blob.of("text/plain", content, path) for path, content in files.items()]),
-        ("sbom", sbom.MEDIA_TYPE, [Blob.of(sbom.MEDIA_TYPE, bill, "sbom.cdx.json")]),
-    ]
+    project_layers = [Blob.of("text/plain", content, path) for path, content in files.items()]
+    sbom_layers = [Blob.of(sbom.MEDIA_TYPE, sbom_json, "sbom.cdx.json")]
+    attachments = [("project", PROJECT_TYPE, project_layers), ("sbom", sbom.MEDIA_TYPE, sbom_layers)]
     manifests = {}
     for kind, artifact_type, layers in attachments:
-        manifests[artifact_type] = artifact_manifest(registry, artifact_type, layers, subject)
-        _put_unless_immutable(progress, registry, manifests[artifact_type], attachment_tag(subject.digest, kind))
+        manifest = artifact_manifest(registry, artifact_type, layers, subject)
+        _put_unless_immutable(progress, registry, manifest, attachment_tag(subject.digest, kind))
+        manifests[artifact_type] = manifest
     # The list only helps other tools to find them; we go by the tags.
     with contextlib.suppress(AgainstPolicy):
         list_as_referrers(registry, subject.digest, manifests)
 
 
 def _put_unless_immutable(progress: Progress, registry: RegistryWriter, manifest: bytes, tag: str) -> None:
-    """Under an immutable tag the first attachment stands. It was made for the same image, and so the same lock."""
+    """Tag an attachment. If the registry's tags are immutable, the first attachment stands.
+
+    That one was made for the same image, and so for the same lock.
+    """
     try:
         registry.put_manifest(manifest, MANIFEST_TYPE, tag)
     except AgainstPolicy:
+        # The registry took it, and its rule is only against serving it.
         if registry.withholds(digest_of(manifest)):
             return
-        if not registry.withholds(tag) and registry.find_manifest(tag) is None:
+        tag_exists = registry.withholds(tag) or registry.find_manifest(tag) is not None
+        if not tag_exists:
             raise
         progress.warn(f"{registry.reference.name}:{tag} is immutable, and keeps what an earlier push attached")
 
 
-def _target_texts(project: Project, name: str) -> Iterator[tuple[str, str]]:
-    """As written, unless it extends a file outside the project; then as one file, merged."""
-    root, paths = project.root.resolve(), target_files(project.target_path(name))
+def _target_texts(project: Project, name: str) -> dict[str, str]:
+    """Return the target's file and those that it extends, as written, by their paths.
+
+    If one of them is a link or lies outside the project, they are merged into one file.
+    """
+    root = project.root.resolve()
+    paths = target_files(project.target_path(name))
     if all(path.resolve().is_relative_to(root) and not path.is_symlink() for path in paths):
-        yield from ((path.resolve().relative_to(root).as_posix(), read_text(path)) for path in paths)
-        return
+        return {path.resolve().relative_to(root).as_posix(): read_text(path) for path in paths}
+
     import tomli_w
 
     merged = msgspec.structs.replace(project.target(name), extends=[])
-    yield f"locks/{name}.toml", tomli_w.dumps(msgspec.to_builtins(merged))
+    return {f"locks/{name}.toml": tomli_w.dumps(msgspec.to_builtins(merged))}

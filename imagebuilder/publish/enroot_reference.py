@@ -12,14 +12,19 @@ from imagebuilder.tools.registry.client import Registry
 
 
 def twin_tag(manifest_digest: str) -> str:
-    """Where `push` puts the same blobs in Docker's format, if the image's immutable tag holds OCI's."""
+    """Return where `push` puts the same blobs in Docker's format, if the image's immutable tag holds OCI's."""
     return attachment_tag(manifest_digest, "enroot")
 
 
 def enroot_reference(workspace: Workspace, image: Image, reference: Reference, target: str) -> str:
-    """`reference` is the verified image's digest in a registry. enroot's first request is tried as it makes it."""
+    """Return a name for `enroot import` that cannot move, and that gives the verified image.
+
+    `reference` is the image's digest in a registry. If the registry would answer enroot's first
+    request for it with 404, the name is that of the image's twin in Docker's format.
+    """
     assert reference.digest
-    image.confirm_layers(in_registry_too=True)  # Unlike Docker, enroot does not hold layers to their diff IDs.
+    # Unlike Docker, enroot does not compare layers with their diff IDs.
+    image.confirm_layers(in_registry_too=True)
     if workspace.offline or not Registry(reference).hides_from_plain_request(reference.digest):
         return reference.for_enroot()
     name = ImageRef.remote(f"{reference.name}:{twin_tag(reference.digest)}")

@@ -1,6 +1,6 @@
-"""Publishing a verified image. Tags come last, so a push that is cut short leaves no name on half an image.
+"""Pushing a verified image to its target's repository, and moving tags there.
 
-A target's repository, and the tags in it that move.
+The image's tag comes last, so a push that is cut short leaves no name on half an image.
 """
 
 from __future__ import annotations
@@ -36,9 +36,14 @@ from imagebuilder.tools.registry.writer import RegistryWriter
 from imagebuilder.verify.evidence import vouched_builds
 from imagebuilder.verify.targets import require_ok
 
+# The digest at which this machine last pointed a tag, by the tag's full name.
+_TAGGED = Record("tagged", str)
+
 
 @dataclass
 class Pushed:
+    """What a push did."""
+
     reference: Reference
     """`name@digest`, as the registry confirmed it."""
     tag: str
@@ -59,60 +64,76 @@ def push_image(
     *,
     key: str | None = None,
 ) -> Pushed:
-    """Safe to repeat: it sends what is missing. `key` is cosign's private key. No moving tag is touched."""
+    """Push an image under its immutable tag, with its project, its SBOM and any signature.
+
+    It is safe to repeat, and sends only what is missing. `key` is cosign's private key.
+    No moving tag is touched.
+    """
     require_ok(verdict)
-    if (verdict.image_id, verdict.lock_digest) != (image.id, lock.digest):
+    if verdict.image_id != image.id or verdict.lock_digest != lock.digest:
         raise Refused(f"{image.name} has not been verified against this lock of {lock.target}")
-    repository, tag = repository_of(registry, lock.target), immutable_tag(lock.digest, image.id)
+    repository = repository_of(registry, lock.target)
+    tag = immutable_tag(lock.digest, image.id)
     if workspace.offline:
         raise Unavailable(f"{repository} is a registry, and this command is offline")
-    signing_key = SigningKey.open(key) if key else None
-    if signing_key:
-        for name in (component.name for component in verdict.components if component.evidence == "self-reported"):
-            workspace.progress.warn(f"the signature will vouch for {name}, which this machine did not build")
-    files, bill = project_files(workspace, project, lock), sbom_of(image, lock)
+
+    signing_key = None
+    if key:
+        signing_key = SigningKey.open(key)
+        _warn_of_self_reported(workspace.progress, verdict)
+    files = project_files(workspace, project, lock)
+    sbom_json = sbom_of(image, lock)
     if builds := vouched_builds(verdict):
         files[f"locks/{lock.target}.built"] = built_text(builds).encode()
     sender = Sender(workspace, image, lock.base, repository)
 
-    def complete(manifest: bytes) -> None:
+    def attach_and_sign(manifest: bytes) -> None:
         subject = Blob.of(oci.media_type_of(manifest), manifest)
-        attach(workspace.progress, sender.registry, subject, files, bill)
+        attach(workspace.progress, sender.registry, subject, files, sbom_json)
         if signing_key:
             with workspace.progress.task(f"signing {lock.target}"):
                 sign_image(repository.at(subject.digest), signing_key)
 
-    manifest = _put_under_immutable_tag(workspace.progress, sender, tag, complete)
+    manifest = _put_under_immutable_tag(workspace.progress, sender, tag, attach_and_sign)
     reference = repository.at(workspace.store.add(manifest))
-    if oci.media_type_of(manifest) != oci.DOCKER_MANIFEST_TYPE and (twin := sender.send()) != manifest:
-        complete(twin)
-        sender.registry.put_manifest(twin, oci.media_type_of(twin), twin_tag(digest_of(manifest)))
+    _put_twin_for_enroot(sender, manifest, attach_and_sign)
     PUSHED.remember(workspace.store, image.id, reference)
-    image.registry_reference, verdict.registry_reference = reference, str(reference)
-    sent = sender.sent
-    return Pushed(reference, tag, len(image.config.diff_ids), len(sent), sum(blob.size for blob in sent), bool(key))
+    image.registry_reference = reference
+    verdict.registry_reference = str(reference)
+    return Pushed(
+        reference=reference,
+        tag=tag,
+        layers=len(image.config.diff_ids),
+        layers_sent=len(sender.sent),
+        bytes_sent=sum(blob.size for blob in sender.sent),
+        signed=signing_key is not None,
+    )
+
+
+def _warn_of_self_reported(progress: Progress, verdict: Verdict) -> None:
+    for component in verdict.components:
+        if component.evidence == "self-reported":
+            progress.warn(f"the signature will vouch for {component.name}, which this machine did not build")
 
 
 def _put_under_immutable_tag(
-    progress: Progress, sender: Sender, tag: str, complete: Callable[[bytes], object]
+    progress: Progress,
+    sender: Sender,
+    tag: str,
+    attach_and_sign: Callable[[bytes], None],
 ) -> bytes:
-    """The manifest that the tag holds in the end. `complete` adds what must be there before the tag is."""
-    registry, name = sender.registry, f"{sender.registry.reference.name}:{tag}"
-
-    def tagged() -> bytes | None:
-        found = registry.find_manifest(tag)
-        if found:
-            sender.require_same(found.body, name)
-        return found.body if found else None
-
+    """Send the image unless the tag has it, and return the manifest that the tag holds in the end."""
+    registry = sender.registry
     try:
-        manifest = tagged() or sender.send()
+        manifest = _tagged_manifest(sender, tag) or sender.send()
     except AgainstPolicy:  # It may be served once it is signed.
         manifest = sender.send()
-    complete(manifest)
+    attach_and_sign(manifest)
+
+    # Another machine may have pushed this image meanwhile, compressed in another way.
+    # The first one stands.
     try:
-        # Another machine may have pushed this image meanwhile, compressed in another way. The first one stands.
-        first = tagged()
+        first = _tagged_manifest(sender, tag)
     except AgainstPolicy:
         # If ours is served, the tag holds something else.
         if not registry.withholds(digest_of(manifest)):
@@ -121,17 +142,36 @@ def _put_under_immutable_tag(
     if first is None:
         registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
     elif first != manifest:
-        complete(first)
+        attach_and_sign(first)
+        manifest = first
+
     if registry.withholds(tag):
+        name = f"{registry.reference.name}:{tag}"
         progress.warn(f"a rule of the registry keeps {name} from being pulled, as for an unsigned or unscanned image")
-    return first or manifest
+    return manifest
 
 
-_TAGGED = Record("tagged", str)
+def _tagged_manifest(sender: Sender, tag: str) -> bytes | None:
+    """Return the manifest under a tag, if it has one. Refuse that of another image."""
+    found = sender.registry.find_manifest(tag)
+    if not found:
+        return None
+    sender.require_same(found.body, f"{sender.registry.reference.name}:{tag}")
+    return found.body
+
+
+def _put_twin_for_enroot(sender: Sender, tagged: bytes, attach_and_sign: Callable[[bytes], None]) -> None:
+    """Add the image in Docker's format, which enroot asks for, if its tag holds it in OCI's."""
+    if oci.media_type_of(tagged) == oci.DOCKER_MANIFEST_TYPE:
+        return
+    twin = sender.send()
+    if twin != tagged:
+        attach_and_sign(twin)
+        sender.registry.put_manifest(twin, oci.media_type_of(twin), twin_tag(digest_of(tagged)))
 
 
 def repository_of(registry: str, target: str) -> Reference:
-    """`registry` is a host with any folders below it, such as ghcr.io/team."""
+    """Return a target's repository. `registry` is a host with any folders, such as ghcr.io/team."""
     prefix = plain_registry(registry)
     host = prefix.partition("/")[0]
     hint = "give a host and any folders below it, with no scheme or tag: ghcr.io/team, docker.io/team, localhost:5000"
@@ -146,6 +186,7 @@ def repository_of(registry: str, target: str) -> Reference:
 
 
 def require_movable(tag: str) -> None:
+    """Refuse what is no tag, and a tag of the form that we give images and their attachments."""
     if not re.fullmatch(r"\w[\w.-]{0,127}", tag, re.ASCII):
         raise BadInput(f"{tag!r} is not a tag", hint="use up to 128 letters, digits, dots, dashes and underscores")
     if is_immutable_tag(tag) or re.match(r"sha256-[0-9a-f]{64}", tag):
@@ -153,7 +194,7 @@ def require_movable(tag: str) -> None:
 
 
 def read_tag(repository: Reference, tag: str) -> Reference | None:
-    """`name@digest`, or None if there is no such tag."""
+    """Return the `name@digest` that a tag points at, or None if there is no such tag."""
     try:
         return repository.at(Registry(repository).manifest(tag).digest)
     except NotFound:
@@ -164,7 +205,8 @@ def move_tag(store: Store, image: Reference, tag: str) -> None:
     """Point a tag of the image's repository at its digest, in one request, and confirm it."""
     assert image.digest
     require_movable(tag)
-    registry, name = RegistryWriter(image), f"{image.name}:{tag}"
+    registry = RegistryWriter(image)
+    name = f"{image.name}:{tag}"
     # A registry may withhold an image that is unsigned, so `push` keeps the manifest.
     manifest = store.read_if_intact(image.digest) or registry.manifest(image.digest).body
     try:

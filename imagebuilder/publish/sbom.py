@@ -16,13 +16,14 @@ from urllib.parse import quote
 from imagebuilder.common.digests import hex_of
 from imagebuilder.image.image import Image
 from imagebuilder.inspect.inventory import Inventory, Package, inventory_of
-from imagebuilder.model.lock import ComponentPin, Lock, SourcePin
+from imagebuilder.model.lock import BuildPin, ComponentPin, Lock, SourcePin
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
-Entry = dict[str, Any]
+_Json = dict[str, Any]
 
 
 def sbom_of(image: Image, lock: Lock) -> bytes:
+    """Return the bill of materials of an image, as JSON."""
     inventory = inventory_of(image)
     components = [*_platform(inventory, lock), *_software(inventory, lock), *_system_packages(inventory, lock)]
     facts = {"lock": lock.digest, "hardware": lock.hardware, "platform": lock.platform}
@@ -42,7 +43,8 @@ def sbom_of(image: Image, lock: Lock) -> bytes:
     return json.dumps(document, indent=1).encode() + b"\n"
 
 
-def _platform(inventory: Inventory, lock: Lock) -> Iterator[Entry]:
+def _platform(inventory: Inventory, lock: Lock) -> Iterator[_Json]:
+    """Yield the base image, the operating system, Python and the GPU toolkits."""
     base = lock.base
     yield _entry("container", "base", base.reference, base.digest or base.id, properties=_properties({"id": base.id}))
     if inventory.os_id:
@@ -52,85 +54,129 @@ def _platform(inventory: Inventory, lock: Lock) -> Iterator[Entry]:
             yield _entry("platform", f"platform:{name}", name, version)
 
 
-def _software(inventory: Inventory, lock: Lock) -> Iterator[Entry]:
-    made = {name: component.name for component in inventory.components for name in component.distributions}
-    owners = {pin.distribution: name for name, pin in lock.installed().items() if pin.distribution} | made
+def _software(inventory: Inventory, lock: Lock) -> Iterator[_Json]:
+    """Yield the Python packages, and then the lock's components that installed none."""
+    owners = _owners(inventory, lock)
     hashes = {pin.name: pin.sha256 for pin in lock.packages}
     described = set()
     for package in inventory.packages:
-        entry, owner = _package(package), None if package.shadowed else owners.get(package.name)
-        if owner in lock.components:
-            assert owner
-            entry = _with_origin(entry, owner, lock.components[owner])
-            described.add(owner)
-        elif not package.shadowed and hashes.get(package.name):
-            entry["hashes"] = _hashes(hashes[package.name])
+        entry = _package(package)
+        # A shadowed package has the name of another, and the lock speaks of that one.
+        if not package.shadowed:
+            owner = owners.get(package.name)
+            if owner and owner in lock.components:
+                entry = _with_origin(entry, owner, lock.components[owner])
+                described.add(owner)
+            elif hashes.get(package.name):
+                entry["hashes"] = _hashes(hashes[package.name])
         yield entry
     for name, pin in sorted(lock.components.items()):
         if name not in described:
-            yield _with_origin(_entry("library", f"component:{name}", name, pin.version or pin.commit), name, pin)
+            entry = _entry("library", f"component:{name}", name, pin.version or pin.commit)
+            yield _with_origin(entry, name, pin)
 
 
-def _package(package: Package) -> Entry:
+def _owners(inventory: Inventory, lock: Lock) -> dict[str, str]:
+    """Return the component that installed each distribution. The image knows better than the lock."""
+    owners = {pin.distribution: name for name, pin in lock.installed().items() if pin.distribution}
+    for component in inventory.components:
+        for distribution in component.distributions:
+            owners[distribution] = component.name
+    return owners
+
+
+def _package(package: Package) -> _Json:
     facts = {
         "path": package.path,
         "commit-seen": package.commit,
         "gpu-architectures": ",".join(package.gpu_architectures),
-        "shadowed": "true" if package.shadowed else None,
     }
+    if package.shadowed:
+        facts["shadowed"] = "true"
     purl = _purl("pypi", package.name, package.version)
     reference = f"python:{package.path}"
     return _entry("library", reference, package.name, package.version, purl=purl, properties=_properties(facts))
 
 
-def _with_origin(entry: Entry, name: str, pin: ComponentPin) -> Entry:
+def _with_origin(entry: _Json, name: str, pin: ComponentPin) -> _Json:
+    """Return an entry with what the lock says of where its component came from."""
+    entry = dict(entry)
+    entry["properties"] = [*entry.get("properties", ()), *_properties(_origin_facts(name, pin))]
+    if pin.wheel and pin.wheel.sha256:
+        entry["hashes"] = _hashes(pin.wheel.sha256)
+    if addresses := _addresses(pin):
+        entry["externalReferences"] = addresses
+    if pin.patches:
+        patches = ", ".join(f"{patch.path} ({patch.sha256})" for patch in pin.patches)
+        entry["pedigree"] = {"notes": f"patched with {patches}"}
+    if parts := list(_compiled_in(entry["bom-ref"], pin)):
+        entry["components"] = parts
+    return entry
+
+
+def _origin_facts(name: str, pin: ComponentPin) -> dict[str, str | None]:
     facts = {
         "component": name,
         "kind": pin.kind,
-        "commit": pin.git.commit if pin.git else None,
+        "commit": _commit(pin),
         "declared-commit": pin.declared_commit,
-        "source-sha256": pin.download.sha256 if pin.download and not pin.wheel else None,
-        "build-only": "true" if pin.build_only else None,
     }
-    patches = ", ".join(f"{patch.path} ({patch.sha256})" for patch in pin.patches)
-    more = {
-        "properties": [*entry.get("properties", ()), *_properties(facts)],
-        "hashes": _hashes(pin.wheel.sha256 if pin.wheel else None),
-        "externalReferences": _addresses(pin),
-        "pedigree": {"notes": f"patched with {patches}"} if patches else None,
-        "components": list(_compiled_in(entry["bom-ref"], pin)),
-    }
-    return entry | {key: value for key, value in more.items() if value}
+    if pin.download and not pin.wheel:
+        facts["source-sha256"] = pin.download.sha256
+    if pin.build_only:
+        facts["build-only"] = "true"
+    return facts
 
 
-def _compiled_in(parent: str, pin: ComponentPin) -> Iterator[Entry]:
-    """What its build was given, of which the installed files may show no trace."""
-    for submodule in pin.git.submodules if pin.git else ():
-        reference, addresses = f"{parent}:submodule:{submodule.path}", [_address("vcs", submodule.url)]
-        yield _entry("library", reference, submodule.path, submodule.commit, externalReferences=addresses)
-    for name, source in pin.build.inputs.items() if pin.build else ():
-        commit, hashes = source.git.commit if source.git else None, _hashes(source.file.sha256 if source.file else None)
+def _compiled_in(parent: str, pin: ComponentPin) -> Iterator[_Json]:
+    """Yield what a component's build was given, of which the installed files may show no trace."""
+    if pin.git:
+        for submodule in pin.git.submodules:
+            reference = f"{parent}:submodule:{submodule.path}"
+            addresses = [_address("vcs", submodule.url)]
+            yield _entry("library", reference, submodule.path, submodule.commit, externalReferences=addresses)
+    if pin.build:
+        yield from _build_inputs(parent, pin.build)
+        yield from _crates(parent, pin.build)
+
+
+def _build_inputs(parent: str, build: BuildPin) -> Iterator[_Json]:
+    for name, source in build.inputs.items():
+        hashes = []
+        if source.file:
+            hashes = _hashes(source.file.sha256)
         reference = f"{parent}:input:{name}"
-        yield _entry("library", reference, name, commit, hashes=hashes, externalReferences=_addresses(source))
-    for crate, sha256 in pin.build.crates.items() if pin.build else ():
+        yield _entry("library", reference, name, _commit(source), hashes=hashes, externalReferences=_addresses(source))
+
+
+def _crates(parent: str, build: BuildPin) -> Iterator[_Json]:
+    for crate, sha256 in build.crates.items():
         name, _, version = crate.partition("@")
         purl = _purl("cargo", name, version)
         yield _entry("library", f"{parent}:crate:{crate}", name, version, purl=purl, hashes=_hashes(sha256))
-    for repository in pin.build.git_crates if pin.build else ():
-        commit = repository.git.commit if repository.git else None
+    for repository in build.git_crates:
+        commit = _commit(repository)
         for crate in repository.crates:
             reference = f"{parent}:crate:{crate}@{repository.source}#{commit}"
             yield _entry("library", reference, crate, commit, externalReferences=_addresses(repository))
 
 
-def _system_packages(inventory: Inventory, lock: Lock) -> Iterator[Entry]:
+def _commit(source: SourcePin) -> str | None:
+    if source.git:
+        return source.git.commit
+    return None
+
+
+def _system_packages(inventory: Inventory, lock: Lock) -> Iterator[_Json]:
+    """Yield the Debian packages, with the hashes of those that the lock adds."""
     hashes = {(deb.name, deb.version): deb.sha256 for deb in lock.debs}
     for name, version in inventory.system_packages.items():
         purl = _purl(f"deb/{quote(inventory.os_id or 'debian', safe='')}", name, version)
         yield _entry("library", f"deb:{name}", name, version, purl=purl, hashes=_hashes(hashes.get((name, version))))
 
 
-def _entry(kind: str, reference: str, name: str, version: str | None, **more: object) -> Entry:
+def _entry(kind: str, reference: str, name: str, version: str | None, **more: object) -> _Json:
+    """Return a CycloneDX component, without the fields that are empty."""
     fields = {"type": kind, "bom-ref": reference, "name": name, "version": version, **more}
     return {key: value for key, value in fields.items() if value}
 
@@ -139,21 +185,25 @@ def _purl(kind: str, name: str, version: str) -> str:
     return f"pkg:{kind}/{quote(name, safe='')}@{quote(version, safe=':')}"
 
 
-def _hashes(digest: str | None) -> list[Entry]:
-    return [{"alg": "SHA-256", "content": hex_of(digest)}] if digest else []
+def _hashes(digest: str | None) -> list[_Json]:
+    if not digest:
+        return []
+    return [{"alg": "SHA-256", "content": hex_of(digest)}]
 
 
-def _properties(facts: Mapping[str, str | None]) -> list[Entry]:
+def _properties(facts: Mapping[str, str | None]) -> list[_Json]:
     return [{"name": f"imagebuilder:{name}", "value": value} for name, value in facts.items() if value]
 
 
-def _addresses(source: SourcePin) -> list[Entry]:
+def _addresses(source: SourcePin) -> list[_Json]:
     if source.git:
         return [_address("vcs", source.git.url)]
-    return [_address("source-distribution", source.file.url)] if source.file else []
+    if source.file:
+        return [_address("source-distribution", source.file.url)]
+    return []
 
 
-def _address(kind: str, url: str) -> Entry:
-    """The schema wants a URL, which git's host:path and a path with spaces are not."""
+def _address(kind: str, url: str) -> _Json:
+    # The schema wants a URL, which git's host:path and a path with spaces are not.
     url = re.sub(r"^([^/:]+):(?!//)/?", r"ssh://\1/", url)
     return {"type": kind, "url": quote(url, safe="%/:?#@!$&'()*+,;=")}

@@ -1,4 +1,7 @@
-"""Filling the shared store on request. Unlike what a build does in passing, this checks each entry and can fail."""
+"""Filling the shared store on request.
+
+A build shares what it can in passing. This checks each entry, and fails if one cannot be shared.
+"""
 
 from __future__ import annotations
 
@@ -22,38 +25,55 @@ from imagebuilder.tools.parallel import each
 
 @dataclass
 class Shared:
+    """What the shared store now has of a lock."""
+
     repository: str
     inputs: int
     artefacts: int
     new: int
+    """How many entries it did not have before."""
     not_built: list[str]
+    """The steps whose artefacts this machine does not have."""
     base: str | None
+    """The name of the base image in it, if that was asked for."""
 
 
 def share_lock(workspace: Workspace, project: Project, locked: LockedTarget, *, with_base: bool) -> Shared:
-    """All of the lock's inputs, and those of its artefacts that this machine has."""
+    """Share all of the lock's inputs, and those of its artefacts that this machine has."""
     lock = locked.lock
     shared = workspace.shared
     if shared is None:
         raise BadInput("there is no shared store", hint="set shared-store, or IMAGEBUILDER_SHARED_STORE, to HOST/NAME")
     if workspace.settings.shared_read_only:
         raise BadInput("the shared store is set to be read-only here", hint="set IMAGEBUILDER_SHARED_READ_ONLY=0")
-    upstream, base = Upstream(workspace, project.root, locked.target), LockedBase(workspace, lock.base, lock.platform)
+
+    upstream = Upstream(workspace, project.root, locked.target)
+    base = LockedBase(workspace, lock.base, lock.platform)
     needed = list(lock_inputs(upstream, lock, base.apt_roots))
     fetch_missing(upstream, needed, share=False)
     inputs = shared_entries(upstream, needed)
+
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target))
     steps = plan_steps(workspace.store, lock, BuildOptions(vouchers=vouchers))
     artefacts = [(step.name, *shared.artefact_entry(step.artefact)) for step in steps if step.artefact]
-    new, name = sum(each(lambda entry: shared.put(*entry), [*inputs, *artefacts])), None
-    if with_base:
-        sender, tag = Sender(workspace, base.image(), lock.base, shared.repository), base_tag(base.id)
-        name = f"{shared.repository}:{tag}"
-        if found := sender.registry.find_manifest(tag):
-            sender.require_same(found.body, name)
-        else:
-            manifest = sender.send()
-            sender.registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
-            new += 1
     not_built = [step.name for step in steps if not step.artefact]
-    return Shared(shared.repository.name, len(inputs), len(artefacts), new, not_built, name)
+
+    were_new = each(lambda entry: shared.put(*entry), [*inputs, *artefacts])
+    result = Shared(shared.repository.name, len(inputs), len(artefacts), were_new.count(True), not_built, None)
+    if with_base:
+        sender = Sender(workspace, base.image(), lock.base, shared.repository)
+        tag = base_tag(base.id)
+        result.base = f"{shared.repository}:{tag}"
+        if _send_unless_there(sender, tag, result.base):
+            result.new += 1
+    return result
+
+
+def _send_unless_there(sender: Sender, tag: str, name: str) -> bool:
+    """Put the image under the tag, and return whether it is new. Refuse another image there."""
+    if found := sender.registry.find_manifest(tag):
+        sender.require_same(found.body, name)
+        return False
+    manifest = sender.send()
+    sender.registry.put_manifest(manifest, oci.media_type_of(manifest), tag)
+    return True
