@@ -117,6 +117,65 @@ class Taint(msgspec.Struct, kw_only=True):
     component: str | None = None
 
 
+class InputFile(msgspec.Struct, array_like=True, order=True):
+    """One file of an input, by its path within it."""
+
+    path: str
+    size: int
+    sha256: str
+
+
+class InputRecord(msgspec.Struct, kw_only=True):
+    """Weights, a script or another mount, named by its contents."""
+
+    kind: Literal["weights", "script", "mount"]
+    digest: str
+    """Of `files`, so the same wherever the input lies."""
+    source: str
+    """Where it lay on the host."""
+    files: list[InputFile] = []
+    whole: bool = True
+    """False if `files` has only those that were read."""
+    hub: str | None = None
+    """`ORG/NAME@COMMIT`, for weights that matched their lock."""
+
+
+class OutsideCode(msgspec.Struct, kw_only=True):
+    """A module, library or program that a process loaded from outside its image."""
+
+    process: str
+    kind: Literal["module", "library", "program"]
+    path: str
+    """In the container."""
+    sha256: str | None = None
+    """None if the file was gone before it could be read."""
+    replaces: str | None = None
+    """The image's own file that it stood in for. That taints the cell."""
+
+
+class CompiledFile(msgspec.Struct, kw_only=True):
+    """A file that appeared or changed in a JIT cache."""
+
+    path: str
+    sha256: str
+    phase: Literal["start-up", "warm-up", "measurement"]
+
+
+class CacheUse(msgspec.Struct, kw_only=True):
+    """What a cell found in one JIT cache, and what it added."""
+
+    path: str
+    """In the container."""
+    role: str
+    host: str
+    found: str
+    """The digest of the cache's contents when the cell's services started."""
+    found_files: int = 0
+    compiled: list[CompiledFile] = []
+    kept: bool = False
+    """Whether later runs get what was compiled. Only a clean cell adds to a cache."""
+
+
 class CellResult(msgspec.Struct, kw_only=True):
     """One point of the sweep."""
 
@@ -144,6 +203,10 @@ class CellResult(msgspec.Struct, kw_only=True):
     """Each process's log, relative to the run's folder."""
     tainted: list[Taint] = []
     metrics: Metrics | None = None
+    inputs: dict[str, str] | None = None
+    """The digest of each input, by its path in the container. None, here and below, means not recorded."""
+    outside_code: list[OutsideCode] | None = None
+    caches: list[CacheUse] | None = None
 
     @classmethod
     def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> CellResult:
@@ -249,6 +312,8 @@ class Result(msgspec.Struct, kw_only=True):
     hosts: list[Host] = []
     host_libraries: list[HostFile] = []
     scripts: list[HostFile] = []
+    inputs: dict[str, InputRecord] = {}
+    """By digest."""
     cells: list[CellResult] = []
     dropped_cells: list[CellResult] = []
     """Those that had not passed when they left the recipe, and so do not count in `status`."""
