@@ -1,4 +1,4 @@
-"""`imagebuilder report`"""
+"""`imagebuilder report`: tables, a page and data files from results."""
 
 from __future__ import annotations
 
@@ -46,7 +46,9 @@ def command(
 
     A PATH is a result.json or a folder to search; the default is the project's results/.
     """
-    to_stdout = [f"--{name} -" for name, file in files.items() if file == _STDOUT] + ["--json"] * as_json
+    to_stdout = [f"--{name} -" for name, file in files.items() if file == _STDOUT]
+    if as_json:
+        to_stdout.append("--json")
     if len(to_stdout) > 1:
         raise BadInput(f"{' and '.join(to_stdout)} would share standard output", hint="give one of them a file")
     runs = load_runs(paths or [invocation.project.root / "results"], last)
@@ -62,13 +64,17 @@ def command(
     if file := files["csv"]:
         _write(file, report_csv(rows))
     if file := files["inferencex"]:
-        found = aggregate(rows)
-        for note in found.notes:
-            click.echo(f"note: {printable(note)}", err=True)
-        if not found.entries:
-            raise Refused("none of these results can go into InferenceX's JSON", hint="the notes above say why")
-        _write(file, json.dumps(found.entries, indent=2) + "\n")
+        _write_inferencex(file, rows)
     return 0
+
+
+def _write_inferencex(file: Path, rows: list[Row]) -> None:
+    found = aggregate(rows)
+    for note in found.notes:
+        click.echo(f"note: {printable(note)}", err=True)
+    if not found.entries:
+        raise Refused("none of these results can go into InferenceX's JSON", hint="the notes above say why")
+    _write(file, json.dumps(found.entries, indent=2) + "\n")
 
 
 def _refuse_overwriting(runs: list[Run], files: list[Path]) -> None:
@@ -95,8 +101,10 @@ def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
     click.echo()
     _print_table(tables.cells_table(rows))
     for index, (run, cell, text) in enumerate(troubles(rows)):
+        if index == 0:
+            click.echo()
         where = f"{run.name} {cell}".strip()
-        click.echo("\n" * (not index) + printable(f"{where}: {text.strip()}").replace("\n", "\n    "))
+        click.echo(printable(f"{where}: {text.strip()}").replace("\n", "\n    "))
     if comparison.summary:
         click.echo(f"\n{printable(comparison.summary)}")
     if comparison.differences:
@@ -104,10 +112,13 @@ def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
 
 
 def _print_table(table: tables.ReportTable) -> None:
-    columns = [[name.upper(), *(" ".join(row[i].split()) for row in table.rows)] for i, name in enumerate(table.header)]
-    for name, column in zip(table.header, columns, strict=True):
+    """Print a table with each cell on one line, and numbers lined up on the right."""
+    columns = []
+    for index, name in enumerate(table.header):
+        column = [name.upper(), *(" ".join(row[index].split()) for row in table.rows)]
         if name in table.numeric:
             width = max(map(len, column))
-            column[:] = [text.rjust(width) for text in column]
+            column = [text.rjust(width) for text in column]
+        columns.append(column)
     header, *lines = zip(*columns, strict=True)
     print_table(header, lines)

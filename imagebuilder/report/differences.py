@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,12 +25,16 @@ class _Setup(NamedTuple):
 
 
 class _Value(NamedTuple):
+    """A value as it is shown, and the whole hash or commit that tells it from look-alikes."""
+
     shown: str
     exact: str = ""
 
 
 @dataclass(frozen=True)
 class SetupVariant:
+    """One of the values of something that differed, and the runs that had it."""
+
     value: str
     runs: list[int]
     where: str
@@ -40,6 +43,8 @@ class SetupVariant:
 
 @dataclass(frozen=True)
 class SetupDifference:
+    """A component, script, host library or host fact that was not the same everywhere."""
+
     kind: str
     name: str
     variants: list[SetupVariant]
@@ -47,26 +52,38 @@ class SetupDifference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All that differed, with a sentence that sums it up."""
+
     summary: str
     """Empty if there is nothing to compare."""
     differences: list[SetupDifference]
 
 
 def compare(rows: list[Row]) -> Comparison:
+    """Find what differed between the images and hosts that these rows come from."""
     setups = list(dict.fromkeys(_Setup(row.run, tuple(row.images)) for row in rows))
     if len(setups) < 2:
         return Comparison("", [])
-    components = sorted({part.name for setup in setups for image in setup.images for part in components_of(image)})
-    facts = {("component", name): {setup: _component(setup, name) for setup in setups} for name in components}
+    differences = []
+    for (kind, name), values in _facts(setups).items():
+        distinct = {frozenset(found) for found in values.values()}
+        if len(distinct) > 1:
+            differences.append(SetupDifference(kind, name, _variants(values, setups)))
+    return Comparison(_summary(setups, differences), differences)
+
+
+def _facts(setups: list[_Setup]) -> dict[tuple[str, str], dict[_Setup, set[_Value]]]:
+    """Return, for each kind and name of fact, the values that each setup has."""
+    images = [image for setup in setups for image in setup.images]
+    components = {part.name for image in images for part in components_of(image)}
+    facts = {}
+    for name in sorted(components):
+        facts["component", name] = {setup: _component(setup, name) for setup in setups}
     for setup in setups:
         for kind, name, value in _outside_the_images(setup.run):
-            facts.setdefault((kind, name), {}).setdefault(setup, set()).add(value)
-    differences = [
-        SetupDifference(kind, name, _variants(values, setups))
-        for (kind, name), values in facts.items()
-        if len(set(map(frozenset, values.values()))) > 1
-    ]
-    return Comparison(_summary(setups, differences), differences)
+            values = facts.setdefault((kind, name), {})
+            values.setdefault(setup, set()).add(value)
+    return facts
 
 
 def _summary(setups: list[_Setup], differences: list[SetupDifference]) -> str:
@@ -82,28 +99,39 @@ def _summary(setups: list[_Setup], differences: list[SetupDifference]) -> str:
 
 
 def components_of(image: ImageRecord) -> list[ComponentVerdict]:
-    """Without their bytecode, which would only repeat each difference."""
+    """Return an image's components, without their bytecode, which would repeat each difference."""
     return [part for part in image.components if part.kind != "bytecode"]
 
 
 def describe(component: ComponentVerdict) -> str:
-    words = [component.known_version] if component.known_version else []
+    """Name a component's version and commit, or else its hash."""
+    words = []
+    if component.known_version:
+        words.append(component.known_version)
     if component.commit:
-        words.append(f"@{short(component.commit)}{' (declared)' if component.commit_evidence == 'declared' else ''}")
+        words.append(f"@{short(component.commit)}")
+        if component.commit_evidence == "declared":
+            words.append("(declared)")
+    if not words and component.sha256:
+        words.append(f"sha256:{short(component.sha256)}")
     if not words:
-        words.append(f"sha256:{short(component.sha256)}" if component.sha256 else "no version")
-    return " ".join(words) + ("" if component.ok else " (failed verification)")
+        words.append("no version")
+    if not component.ok:
+        words.append("(failed verification)")
+    return " ".join(words)
 
 
 def _component(setup: _Setup, name: str) -> set[_Value]:
-    found = {
-        _Value(describe(component), component.sha256 or component.commit or "")
-        for image in setup.images
-        for component in components_of(image)
-        if component.name == name
-    }
-    known = setup.images and all(image.verified for image in setup.images)
-    return found or {_Value("absent" if known else "unknown (not verified)")}
+    found = set()
+    for image in setup.images:
+        for component in components_of(image):
+            if component.name == name:
+                found.add(_Value(describe(component), component.sha256 or component.commit or ""))
+    if found:
+        return found
+    if setup.images and all(image.verified for image in setup.images):
+        return {_Value("absent")}
+    return {_Value("unknown (not verified)")}
 
 
 def _outside_the_images(run: Run) -> Iterable[tuple[str, str, _Value]]:
@@ -124,8 +152,11 @@ def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[S
     shown = [value.shown for value in holders]
     variants = []
     for value, held in holders.items():
+        text = value.shown
         # The same version can be other bytes: a wheel that was published again, or a patch.
-        text = f"{value.shown} [{short(value.exact)}]" if value.exact and shown.count(value.shown) > 1 else value.shown
+        if value.exact and shown.count(text) > 1:
+            text += f" [{short(value.exact)}]"
+        # Where only some of a run's cells have the value, their targets are named.
         partly = {setup.run for setup in set(setups).difference(held)}
         where = _ranges({setup.run.number for setup in held if setup.run not in partly})
         where += [f"{setup.run.name} ({'+'.join(setup.targets)})" for setup in held if setup.run in partly]
@@ -134,6 +165,16 @@ def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[S
 
 
 def _ranges(numbers: set[int]) -> list[str]:
-    groups = itertools.groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0])
-    spans = [[number for _, number in group] for _, group in groups]
-    return [f"#{span[0]}-{span[-1]}" if len(span) > 1 else f"#{span[0]}" for span in spans]
+    """Write 1, 2, 3 and 6 as `#1-3` and `#6`."""
+    ranges = []
+    for first in sorted(numbers):
+        if first - 1 in numbers:
+            continue
+        last = first
+        while last + 1 in numbers:
+            last += 1
+        if last == first:
+            ranges.append(f"#{first}")
+        else:
+            ranges.append(f"#{first}-{last}")
+    return ranges

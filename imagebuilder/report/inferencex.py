@@ -14,27 +14,36 @@ _NO_POOL = Pool(gpus=0, workers=0, tp=0, ep=0)
 
 @dataclass
 class Aggregate:
+    """The entries to write, and notes on what was left out or is incomplete."""
+
     entries: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def aggregate(rows: list[Row]) -> Aggregate:
-    """The format has no field for a mark, so a marked result is left out rather than passed off as a good one."""
+    """Turn rows into InferenceX's entries.
+
+    The format has no field for a mark, so a marked result is left out rather than passed off as a good one.
+    """
     found = Aggregate()
     for row in rows:
         where = f"{row.run.name} {row.name}".strip()
-        if reason := " and ".join(row.marks) or _lacking(row):
+        reason = " and ".join(row.marks) or _lacking(row)
+        if reason:
             found.notes.append(f"{where} is left out of InferenceX's JSON: {reason}")
             continue
         entry = _entry(row)
         found.entries.append(entry)
-        if unknown := [key for key in ("model", "infmax_model_prefix", "framework", "precision") if not entry[key]]:
+        unknown = [key for key in ("model", "infmax_model_prefix", "framework", "precision") if not entry[key]]
+        if unknown:
             note = f"the recipe {row.run.result.recipe} gives nothing for InferenceX's {', '.join(unknown)}"
-            found.notes += [note] * (note not in found.notes)
+            if note not in found.notes:
+                found.notes.append(note)
     return found
 
 
 def _lacking(row: Row) -> str | None:
+    """Return why the format cannot hold this row, or None if it can."""
     if row.measurement.total_tokens_per_s is None or row.measurement.output_tokens_per_s is None:
         return "it measured no token throughput"
     if row.measurement.completed is None or row.measurement.failed is None:
@@ -55,6 +64,7 @@ def _fixed_length(row: Row) -> bool:
 def _entry(row: Row) -> dict[str, Any]:
     pools = row.cell.pools
     disaggregated = "prefill" in pools and "decode" in pools
+    # The server's image is taken to be the one for the measured hardware with the most components.
     served = max(row.images.values(), key=lambda image: (image.hardware == row.built_for, len(image.components)))
     entry: dict[str, Any] = {
         "hw": row.hardware,
@@ -72,25 +82,35 @@ def _entry(row: Row) -> dict[str, Any]:
         entry["router"] = _versioned(row, router)
     if transfer := row.about("kv-transfer"):
         entry["kv_p2p_transfer"] = transfer
-    only = next(iter(pools.values()), Pool(gpus=row.cell.gpus, tp=row.cell.gpus))
-    prefill, decode = (pools["prefill"], pools["decode"]) if disaggregated else (only, _NO_POOL)
+    if disaggregated:
+        prefill, decode = pools["prefill"], pools["decode"]
+    else:
+        # A lone pool stands as the prefill pool.
+        prefill = next(iter(pools.values()), Pool(gpus=row.cell.gpus, tp=row.cell.gpus))
+        decode = _NO_POOL
     if entry["is_multinode"]:
         for role, pool in (("prefill", prefill), ("decode", decode)):
             entry |= {f"{role}_{key}": value for key, value in _sizes(pool).items()}
             entry |= {f"{role}_num_workers": pool.workers, f"num_{role}_gpu": pool.gpus}
     else:
-        entry |= _sizes(only)
-    total, output = row.measurement.total_tokens_per_s or 0, row.measurement.output_tokens_per_s or 0
+        entry |= _sizes(prefill)
+    entry |= _measured(row, prefill, decode)
+    entry["imagebuilder"] = {"run_id": row.run.result.run_id, "image_ids": _image_ids(row)}
+    return entry
+
+
+def _measured(row: Row, prefill: Pool, decode: Pool) -> dict[str, Any]:
+    """Return the rates and latencies, in the fixed-length shape or else the agentic one."""
+    total = row.measurement.total_tokens_per_s or 0
+    output = row.measurement.output_tokens_per_s or 0
     rates = {"total": total, "input": total - output, "output": output}
     gpus = prefill.gpus + decode.gpus
     if _fixed_length(row):
         # Only this shape divides by role: the input by the prefill GPUs, and the output by the decode GPUs.
         divisors = {"total": gpus, "input": prefill.gpus, "output": decode.gpus or gpus}
-        entry |= _fixed(row, {name: rate / divisors[name] for name, rate in rates.items()})
-    else:
-        entry |= _both_roles(prefill, decode)
-        entry |= _agentic(row, rates, {name: rate / gpus for name, rate in rates.items()})
-    return entry | {"imagebuilder": {"run_id": row.run.result.run_id, "image_ids": _image_ids(row)}}
+        return _fixed(row, {name: rate / divisors[name] for name, rate in rates.items()})
+    per_gpu = {name: rate / gpus for name, rate in rates.items()}
+    return _both_roles(prefill, decode) | _agentic(row, rates, per_gpu)
 
 
 def _image_ids(row: Row) -> dict[str, str]:
@@ -98,7 +118,7 @@ def _image_ids(row: Row) -> dict[str, str]:
 
 
 def _sizes(pool: Pool) -> dict[str, Any]:
-    """With DP attention, InferenceX's `tp` is the whole width of a worker: DEP8 is tp 8, not tp 1."""
+    """Return a pool's parallel sizes. With DP attention, `tp` is a worker's whole width: DEP8 is tp 8."""
     return {
         "tp": pool.tp * pool.dp,
         "pp": pool.pp,
@@ -110,7 +130,7 @@ def _sizes(pool: Pool) -> dict[str, Any]:
 
 
 def _both_roles(prefill: Pool, decode: Pool) -> dict[str, Any]:
-    """The agentic shape has these on any number of nodes."""
+    """Return the sizes over both pools, which the agentic shape has on any number of nodes."""
     return {
         "tp": prefill.tp * prefill.dp + decode.tp * decode.dp,
         "ep": max(prefill.ep, decode.ep),
@@ -119,10 +139,23 @@ def _both_roles(prefill: Pool, decode: Pool) -> dict[str, Any]:
 
 
 def _versioned(row: Row, name: str) -> dict[str, Any]:
-    """With the version that was verified, where InferenceX's own configs only declare one."""
-    parts = (part for image in row.images.values() for part in image.components)
-    found = next((part for part in parts if name in (part.name, part.distribution)), None)
-    return {"name": name, **({"version": found.known_version or found.commit} if found else {})}
+    """Name a component with its verified version, where InferenceX's own configs only declare one."""
+    for image in row.images.values():
+        for part in image.components:
+            if name in (part.name, part.distribution):
+                return {"name": name, "version": part.known_version or part.commit}
+    return {"name": name}
+
+
+def _offloading(row: Row) -> dict[str, Any]:
+    backend = row.about("kv-offload")
+    if not backend or backend == "none":
+        return {"kv_offloading": "none", "kv_offload_backend": None, "allocated_cpu_dram_gb": 0}
+    return {
+        "kv_offloading": "dram",
+        "kv_offload_backend": _versioned(row, backend),
+        "allocated_cpu_dram_gb": row.about("offload-gb"),
+    }
 
 
 def _fixed(row: Row, per_gpu: dict[str, float]) -> dict[str, Any]:
@@ -146,13 +179,11 @@ def _agentic(row: Row, rates: dict[str, float], per_gpu: dict[str, float]) -> di
         found = {theirs: row.latency(name, ours) for theirs, ours in _AGENTIC_STATISTICS.items()}
         return {statistic: value / 1000 for statistic, value in found.items() if value is not None}
 
-    measurement, offload, tpot = row.measurement, row.about("kv-offload"), seconds("tpot")
-    offload = None if offload == "none" else offload
+    measurement = row.measurement
+    tpot = seconds("tpot")
     return {
         "scenario_type": "agentic-coding",
-        "kv_offloading": "dram" if offload else "none",
-        "kv_offload_backend": _versioned(row, offload) if offload else None,
-        "allocated_cpu_dram_gb": row.about("offload-gb") if offload else 0,
+        **_offloading(row),
         "num_requests_total": (measurement.completed or 0) + (measurement.failed or 0),
         "num_requests_successful": measurement.completed,
         "request_metrics": {

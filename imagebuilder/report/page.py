@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from imagebuilder.model.result import Host, ImageRecord
+from imagebuilder.model.result import Host, ImageRecord, Result
 from imagebuilder.report import tables
 from imagebuilder.report.charts import workload_section, workloads
 from imagebuilder.report.differences import Comparison, components_of, describe
-from imagebuilder.report.markup import Content, Markup, badges, tag
+from imagebuilder.report.markup import Content, Markup, badges, flag, tag
 from imagebuilder.report.needle_grid import needle_sections
-from imagebuilder.report.rows import Row, run_marks, troubles
+from imagebuilder.report.rows import Row, one_for_each_cell, run_marks, troubles
 from imagebuilder.report.runs import Run
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -33,108 +33,163 @@ _TABLE_KEY = "Latencies are medians unless marked p99. Rates per GPU are tokens/
 
 
 def report_page(runs: list[Run], rows: list[Row], comparison: Comparison) -> str:
-    recipes = list(dict.fromkeys(run.result.recipe for run in runs))
-    title = ", ".join(recipes) if len(recipes) <= 3 else f"{len(recipes)} recipes"
+    """Return the whole page as HTML."""
+    title = _title(runs)
     plots = workloads(rows)
+    most_curves = max(map(len, plots.values()), default=0)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"Results: {title}"),
-        tag("style", _style(max(map(len, plots.values()), default=0))),
+        tag("style", _style(most_curves)),
     )
     newest_first = sorted(rows, key=lambda row: row.run.age)
-    errors = [[run.name, cell, text] for run, cell, text in troubles(newest_first)]
-    differences = tables.differences_table(comparison)
-    details = [_run(run, unfolded=len(runs) <= 2) for run in sorted(runs, key=lambda run: run.age)]
+    charts = [workload_section(name, lines) for name, lines in plots.items()]
+    cells = _table(tables.cells_table(newest_first))
     body = tag(
         "main",
         tag("h1", title),
         _overview(runs, rows),
-        _part("Throughput against latency", _PLOT_KEY, [workload_section(*plot) for plot in plots.items()]),
-        _part("What differed", comparison.summary, [_table(differences)]) if comparison.summary else None,
-        _part("Needle in a haystack", _NEEDLE_KEY, needle_sections(rows)),
-        _part("Cells", _TABLE_KEY if plots else "", [_table(tables.cells_table(newest_first))]),
-        _part("Errors", "", [_table(tables.ReportTable(["run", "cell", "error"], errors))] if errors else []),
-        _part("Runs", "", [tag("div", details, class_="card runs")]),
+        _section("Throughput against latency", _PLOT_KEY, charts),
+        _differences(comparison),
+        _section("Needle in a haystack", _NEEDLE_KEY, needle_sections(rows)),
+        _section("Cells", _TABLE_KEY if plots else "", [cells]),
+        _errors(newest_first),
+        _runs(runs),
     )
     return "<!doctype html>\n" + tag("html", head, tag("body", body), lang="en") + "\n"
 
 
+def _title(runs: list[Run]) -> str:
+    recipes = list(dict.fromkeys(run.result.recipe for run in runs))
+    if len(recipes) > 3:
+        return f"{len(recipes)} recipes"
+    return ", ".join(recipes)
+
+
 def _style(curves: int) -> Markup:
-    """Picking out one curve in every plot takes a rule for each, as the page has no script."""
-    picked = ",".join(f".workload:has(.s{index}:is(:hover,:focus)) .s{index}" for index in range(curves))
-    rule = f"{picked}{{--shown:1;--label:visible;--grey:var(--text)}}" if picked else ""
-    return Markup(Path(__file__).with_name("page.css").read_text(encoding="utf-8") + rule)
+    """Return the style sheet. Picking out a curve takes a selector for each, as the page has no script."""
+    style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+    if curves:
+        picked = ",".join(f".workload:has(.s{index}:is(:hover,:focus)) .s{index}" for index in range(curves))
+        style += picked + "{--shown:1;--label:visible;--grey:var(--text)}"
+    return Markup(style)
 
 
-def _part(heading: str, key: str, content: Sequence[Content]) -> Markup | None:
-    return (
-        tag("section", tag("h2", heading), tag("p", key, class_="key") if key else None, content) if content else None
-    )
+def _section(heading: str, key: str, content: Sequence[Content]) -> Markup | None:
+    """Return a section with a line on how to read it, or None if it has no content."""
+    if not content:
+        return None
+    top = [tag("h2", heading)]
+    if key:
+        top.append(tag("p", key, class_="key"))
+    return tag("section", top, content)
+
+
+def _differences(comparison: Comparison) -> Markup | None:
+    if not comparison.summary:
+        return None
+    table = tables.differences_table(comparison)
+    return _section("What differed", comparison.summary, [_table(table)])
+
+
+def _errors(rows: list[Row]) -> Markup | None:
+    errors = [[run.name, cell, text] for run, cell, text in troubles(rows)]
+    if not errors:
+        return None
+    table = tables.ReportTable(["run", "cell", "error"], errors)
+    return _section("Errors", "", [_table(table)])
+
+
+def _runs(runs: list[Run]) -> Markup | None:
+    newest_first = sorted(runs, key=lambda run: run.age)
+    details = [_run(run, unfolded=len(runs) <= 2) for run in newest_first]
+    return _section("Runs", "", [tag("div", details, class_="card runs")])
 
 
 def _overview(runs: list[Run], rows: list[Row]) -> Iterator[Markup]:
-    cells = list({id(row.cell): row for row in rows}.values())
+    """Yield the line of totals, and a key to the marks that occur."""
+    cells = one_for_each_cell(rows)
     days = sorted({run.result.started[:10] for run in runs if run.result.started})
-    good = sum(not row.marks for row in cells)
+    good = [row for row in cells if not row.marks]
     facts = [
-        f"{len(runs)} run{'s' * (len(runs) > 1)}",
+        "1 run" if len(runs) == 1 else f"{len(runs)} runs",
         " to ".join(dict.fromkeys(days[:1] + days[-1:])),
-        f"{good} of {len(cells)} cells passed in verified, unchanged images",
+        f"{len(good)} of {len(cells)} cells passed in verified, unchanged images",
     ]
     yield tag("p", " · ".join(filter(None, facts)), class_="key")
-    if counts := Counter(mark for row in cells for mark in row.marks):
-        items = (
-            tag("li", tag("span", f"{counts[mark]} {mark}", class_=f"badge {mark}"), meaning)
-            for mark, meaning in _MEANINGS.items()
-            if counts[mark]
-        )
-        yield tag("ul", items, class_="card marks")
+
+    counts = Counter(mark for row in cells for mark in row.marks)
+    if not counts:
+        return
+    items = []
+    for mark, meaning in _MEANINGS.items():
+        if counts[mark]:
+            badge = tag("span", f"{counts[mark]} {mark}", class_=f"badge {mark}")
+            items.append(tag("li", badge, meaning))
+    yield tag("ul", items, class_="card marks")
 
 
 def _table(table: tables.ReportTable) -> Markup | None:
     if not table.rows:
         return None
-    kinds = ["number" if name in table.numeric else name.replace(" ", "-") for name in table.header]
-    header = tag("tr", (tag("th", name, class_=kind) for name, kind in zip(table.header, kinds, strict=True)))
-    body = (
-        tag(
-            "tr",
-            (
-                tag("td", badges(text.split()) if kind == tables.STATUS else text, class_=kind)
-                for text, kind in zip(row, kinds, strict=True)
-            ),
-            class_="continued" if not row[0] else None,
-        )
-        for row in table.rows
-    )
-    return tag("div", tag("table", tag("thead", header), tag("tbody", body)), class_="card scroll", tabindex=0)
+    classes = [_column_class(table, name) for name in table.header]
+    headings = [tag("th", name, class_=kind) for name, kind in zip(table.header, classes, strict=True)]
+    head = tag("thead", tag("tr", headings))
+    body = tag("tbody", (_table_row(row, classes) for row in table.rows))
+    return tag("div", tag("table", head, body), class_="card scroll", tabindex=0)
+
+
+def _column_class(table: tables.ReportTable, name: str) -> str:
+    if name in table.numeric:
+        return "number"
+    return name.replace(" ", "-")
+
+
+def _table_row(row: list[str], classes: list[str]) -> Markup:
+    cells = []
+    for text, kind in zip(row, classes, strict=True):
+        content: Content = text
+        if kind == tables.STATUS:
+            content = badges(text.split())
+        cells.append(tag("td", content, class_=kind))
+    if not row[0]:
+        return tag("tr", cells, class_="continued")
+    return tag("tr", cells)
 
 
 def _run(run: Run, unfolded: bool) -> Markup:
-    result = run.result
-    facts: list[tuple[str, Content]] = [
-        ("Time", " to ".join(filter(None, [result.started, result.finished]))),
-        ("Executor", " ".join(filter(None, [result.executor, result.job_id and f"job {result.job_id}"]))),
-        *(("Host", _host(host)) for host in result.hosts),
-        *(("Host library", tag("code", f"{file.path} {file.sha256}")) for file in result.host_libraries),
-        *(("Script", tag("code", f"{file.path} {file.sha256}")) for file in result.scripts),
-        *((f"Image {target}", list(_image(image))) for target, image in result.images.items()),
-    ]
     heading = [
-        tag("b", f"{run.name} {result.recipe}"),
-        tag("code", result.run_id),
+        tag("b", f"{run.name} {run.result.recipe}"),
+        tag("code", run.result.run_id),
         badges(run_marks(run) or ["passed"]),
     ]
-    listed = tag("dl", ([tag("dt", name), tag("dd", value)] for name, value in facts if value))
-    return tag("details", tag("summary", heading), listed, open="" if unfolded else None)
+    facts = [[tag("dt", name), tag("dd", value)] for name, value in _facts(run.result) if value]
+    return tag("details", tag("summary", heading), tag("dl", facts), open=flag(unfolded))
+
+
+def _facts(result: Result) -> Iterator[tuple[str, Content]]:
+    yield "Time", " to ".join(filter(None, [result.started, result.finished]))
+    executor = [result.executor]
+    if result.job_id:
+        executor.append(f"job {result.job_id}")
+    yield "Executor", " ".join(filter(None, executor))
+    for host in result.hosts:
+        yield "Host", _host(host)
+    for kind, files in (("Host library", result.host_libraries), ("Script", result.scripts)):
+        for file in files:
+            yield kind, tag("code", f"{file.path} {file.sha256}")
+    for target, image in result.images.items():
+        yield f"Image {target}", list(_image(image))
 
 
 def _host(host: Host) -> str:
     gpus = [f"{count} × {name}" for name, count in Counter(host.gpus).items()]
-    parts = [host.name, *gpus, host.driver and f"driver {host.driver}", host.cpu, host.runtime]
+    if host.driver:
+        gpus.append(f"driver {host.driver}")
+    parts = [host.name, *gpus, host.cpu, host.runtime]
     return " · ".join(filter(None, parts))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from imagebuilder.common.text import escape_controls
+from imagebuilder.model.result import ImageRecord
 from imagebuilder.report.differences import Comparison, components_of, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
@@ -18,8 +19,12 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
 def record(row: Row) -> dict[str, Any]:
+    """Return a row as plain data. The order of the keys is that of the CSV's columns."""
     measured = msgspec.to_builtins(row.measurement)
     latency = measured.pop("latency_ms")
+    needles = {}
+    if row.needles:
+        needles = {outcome: row.needles[outcome] for outcome in ("found", "missed", "error")}
     return {
         "run": row.run.number,
         "recipe": row.run.result.recipe,
@@ -40,37 +45,41 @@ def record(row: Row) -> dict[str, Any]:
         "total_tokens_per_s_per_gpu": row.per_gpu(row.measurement.total_tokens_per_s),
         "labels": row.cell.labels,
         "latency_ms": latency,
-        "needles": {outcome: row.needles[outcome] for outcome in ("found", "missed", "error") if row.needles},
+        "needles": needles,
         "values": row.metrics.values,
         "images": {target: image.image_id for target, image in row.images.items()},
         "self_reported": row.self_reported,
-        "components": {
-            target: {component.name: describe(component) for component in components_of(image)}
-            for target, image in row.images.items()
-        },
+        "components": {target: _components(image) for target, image in row.images.items()},
     }
 
 
+def _components(image: ImageRecord) -> dict[str, str]:
+    return {component.name: describe(component) for component in components_of(image)}
+
+
 def report_json(runs: list[Run], rows: list[Row], comparison: Comparison) -> dict[str, Any]:
+    """Return what `--json` prints."""
     return {
-        "runs": [
-            {
-                "run": run.number,
-                "recipe": run.result.recipe,
-                "run_id": run.result.run_id,
-                "path": str(run.path),
-                "marks": run_marks(run),
-                "error": run.result.error,
-                "images": run.result.images,
-            }
-            for run in runs
-        ],
+        "runs": [_run_record(run) for run in runs],
         "rows": [record(row) for row in rows],
         "comparison": comparison,
     }
 
 
+def _run_record(run: Run) -> dict[str, Any]:
+    return {
+        "run": run.number,
+        "recipe": run.result.recipe,
+        "run_id": run.result.run_id,
+        "path": str(run.path),
+        "marks": run_marks(run),
+        "error": run.result.error,
+        "images": run.result.images,
+    }
+
+
 def report_csv(rows: list[Row]) -> str:
+    """Return the rows as CSV. A nested value gets a column with a dotted name."""
     records = [record(row) for row in rows]
     flat = [_flattened(each) for each in records]
     order = list(records[0])
@@ -87,15 +96,23 @@ def report_csv(rows: list[Row]) -> str:
 def _flattened(value: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, item in value.items():
-        flat.update(_flattened(item, f"{prefix}{key}.") if isinstance(item, dict) else {prefix + key: item})
+        if isinstance(item, dict):
+            flat.update(_flattened(item, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = item
     return flat
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe leads it."""
+    """Return a value that is safe to open in a spreadsheet.
+
+    A spreadsheet runs text that starts like a formula, quoted or not, unless an apostrophe leads it.
+    """
     if isinstance(value, bool):
         return str(value).lower()
     if value is None or isinstance(value, int | float):
         return value
     text = escape_controls(str(value)).replace("\n", "\\n")
-    return f"'{text}" if _FORMULA.match(text) else text
+    if _FORMULA.match(text):
+        return f"'{text}"
+    return text

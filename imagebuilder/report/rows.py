@@ -13,43 +13,54 @@ from imagebuilder.model.result import CellResult, ImageRecord, Measurement, Metr
 from imagebuilder.report.runs import Run
 
 _NO_METRICS = Metrics(format="")
+_TAINTS_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
+    """One measurement, with the cell and the run that it belongs to."""
+
     run: Run
     cell: CellResult
     measurement: Measurement
 
     @property
     def metrics(self) -> Metrics:
+        """The cell's metrics, which are empty if it has none."""
         return self.cell.metrics or _NO_METRICS
 
     @property
     def images(self) -> dict[str, ImageRecord]:
+        """The images that the cell ran, by target."""
         return self.run.result.images_of(self.cell)
 
     @property
     def name(self) -> str:
-        several = len(self.metrics.measurements) > 1
-        return f"{self.cell.name} ({self.measurement.source})" if several else self.cell.name
+        """The cell's name, with the measurement's source if the cell has several."""
+        if len(self.metrics.measurements) > 1:
+            return f"{self.cell.name} ({self.measurement.source})"
+        return self.cell.name
 
     @property
     def status(self) -> str:
-        if self.cell.status in ("pending", "running"):
-            return "unfinished"
-        return "failed" if self.cell.status == "passed" and self.metrics.problems else self.cell.status
+        """The cell's status. One whose metrics have problems has failed."""
+        if self.cell.status == "passed" and self.metrics.problems:
+            return "failed"
+        return _shown_status(self.cell.status)
 
     @property
     def verified(self) -> bool:
+        """Whether all of the cell's images were verified."""
         return _verified(self.run.result, self.images)
 
     @property
     def self_reported(self) -> bool:
+        """Whether only an image itself vouches for one of its compiled parts."""
         return any(image.self_reported for image in self.images.values())
 
     @property
     def tainted(self) -> bool:
+        """Whether the cell is tainted, or the run is and does not say in which cell."""
         result = self.run.result
         return bool(self.cell.tainted) or (result.tainted and not any(cell.tainted for cell in result.cells))
 
@@ -60,69 +71,105 @@ class Row:
 
     @property
     def error(self) -> str | None:
+        """The cell's error, or else the problems of its metrics."""
         return self.cell.error or "; ".join(self.metrics.problems) or None
 
     @property
     def concurrency(self) -> int | None:
+        """The concurrency that was measured, or else the one that the recipe declares."""
+        if self.measurement.concurrency:
+            return self.measurement.concurrency
         declared = str(self.about("concurrency") or self.cell.labels.get("concurrency"))
-        return self.measurement.concurrency or (int(declared) if declared.isdecimal() and len(declared) < 10 else None)
+        if declared.isdecimal() and len(declared) < 10:
+            return int(declared)
+        return None
 
     @property
     def model(self) -> str | None:
+        """The model that the recipe names, or else the one that the client reports."""
         return str(self.about("model") or self.measurement.model or "") or None
 
     @property
     def hardware(self) -> str | None:
         """The nodes' own GPUs, since an image for one model also runs on others of its architecture."""
-        of_the_run = [name for host in self.run.result.hosts for name in host.gpus] if self.cell.gpus else []
-        models = {gpu_model(name) or self.built_for for name in self.cell.gpu_names or of_the_run}
+        names = self.cell.gpu_names
+        if not names and self.cell.gpus:
+            names = [name for host in self.run.result.hosts for name in host.gpus]
+        models = {gpu_model(name) or self.built_for for name in names}
         return "+".join(sorted(filter(None, models))) or self.built_for
 
     @property
     def built_for(self) -> str | None:
         """The hardware of the image that was measured."""
         named = sorted({image.hardware for image in self.images.values() if image.hardware})
-        return self.about("hardware") or "+".join([name for name in named if name != "cpu"] or named) or None
+        gpus = [name for name in named if name != "cpu"]
+        return self.about("hardware") or "+".join(gpus or named) or None
 
     def about(self, key: str) -> Any:
+        """Return what the recipe says about the cell, under a key with hyphens or underscores."""
         return self.cell.about.get(key, self.cell.about.get(key.replace("-", "_")))
 
     def latency(self, name: str, statistic: str = "median") -> float | None:
+        """Return a statistic of a latency, in milliseconds."""
         return self.measurement.latency_ms.get(name, {}).get(statistic)
 
     @property
     def tokens_per_user(self) -> float | None:
         """How fast one user's answer arrives once it has begun, which InferenceX calls interactivity."""
-        return 1000 / tpot if (tpot := self.latency("tpot")) else None
+        tpot = self.latency("tpot")
+        if not tpot:
+            return None
+        return 1000 / tpot
 
     def per_gpu(self, rate: float | None) -> float | None:
-        return rate / self.cell.gpus if rate is not None and self.cell.gpus else None
+        """Divide a rate by all of the cell's GPUs."""
+        if rate is None or not self.cell.gpus:
+            return None
+        return rate / self.cell.gpus
 
     @cached_property
     def needles(self) -> Counter[str]:
+        """How many needle probes had each outcome."""
         return Counter(probe.outcome for probe in self.metrics.needles)
 
 
 def rows_of(runs: Iterable[Run]) -> list[Row]:
-    return [
-        Row(run, cell, measurement)
-        for run in runs
-        for cell in run.result.cells or [CellResult(name="", status=run.result.status, error=run.result.error)]
-        for measurement in _measurements(cell)
-    ]
+    """Return the rows of these runs. A run with no cell gets one row, so that it still shows."""
+    rows = []
+    for run in runs:
+        result = run.result
+        cells = result.cells or [CellResult(name="", status=result.status, error=result.error)]
+        for cell in cells:
+            rows += [Row(run, cell, measurement) for measurement in _measurements(cell)]
+    return rows
+
+
+def one_for_each_cell(rows: list[Row]) -> list[Row]:
+    """Keep one row of each cell, however many measurements it has."""
+    return list({id(row.cell): row for row in rows}.values())
 
 
 def _measurements(cell: CellResult) -> list[Measurement]:
-    found = cell.metrics.measurements if cell.metrics else []
-    return sorted(found, key=lambda measurement: measurement.concurrency or 0) or [Measurement()]
+    if not cell.metrics or not cell.metrics.measurements:
+        return [Measurement()]
+    return sorted(cell.metrics.measurements, key=lambda measurement: measurement.concurrency or 0)
+
+
+def _shown_status(status: str) -> str:
+    if status in ("pending", "running"):
+        return "unfinished"
+    return status
 
 
 def run_marks(run: Run) -> list[str]:
-    result, rows = run.result, rows_of([run])
-    status = "unfinished" if result.status in ("pending", "running") else result.status
-    worst = next((found for found in (status, *(row.status for row in rows)) if found != "passed"), "passed")
+    """Return each reason not to trust a run as a whole."""
+    result = run.result
+    rows = rows_of([run])
+    statuses = [_shown_status(result.status), *(row.status for row in rows)]
+    worst = next((status for status in statuses if status != "passed"), "passed")
     self_reported = any(image.self_reported for image in result.images.values())
-    return _marks(worst, _verified(result, result.images), self_reported, any(row.tainted for row in rows))
+    tainted = any(row.tainted for row in rows)
+    return _marks(worst, _verified(result, result.images), self_reported, tainted)
 
 
 def _verified(result: Result, images: dict[str, ImageRecord]) -> bool:
@@ -134,32 +181,42 @@ def _marks(status: str, verified: bool, self_reported: bool, tainted: bool) -> l
     return [mark for mark, raised in flags.items() if raised]
 
 
-def curves(rows: list[Row]) -> dict[tuple[Run, str], list[Row]]:
-    """The rows that differ only in concurrency, under the labels that they share."""
+def newest_curves(rows: list[Row]) -> list[tuple[Run, str, list[Row]]]:
+    """Group the rows that differ only in concurrency. Return each group's run, name and rows, newest first."""
     # Whatever the recipe calls it, the variable that sets the concurrency is the one that always equals it.
-    own: set[tuple[Run, str]] = set()
+    other_labels: set[tuple[Run, str]] = set()
     for row in rows:
         loads = {str(row.concurrency), *(str(probe.concurrency) for probe in row.metrics.needles)}
-        own.update((row.run, key) for key, value in row.cell.labels.items() if str(value) not in loads)
+        other_labels.update((row.run, key) for key, value in row.cell.labels.items() if str(value) not in loads)
+
     grouped: dict[tuple[Run, str], list[Row]] = {}
     for row in rows:
-        labels = {key: value for key, value in row.cell.labels.items() if (row.run, key) in own}
-        name = " ".join(str(value) if key == "arm" else f"{key}={value}" for key, value in labels.items())
-        grouped.setdefault((row.run, name), []).append(row)
-    return grouped
+        labels = [_label(key, value) for key, value in row.cell.labels.items() if (row.run, key) in other_labels]
+        grouped.setdefault((row.run, " ".join(labels)), []).append(row)
+
+    curves = []
+    for (run, shared), members in grouped.items():
+        curves.append((run, f"{run.name} {run.result.recipe} {shared}".strip(), members))
+    return sorted(curves, key=lambda curve: curve[0].age)
+
+
+def _label(key: str, value: object) -> str:
+    if key == "arm":
+        return str(value)
+    return f"{key}={value}"
 
 
 def troubles(rows: list[Row]) -> Iterator[tuple[Run, str, str]]:
-    """The run, the cell and the text of every error and taint, once each."""
+    """Yield the run, the cell and the text of every error and taint, once each."""
     for run in dict.fromkeys(row.run for row in rows):
         if run.result.error and run.result.cells:
             yield run, "", run.result.error
-    for row in {id(row.cell): row for row in rows}.values():
+    for row in one_for_each_cell(rows):
         if row.error:
             yield row.run, row.cell.name, row.error
         taints = [taint for taint in row.cell.tainted if taint.path not in (row.error or "")]
-        for taint in taints[:5]:
+        for taint in taints[:_TAINTS_SHOWN]:
             owner = f" ({taint.component})" if taint.component else ""
             yield row.run, row.cell.name, f"tainted: {taint.path}{owner} was {taint.change} in {taint.target}"
-        if len(taints) > 5:
-            yield row.run, row.cell.name, f"tainted: {len(taints) - 5} more files; see result.json"
+        if len(taints) > _TAINTS_SHOWN:
+            yield row.run, row.cell.name, f"tainted: {len(taints) - _TAINTS_SHOWN} more files; see result.json"

@@ -14,6 +14,8 @@ from imagebuilder.model.result import RESULT_FILE, Result, read_result
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One result.json, and its place in the report."""
+
     number: int
     """Its place in the report: by recipe, then oldest first."""
     age: int
@@ -23,12 +25,13 @@ class Run:
 
     @property
     def name(self) -> str:
+        """What the report calls it."""
         return f"#{self.number}"
 
 
 def load_runs(paths: Iterable[Path], last: int | None = None) -> list[Run]:
-    """Every run at or below the paths; with `last`, only that many of the newest of each recipe."""
-    files: dict[Path, Path] = {}
+    """Read every run at or below the paths; with `last`, only that many of each recipe's newest."""
+    files: dict[Path, Path] = {}  # By real path, so that a run which is named twice counts once.
     for path in paths:
         found = list(_result_files(path))
         if not found:

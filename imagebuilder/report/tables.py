@@ -16,6 +16,8 @@ _SHOWN_VALUES = 4
 
 
 class ReportTable(NamedTuple):
+    """A header and rows of text."""
+
     header: list[str]
     rows: list[list[str]]
     numeric: frozenset[str] = frozenset()
@@ -23,37 +25,59 @@ class ReportTable(NamedTuple):
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and all of those before the point."""
+    """Format a number with three significant digits, and all of those before the point."""
     if value is None:
         return ""
     if abs(value) >= 1e15 or abs(value) < 1:
         return f"{value:.3g}"
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
+    # The limits are the values that round up to 100.0 and to 10.00.
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    if abs(value) >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def status_text(marks: list[str]) -> str:
+    """Return the marks in capitals, or "passed" if there are none."""
     return " ".join(marks).upper() or "passed"
 
 
 def needle_text(outcomes: Counter[str]) -> str:
-    """Of the requests that were answered, since an error says nothing about recall."""
-    answered, errors = outcomes["found"] + outcomes["missed"], outcomes["error"]
-    parts = [f"{outcomes['found']}/{answered}"] if answered else []
-    return ", ".join(parts + ([f"{errors} error{'s' * (errors > 1)}"] if errors else []))
+    """Return the needles found, of the requests answered. Errors say nothing of recall, so they stand apart."""
+    answered = outcomes["found"] + outcomes["missed"]
+    errors = outcomes["error"]
+    parts = []
+    if answered:
+        parts.append(f"{outcomes['found']}/{answered}")
+    if errors == 1:
+        parts.append("1 error")
+    elif errors:
+        parts.append(f"{errors} errors")
+    return ", ".join(parts)
 
 
 def _requests(row: Row) -> str:
-    completed, failed = row.measurement.completed, row.measurement.failed
+    completed = row.measurement.completed
+    failed = row.measurement.failed
     if completed is None:
         return ""
-    return f"{completed}/{'?' if failed is None else completed + failed}"
+    if failed is None:
+        return f"{completed}/?"
+    return f"{completed}/{completed + failed}"
 
 
 def _values(row: Row) -> str:
     values = list(row.metrics.values.items())
-    shown = [f"{name}={value:.0f}" if value.is_integer() else f"{name}={figure(value)}" for name, value in values]
-    more = [f"(+{len(values) - _SHOWN_VALUES} in --csv)"] if len(values) > _SHOWN_VALUES else []
-    return " ".join(shown[:_SHOWN_VALUES] + more)
+    shown = []
+    for name, value in values[:_SHOWN_VALUES]:
+        if value.is_integer():
+            shown.append(f"{name}={value:.0f}")
+        else:
+            shown.append(f"{name}={figure(value)}")
+    if len(values) > _SHOWN_VALUES:
+        shown.append(f"(+{len(values) - _SHOWN_VALUES} in --csv)")
+    return " ".join(shown)
 
 
 _FIGURES: dict[str, Callable[[Row], str]] = {
@@ -71,41 +95,42 @@ _FIGURES: dict[str, Callable[[Row], str]] = {
 
 
 def _table(header: list[str], rows: list[list[str]], numeric: frozenset[str] = frozenset()) -> ReportTable:
-    """Without the columns that are empty throughout."""
+    """Make a table, without the columns that are empty throughout."""
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    return ReportTable([header[index] for index in used], [[row[index] for index in used] for row in rows], numeric)
+
+    def only_used(line: list[str]) -> list[str]:
+        return [line[index] for index in used]
+
+    return ReportTable(only_used(header), [only_used(row) for row in rows], numeric)
 
 
 def runs_table(runs: list[Run]) -> ReportTable:
-    return _table(
-        ["run", "recipe", "ID", STATUS, "images"],
-        [
-            [
-                run.name,
-                run.result.recipe,
-                run.result.run_id,
-                status_text(run_marks(run)),
-                ", ".join(f"{target} {short(image.image_id)}" for target, image in run.result.images.items()),
-            ]
-            for run in runs
-        ],
-    )
+    """Return a line for each run, with its status and images."""
+    lines = []
+    for run in runs:
+        result = run.result
+        images = ", ".join(f"{target} {short(image.image_id)}" for target, image in result.images.items())
+        lines.append([run.name, result.recipe, result.run_id, status_text(run_marks(run)), images])
+    return _table(["run", "recipe", "ID", STATUS, "images"], lines)
 
 
 def cells_table(rows: list[Row]) -> ReportTable:
-    return _table(
-        ["run", "cell", STATUS, *_FIGURES, "values"],
-        [
-            [row.run.name, row.name, status_text(row.marks), *(show(row) for show in _FIGURES.values()), _values(row)]
-            for row in rows
-        ],
-        frozenset(_FIGURES),
-    )
+    """Return a line for each measurement, with its figures."""
+    lines = []
+    for row in rows:
+        figures = [show(row) for show in _FIGURES.values()]
+        lines.append([row.run.name, row.name, status_text(row.marks), *figures, _values(row)])
+    return _table(["run", "cell", STATUS, *_FIGURES, "values"], lines, frozenset(_FIGURES))
 
 
 def differences_table(comparison: Comparison) -> ReportTable:
-    rows = []
+    """Return a line for each value of each thing that differed."""
+    lines = []
     for difference in comparison.differences:
-        name = difference.name if difference.kind == "component" else f"{difference.kind} {difference.name}"
-        rows += [["" if index else name, each.value, each.where] for index, each in enumerate(difference.variants)]
-    return _table(["what", "was", "in"], rows)
+        name = difference.name
+        if difference.kind != "component":
+            name = f"{difference.kind} {name}"
+        for variant in difference.variants:
+            lines.append([name, variant.value, variant.where])
+            name = ""  # Only the first line says what it is.
+    return _table(["what", "was", "in"], lines)
