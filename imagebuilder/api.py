@@ -24,7 +24,9 @@ def lock_target(target: str, *, update: Iterable[str] = (), directory: str | Pat
     """Write the target's lock, moving only the pins named in `update`. Raises BadInput for a name it lacks."""
     project = Project.find(Path(directory))
     name = project.target_name(target)
-    moves = asked_moves(project, [name], [update] if isinstance(update, str) else update)[name]
+    if isinstance(update, str):  # A string is iterable too, but means one name.
+        update = [update]
+    moves = asked_moves(project, [name], update)[name]
     with Workspace.open() as workspace:
         return locking.lock_target(workspace, project, name, moves).lock
 
@@ -45,13 +47,18 @@ def build_target(target: str, *, tag: str | None = None, locked: bool = False, d
 def verify_target(
     target: str, *, image: str | None = None, lock_file: str | Path | None = None, directory: str | Path = "."
 ) -> Verdict:
-    """A mismatch is not raised: look at `ok`."""
+    """Check the target's image against its lock. A mismatch is not raised: look at `ok`."""
     with Workspace.open() as workspace:
         lock_path = Path(lock_file) if lock_file else None
-        return check_target(workspace, Project.find(Path(directory)), target, image=image, lock_file=lock_path).verdict
+        project = Project.find(Path(directory))
+        return check_target(workspace, project, target, image=image, lock_file=lock_path).verdict
 
 
 def run_recipe(recipe: str, *, image: str | None = None, directory: str | Path = ".") -> Result:
-    """Raises Refused, and starts nothing, if an image fails verify. A benchmark that fails is in `status`."""
+    """Verify the recipe's images, and run it in them.
+
+    Raises Refused, and starts nothing, if an image fails verify. A benchmark that fails is in `status`.
+    """
     with Workspace.open() as workspace:
-        return runner.run_recipe(workspace, Project.find(Path(directory)), recipe, RunOptions(image=image)).result
+        project = Project.find(Path(directory))
+        return runner.run_recipe(workspace, project, recipe, RunOptions(image=image)).result

@@ -1,1 +1,4 @@
-"""One thin module a command: parse, call, print."""
+"""The command line: one thin module for each command, which parses, calls and prints.
+
+The docstring of each `command` is its help text. `main.COMMANDS` lists them all.
+"""

@@ -1,4 +1,4 @@
-"""`imagebuilder audit`."""
+"""`imagebuilder audit`: find moving references in files."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def command(
     )
     if as_json or form == "json":
         print_json(formats.as_data(audit))
+    elif form == "github":
+        click.echo(printable("\n".join(formats.as_github(audit))))
     else:
-        lines = formats.as_github(audit) if form == "github" else formats.as_text(audit, everything=everything)
-        click.echo(printable("\n".join(lines)))
-    return int(audit.fails(fail_on))
+        click.echo(printable("\n".join(formats.as_text(audit, everything=everything))))
+    if audit.fails(fail_on):
+        return 1
+    return 0

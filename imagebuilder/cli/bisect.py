@@ -1,3 +1,5 @@
+"""`imagebuilder bisect`: find the pin and the commit that broke a target."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -8,7 +10,7 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.cli.completion import complete_recipe
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import FILE, TakesACommand, builder_option, gpus_option, target_argument
-from imagebuilder.cli.output import json_option, print_json, printable
+from imagebuilder.cli.output import json_option, print_indented, print_json, printable
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.lock import read_lock
@@ -46,20 +48,26 @@ def command(
     Each step is judged by build and verify, and then by the recipe, or by COMMAND run in the image (0 is good, 125
     is "cannot tell"). Exits 1 if no single change explains the failure.
     """
-    if sum(map(bool, (argv, recipe, smoke))) > 1:
+    given = [choice for choice in (argv, recipe, smoke) if choice]
+    if len(given) > 1:
         raise click.UsageError("give only one of --recipe, --smoke and a command")
     project = invocation.project
     name = project.target_name(target)
-    if smoke and not (recipe := project.target(name).nightly.smoke):
-        raise BadInput(f"{name} names no smoke recipe", hint="use --recipe NAME")
+    if smoke:
+        recipe = project.target(name).nightly.smoke
+        if not recipe:
+            raise BadInput(f"{name} names no smoke recipe", hint="use --recipe NAME")
     criterion = Criterion(recipe=recipe, command=list(argv), gpus=gpus)
-    locks, options = (read_lock(good), read_lock(bad)), BuildOptions(builder=builder)
+    locks = (read_lock(good), read_lock(bad))
+    options = BuildOptions(builder=builder)
     result = bisect(invocation.workspace, project, name, *locks, criterion, options, restart=restart)
     if as_json:
         print_json(result)
     else:
         click.echo(printable(result.summary))
-        suspects = [f"{short(commit.id)} {commit.subject}" for commit in result.commits if not result.found]
-        for line in (*result.details, *suspects):
-            click.echo(f"  {printable(line)}")
-    return 0 if result.found else 1
+        print_indented(result.details)
+        if not result.found:
+            print_indented(f"{short(commit.id)} {commit.subject}" for commit in result.commits)
+    if result.found:
+        return 0
+    return 1

@@ -1,3 +1,5 @@
+"""`imagebuilder build`: build an image, verify it and tag it."""
+
 from __future__ import annotations
 
 import re
@@ -9,10 +11,10 @@ import msgspec
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.pipeline import Built, build_image, tag_image
 from imagebuilder.build.steps import preview
-from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.each_target import TargetOutcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option, self_reported_option
-from imagebuilder.cli.output import json_option, print_table, printable
+from imagebuilder.cli.output import counted, json_option, print_table, printable
 from imagebuilder.cli.verdict import print_findings, print_verdict
 from imagebuilder.common.text import canonical
 from imagebuilder.lock.update import lock_for_building
@@ -25,8 +27,10 @@ from imagebuilder.store.roots import register_root
 
 
 def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, Path]:
+    """Parse the NAME=PATH values of --source."""
     sources = {}
-    for name, _, path in (text.partition("=") for text in typed):
+    for text in typed:
+        name, _, path = text.partition("=")
         if not path or not Path(path).expanduser().is_dir():
             raise click.BadParameter(f"expected NAME=PATH with PATH a folder, found {name}={path}")
         sources[canonical(name)] = Path(path).expanduser().resolve()
@@ -34,22 +38,44 @@ def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[
 
 
 def _print_working_tree_image(built: Built, tag: str) -> None:
-    """That it is not what the lock says was asked for, so that is no mismatch here."""
+    """Print the verdict of a build with --source.
+
+    The user asked for an image that differs from the lock, so that is not shown as a mismatch.
+    """
     verdict = built.verdict
     findings = [finding for finding in verdict.findings if finding.check != WORKING_TREE]
     from_trees = {finding.component for finding in verdict.findings if finding.check == WORKING_TREE}
-    components = [
-        msgspec.structs.replace(part, ok=True, kind="working tree", commit=None, commit_evidence=None, sha256=None)
-        if part.name in from_trees
-        else part
-        for part in verdict.components
-    ]
+    components = []
+    for part in verdict.components:
+        if part.name in from_trees:
+            part = msgspec.structs.replace(
+                part, ok=True, kind="working tree", commit=None, commit_evidence=None, sha256=None
+            )
+        components.append(part)
     print_findings(msgspec.structs.replace(verdict, findings=findings, components=components))
     for name, checkout in built.checkouts.items():
         changed = len(re.findall(r"(?m)^(diff --git|# new:) ", checkout.diff))
-        click.echo(f"{name}: from commit {checkout.commit}, with {changed} changed file{'s' * (changed != 1)}")
+        files = counted(changed, "changed file", "changed files")
+        click.echo(f"{name}: from commit {checkout.commit}, with {files}")
     click.echo(f"{verdict.target}: built from a working tree: image {verdict.image_id}")
     click.echo(printable(f"to use it: imagebuilder exec {verdict.target} --image {tag} --unverified -- COMMAND"))
+
+
+def _print_built(built: Built, tag: str | None, *, from_working_tree: bool) -> None:
+    if tag and from_working_tree:
+        _print_working_tree_image(built, tag)
+    else:
+        print_verdict(built.verdict)
+    if tag:
+        click.echo(f"tagged {tag}")
+    else:
+        click.echo(f"not tagged; the refused image is {built.image.id}")
+
+
+def _usual_tag(name: str, *, from_working_tree: bool) -> str:
+    if from_working_tree:
+        return f"{name}:working-tree"
+    return default_tag(name)
 
 
 @click.command("build")
@@ -90,7 +116,8 @@ def command(
     as_json: bool,
 ) -> int:
     """Build each target's image, verify it, and only then tag it."""
-    workspace, project = invocation.workspace, invocation.project
+    workspace = invocation.workspace
+    project = invocation.project
     names = project.select(targets)
     if (tag or lock_file) and len(names) > 1:
         raise click.UsageError("--tag and --lock go with one target")
@@ -101,42 +128,49 @@ def command(
     workspace.offline = offline
     options = BuildOptions(no_cache=no_cache, builder=builder, jobs=jobs, sources=sources)
 
-    def show(name: str) -> Outcome:
+    def show(name: str) -> TargetOutcome:
         state, steps = preview(workspace, project, name, lock_file, options)
         if not as_json:
-            click.echo(printable(f"{name}: the lock is {'; '.join([state.state, *state.stale, *state.pending])}"))
+            described = "; ".join([state.state, *state.stale, *state.pending])
+            click.echo(printable(f"{name}: the lock is {described}"))
             print_table(("PART", "ACTION", "WHY"), steps)
         return True, {
             "lock": state.state,
             "stale": state.stale,
             "pending": state.pending,
-            "steps": [s._asdict() for s in steps],
+            "steps": [step._asdict() for step in steps],
         }
 
     def read(name: str) -> LockedTarget:
         target = project.target(name)
-        if not lock_file:
-            return LockedTarget(lock_for_building(workspace, project, name, target, locked=locked), target)
-        lock = usable_lock(project, name, target, lock_file)
-        register_root(workspace.store, lock, lock_file)
+        if lock_file:
+            lock = usable_lock(project, name, target, lock_file)
+            register_root(workspace.store, lock, lock_file)  # So that prune keeps its inputs.
+        else:
+            lock = lock_for_building(workspace, project, name, target, locked=locked)
         return LockedTarget(lock, target)
 
-    def build(name: str) -> Outcome:
+    def build(name: str) -> TargetOutcome:
         built = build_image(workspace, project, read(name), options, lock_file=lock_file)
-        given = (tag or (f"{name}:working-tree" if sources else default_tag(name))) if built.taggable else None
-        if given:
+        given = None
+        if built.taggable:
+            given = tag or _usual_tag(name, from_working_tree=bool(sources))
             tag_image(built, given)
         if not as_json:
-            if sources and built.taggable:
-                _print_working_tree_image(built, str(given))
-            else:
-                print_verdict(built.verdict)
-            click.echo(f"tagged {given}" if given else f"not tagged; the refused image is {built.image.id}")
-        entry = {"image_id": built.image.id, "tag": given, "rebuilt": built.rebuilt, "seconds": round(built.seconds, 2)}
-        return built.taggable, {**entry, "verdict": built.verdict, "checkouts": built.checkouts}
+            _print_built(built, given, from_working_tree=bool(sources))
+        return built.taggable, {
+            "image_id": built.image.id,
+            "tag": given,
+            "rebuilt": built.rebuilt,
+            "seconds": round(built.seconds, 2),
+            "verdict": built.verdict,
+            "checkouts": built.checkouts,
+        }
 
     if shell:
         from imagebuilder.build.compile.shell import open_shell
 
         return open_shell(workspace, project, read(names[0]), canonical(shell), options, lock_file)
-    return for_each_target(invocation, names, show if dry_run else build, as_json=as_json)
+    if dry_run:
+        return for_each_target(invocation, names, show, as_json=as_json)
+    return for_each_target(invocation, names, build, as_json=as_json)

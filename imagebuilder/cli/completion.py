@@ -1,4 +1,7 @@
-"""What the shell offers on Tab. A project that cannot be read offers nothing, since an error would garble the line."""
+"""What the shell offers on Tab.
+
+A project that cannot be read offers nothing, since an error would garble the line.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,8 @@ _Names = Callable[[click.Context], Iterable[str]]
 
 
 def _completer(names: _Names) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Turn a function that lists names into a completion callback of click's."""
+
     def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
         try:
             return sorted(name for name in names(context) if name.startswith(typed))
@@ -33,16 +38,19 @@ def _project(context: click.Context) -> Project:
 
 @_completer
 def complete_target(context: click.Context) -> list[str]:
+    """Offer the project's targets."""
     return _project(context).target_names()
 
 
 @_completer
 def complete_shipped_target(_context: click.Context) -> list[str]:
+    """Offer the targets that come with imagebuilder."""
     return Project.shipped().target_names()
 
 
 @_completer
 def complete_recipe(context: click.Context) -> list[str]:
+    """Offer the project's recipes."""
     from imagebuilder.plan.recipe.files import recipe_names
 
     return recipe_names(_project(context))
@@ -50,7 +58,7 @@ def complete_recipe(context: click.Context) -> list[str]:
 
 @_completer
 def complete_target_or_pin(context: click.Context) -> Iterable[str]:
-    """The words after `lock --update` name pins."""
+    """Offer targets, or after `lock --update` the names of their pins."""
     from imagebuilder.lock.moves import movable_names
 
     project = _project(context)
@@ -61,6 +69,7 @@ def complete_target_or_pin(context: click.Context) -> Iterable[str]:
 
 
 def complete_file(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Leave it to the shell to offer file names."""
     from click.shell_completion import CompletionItem
 
     return [CompletionItem(typed, type="file")]

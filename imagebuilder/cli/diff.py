@@ -1,3 +1,5 @@
+"""`imagebuilder diff`: compare two images or locks."""
+
 from __future__ import annotations
 
 import click
@@ -34,12 +36,21 @@ def command(invocation: Invocation, a: str, b: str, platform: str | None, as_jso
         print_table(["KIND", "NAME", "A", "B"], map(_row, shown))
         if len(files) > _FILES_SHOWN:
             click.echo(f"and {len(files) - _FILES_SHOWN} more files; --json lists them all")
-    return 0 if result.same else 1
+    if result.same:
+        return 0
+    return 1
 
 
 def _row(difference: Difference) -> list[str]:
-    values = ["-" if value is None else value or '""' for value in (difference.before, difference.after)]
-    return [difference.group, difference.name, *shortened(*values)]
+    values = shortened(_shown(difference.before), _shown(difference.after))
+    return [difference.group, difference.name, *values]
+
+
+def _shown(value: str | None) -> str:
+    """Return a value so that a missing one and an empty one look different."""
+    if value is None:
+        return "-"
+    return value or '""'
 
 
 def _sameness(result: Diff) -> str:

@@ -1,3 +1,5 @@
+"""`imagebuilder doctor`: check this machine."""
+
 from __future__ import annotations
 
 import click
@@ -13,12 +15,15 @@ from imagebuilder.doctor import examine_machine
 @click.pass_obj
 def command(invocation: Invocation, as_json: bool) -> int:
     """Check that this machine can build and run. Exits 1 if it cannot."""
-    symptoms = examine_machine(invocation.workspace)
-    ok = all(symptom.state != "failed" for symptom in symptoms)
+    checks = examine_machine(invocation.workspace)
+    ok = all(check.state != "failed" for check in checks)
     if as_json:
-        print_json({"ok": ok, "checks": symptoms})
+        print_json({"ok": ok, "checks": checks})
     else:
-        print_remarks(("CHECK", "STATE", ""), ((s.name, s.state, s.detail) for s in symptoms))
-        for hint in dict.fromkeys(symptom.hint for symptom in symptoms if symptom.hint):
+        rows = [(check.name, check.state, check.detail) for check in checks]
+        print_remarks(("CHECK", "STATE", ""), rows)
+        for hint in dict.fromkeys(check.hint for check in checks if check.hint):
             click.echo(f"help: {printable(hint)}")
-    return 0 if ok else Refused.exit_code
+    if not ok:
+        return Refused.exit_code
+    return 0

@@ -1,4 +1,4 @@
-"""`imagebuilder exec`."""
+"""`imagebuilder exec`: verify, then run one command."""
 
 from __future__ import annotations
 
@@ -44,12 +44,14 @@ def command(
 
     project = invocation.project
     site = find_site(project, site_file)
-    plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus, lock_file=options["lock_file"])
+    lock_file = options["lock_file"]
+    plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus, lock_file=lock_file)
     os.environ.update(secret_values(env))
     outcome = run_plan(invocation.workspace, project, plan, site, RunOptions(echo=not as_json, **options))
     if as_json:
         print_json(outcome.stored())
     elif scheduler_for(site).is_cluster:
+        # The command ran on another node, so its output is only in the logs.
         for log in outcome.result.cells[0].logs.values():
             click.echo((outcome.folder / log).read_bytes(), nl=False)
     invocation.progress.say(f"results: {outcome.folder}")

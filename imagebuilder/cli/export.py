@@ -1,3 +1,5 @@
+"""`imagebuilder export`: write a verified image as squashfs, an archive or an SBOM."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -18,7 +20,10 @@ _STDOUT = Path("-")
 
 
 def _file(_context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    """Files are written by renaming, which would replace a link or a device instead of writing to it."""
+    """Return an output's real path, and refuse what is not a regular file.
+
+    Files are written by renaming, which would replace a link or a device instead of writing to it.
+    """
     if path is None or (path == _STDOUT and parameter.name == "sbom"):
         return path
     if path == _STDOUT or (path.exists() and not path.is_file()):
@@ -57,7 +62,8 @@ def command(
 
     Prints the path of each file.
     """
-    workspace, project = invocation.workspace, invocation.project
+    workspace = invocation.workspace
+    project = invocation.project
     if not (squashfs or archive or sbom):
         folder = find_site(project).squashfs
         if not folder:
@@ -68,28 +74,28 @@ def command(
     if archive and archive == sbom:
         raise click.UsageError("--archive and --sbom name the same file")
     workspace.for_enroot = bool(squashfs) and not archive
-    gated = check_target(workspace, project, target, image=image, lock_file=lock_file)
-    gated.require_ok()
+    checked = check_target(workspace, project, target, image=image, lock_file=lock_file)
+    checked.require_ok()
     written = {}
     if sbom == _STDOUT:
-        click.echo(sbom_of(gated.image, gated.lock), nl=False)
+        click.echo(sbom_of(checked.image, checked.lock), nl=False)
     elif sbom:
-        write_atomically(sbom, sbom_of(gated.image, gated.lock))
+        write_atomically(sbom, sbom_of(checked.image, checked.lock))
         written["sbom"] = sbom
     if archive:
-        write_archive(workspace.progress, gated.image, default_tag(gated.lock.target), archive)
+        write_archive(workspace.progress, checked.image, default_tag(checked.lock.target), archive)
         written["archive"] = archive
     if squashfs:
         from imagebuilder.squashfs.export import changed_by_enroot, ensure_squashfs
 
-        written["squashfs"] = ensure_squashfs(workspace, gated.image, gated.verdict, squashfs).path
-        if names := changed_by_enroot(gated.image.config.env):
+        written["squashfs"] = ensure_squashfs(workspace, checked.image, checked.verdict, squashfs).path
+        if names := changed_by_enroot(checked.image.config.env):
             workspace.progress.warn(
                 f"enroot would drop or change the value of {', '.join(names)}. `run` and `exec` pass the values "
                 "themselves; in your own srun line, start the command with `env NAME=VALUE`"
             )
     if as_json:
-        print_json({"target": gated.lock.target, "image_id": gated.image.id, **written})
+        print_json({"target": checked.lock.target, "image_id": checked.image.id, **written})
         return
     for path in written.values():
         click.echo(printable(str(path)))

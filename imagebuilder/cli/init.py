@@ -1,8 +1,11 @@
+"""`imagebuilder init`: start a project from shipped targets or from an image."""
+
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -15,6 +18,15 @@ from imagebuilder.init.shipped import copy_into, target_contents
 from imagebuilder.lock.related_targets import extended_targets
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.project import Project
+
+
+class _Started(NamedTuple):
+    """What init put into the project, and the command to suggest next."""
+
+    targets: list[str]
+    written: list[str]
+    kept: list[str]
+    next_command: str
 
 
 @click.command("init")
@@ -53,32 +65,65 @@ def command(
         raise click.UsageError("--env and --skip-entrypoint go with --from-image")
     if not all(re.match(r"[A-Za-z_]\w*=", text) for text in env):
         raise click.BadParameter("expected NAME=VALUE", param_hint="--env")
-    project, kept = Project(invocation.directory), list[str]()
-    name, restored = targets[0].lower() if targets else None, None
-    if from_image and not hardware and not env:
-        from imagebuilder.init.restore import restore_project
-
-        restored = restore_project(invocation.workspace, project, from_image, name)
-    if restored:
-        names, written, kept = [restored.target], restored.written, restored.kept
-    elif from_image:
-        from imagebuilder.init.prebuilt import EntrypointChoices, write_prebuilt_target
-
-        choices = EntrypointChoices(dict(text.split("=", 1) for text in env), skip_entrypoint)
-        names = [write_prebuilt_target(invocation.workspace, project, from_image, name, hardware, choices)]
-        written = [f"locks/{names[0]}.{suffix}" for suffix in ("lock", "toml")]
+    project = Project(invocation.directory)
+    if from_image:
+        name = targets[0].lower() if targets else None
+        started = None
+        if not hardware and not env:
+            started = _restore(invocation, project, from_image, name)
+        if started is None:
+            started = _describe(invocation, project, from_image, name, hardware, env, skip_entrypoint)
     else:
-        shipped = Project.shipped()
-        names = list(dict.fromkeys(_shipped_name(shipped, typed) for typed in targets or ["demo-cpu"]))
-        written, kept = copy_into(project, shipped, _contents(shipped, names, base), names)
+        started = _copy_shipped(project, targets, base)
+
     if as_json:
-        print_json({"targets": names, "written": written, "kept": kept})
+        print_json({"targets": started.targets, "written": started.written, "kept": started.kept})
         return
-    for line in (*(f"wrote {path}" for path in written), *(f"kept your own {path}" for path in kept)):
-        click.echo(line)
-    as_it_is = f" --lock locks/{restored.target}.lock" if restored and not restored.fresh else ""
-    is_finished = from_image and not restored and not env
-    click.echo(f"next: imagebuilder {'verify' if is_finished else 'build'} {' '.join(names)}{as_it_is}")
+    for path in started.written:
+        click.echo(f"wrote {path}")
+    for path in started.kept:
+        click.echo(f"kept your own {path}")
+    click.echo(f"next: imagebuilder {started.next_command}")
+
+
+def _restore(invocation: Invocation, project: Project, image: str, name: str | None) -> _Started | None:
+    """Write the project that was published with the image, if there is one."""
+    from imagebuilder.init.restore import restore_project
+
+    restored = restore_project(invocation.workspace, project, image, name)
+    if not restored:
+        return None
+    next_command = f"build {restored.target}"
+    if not restored.fresh:
+        next_command += f" --lock locks/{restored.target}.lock"
+    return _Started([restored.target], restored.written, restored.kept, next_command)
+
+
+def _describe(
+    invocation: Invocation,
+    project: Project,
+    image: str,
+    name: str | None,
+    hardware: str | None,
+    env: tuple[str, ...],
+    skip_entrypoint: bool,
+) -> _Started:
+    """Write a target and a lock that describe a prebuilt image."""
+    from imagebuilder.init.prebuilt import EntrypointChoices, write_prebuilt_target
+
+    choices = EntrypointChoices(dict(text.split("=", 1) for text in env), skip_entrypoint)
+    name = write_prebuilt_target(invocation.workspace, project, image, name, hardware, choices)
+    next_command = f"verify {name}"
+    if env:  # The variables still have to be built into the image.
+        next_command = f"build {name}"
+    return _Started([name], [f"locks/{name}.lock", f"locks/{name}.toml"], [], next_command)
+
+
+def _copy_shipped(project: Project, targets: tuple[str, ...], base: str | None) -> _Started:
+    shipped = Project.shipped()
+    names = list(dict.fromkeys(_shipped_name(shipped, typed) for typed in targets or ["demo-cpu"]))
+    written, kept = copy_into(project, shipped, _contents(shipped, names, base), names)
+    return _Started(names, written, kept, f"build {' '.join(names)}")
 
 
 def _shipped_name(shipped: Project, typed: str) -> str:
@@ -89,7 +134,7 @@ def _shipped_name(shipped: Project, typed: str) -> str:
 
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:
-    """The targets, those that they extend, their recipes, and what else those run, such as a benchmark's client."""
+    """Yield the files of the targets, those that they extend, their recipes, and what else those run."""
     from imagebuilder.plan import recipe_contents
     from imagebuilder.plan.recipe.files import recipe_names
 
@@ -98,5 +143,8 @@ def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[
     recipes = [recipe_contents(shipped, recipe) for recipe in recipe_names(shipped)]
     recipes = [recipe for recipe in recipes if recipe.targets[0] in names]
     for name in dict.fromkeys([*names, *(other for recipe in recipes for other in recipe.targets)]):
-        yield from target_contents(shipped, name, base if name in names else None)
+        if name in names:
+            yield from target_contents(shipped, name, base)
+        else:  # A target that only a recipe needs, such as a benchmark's client, keeps its base.
+            yield from target_contents(shipped, name, None)
     yield from ((path, read_bytes(path)) for recipe in recipes for path in recipe.files)

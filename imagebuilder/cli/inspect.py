@@ -1,3 +1,5 @@
+"""`imagebuilder inspect`: show what any image holds."""
+
 from __future__ import annotations
 
 import click
@@ -25,29 +27,8 @@ def command(invocation: Invocation, ref: str, platform: str | None, system: bool
         print_json(inventory)
         return 0
     _print_summary(inventory)
-    _print_section(
-        ["COMPONENT", "VERSION", "COMMIT"],
-        [
-            [
-                part.name,
-                part.version or "",
-                part.commit or (f"{part.declared_commit} (declared)" if part.declared_commit else ""),
-            ]
-            for part in inventory.components
-        ],
-    )
-    _print_section(
-        ["PYTHON PACKAGE", "VERSION", "COMMIT", "GPU CODE"],
-        [
-            [
-                each.name + " (shadowed)" * each.shadowed,
-                each.version,
-                each.commit or "",
-                " ".join(each.gpu_architectures),
-            ]
-            for each in inventory.packages
-        ],
-    )
+    _print_components(inventory)
+    _print_python_packages(inventory)
     if system:
         _print_section(["SYSTEM PACKAGE", "VERSION"], [list(pair) for pair in inventory.system_packages.items()])
     _print_statements(inventory)
@@ -72,6 +53,26 @@ def _print_summary(inventory: Inventory) -> None:
             click.echo(f"{name:10}{printable(value)}")
 
 
+def _print_components(inventory: Inventory) -> None:
+    rows = []
+    for part in inventory.components:
+        commit = part.commit or ""
+        if not commit and part.declared_commit:
+            commit = f"{part.declared_commit} (declared)"
+        rows.append([part.name, part.version or "", commit])
+    _print_section(["COMPONENT", "VERSION", "COMMIT"], rows)
+
+
+def _print_python_packages(inventory: Inventory) -> None:
+    rows = []
+    for package in inventory.packages:
+        name = package.name
+        if package.shadowed:
+            name += " (shadowed)"
+        rows.append([name, package.version, package.commit or "", " ".join(package.gpu_architectures)])
+    _print_section(["PYTHON PACKAGE", "VERSION", "COMMIT", "GPU CODE"], rows)
+
+
 def _print_section(header: list[str], rows: list[list[str]]) -> None:
     if rows:
         click.echo()
@@ -79,22 +80,18 @@ def _print_section(header: list[str], rows: list[list[str]]) -> None:
 
 
 def _print_statements(inventory: Inventory) -> None:
+    """Print how the image's own versions.txt compares with its files."""
     if inventory.versions_txt is None:
         click.echo(f"\nThe image has no {VERSIONS}.")
         return
     states = [statement.state for statement in inventory.versions_txt]
     agree, disagree, unknown = (states.count(state) for state in ("agrees", "disagrees", "unconfirmed"))
     click.echo(f"\n{VERSIONS} against the files: {agree} agree, {disagree} disagree, {unknown} cannot be confirmed")
-    _print_section(
-        ["LINE", "IT SAYS", "THE FILES SHOW", ""],
-        [
-            [
-                str(each.line),
-                f"{each.key}={each.value}",
-                " ".join(filter(None, (each.distribution, each.found))),
-                "a later line replaces it" * each.superseded,
-            ]
-            for each in inventory.versions_txt
-            if each.state == "disagrees"
-        ],
-    )
+    rows = []
+    for statement in inventory.versions_txt:
+        if statement.state != "disagrees":
+            continue
+        found = " ".join(filter(None, (statement.distribution, statement.found)))
+        remark = "a later line replaces it" if statement.superseded else ""
+        rows.append([str(statement.line), f"{statement.key}={statement.value}", found, remark])
+    _print_section(["LINE", "IT SAYS", "THE FILES SHOW", ""], rows)

@@ -14,23 +14,28 @@ if TYPE_CHECKING:
 
 
 class Invocation(contextlib.ExitStack):
+    """One use of the command line. What it opens is closed when the command ends."""
+
     directory = Path()
     debug = False
 
     @cached_property
     def project(self) -> Project:
+        """The project at or above the chosen directory."""
         from imagebuilder.model.project import Project
 
         return Project.find(self.directory)
 
     @cached_property
     def progress(self) -> Progress:
+        """Where progress and warnings go."""
         from imagebuilder.cli.progress import for_stderr
 
         return for_stderr()
 
     @cached_property
     def workspace(self) -> Workspace:
+        """The store, the settings and the tools that commands share."""
         from imagebuilder.store.workspace import Workspace
 
         return self.enter_context(Workspace.open(self.progress))

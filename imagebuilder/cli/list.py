@@ -1,3 +1,5 @@
+"""`imagebuilder list`: show the targets and recipes."""
+
 from __future__ import annotations
 
 import click
@@ -25,16 +27,19 @@ def command(invocation: Invocation, shipped: bool, as_json: bool) -> None:
         print_json({"targets": targets, "recipes": rows})
         return
     verified = {True: "yes", False: "NO", None: "-"}
-    print_remarks(
-        ("TARGET", "HARDWARE", "LOCK", "IMAGE", "VERIFIED", ""),
-        ((t.name, t.hardware or "-", t.lock, t.image, verified[t.verified], t.description) for t in targets),
-    )
+    lines = []
+    for target in targets:
+        state = (target.lock, target.image, verified[target.verified])
+        lines.append((target.name, target.hardware or "-", *state, target.description))
+    print_remarks(("TARGET", "HARDWARE", "LOCK", "IMAGE", "VERIFIED", ""), lines)
     if recipes:
         click.echo()
-        print_remarks(("RECIPE", "TARGETS", ""), ((name, ", ".join(used) or "-", text) for name, used, text in recipes))
+        recipe_lines = [(name, ", ".join(used) or "-", text) for name, used, text in recipes]
+        print_remarks(("RECIPE", "TARGETS", ""), recipe_lines)
 
 
 def _recipe(project: Project, name: str) -> tuple[str, list[str], str]:
+    """Return a recipe's name, targets and description. A broken one is described by its error."""
     try:
         return name, recipe_contents(project, name).targets, load_recipe(project, name).description
     except BadInput as error:

@@ -1,3 +1,5 @@
+"""`imagebuilder lock`: write locks, or check that they are fresh."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -5,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from imagebuilder.cli.completion import complete_target_or_pin
-from imagebuilder.cli.each_target import Outcome, for_each_target
+from imagebuilder.cli.each_target import TargetOutcome, for_each_target
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import offline_option
-from imagebuilder.cli.output import json_option, printable
+from imagebuilder.cli.output import json_option, print_indented
 from imagebuilder.model.freshness import freshness
 
 if TYPE_CHECKING:
@@ -18,15 +20,21 @@ _CHANGES_SHOWN = 30
 
 
 class _LockCommand(click.Command):
+    """Lets --update take any number of names, which no option of click's does."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click has no option that takes any number of values, so the words after --update are spelled out for it."""
-        spelled, updating = [], False
+        """Rewrite each name after --update as the hidden option --update-name."""
+        spelled = []
+        updating = False
         for word in args:
             if word.startswith("--update="):
                 spelled += ["--update", f"--update-name={word.partition('=')[2]}"]
+            elif updating and not word.startswith("-"):
+                spelled.append(f"--update-name={word}")
             else:
-                spelled.append(f"--update-name={word}" if updating and not word.startswith("-") else word)
-            updating = word == "--update" or (updating and not word.startswith("-"))
+                spelled.append(word)
+            if word.startswith("-"):
+                updating = word == "--update"
         return super().parse_args(ctx, spelled)
 
 
@@ -64,24 +72,26 @@ def command(
 
     invocation.workspace.offline = offline
     moves = asked_moves(invocation.project, selected, names, everything=update and not names)
-    return for_each_target(
-        invocation, selected, lambda name: _lock(invocation, name, moves[name], allow_pending, as_json), as_json=as_json
-    )
+
+    def lock(name: str) -> TargetOutcome:
+        return _lock(invocation, name, moves[name], allow_pending, as_json)
+
+    return for_each_target(invocation, selected, lock, as_json=as_json)
 
 
-def _check(invocation: Invocation, name: str, quiet: bool) -> Outcome:
+def _check(invocation: Invocation, name: str, quiet: bool) -> TargetOutcome:
     project = invocation.project
     state = freshness(project, name, project.target(name), project.lock(name))
     if not quiet:
         click.echo(f"{name}: {state.state}")
-        for line in (*state.stale, *(f"pending: {part}" for part in state.pending)):
-            click.echo(f"  {printable(line)}")
+        print_indented(state.stale)
+        print_indented(f"pending: {part}" for part in state.pending)
         if state.stale:
             click.echo(f"  run `imagebuilder lock {name}`")
     return not state.stale, {"state": state.state, "stale": state.stale, "pending": state.pending}
 
 
-def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, quiet: bool) -> Outcome:
+def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, quiet: bool) -> TargetOutcome:
     from imagebuilder.lock.update import lock_target, moved_tags
 
     workspace, project = invocation.workspace, invocation.project
@@ -90,13 +100,17 @@ def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, 
     for report in reports:
         workspace.progress.warn(report)
     if not quiet:
-        click.echo(
-            f"{name}: wrote locks/{name}.lock; commit this lock" if written else f"{name}: the lock is up to date"
-        )
-        shown = [str(c) for c in changes if c.group in ("base", "component") or len(changes) <= _CHANGES_SHOWN]
-        rest = [f"and {len(changes) - len(shown)} packages"] if len(shown) < len(changes) else []
-        for line in (*shown, *rest, *(f"pending: {part}" for part in lock.pending)):
-            click.echo(f"  {printable(line)}")
+        if written:
+            click.echo(f"{name}: wrote locks/{name}.lock; commit this lock")
+        else:
+            click.echo(f"{name}: the lock is up to date")
+        shown = changes
+        if len(changes) > _CHANGES_SHOWN:
+            shown = [change for change in changes if change.group in ("base", "component")]
+        print_indented(map(str, shown))
+        if len(shown) < len(changes):
+            print_indented([f"and {len(changes) - len(shown)} packages"])
+        print_indented(f"pending: {part}" for part in lock.pending)
     return True, {
         "written": written,
         "lock_digest": lock.digest,

@@ -41,6 +41,8 @@ COMMANDS = {
 
 
 class _LazyGroup(click.Group):
+    """A group that imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -84,15 +86,18 @@ def cli(invocation: Invocation, directory: Path | None, debug: bool) -> None:
 
 
 def _as_expected(error: Exception) -> ImagebuilderError:
+    """Turn any exception into an error with a message and an exit status."""
     if isinstance(error, ImagebuilderError):
         return error
     if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return Unavailable(str(error), hint="free some disk, for example with `imagebuilder prune`" if full else None)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return Unavailable(str(error), hint="free some disk, for example with `imagebuilder prune`")
+        return Unavailable(str(error))
     return Unavailable(f"internal error: {error!r}", hint="this is a bug; `imagebuilder --debug …` shows where")
 
 
 def main() -> None:
+    """Run the command line, and exit with its status."""
     # Nearly all that we allocate lives to the end, so the usual threshold of 700 collects often and in vain.
     gc.set_threshold(100_000)
     unwind_on_termination()
@@ -107,6 +112,7 @@ def main() -> None:
         click.echo("interrupted", err=True)
         status = 128 + signal.SIGINT
     except BrokenPipeError:
+        # Python flushes stdout as it exits, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
     except Exception as error:

@@ -1,3 +1,5 @@
+"""`imagebuilder nightly`: follow upstream, and keep only the locks that work."""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -42,9 +44,12 @@ def command(
 ) -> int:
     """Move what each target follows; build, verify, push and smoke-test that; and only then take it as the lock."""
     project = invocation.project
-    folder = output.resolve() if output else project.root / ".imagebuilder/nightly"
+    folder = project.root / ".imagebuilder/nightly"
+    if output:
+        folder = output.resolve()
     options = NightlyOptions(folder, registry, key, rebuild, bisect)
-    night = run_nightly(invocation.workspace, project, project.select(targets), options, BuildOptions(builder=builder))
+    build_options = BuildOptions(builder=builder)
+    night = run_nightly(invocation.workspace, project, project.select(targets), options, build_options)
     if as_json:
         print_json(night)
         return night.exit_code

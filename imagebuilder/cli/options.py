@@ -57,11 +57,12 @@ self_reported_option = click.option(
 
 
 def registry_option(text: str) -> Decorator:
+    """Return --registry, with this help text."""
     return click.option("--registry", metavar="PREFIX", envvar="IMAGEBUILDER_REGISTRY", show_envvar=True, help=text)
 
 
 def launch_options(function: Any) -> Any:
-    """Those of `run` and `exec`."""
+    """Add the options that `run` and `exec` share."""
     options = [
         click.option("--image", metavar="REF", help="The image to verify and run, in place of the target's own."),
         lock_option,
@@ -78,9 +79,10 @@ def launch_options(function: Any) -> Any:
 
 
 class TakesACommand(click.Command):
-    """Without `--`, the options of the command to run are read as ours."""
+    """A command whose last arguments are another command, which should follow `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse as usual, but suggest `--` when an option is not ours."""
         separated = "--" in args
         try:
             return super().parse_args(ctx, args)

@@ -18,13 +18,28 @@ _NARROWEST_REMARK = 30
 
 
 def printable(text: str) -> str:
-    """Text from images and logs must not steer the terminal, or show a credential."""
+    """Make text from images and logs safe to print: it must not steer the terminal, or show a credential."""
     return escape_controls(redact(text))
 
 
 def paint(text: str, colour: str) -> str:
-    """Coloured on a terminal (click.echo strips it elsewhere), unless NO_COLOR is set."""
-    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=True)
+    """Colour text, unless NO_COLOR is set. Outside a terminal, click.echo strips the colour."""
+    if os.environ.get("NO_COLOR"):
+        return text
+    return click.style(text, fg=colour, bold=True)
+
+
+def counted(count: int, one: str, several: str) -> str:
+    """Return a count with the right form of its noun."""
+    if count == 1:
+        return f"1 {one}"
+    return f"{count} {several}"
+
+
+def print_indented(lines: Iterable[str]) -> None:
+    """Print details below a heading."""
+    for line in lines:
+        click.echo(f"  {printable(line)}")
 
 
 def print_json(value: object) -> None:
@@ -37,36 +52,58 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, err: bool = False) -> None:
-    """Aligned columns that are never cut or wrapped, so that a hash can be copied."""
-    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    """Print aligned columns. They are never cut or wrapped, so that a hash can be copied."""
+    lines = _printable_lines(header, rows)
+    widths = _column_widths(lines)
     for line in lines:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip(), err=err)
+        click.echo(_padded(line, widths).rstrip(), err=err)
+
+
+def _printable_lines(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[list[str]]:
+    lines = [list(header)]
+    for row in rows:
+        lines.append([printable(cell) for cell in row])
+    return lines
+
+
+def _column_widths(lines: list[list[str]]) -> list[int]:
+    """Return each column's width, with the gap that follows it."""
+    return [max(map(len, column)) + 2 for column in zip(*lines, strict=True)]
+
+
+def _padded(cells: Sequence[str], widths: list[int]) -> str:
+    return "".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
 
 
 def print_remarks(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A table whose last column is prose. A terminal gets that wrapped: beside the rest if there is room, or below."""
+    """Print a table whose last column is prose.
+
+    On a terminal the prose is wrapped: beside the other columns if it fits, or else below them.
+    """
     if not sys.stdout.isatty():
         print_table(header, rows)
         return
     import shutil
     import textwrap
 
-    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) + 2 for column in zip(*lines, strict=True)][:-1]
+    lines = _printable_lines(header, rows)
+    widths = _column_widths(lines)[:-1]
     columns = shutil.get_terminal_size().columns
-    is_beside = columns - sum(widths) >= min(_NARROWEST_REMARK, max(len(line[-1]) for line in lines))
+    longest_remark = max(len(line[-1]) for line in lines)
+    is_beside = columns - sum(widths) >= min(_NARROWEST_REMARK, longest_remark)
     indent = sum(widths) if is_beside else 4
     for *cells, remark in lines:
-        start = "".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        first_line = _padded(cells, widths)
         parts = textwrap.wrap(remark, max(columns - indent, 1), break_long_words=False, break_on_hyphens=False)
-        click.echo((start + (parts.pop(0) if parts and is_beside else "")).rstrip())
+        if parts and is_beside:
+            first_line += parts.pop(0)
+        click.echo(first_line.rstrip())
         for part in parts:
             click.echo(" " * indent + part)
 
 
 def print_error(error: ImagebuilderError) -> None:
-    """Each failure that it stands for."""
+    """Print each failure that an error stands for, with its hint."""
     for failure in error.failures:
         click.echo(f"{paint('error:', 'red')} {printable(failure.message)}", err=True)
         if failure.hint:
@@ -75,4 +112,7 @@ def print_error(error: ImagebuilderError) -> None:
             click.echo(f"not built, for want of {failure.component}: {', '.join(failure.blocks)}", err=True)
     if len(error.failures) > 1:
         components = dict.fromkeys(failure.component for failure in error.failures if failure.component)
-        click.echo(f"{len(error.failures)} failures{': ' if components else ''}{', '.join(components)}", err=True)
+        total = f"{len(error.failures)} failures"
+        if components:
+            total += f": {', '.join(components)}"
+        click.echo(total, err=True)

@@ -23,14 +23,21 @@ _REFRESH_SECONDS = 0.2
 
 
 def for_stderr() -> Progress:
+    """Return the kind of progress that suits where stderr goes."""
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
-    return _LiveProgress() if live else _PlainProgress()
+    if live:
+        return _LiveProgress()
+    return _PlainProgress()
 
 
 class _CountedTask(Task):
+    """A task that keeps its bytes and status, and prints as one line."""
+
     def __init__(self, title: str, total: int | None) -> None:
-        self._title, self._total = title, total
-        self._done, self._status = 0, ""
+        self._title = title
+        self._total = total
+        self._done = 0
+        self._status = ""
         self._started = time.monotonic()
 
     def advance(self, amount: int) -> None:
@@ -41,8 +48,10 @@ class _CountedTask(Task):
 
     def __str__(self) -> str:
         parts = [f"{time.monotonic() - self._started:.0f} s"]
-        if self._done:
-            parts.append(f"{self._done / 1e6:.0f}" + (f" of {self._total / 1e6:.0f} MB" if self._total else " MB"))
+        if self._done and self._total:
+            parts.append(f"{self._done / 1e6:.0f} of {self._total / 1e6:.0f} MB")
+        elif self._done:
+            parts.append(f"{self._done / 1e6:.0f} MB")
         return printable(f"{self._title} ({', '.join(parts)}) {self._status[:120]}".rstrip())
 
 
@@ -60,7 +69,8 @@ class _PlainProgress(Progress):
 
     @contextlib.contextmanager
     def task(self, title: str, total_bytes: int | None = None) -> Iterator[Task]:
-        task, ended = _CountedTask(title, total_bytes), threading.Event()
+        task = _CountedTask(title, total_bytes)
+        ended = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(task, ended), daemon=True)
         watcher.start()
         try:
@@ -91,10 +101,12 @@ class _LiveProgress(_PlainProgress):
                 self._display.console.print(Text.from_ansi(text), soft_wrap=True)
 
     def _watch(self, task: _CountedTask, ended: threading.Event) -> None:
-        if ended.wait(_REFRESH_SECONDS):
+        if ended.wait(_REFRESH_SECONDS):  # A quick task never shows, nor pays for importing rich.
             return
         with self._guard:
-            display = self._display = self._display or _start_display()
+            if self._display is None:
+                self._display = _start_display()
+            display = self._display
             row = display.add_task(str(task))
         while not ended.wait(_REFRESH_SECONDS):
             display.update(row, description=str(task))

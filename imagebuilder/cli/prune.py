@@ -1,3 +1,5 @@
+"""`imagebuilder prune`: free disk in the store."""
+
 from __future__ import annotations
 
 import contextlib
@@ -7,22 +9,35 @@ from collections.abc import Callable
 import click
 
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.output import json_option, print_json, print_table, printable
+from imagebuilder.cli.output import counted, json_option, print_json, print_table, printable
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.settings import cache_folder
-from imagebuilder.prune import DAY, REPLACED_LOCK_AGE, prune
+from imagebuilder.prune import DAY, REPLACED_LOCK_AGE, Pruned, prune
 
 _SECONDS = {"s": 1.0, "h": 3600.0, "d": DAY, "w": 7 * DAY}
-_BYTES = {"b": 1.0} | {
-    f"{letter}{ending}": float(base**power)
-    for power, letter in enumerate("kmgt", 1)
-    for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
+_BYTES = {
+    "b": 1.0,
+    "k": 1e3,
+    "kb": 1e3,
+    "kib": 2.0**10,
+    "m": 1e6,
+    "mb": 1e6,
+    "mib": 2.0**20,
+    "g": 1e9,
+    "gb": 1e9,
+    "gib": 2.0**30,
+    "t": 1e12,
+    "tb": 1e12,
+    "tib": 2.0**40,
 }
 _UNUSED_AGE = 30 * DAY
 
 
 def _amount(units: dict[str, float], examples: str) -> Callable[[click.Context, click.Parameter, str], float | None]:
-    """A bare number is refused, since a wrong guess at its unit would empty the store."""
+    """Return a parser for a number with one of these units.
+
+    A bare number other than 0 is refused, since a wrong guess at its unit would empty the store.
+    """
 
     def parse(_context: click.Context, _parameter: click.Parameter, text: str | None) -> float | None:
         if text is None:
@@ -69,11 +84,15 @@ def command(
     folder = None
     with contextlib.suppress(BadInput):
         folder = invocation.project.root / "locks"
+    if older_than is None and max_size is None:
+        older_than = _UNUSED_AGE
+    if keep_replaced is None:
+        keep_replaced = REPLACED_LOCK_AGE
     done = prune(
         cache_folder(),
         max_bytes=None if max_size is None else int(max_size),
-        max_age=_UNUSED_AGE if older_than is None and max_size is None else older_than,
-        replaced_lock_age=REPLACED_LOCK_AGE if keep_replaced is None else keep_replaced,
+        max_age=older_than,
+        replaced_lock_age=keep_replaced,
         locks_folder=folder,
         dry_run=dry_run,
     )
@@ -87,22 +106,34 @@ def command(
     if as_json:
         removed = [{"kind": item.kind, "path": str(item.path), "bytes": item.bytes} for item in done.removed]
         print_json({**vars(done), "removed": removed, "freed_bytes": freed, "dry_run": dry_run})
-        return
+    else:
+        _print_summary(done, freed, dry_run)
+
+
+def _print_summary(done: Pruned, freed: int, dry_run: bool) -> None:
     sizes: dict[str, list[int]] = {}
     for item in done.removed:
         sizes.setdefault(item.kind, []).append(item.bytes)
     if sizes:
         rows = [(kind, str(len(each)), _size(sum(each))) for kind, each in sorted(sizes.items())]
         print_table(("KIND", "COUNT", "SIZE"), rows)
+    if dry_run:
+        remove, free = "would remove", "would free"
+    else:
+        remove, free = "removed", "freed"
     for name in done.untagged:
-        click.echo(f"{'would remove' if dry_run else 'removed'} the tag {name}")
-    click.echo(printable(f"{'would free' if dry_run else 'freed'} {_size(freed)} in {cache_folder()}"))
+        click.echo(f"{remove} the tag {name}")
+    click.echo(printable(f"{free} {_size(freed)} in {cache_folder()}"))
+    locks = counted(done.locks, "lock", "locks")
     click.echo(
-        f"{_size(done.kept_bytes)} stay: {_size(done.locked_bytes)} for {done.locks} lock{'s' * (done.locks != 1)}, "
+        f"{_size(done.kept_bytes)} stay: {_size(done.locked_bytes)} for {locks}, "
         f"{_size(done.in_use_bytes)} for running commands"
     )
 
 
 def _size(count: float) -> str:
-    unit = next((unit for unit in ("TB", "GB", "MB", "kB") if count >= _BYTES[unit.lower()]), None)
-    return f"{count / _BYTES[unit.lower()]:.1f} {unit}" if unit else f"{count:.0f} B"
+    for unit in ("TB", "GB", "MB", "kB"):
+        size = _BYTES[unit.lower()]
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"

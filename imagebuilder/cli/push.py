@@ -1,10 +1,12 @@
+"""`imagebuilder push`: publish a verified image, or share what it is built from."""
+
 from __future__ import annotations
 
 from pathlib import Path
 
 import click
 
-from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.each_target import TargetOutcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import (
     image_option,
@@ -52,40 +54,46 @@ def command(
 
     Prints NAME@DIGEST once the registry has confirmed it.
     """
-    workspace, project = invocation.workspace, invocation.project
+    workspace = invocation.workspace
+    project = invocation.project
     names = project.select(targets)
     if (image or lock_file) and len(names) > 1:
         raise click.UsageError("--image and --lock go with one target")
     if (with_base and not shared) or (shared and (tags or image)):
         raise click.UsageError("--with-base goes with --shared, and --tag and --image do not")
+
+    def share(name: str) -> TargetOutcome:
+        return _share(invocation, name, lock_file, with_base, as_json)
+
     if shared:
-        return for_each_target(
-            invocation, names, lambda n: _share(invocation, n, lock_file, with_base, as_json), as_json=as_json
-        )
+        return for_each_target(invocation, names, share, as_json=as_json)
     prefix = registry or find_site(project).registry
     if not prefix:
         raise BadInput("no registry to push to", hint="give --registry PREFIX, or set `registry` in the site file")
+    # Refuse a bad prefix or tag before anything is verified or sent.
     repository_of(prefix, names[0])
     for tag in tags:
         require_movable(tag)
 
-    def push(name: str) -> Outcome:
-        gated = check_target(workspace, project, name, image=image, lock_file=lock_file, signature=False)
-        pushed = push_image(workspace, project, gated.image, gated.lock, gated.verdict, prefix, key=key)
-        moving = [lock_tag(gated.lock.digest), *tags]
+    def push(name: str) -> TargetOutcome:
+        checked = check_target(workspace, project, name, image=image, lock_file=lock_file, signature=False)
+        pushed = push_image(workspace, project, checked.image, checked.lock, checked.verdict, prefix, key=key)
+        moving = [lock_tag(checked.lock.digest), *tags]
         for tag in moving:
             move_tag(workspace.store, pushed.reference, tag)
         given = [pushed.tag, *moving]
         sent = f"sent {pushed.layers_sent} of {pushed.layers} layers ({pushed.bytes_sent / 1e6:.1f} MB)"
-        workspace.progress.say(f"{name}: {sent}; {'signed; ' if pushed.signed else ''}tagged {', '.join(given)}")
+        if pushed.signed:
+            sent += "; signed"
+        workspace.progress.say(f"{name}: {sent}; tagged {', '.join(given)}")
         if not as_json:
             click.echo(pushed.reference)
-        return True, {**vars(pushed), "reference": str(pushed.reference), "tags": given, "image_id": gated.image.id}
+        return True, {**vars(pushed), "reference": str(pushed.reference), "tags": given, "image_id": checked.image.id}
 
     return for_each_target(invocation, names, push, as_json=as_json)
 
 
-def _share(invocation: Invocation, name: str, lock_file: Path | None, with_base: bool, as_json: bool) -> Outcome:
+def _share(invocation: Invocation, name: str, lock_file: Path | None, with_base: bool, as_json: bool) -> TargetOutcome:
     project = invocation.project
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
@@ -93,6 +101,8 @@ def _share(invocation: Invocation, name: str, lock_file: Path | None, with_base:
     if done.not_built:
         invocation.progress.warn(f"{name}: this machine has no build of {', '.join(done.not_built)} to share")
     if not as_json:
-        held = f"{done.inputs} inputs and {done.artefacts} artefacts{', and the base' if done.base else ''}"
+        held = f"{done.inputs} inputs and {done.artefacts} artefacts"
+        if done.base:
+            held += ", and the base"
         click.echo(f"{name}: {done.repository} has {held}; {done.new} of them are new")
     return True, vars(done)

@@ -1,4 +1,4 @@
-"""`imagebuilder run`."""
+"""`imagebuilder run`: verify, then run a recipe."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from imagebuilder.cli.options import launch_options
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
 
 if TYPE_CHECKING:
+    from imagebuilder.model.plan import Plan
     from imagebuilder.run.runner import Outcome
 
 
@@ -42,7 +43,7 @@ def command(
 ) -> int:
     """Verify, then run a recipe in that exact image. On a mismatch nothing starts."""
     from imagebuilder.model.site import find_site
-    from imagebuilder.plan import cell_names, make_plan, render_plan, secret_values
+    from imagebuilder.plan import cell_names, make_plan, secret_values
     from imagebuilder.plan.recipe.files import load_recipe
 
     project = invocation.project
@@ -50,21 +51,16 @@ def command(
     loaded = load_recipe(project, recipe)
     plan = make_plan(project, loaded, site, env=env, lock_file=lock_file, only=only, variables=variables)
     if dry_run:
-        if as_json:
-            import msgspec
-
-            from imagebuilder.model.result import recordable
-
-            print_json(recordable(msgspec.to_builtins(plan, enc_hook=str)))
-        else:
-            click.echo(printable(render_plan(plan)))
+        _print_plan(plan, as_json)
         return 0
 
     from imagebuilder.run.options import RunOptions
     from imagebuilder.run.runner import run_plan
 
     os.environ.update(secret_values(env))
-    cells = cell_names(loaded, variables) if options["resume"] else None
+    cells = None
+    if options["resume"]:
+        cells = cell_names(loaded, variables)
     run_options = RunOptions(lock_file=lock_file, recipe_cells=cells, **options)
     outcome = run_plan(invocation.workspace, project, plan, site, run_options)
     if as_json:
@@ -76,11 +72,25 @@ def command(
     return 0
 
 
+def _print_plan(plan: Plan, as_json: bool) -> None:
+    if as_json:
+        import msgspec
+
+        from imagebuilder.model.result import recordable
+
+        print_json(recordable(msgspec.to_builtins(plan, enc_hook=str)))
+    else:
+        from imagebuilder.plan import render_plan
+
+        click.echo(printable(render_plan(plan)))
+
+
 def _print_cells(outcome: Outcome) -> None:
-    rows = [
-        [cell.name, "tainted" if cell.tainted else cell.status, (cell.error or "").partition("\n")[0]]
-        for cell in outcome.result.cells
-    ]
+    rows = []
+    for cell in outcome.result.cells:
+        status = "tainted" if cell.tainted else cell.status
+        first_error_line = (cell.error or "").partition("\n")[0]
+        rows.append([cell.name, status, first_error_line])
     print_table(["CELL", "STATUS", ""], rows)
     mark = ""
     if not outcome.result.verified:

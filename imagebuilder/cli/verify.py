@@ -1,11 +1,14 @@
+"""`imagebuilder verify`: compare images with their locks."""
+
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 
 import click
 import msgspec
 
-from imagebuilder.cli.each_target import Outcome, for_each_target, targets_argument
+from imagebuilder.cli.each_target import TargetOutcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import lock_option, self_reported_option
 from imagebuilder.cli.output import json_option
@@ -21,13 +24,16 @@ _SPELLINGS = ("docker", "enroot")
 
 
 class _VerifyCommand(click.Command):
+    """Lets --print-ref take the next word only if that is a spelling, so that a target may follow it."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """--print-ref takes the next word only if that is a spelling, so that a target may follow it."""
-        following = [*args[1:], ""]
-        bare = [word == "--print-ref" and after not in _SPELLINGS for word, after in zip(args, following, strict=False)]
-        return super().parse_args(
-            ctx, ["--print-ref=docker" if is_bare else w for w, is_bare in zip(args, bare, strict=True)]
-        )
+        """Give a bare --print-ref its default value."""
+        spelled = []
+        for word, following in itertools.pairwise([*args, ""]):
+            if word == "--print-ref" and following not in _SPELLINGS:
+                word = "--print-ref=docker"
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
 
 
 @click.command("verify", cls=_VerifyCommand)
@@ -72,14 +78,15 @@ def command(
     workspace = invocation.workspace
     if key == "":
         raise click.BadParameter("it is empty", param_hint="--key")
-    workspace.settings.verify_key = key or workspace.settings.verify_key
+    if key:
+        workspace.settings.verify_key = key
     names = select_targets(workspace, project, targets, image, lock_file)
     if not names:
         raise NotFound(
             "no target has been built, so there is nothing to verify", hint="run `imagebuilder build TARGET`"
         )
 
-    def verify(name: str) -> Outcome:
+    def verify(name: str) -> TargetOutcome:
         verdict, opened = verify_selected(workspace, project, name, image, lock_file)
         if not as_json:
             print_verdict(verdict, err=spelling is not None)
@@ -91,6 +98,7 @@ def command(
 
 
 def _pinned_reference(workspace: Workspace, verdict: Verdict, image: Image, spelling: str) -> str:
+    """Return a name for exactly this image: its digest in a registry, or else its ID in the engine."""
     if verdict.registry_reference:
         reference = Reference.parse(verdict.registry_reference)
         if spelling == "docker":
