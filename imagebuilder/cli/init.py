@@ -20,7 +20,7 @@ from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.project import Project
 
 
-class _Started(NamedTuple):
+class _InitResult(NamedTuple):
     """What init put into the project, and the command to suggest next."""
 
     targets: list[str]
@@ -86,7 +86,7 @@ def command(
     click.echo(f"next: imagebuilder {started.next_command}")
 
 
-def _restore(invocation: Invocation, project: Project, image: str, name: str | None) -> _Started | None:
+def _restore(invocation: Invocation, project: Project, image: str, name: str | None) -> _InitResult | None:
     """Write the project that was published with the image, if there is one."""
     from imagebuilder.init.restore import restore_project
 
@@ -96,7 +96,7 @@ def _restore(invocation: Invocation, project: Project, image: str, name: str | N
     next_command = f"build {restored.target}"
     if not restored.fresh:
         next_command += f" --lock locks/{restored.target}.lock"
-    return _Started([restored.target], restored.written, restored.kept, next_command)
+    return _InitResult([restored.target], restored.written, restored.kept, next_command)
 
 
 def _describe(
@@ -107,7 +107,7 @@ def _describe(
     hardware: str | None,
     env: tuple[str, ...],
     skip_entrypoint: bool,
-) -> _Started:
+) -> _InitResult:
     """Write a target and a lock that describe a prebuilt image."""
     from imagebuilder.init.prebuilt import EntrypointChoices, write_prebuilt_target
 
@@ -116,14 +116,14 @@ def _describe(
     next_command = f"verify {name}"
     if env:  # The variables still have to be built into the image.
         next_command = f"build {name}"
-    return _Started([name], [f"locks/{name}.lock", f"locks/{name}.toml"], [], next_command)
+    return _InitResult([name], [f"locks/{name}.lock", f"locks/{name}.toml"], [], next_command)
 
 
-def _copy_shipped(project: Project, targets: tuple[str, ...], base: str | None) -> _Started:
+def _copy_shipped(project: Project, targets: tuple[str, ...], base: str | None) -> _InitResult:
     shipped = Project.shipped()
     names = list(dict.fromkeys(_shipped_name(shipped, typed) for typed in targets or ["demo-cpu"]))
     written, kept = copy_into(project, shipped, _contents(shipped, names, base), names)
-    return _Started(names, written, kept, f"build {' '.join(names)}")
+    return _InitResult(names, written, kept, f"build {' '.join(names)}")
 
 
 def _shipped_name(shipped: Project, typed: str) -> str:

@@ -15,7 +15,7 @@ from imagebuilder.audit.shell import calls
 from imagebuilder.audit.shell.calls import Call, Context, is_script, program_name, resolved, unwrapped
 from imagebuilder.audit.shell.expansion import Expander
 from imagebuilder.audit.shell.hints import BENCHMARKS, FETCHES
-from imagebuilder.audit.shell.protocol import Interpreter
+from imagebuilder.audit.shell.protocol import ShellWalker
 from imagebuilder.audit.shell.syntax import Assignment, Command, ShellSource
 from imagebuilder.audit.shell.variables import (
     ARGUMENTS,
@@ -61,7 +61,7 @@ def _followed(name: str) -> bool:
 
 
 def execute(
-    shell: Interpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
+    shell: ShellWalker, source: ShellSource, command: Command, context: Context, fed_by: Command | None = None
 ) -> None:
     """Carry out one command. `fed_by` is the command before it in a pipe."""
     name, node = command.name, command.node
@@ -97,12 +97,12 @@ def _whole_text(source: ShellSource, command: Command, fed_by: Command | None) -
     return source.data[first.node.start_byte : end].decode(errors="replace")
 
 
-def _comes_from_an_argument(shell: Interpreter, text: str) -> bool:
+def _comes_from_an_argument(shell: ShellWalker, text: str) -> bool:
     texts = [text, *(binding.text for binding in captured(shell.variables, text).values())]
     return any(ARGUMENTS in mentions(each) for each in texts)
 
 
-def _note_comparison(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
+def _note_comparison(shell: ShellWalker, source: ShellSource, node: Node, context: Context) -> None:
     """Note a test, since comparing a hash can be what pins a clone or a download."""
     if hints_of(source.of(node), shell.variables) & FETCHES:
         words = Expander(source, shell.variables, context.branch, Pick()).words(_leaves(node))
@@ -115,14 +115,14 @@ def _leaves(node: Node) -> list[Node]:
     return [node]
 
 
-def _assign_defaults(shell: Interpreter, source: ShellSource, node: Node, context: Context) -> None:
+def _assign_defaults(shell: ShellWalker, source: ShellSource, node: Node, context: Context) -> None:
     """Carry out `: ${NAME:=default}`."""
     for argument in node.children_by_field_name("argument"):
         if match := _ASSIGNS_DEFAULT.search(source.of(argument)):
             _assign_default(shell, source, match[1], argument, context)
 
 
-def _assign_default(shell: Interpreter, source: ShellSource, name: str, argument: Node, context: Context) -> None:
+def _assign_default(shell: ShellWalker, source: ShellSource, name: str, argument: Node, context: Context) -> None:
     text = source.of(argument)
     seen = captured(shell.variables, text)
 
@@ -134,7 +134,7 @@ def _assign_default(shell: Interpreter, source: ShellSource, name: str, argument
 
 
 def _expand(
-    shell: Interpreter, source: ShellSource, command: Command, context: Context, fed_by: Command | None
+    shell: ShellWalker, source: ShellSource, command: Command, context: Context, fed_by: Command | None
 ) -> None:
     """Carry the command out once for each value that its variables can have."""
     place = source.place(command.node.start_byte)
@@ -184,7 +184,7 @@ def _parts(command: Command) -> tuple[list[Node], list[Node], list[Node]]:
     return prefixes, words, redirects
 
 
-def _assign_prefixes(shell: Interpreter, source: ShellSource, prefixes: list[Node], context: Context) -> None:
+def _assign_prefixes(shell: ShellWalker, source: ShellSource, prefixes: list[Node], context: Context) -> None:
     for prefix in prefixes:
         text = source.of(prefix)
         name = text.partition("=")[0]
@@ -221,7 +221,7 @@ def _piped_in(expander: Expander, command: Command) -> Word:
     return Word(" ".join(word.text for word in words), place)
 
 
-def _dispatch(shell: Interpreter, source: ShellSource, call: Call, words: list[Word]) -> None:
+def _dispatch(shell: ShellWalker, source: ShellSource, call: Call, words: list[Word]) -> None:
     """Act on expanded words. Each round takes off one wrapper or launcher, such as `sudo` or `srun`."""
     while words and len(shell.active) < _DEEPEST:
         first, *arguments = words
@@ -275,7 +275,7 @@ def _launched(program: str, arguments: list[Word]) -> list[Word]:
     return unwrapped(arguments)
 
 
-def _note(shell: Interpreter, call: Call, program: str, arguments: list[Word]) -> None:
+def _note(shell: ShellWalker, call: Call, program: str, arguments: list[Word]) -> None:
     """Record a call for the checks, with the few variables that they read."""
     settings = {name: shell.variables[name] for name in calls.SETTINGS & shell.variables.keys()}
     shell.calls.append(
@@ -287,7 +287,7 @@ def _source(place: Place, text: str) -> ShellSource:
     return ShellSource(place.path, text, place.line)
 
 
-def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
+def _run_text(shell: ShellWalker, word: Word, context: Context, arguments: list[Word] | None = None) -> None:
     """Walk shell that is held in a word, as for `bash -c`."""
     if wholly_unknown(word.text):
         return
@@ -299,7 +299,7 @@ def _run_text(shell: Interpreter, word: Word, context: Context, arguments: list[
         shell.run(_source(word.place, word.script or word.text), context, keeps_state=True)
 
 
-def _run_shell(shell: Interpreter, source: ShellSource, call: Call, arguments: list[Word]) -> None:
+def _run_shell(shell: ShellWalker, source: ShellSource, call: Call, arguments: list[Word]) -> None:
     """Walk what a shell runs: the text after `-c`, a script, or its standard input."""
     for index, word in enumerate(arguments):
         if _RUNS_TEXT.fullmatch(word.text) and arguments[index + 1 :]:
@@ -324,7 +324,7 @@ def _run_shell(shell: Interpreter, source: ShellSource, call: Call, arguments: l
     return None
 
 
-def _built_in(shell: Interpreter, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
+def _built_in(shell: ShellWalker, source: ShellSource, name: str, arguments: list[Word], context: Context) -> None:
     operands = [word for word in arguments if not word.text.startswith("-")]
     if name == "cd":
         _change_directory(shell, arguments, operands)
@@ -343,7 +343,7 @@ def _built_in(shell: Interpreter, source: ShellSource, name: str, arguments: lis
         _shift(shell, operands, context)
 
 
-def _change_directory(shell: Interpreter, arguments: list[Word], operands: list[Word]) -> None:
+def _change_directory(shell: ShellWalker, arguments: list[Word], operands: list[Word]) -> None:
     if operands:
         target = resolved(shell.directory, operands[0].text)
     elif arguments:  # `cd -`
@@ -354,7 +354,7 @@ def _change_directory(shell: Interpreter, arguments: list[Word], operands: list[
     shell.directory = target
 
 
-def _shift(shell: Interpreter, operands: list[Word], context: Context) -> None:
+def _shift(shell: ShellWalker, operands: list[Word], context: Context) -> None:
     before = shell.variables.get(ARGUMENTS)
     if before is None:
         return

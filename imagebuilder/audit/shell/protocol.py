@@ -15,7 +15,7 @@ from imagebuilder.audit.shell.variables import AssignedValue, Branch, Variables
 from imagebuilder.audit.words import Word
 
 
-class Interpreter(Protocol):
+class ShellWalker(Protocol):
     """The state of a walk through a script, and the ways to walk into more shell.
 
     `interpreter.ShellInterpreter` implements it, and describes the attributes.
