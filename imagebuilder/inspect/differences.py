@@ -156,7 +156,7 @@ def _image_facts(image: Image) -> Facts:
     facts = _versions(inventory)
     for component in inventory.components:
         identity = component.commit or component.declared_commit or component.sha256
-        facts["component", component.name] = described(component.version, identity)
+        facts["component", component.name] = described(component.version, identity, component.patches)
     facts |= in_group("env", image.config.env)
     for name, value in image.config.labels.items():
         facts["setting", f"label {name}"] = value

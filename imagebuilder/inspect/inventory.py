@@ -19,6 +19,7 @@ from imagebuilder.image.oci import require_platform
 from imagebuilder.inspect.quick_view import quick_view
 from imagebuilder.inspect.stated_versions import Statement, check_statements
 from imagebuilder.model import manifest
+from imagebuilder.model.patches import parse_patches_line
 from imagebuilder.store.workspace import Workspace
 
 _CUDA_VERSION = re.compile(r'"cuda"\s*:\s*\{[^{}]*?"version"\s*:\s*"([^"]+)"')
@@ -45,6 +46,8 @@ class ManifestComponent(msgspec.Struct, kw_only=True):
     commit: str | None = None
     declared_commit: str | None = None
     sha256: str | None = None
+    patches: list[str] = []
+    """Their hashes. An image of release 0.1 names none, even if it has some."""
     distributions: list[str] = []
 
 
@@ -214,7 +217,7 @@ def _component_names(view: View, stated: Mapping[str, str]) -> list[str]:
     parts -= {manifest.SYSTEM, manifest.DEPENDENCIES}
     by_key = {manifest.variable(name, "VERSION"): name for name in parts}
     for key in stated:
-        if found := re.fullmatch(r"(.+?)_(VERSION|DECLARED_COMMIT|COMMIT|SHA256)", key):
+        if found := re.fullmatch(r"(.+?)_(VERSION|DECLARED_COMMIT|COMMIT|SHA256|PATCHES)", key):
             by_key.setdefault(f"{found[1]}_VERSION", found[1].lower().replace("_", "-"))
     return sorted(by_key.values())
 
@@ -230,5 +233,6 @@ def _component(view: View, stated: Mapping[str, str], name: str) -> ManifestComp
         commit=stated.get(manifest.variable(name, "COMMIT")),
         declared_commit=stated.get(manifest.variable(name, "DECLARED_COMMIT")),
         sha256=stated.get(manifest.variable(name, "SHA256")),
+        patches=parse_patches_line(stated.get(manifest.variable(name, "PATCHES"), "")),
         distributions=[wheel.name for wheel in wheels],
     )

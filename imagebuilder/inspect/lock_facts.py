@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +15,7 @@ from imagebuilder.inspect.inventory import Inventory, ManifestComponent, Package
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.image_config import environment
 from imagebuilder.model.lock import ComponentPin, Lock
+from imagebuilder.model.patches import patch_hashes, patch_summary
 
 Group = Literal["image", "base", "component", "package", "system", "env", "setting", "file"]
 Facts = dict[tuple[Group, str], str]
@@ -24,13 +25,15 @@ Facts = dict[tuple[Group, str], str]
 _DERIVED = ("target-checksum", "source-checksum", "checksum")
 
 
-def described(version: str | None, identity: str | None) -> str:
-    """Return a version, followed by its commit or hash unless it shows that already."""
+def described(version: str | None, identity: str | None, patches: Sequence[str] = ()) -> str:
+    """Return a version, then its commit or hash unless it shows that already, then its patches."""
     words = []
     if version:
         words.append(version)
     if identity and identity not in (version or ""):
         words.append(f"({hex_of(identity)})")
+    if patches:
+        words.append(patch_summary(patches))
     return " ".join(words) or "no version"
 
 
@@ -175,14 +178,17 @@ def _compare_components(lock: Lock, inventory: Inventory, expected: Facts, found
         if component:
             distributions.update(component.distributions)
 
-        expected["component", name] = described(_expected_version(pin, package), pin.commit)
+        patches = patch_hashes(pin.patches)
+        expected["component", name] = described(_expected_version(pin, package), pin.commit, patches)
+        if component and (component.patches or inventory.lock_digest != lock.digest):
+            patches = component.patches  # Otherwise they are the lock's, which release 0.1 did not name.
         commit = _found_commit(pin, component, package)
         if package:
-            found["component", name] = described(package.version, commit)
+            found["component", name] = described(package.version, commit, patches)
         elif component and not pin.distribution:  # Only a Python distribution shows its own version.
-            found["component", name] = described(pin.version, commit)
+            found["component", name] = described(pin.version, commit, patches)
     for name, unlocked in in_manifest.items():
-        found["component", name] = described(unlocked.version, unlocked.commit)
+        found["component", name] = described(unlocked.version, unlocked.commit, unlocked.patches)
     return distributions
 
 

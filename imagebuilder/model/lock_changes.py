@@ -8,6 +8,7 @@ import msgspec
 
 from imagebuilder.common.digests import short
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.patches import patch_hashes, patch_summary
 
 Group = Literal["base", "component", "package", "system"]
 
@@ -48,6 +49,8 @@ def _pins(lock: Lock) -> dict[tuple[Group, str], str]:
         if pin.download:
             identity = pin.download.sha256
         pins["component", name] = _described(pin.version, identity)
+        if pin.patches:
+            pins["component", name] += f" {patch_summary(patch_hashes(pin.patches))}"
     for package in lock.packages:
         pins["package", package.name] = _described(package.version, package.sha256)
     for deb in lock.debs:

@@ -22,6 +22,10 @@ FORMAT = "1"
 SYSTEM = "system"
 DEPENDENCIES = "dependencies"
 
+_Fact = Literal[
+    "VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "PATCHES", "SOURCE", "CHECKOUT", "DIFF"
+]
+
 
 def part_path(name: str) -> str:
     """Return where an image keeps the description of one of its parts."""
@@ -94,10 +98,7 @@ def heading(lock: Lock, platform: str, base_id: str) -> dict[str, str]:
     return {key: value for key, value in values.items() if value}
 
 
-def variable(
-    component: str,
-    what: Literal["VERSION", "VERSION_GUESS", "COMMIT", "DECLARED_COMMIT", "SHA256", "SOURCE", "CHECKOUT", "DIFF"],
-) -> str:
+def variable(component: str, what: _Fact) -> str:
     """Return the name of one of a component's lines in versions.txt."""
     return f"{component.upper().replace('-', '_')}_{what}"
 

@@ -10,6 +10,9 @@ import msgspec
 from imagebuilder.common.digests import shortened
 from imagebuilder.model.guessed_versions import is_guess
 from imagebuilder.model.image_driver import ImageDriver
+from imagebuilder.model.lock import ProjectFile
+from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
+from imagebuilder.model.patches import patch_hashes, patch_summary
 from imagebuilder.model.target import Waiver
 
 Severity = Literal["error", "warning", "note"]
@@ -93,6 +96,8 @@ class ComponentVerdict(msgspec.Struct, kw_only=True):
     commit: str | None = None
     commit_evidence: Literal["observed", "prefix seen", "declared"] | None = None
     sha256: str | None = None
+    patches: list[ProjectFile] | None = None
+    """In the order in which they were applied. None in a record of release 0.1, which does not say."""
     evidence: Evidence = "none"
     artefact_key: str | None = None
     installed: str | None = None
@@ -113,6 +118,15 @@ class ComponentVerdict(msgspec.Struct, kw_only=True):
         if version and self.kind == "git" and is_guess(version):
             return None
         return version
+
+    @property
+    def patch_summary(self) -> str:
+        """Its patches in a few words, to follow its version and commit. Empty if it has none."""
+        if self.kind in (DEPENDENCIES, SYSTEM, "bytecode"):
+            return ""  # These parts are no components, and cannot be patched.
+        if self.patches is None:
+            return "(patches unknown)"
+        return patch_summary(patch_hashes(self.patches))
 
 
 class DeferredImport(msgspec.Struct):

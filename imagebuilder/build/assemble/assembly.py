@@ -17,6 +17,7 @@ from imagebuilder.model import manifest
 from imagebuilder.model.image_config import runtime_config
 from imagebuilder.model.lock import ComponentPin, Lock
 from imagebuilder.model.manifest import Part
+from imagebuilder.model.patches import patches_line
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
@@ -105,6 +106,8 @@ def _component_facts(base: LockedBase, name: str, pin: ComponentPin, part: Part 
     elif pin.download:
         # The store checked the bytes against this hash when it handed them over.
         facts[manifest.variable(name, "SHA256")] = pin.download.sha256
+    # The patches, too, came from the store by these hashes.
+    facts[manifest.variable(name, "PATCHES")] = patches_line(pin.patches)
     if part and part.checkout:
         facts[manifest.variable(name, "CHECKOUT")] = part.checkout.commit
         if part.checkout.diff:

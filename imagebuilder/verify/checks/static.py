@@ -135,7 +135,8 @@ def _other_parts(subject: Subject, image_manifest: ImageManifest) -> Iterator[Co
     """Yield the parts that are no components: system packages, dependencies and bytecode."""
     for name, part in image_manifest.parts.items():
         if name not in subject.lock.components:
-            yield ComponentVerdict(name=name, kind=name.rpartition(".")[2], sha256=part.listing.digest)
+            kind = name.rpartition(".")[2]
+            yield ComponentVerdict(name=name, kind=kind, sha256=part.listing.digest, patches=[])
 
 
 def _built_parts(subject: Subject, image_manifest: ImageManifest) -> Iterator[BuiltPart]:

@@ -11,6 +11,7 @@ from imagebuilder.image.contents.system_packages import system_packages
 from imagebuilder.model import manifest
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import ComponentPin, Lock
+from imagebuilder.model.patches import patches_line
 from imagebuilder.model.verdict import ComponentVerdict, Finding, FindingCode
 from imagebuilder.verify.checks.manifest import ImageManifest
 from imagebuilder.verify.checks.subject import Subject
@@ -29,6 +30,7 @@ def _describe(subject: Subject, image_manifest: ImageManifest, name: str, pin: C
         distribution=pin.distribution,
         locked_version=pin.version,
         manifest_version=stated.get(_version_key(name, pin, stated)),
+        patches=pin.patches,
     )
     if distribution := subject.distributions.get(pin.distribution or ""):
         component.version = distribution.version
@@ -164,6 +166,10 @@ def _other_lines(lock: Lock, image_manifest: ImageManifest, lines: list[tuple[st
             checked_elsewhere.update(_source_lines(name, pin))
         if pin.distribution:
             checked_elsewhere.add(_version_key(name, pin, stated))
+        # An image of release 0.1 has no such line. Its files, not the line, show that it is patched.
+        patches_key = manifest.variable(name, "PATCHES")
+        if patches_key in stated:
+            expected[patches_key] = _ExpectedLine(name, patches_line(pin.patches))
     yield from _stray_lines(lines, expected.keys() | checked_elsewhere)
     for key, line in expected.items():
         if key in checked_elsewhere or (line.value or "").lower() == stated.get(key, "").lower():
