@@ -43,6 +43,7 @@ _FREE_TEXT = {
 }
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
+Phase = Literal["start-up", "warm-up", "measurement"]
 Label = str | int | float | bool
 
 
@@ -157,8 +158,11 @@ class CompiledFile(msgspec.Struct, kw_only=True):
     """A file that appeared or changed in a JIT cache."""
 
     path: str
-    sha256: str
-    phase: Literal["start-up", "warm-up", "measurement"]
+    sha256: str | None
+    """None if it was still being written."""
+    phase: Phase
+    downloaded: bool = False
+    """It lies among Hugging Face's downloads, and so does not count as a compile."""
 
 
 class CacheUse(msgspec.Struct, kw_only=True):
@@ -169,9 +173,14 @@ class CacheUse(msgspec.Struct, kw_only=True):
     role: str
     host: str
     found: str
-    """The digest of the cache's contents when the cell's services started."""
+    """The digest of the cache's contents when the cell began, which is before its own services started."""
     found_files: int = 0
+    found_from: list[str] = []
+    """The latest runs that had added to it."""
     compiled: list[CompiledFile] = []
+    """Up to a thousand for each phase."""
+    compiled_counts: dict[Phase, int] = {}
+    """How many files were compiled in each phase that had any."""
     kept: bool = False
     """Whether later runs get what was compiled. Only a clean cell adds to a cache."""
 

@@ -14,6 +14,7 @@ from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.plan import AliveProbe, Binding, CommandProbe, Deployment, LogProbe, Probe, Process
 from imagebuilder.model.result import Taint
+from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.taint import packages_in_results
 from imagebuilder.run.job import Job
 from imagebuilder.run.node import Node
@@ -70,6 +71,7 @@ class RunningDeployment:
     folder: Path
     """Where the services' logs and output go."""
     progress: Progress
+    caches: DeploymentCaches
     logs: dict[str, str] = field(default_factory=dict)
     """The log of each service, relative to the run's folder."""
     taints: list[Taint] = field(default_factory=list)
@@ -82,7 +84,10 @@ class RunningDeployment:
         Its /results is the subfolder `output` of `folder`.
         """
         node = self.nodes[process.node]
-        launch = prepare_launch(self.job, node, self.binding, process, folder, folder / output)
+        launch = prepare_launch(
+            self.job, node, self.binding, process, folder, folder / output, self.caches.mounts(process)
+        )
+        self.caches.note_container(process, launch.spec)
         launch.echo = echo
         with node.named_in_errors():
             node.runtime.start(launch)
@@ -238,14 +243,16 @@ class RunningDeployment:
 
     def close(self) -> None:
         """Stop all processes, on all nodes at once."""
-        by_node: dict[int, list[str]] = {}
+        by_node: dict[int, list[str]] = {index: [] for index in range(len(self.nodes))}
         for name, running in self._running.items():
-            by_node.setdefault(running.process.node, []).append(name)
+            by_node[running.process.node].append(name)
 
         def clear(index: int) -> None:
             # A node that is gone must not keep the others' containers alive.
             with contextlib.suppress(Unavailable):
-                self.nodes[index].runtime.stop(by_node[index])
+                if by_node[index]:
+                    self.nodes[index].runtime.stop(by_node[index])
+                self.caches.release(index)
 
         with signals.deferred():
             parallel.each(clear, by_node, workers=len(by_node))

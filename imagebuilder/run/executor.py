@@ -15,7 +15,8 @@ from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.common.progress import Progress
 from imagebuilder.metrics.formats import read_metrics
 from imagebuilder.model.plan import Binding, Cell, Deployment, Process
-from imagebuilder.model.result import CellResult, Taint
+from imagebuilder.model.result import CellResult, Phase, Taint
+from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.mounts import check_host_libraries
 from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
@@ -160,7 +161,8 @@ class _Executor:
             folder = self.record.unused_folder("services", name)
             self.unscrubbed = [folder]
             try:
-                running = RunningDeployment(self.job, self.nodes, deployment, binding, folder, self.progress)
+                caches = DeploymentCaches(self.job, self.nodes, self.progress)
+                running = RunningDeployment(self.job, self.nodes, deployment, binding, folder, self.progress, caches)
                 with contextlib.closing(running):
                     yield running
             finally:
@@ -200,6 +202,7 @@ class _Executor:
         error: ImagebuilderError | None
         try:
             error = self._run_clients(cell, entry, running, folder)
+            running.caches.look()
             running.look_for_taints()
         except Unavailable as unavailable:
             error = unavailable
@@ -228,10 +231,14 @@ class _Executor:
     ) -> ProcessFailed | None:
         """Run the cell's warm-up, if it has one, and then its benchmark."""
         # Whatever a warm-up saves lies apart, and is never read as a measurement.
-        clients = [(cell.warmup, "warmup"), (cell.benchmark, OUTPUT)]
+        clients: list[tuple[Process | None, str, Phase]] = [
+            (cell.warmup, "warmup", "warm-up"),
+            (cell.benchmark, OUTPUT, "measurement"),
+        ]
         try:
-            for process, output in clients:
+            for process, output, phase in clients:
                 if process:
+                    running.caches.begin(phase)
                     entry.logs[process.name] = running.start(process, folder, output=output, echo=self.job.echo)
                     running.finish(process.name)
         except ProcessFailed as failed:
@@ -248,6 +255,8 @@ class _Executor:
             entry.tainted = list(running.taints)
         if entry.tainted:
             error = _tainted_error(entry.tainted, error)
+        if running:
+            entry.caches = running.caches.end_cell(passed=error is None)
         if error is None:
             self.record.end(cell.name, None)
             self.progress.say(f"{cell.name} {entry.status}")

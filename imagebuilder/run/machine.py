@@ -16,8 +16,9 @@ from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
-from imagebuilder.model.result import Host, HostFile
+from imagebuilder.model.result import Host, HostFile, Phase
 from imagebuilder.model.settings import cache_folder
+from imagebuilder.run.caches.copies import CacheChanges, CacheCopy, CacheRules, OpenedCache
 from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.tools.host import ports, reservations
 from imagebuilder.tools.host.gpus import Gpu, find_gpus
@@ -51,6 +52,7 @@ class Machine:
         self._ports = ports.PortReservations()
         self._gpus = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
+        self._caches: dict[str, CacheCopy] = {}
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
         """Return the machine's facts. `libraries` are the site's patterns of host files."""
@@ -87,6 +89,24 @@ class Machine:
         """Put a link to each of an image's prebuilt kernels into a folder of this machine."""
         link_kernels(Path(folder), kernels, is_cache=is_cache)
 
+    def open_cache(self, folder: str, without_history: str) -> OpenedCache:
+        """Take a copy of a JIT cache, with only what clean cells have put in it."""
+        copy = CacheCopy(Path(folder))
+        self._caches[str(copy.folder)] = copy
+        return copy.open(Path(without_history))
+
+    def look_at_cache(self, copy: str, phase: Phase, rules: CacheRules) -> CacheChanges:
+        """Return what has been written to a copy since the last look."""
+        return self._caches[copy].look(phase, rules)
+
+    def keep_cache(self, copy: str) -> None:
+        """Let later runs have what the last look at a copy saw."""
+        self._caches[copy].keep(self._run)
+
+    def release_cache(self, copy: str) -> None:
+        """Give up a copy that no container has mounted any more."""
+        self._caches.pop(copy).release()
+
     def reserve_ports(self, numbers: list[int]) -> bool:
         """Reserve all of these ports or none, and return whether they are ours."""
         return self._ports.take(numbers)
@@ -109,8 +129,11 @@ class Machine:
         return list(by_id.values())
 
     def close(self) -> None:
-        """Let other runs have our GPUs again."""
+        """Let other runs have our GPUs again, and give up the caches that were not released."""
         self._gpus.close()
+        for copy in self._caches.values():
+            with contextlib.suppress(OSError):
+                copy.abandon()
 
     def why_not_ready(self, probe: HttpProbe | TcpProbe | CountProbe, port: int) -> str | None:
         """Try a probe on a port of this machine. Return why it fails, or None if it passes."""

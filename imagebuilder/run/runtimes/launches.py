@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from pathlib import Path
 
-from imagebuilder.common.digests import hex_of
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import RESULTS_FOLDER, Binding, CountProbe, HttpProbe, LogProbe, Mount, Process, TcpProbe
 from imagebuilder.model.site import Site
@@ -18,24 +17,23 @@ from imagebuilder.tools.docker.container_user import user_variables
 from imagebuilder.tools.docker.containers import ContainerSpec
 
 
-def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, folder: Path, output: Path) -> Launch:
+def prepare_launch(
+    job: Job, node: Node, binding: Binding, process: Process, folder: Path, output: Path, caches: list[Mount]
+) -> Launch:
     """Make the files and folders that a process mounts, and return how to start it.
 
     `folder` gets its log and its generated files, and `output` becomes its /results.
     """
     image = job.images[process.target]
     output.mkdir(parents=True, exist_ok=True)
-    # Each image has its own caches, so that nothing compiled by one is loaded by another.
-    cache_root = Path(job.site.jit_cache or node.facts.cache, hex_of(image.record.image_id))
-    caches = _cache_mounts(process, cache_root)
     mounts = [Mount(str(output), RESULTS_FOLDER, True), *process.mounts, *caches]
     mounts += [Mount(str(script_copy(job.path, script)), script.destination) for script in process.scripts]
     mounts += [Mount(library.path, library.path) for library in node.facts.libraries]
     mounts += _write_generated_files(binding.files(process), folder / "files" / process.name)
     env = binding.environment(process)
     with node.named_in_errors():
-        _make_folders(node, process, mounts, caches)
-        _link_prebuilt_kernels(node, image, env, mounts, cache_root)
+        _make_folders(node, process, mounts)
+        _link_prebuilt_kernels(node, image, env, mounts, caches)
     return Launch(
         spec=_container_spec(job, node, process, binding.argv(process), env, mounts),
         log=str(folder / f"{process.name}.log"),
@@ -43,14 +41,6 @@ def prepare_launch(job: Job, node: Node, binding: Binding, process: Process, fol
         awaited=[probe.text for probe in process.ready if isinstance(probe, LogProbe)],
         probed=any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready),
     )
-
-
-def _cache_mounts(process: Process, cache_root: Path) -> list[Mount]:
-    mounts = []
-    for cache in process.caches:
-        name = cache.destination.strip("/").replace("/", "-")
-        mounts.append(Mount(str(cache_root / cache.role / name), cache.destination, True))
-    return mounts
 
 
 def _write_generated_files(files: dict[str, str], folder: Path) -> list[Mount]:
@@ -64,9 +54,9 @@ def _write_generated_files(files: dict[str, str], folder: Path) -> list[Mount]:
     return mounts
 
 
-def _make_folders(node: Node, process: Process, mounts: list[Mount], caches: list[Mount]) -> None:
-    """Have the node make the caches, and any working folder or mount point inside another mount."""
-    folders = [cache.source for cache in caches]
+def _make_folders(node: Node, process: Process, mounts: list[Mount]) -> None:
+    """Have the node make any working folder or mount point inside another mount."""
+    folders = []
     if workdir := _path_on_host(process.workdir or RESULTS_FOLDER, mounts):
         folders.append(workdir)
     mount_points = {}
@@ -82,7 +72,7 @@ def _link_prebuilt_kernels(
     image: JobImage,
     env: dict[str, str],
     mounts: list[Mount],
-    cache_root: Path,
+    caches: list[Mount],
 ) -> None:
     """Link the image's AITER kernels into the mount in which the process will look for them."""
     jit_folder = (image.env | env).get(prebuilt_kernels.VARIABLE)
@@ -91,7 +81,7 @@ def _link_prebuilt_kernels(
     # A path inside the folder is asked for, because the folder may itself be the mount.
     module = _path_on_host(f"{jit_folder}/module", mounts)
     if module:
-        is_cache = Path(module).is_relative_to(cache_root)
+        is_cache = any(Path(module).is_relative_to(cache.source) for cache in caches)
         node.machine.link_kernels(posixpath.dirname(module), image.prebuilt_kernels, is_cache)
 
 

@@ -27,7 +27,7 @@ from imagebuilder.tools.channel import ANSWER, Channel
 _PARTS: dict[str, type] = {"machine": Machine, "runtime": NodeRuntime}
 _ANSWER_SECONDS = 900
 # These take longer the larger the image is, and the agent's own calls to the engine have limits.
-_WITHOUT_TIMEOUT = ("prepare", "taints")
+_WITHOUT_TIMEOUT = ("prepare", "taints", "open_cache", "look_at_cache", "keep_cache")
 
 
 class Remote:
@@ -56,7 +56,8 @@ def serve(runtime_name: str, run: str) -> None:
     signals.unwind_on_termination()
     runtime = runtime_named(runtime_name)
     with Workspace.open() as workspace, contextlib.ExitStack() as stack:
-        parts: dict[str, object] = {"machine": Machine(run)}
+        machine = stack.enter_context(contextlib.closing(Machine(run)))
+        parts: dict[str, object] = {"machine": machine}
         if not runtime.needs_slurm:
             containers = runtime.open_on_node(workspace, run)
             stack.callback(containers.close)
