@@ -16,6 +16,7 @@ import msgspec
 from imagebuilder.common.digests import Digest, digest_of_value
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.toml import Table
+from imagebuilder.model.model_lock import ModelLock
 
 RESULTS_FOLDER = "/results"
 """Where each process finds its writable folder: a benchmark its cell's, a service its deployment's."""
@@ -64,6 +65,8 @@ class Mount(Table):
     source: str
     destination: str
     writable: bool = False
+    model: str = ""
+    """For weights, the model's name. If they are locked, it is `ORG/NAME@COMMIT`, a key of `Plan.models`."""
 
 
 class Script(Table):
@@ -276,6 +279,8 @@ class Plan(Table, kw_only=True):
     images: dict[str, PlannedImage]
     """By target: every one that a process uses."""
     deployments: list[Deployment]
+    models: dict[str, ModelLock] = {}
+    """The locks that weights must match, by `ORG/NAME@COMMIT`."""
     lacking: list[str] = []
     """What the site must still supply, such as weights. `--dry-run` shows these; a real run is refused."""
     unchecked: list[str] = []

@@ -104,5 +104,14 @@ def _switch(variable: str, otherwise: bool) -> bool:
     return text in ("1", "true")
 
 
+def hub_cache_folder() -> Path:
+    """Return the folder in which Hugging Face's own tools keep the user's models."""
+    # huggingface_hub's rule, which is repeated here because importing that takes long.
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    home = os.environ.get("HF_HOME") or f"{caches}/huggingface"
+    folder = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
+    return Path(os.path.abspath(os.path.expandvars(os.path.expanduser(folder))))
+
+
 def _user_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "imagebuilder"

@@ -27,6 +27,7 @@ from imagebuilder.plan.recipe.sweep import Point
 from imagebuilder.plan.resources import MAX_NODES, Gpus, Ports, node_names
 from imagebuilder.plan.templates import ProcessTemplate
 from imagebuilder.plan.vllm.commands import VllmSection
+from imagebuilder.plan.weights import further_model, model_ref
 
 GPUS_PER_NODE = 8
 READY_SECONDS = 600.0
@@ -118,19 +119,22 @@ class _Expansion:
         served_as = self.scope.string(model.served_as or name)
         self.labels.model = name
         self.scope.names["model"] = {"name": name, "served_as": served_as, "path": path}
+        ref = model_ref(model, self.scope)
         if model.path:
             return []  # The site does not supply it.
-        return self.surroundings.host.weights(name, path)
+        return self.surroundings.host.weights(name, ref, path)
 
     def _further_weights(self) -> list[Mount]:
         """Return the mounts of the recipe's `models`, and define `models` for expressions."""
         paths: dict[str, str] = {}
         self.scope.names["models"] = paths
         mounts = []
-        for key, name in self.body.models.items():
+        for key, entry in self.body.models.items():
             check_name(key, "model")
             paths[str(key)] = f"/models/{key}"
-            mounts += self.surroundings.host.weights(self.scope.string(name), paths[key])
+            model = further_model(entry)
+            ref = model_ref(model, self.scope)
+            mounts += self.surroundings.host.weights(self.scope.string(model.name), ref, paths[key])
         return mounts
 
     def _node_number(self, typed: object) -> int:

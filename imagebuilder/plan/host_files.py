@@ -10,12 +10,15 @@ from pathlib import Path
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.yaml import fail
+from imagebuilder.model.model_lock import ModelLock, ModelRef, read_model_lock
 from imagebuilder.model.plan import FILES_FOLDER, Mount, Script
 from imagebuilder.model.project import Project
 from imagebuilder.model.recipe_rules import container_path
+from imagebuilder.model.settings import hub_cache_folder
 from imagebuilder.model.site import HostMount, Site
 from imagebuilder.plan.clients import CLIENTS
 from imagebuilder.plan.recipe.scope import Scope
+from imagebuilder.plan.weights import refuse_covering
 
 SHIPPED = "shipped:"
 MODEL_FOLDER = "/model"
@@ -56,6 +59,8 @@ class HostFiles:
         self.project = project
         self.site = site
         self.lacking: dict[str, None] = {}  # An ordered set of notes for the plan.
+        self.model_locks: dict[str, ModelLock] = {}  # By ORG/NAME@COMMIT.
+        self._locks_read: dict[ModelRef, ModelLock | None] = {}
         self._scripts: dict[str, Script] = {}
 
     def script(self, typed: str) -> Script:
@@ -76,18 +81,37 @@ class HostFiles:
         except OSError as error:
             fail(typed, f"cannot read the script {path}: {error.strerror}")
 
-    def weights(self, name: str, destination: str) -> list[Mount]:
-        """Return the mount of a model's weights, or none if the site does not name them."""
+    def weights(self, name: str, ref: ModelRef | None, destination: str) -> list[Mount]:
+        """Return the mount of a model's weights, or none if their folder or their lock is missing."""
+        if ref:
+            return self._locked_weights(ref, destination)
         folder = self.site.models.get(name)
         if folder is None:
             note = f"the weights of {name}: add `models: {{{name}: FOLDER}}` to the site file"
             self.lacking[note] = None
             return []
-        # On a cluster the folder may exist only on the nodes.
-        if not self.site.slurm and not os.path.exists(folder):
+        if self._is_missing(folder):
             note = f"the weights of {name}: the site file names {folder}, which does not exist"
             self.lacking[note] = None
-        return [Mount(folder, destination)]
+        return [Mount(folder, destination, model=name)]
+
+    def _locked_weights(self, ref: ModelRef, destination: str) -> list[Mount]:
+        if ref not in self._locks_read:
+            self._locks_read[ref] = read_model_lock(self.project, ref)
+        lock = self._locks_read[ref]
+        if lock is None:
+            self.lacking[f"{ref.lock_file}: run `imagebuilder lock {ref}`"] = None
+            return []
+        self.model_locks[lock.hub] = lock
+        folder = self.site.models.get(ref.name) or str(hub_cache_folder())
+        if self._is_missing(folder):
+            note = f"the weights of {ref.name}: there is no {folder}; run `imagebuilder fetch {ref}`"
+            self.lacking[note] = None
+        return [Mount(folder, destination, model=lock.hub)]
+
+    def _is_missing(self, folder: str) -> bool:
+        # On a cluster the folder may exist only on the nodes.
+        return not self.site.slurm and not os.path.exists(folder)
 
     def mounts(self, weights: list[Mount], given: Iterable[HostMount], scope: Scope) -> list[Mount]:
         """Return the weights, the recipe's mounts and the site's.
@@ -95,9 +119,11 @@ class HostFiles:
         Of two at one place, the later counts.
         """
         mounts = {mount.destination: mount for mount in weights}
+        locked = [mount for mount in weights if mount.model in self.model_locks]
         for mount in (*given, *self.site.mounts):
             source = self._source_of(mount, scope)
             destination = container_path(mount.destination, scope.string(mount.destination))
+            refuse_covering(mount.destination, destination, locked)
             mounts[destination] = Mount(source, destination, mount.writable)
         return list(mounts.values())
 

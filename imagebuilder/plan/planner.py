@@ -67,6 +67,7 @@ def make_plan(
         target=own_name,
         images=_images_used(images, grouping.deployments, own_name),
         deployments=grouping.deployments,
+        models=host.model_locks,
         lacking=list(host.lacking),
         unchecked=list(images.unchecked),
         notes=grouping.notes,

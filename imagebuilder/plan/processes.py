@@ -31,6 +31,7 @@ from imagebuilder.plan.recipe.scope import Scope, blamed_on
 from imagebuilder.plan.recipe.values import option_words
 from imagebuilder.plan.resources import Ports, node_names
 from imagebuilder.plan.templates import ProcessTemplate
+from imagebuilder.plan.weights import keep_whole_caches
 
 GENERATED_FOLDER = f"{FILES_FOLDER}/files"
 _OPTION = re.compile(r"-{0,2}[A-Za-z0-9][\w.+-]*")
@@ -84,6 +85,7 @@ class ProcessMaker:
             ready=self._probes(template, scope),
             timeout=_timeout(template, scope),
         )
+        keep_whole_caches(process, self.surroundings.host.model_locks)
         _check_settings(process, template)
         self._check_texts(process, template)
         return process

@@ -129,6 +129,8 @@ def _files(process: Process) -> Iterator[str]:
         line = f"    mount {mount.source} at {mount.destination}"
         if mount.writable:
             line += ", writable"
+        if "@" in mount.model:
+            line += f", as {mount.model}"
         yield line
     for script in process.scripts:
         yield f"    mount {script.destination} ({script.sha256})"

@@ -8,21 +8,25 @@ from typing import NamedTuple
 
 import msgspec
 
+from imagebuilder.model.model_lock import ModelRef
 from imagebuilder.model.project import Project
 from imagebuilder.plan.host_files import SHIPPED, script_path
 from imagebuilder.plan.recipe.files import load_recipe
 from imagebuilder.plan.recipe.schema import RecipeBody, Settings
 from imagebuilder.plan.recipe.scope import Scope
 from imagebuilder.plan.recipe.sweep import points
+from imagebuilder.plan.weights import model_refs
 
 
 class RecipeContents(NamedTuple):
     """The files and targets that a recipe needs."""
 
     files: list[Path]
-    """The recipe, those that it extends, and the project's scripts that it mounts."""
+    """The recipe, those that it extends, the project's scripts that it mounts, and its models' locks."""
     targets: list[str]
     """Its own first."""
+    models: list[ModelRef]
+    """Those that have a revision."""
 
 
 def recipe_contents(project: Project, name: str) -> RecipeContents:
@@ -35,12 +39,16 @@ def recipe_contents(project: Project, name: str) -> RecipeContents:
 
     typed_by_arm = {arm: [recipe.target, *_targets(body)] for arm, body in recipe.arms.items()}
     targets = []
+    models: dict[ModelRef, None] = {}
     # A target may be an expression, so each cell may have another.
     for point in points(recipe, (), ()):
+        scope = Scope(point.variables, {"arm": point.arm})
+        models.update(dict.fromkeys(model_refs(point.body, scope)))
         for typed in typed_by_arm[point.arm]:
-            scope = Scope(point.variables, {"arm": point.arm})
             targets.append(scope.string(typed).strip().lower())
-    return RecipeContents(list(dict.fromkeys(files)), list(dict.fromkeys(targets)))
+    model_locks = [project.root / model.lock_file for model in models]
+    files += [path for path in model_locks if path.is_file()]
+    return RecipeContents(list(dict.fromkeys(files)), list(dict.fromkeys(targets)), list(models))
 
 
 def _targets(value: object) -> Iterator[str]:

@@ -21,6 +21,7 @@ Flags = Annotated[
 ]
 Env = Annotated[dict[str, str], doc("Environment variables.")]
 Requires = Annotated[dict[str, str], doc("A version, a specifier or a commit that the lock must give each component.")]
+Revision = Annotated[str | None, doc("A branch, tag or commit on the hub. `lock` pins it; the weights must match.")]
 
 
 class Count(Table, kw_only=True):
@@ -90,8 +91,14 @@ class Port(Table, kw_only=True):
 
 class Model(Table, kw_only=True):
     name: Annotated[str, doc("Its name in the site file's `models`, and in reports.")]
+    revision: Revision = None
     served_as: Annotated[str | None, doc("The name that clients ask for; by default `name`.")] = None
     path: Annotated[str | None, doc("Where the container finds it, if the site does not supply it.")] = None
+
+
+class FurtherModel(Table, kw_only=True):
+    name: Annotated[str, doc("Its name in the site file's `models`.")]
+    revision: Revision = None
 
 
 class Role(Server, kw_only=True):
@@ -155,7 +162,9 @@ class RecipeBody(Table, kw_only=True):
         list[str] | dict[str, str | Port], doc("Names of free ports, or a mapping to `auto` or a preferred number.")
     ] = []
     model: Annotated[Model | None, doc("The model whose weights are mounted at ${{ model.path }}.")] = None
-    models: Annotated[dict[str, str], doc("Further models of the site, mounted at ${{ models.KEY }}.")] = {}
+    models: Annotated[
+        dict[str, str | FurtherModel], doc("Further models of the site, mounted at ${{ models.KEY }}.")
+    ] = {}
     scripts: Annotated[
         dict[str, str], doc("Files of the project, or shipped:needle, mounted at ${{ scripts.KEY }} and hashed.")
     ] = {}
