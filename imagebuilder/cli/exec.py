@@ -11,6 +11,7 @@ import click
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import TakesACommand, gpus_option, launch_options, target_argument
 from imagebuilder.cli.output import json_option, print_json
+from imagebuilder.cli.run import typed_command
 
 
 @click.command("exec", cls=TakesACommand)
@@ -47,7 +48,8 @@ def command(
     lock_file = options["lock_file"]
     plan = exec_plan(project, target, argv, site, env=env, mounts=mounts, gpus=gpus, lock_file=lock_file)
     os.environ.update(secret_values(env))
-    outcome = run_plan(invocation.workspace, project, plan, site, RunOptions(echo=not as_json, **options))
+    run_options = RunOptions(echo=not as_json, command=typed_command(env), **options)
+    outcome = run_plan(invocation.workspace, project, plan, site, run_options)
     if as_json:
         print_json(outcome.stored())
     elif scheduler_for(site).is_cluster:

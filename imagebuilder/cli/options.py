@@ -17,6 +17,10 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 target_argument = click.argument("target", shell_complete=complete_target)
 image_option = click.option("--image", metavar="REF", help="Instead of TARGET:latest.")
 lock_option = click.option("--lock", "lock_file", type=FILE, help="Instead of the target's own lock.")
+site_option = click.option("--site", "site_file", type=FILE, help="The site file: Slurm, model paths, devices.")
+env_option = click.option(
+    "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; a bare name is secret."
+)
 locked_option = click.option(
     "--locked", is_flag=True, help="Refuse a lock that is stale or pending, instead of completing it."
 )
@@ -66,10 +70,8 @@ def launch_options(function: Any) -> Any:
     options = [
         click.option("--image", metavar="REF", help="The image to verify and run, in place of the target's own."),
         lock_option,
-        click.option("--site", "site_file", type=FILE, help="The site file: Slurm, model paths, devices."),
-        click.option(
-            "-e", "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; a bare name is secret."
-        ),
+        site_option,
+        env_option,
         click.option("--unverified", is_flag=True, help="Skip the gate, for debugging. The result says so."),
         self_reported_option,
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,9 +52,10 @@ def command(
     loaded = load_recipe(project, recipe)
     plan = make_plan(project, loaded, site, env=env, lock_file=lock_file, only=only, variables=variables)
     if dry_run:
-        _print_plan(plan, as_json)
+        print_plan(plan, as_json)
         return 0
 
+    from imagebuilder.run.kept_project import recipe_files
     from imagebuilder.run.options import RunOptions
     from imagebuilder.run.runner import run_plan
 
@@ -61,18 +63,36 @@ def command(
     cells = None
     if options["resume"]:
         cells = cell_names(loaded, variables)
-    run_options = RunOptions(lock_file=lock_file, recipe_cells=cells, **options)
-    outcome = run_plan(invocation.workspace, project, plan, site, run_options)
+    files = recipe_files(project, loaded.files)
+    run_options = RunOptions(
+        lock_file=lock_file, recipe_cells=cells, files=files, command=typed_command(env), **options
+    )
+    print_outcome(run_plan(invocation.workspace, project, plan, site, run_options), as_json)
+    return 0
+
+
+def typed_command(env: tuple[str, ...]) -> list[str]:
+    """Return our own command line for the record. Of a credential among the -e options it has only the name."""
+    from imagebuilder.plan import secret_values
+
+    words = ["imagebuilder", *sys.argv[1:]]
+    for name, value in secret_values(env).items():
+        words = [word.replace(f"{name}={value}", name) for word in words]
+    return words
+
+
+def print_outcome(outcome: Outcome, as_json: bool) -> None:
+    """Print how a run ended, and raise its failure if it had one."""
     if as_json:
         print_json(outcome.stored())
     else:
         _print_cells(outcome)
     if outcome.failure:
         raise outcome.failure
-    return 0
 
 
-def _print_plan(plan: Plan, as_json: bool) -> None:
+def print_plan(plan: Plan, as_json: bool) -> None:
+    """Print a plan, with no secret."""
     if as_json:
         import msgspec
 

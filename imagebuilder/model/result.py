@@ -297,6 +297,21 @@ class HostFile(msgspec.Struct, kw_only=True):
     host: str | None = None
 
 
+class Origin(msgspec.Struct, kw_only=True):
+    """What a run was made from, beside its plan, images and inputs."""
+
+    argv: list[list[str]] = []
+    """The command line of each attempt."""
+    files: dict[str, str] = {}
+    """The digest of each file in the `project/` of the run's folder, by its path there."""
+    models: dict[str, str] = {}
+    """The site file's name for each folder of weights that was mounted."""
+    rerun_of: str | None = None
+    """The `run_id` of the run that this one repeats."""
+    departures: list[str] = []
+    """How it is not the experiment that it repeats."""
+
+
 class Result(msgspec.Struct, kw_only=True):
     """A whole run."""
 
@@ -326,6 +341,8 @@ class Result(msgspec.Struct, kw_only=True):
     cells: list[CellResult] = []
     dropped_cells: list[CellResult] = []
     """Those that had not passed when they left the recipe, and so do not count in `status`."""
+    origin: Origin | None = None
+    """None means not recorded, and such a run cannot be repeated from its folder."""
     expanded_recipe: dict[str, Any] = {}
 
     def images_of(self, cell: CellResult) -> dict[str, ImageRecord]:

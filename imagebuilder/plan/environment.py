@@ -24,6 +24,10 @@ from imagebuilder.plan.recipe.scope import Scope
 
 # A package in a mounted home folder must not stand in for a verified one.
 DEFAULTS = {"PYTHONNOUSERSITE": "1"}
+_ADAPTER_VARIABLES = ("NCCL_IB_HCA", "MORI_RDMA_DEVICES")
+_INTERFACE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
+NETWORK_VARIABLES = (*_ADAPTER_VARIABLES, *_INTERFACE_VARIABLES)
+"""Those that name the site's own adapters and interface."""
 
 
 class Layer(NamedTuple):
@@ -81,9 +85,9 @@ def outer_layers(site: Site, options: Sequence[str]) -> list[Layer]:
     """Return the layers that stand above the recipe: the site's, and that of -e."""
     derived: dict[str, str] = {}
     if site.rdma_devices:
-        derived |= dict.fromkeys(("NCCL_IB_HCA", "MORI_RDMA_DEVICES"), ",".join(site.rdma_devices))
+        derived |= dict.fromkeys(_ADAPTER_VARIABLES, ",".join(site.rdma_devices))
     if site.interface:
-        derived |= dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), site.interface)
+        derived |= dict.fromkeys(_INTERFACE_VARIABLES, site.interface)
     given = _parsed(options)
     values = {name: value for name, value in given.items() if value is not None and not is_hidden(name, value)}
     return [

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Mapping
 
-import msgspec
-
-from imagebuilder.common.credentials import without_credentials
 from imagebuilder.common.digests import digest_of
-from imagebuilder.common.files import read_text
 from imagebuilder.common.progress import Progress
-from imagebuilder.fetch.inputs import OwnFile, fetch_missing, lock_inputs
+from imagebuilder.fetch.project_files import lock_file, own_files, pinned_files, target_texts
 from imagebuilder.fetch.upstream import Upstream
-from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import target_checksum
-from imagebuilder.model.target_file import target_files
 from imagebuilder.publish import sbom
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.registry.client import AgainstPolicy
@@ -25,7 +19,6 @@ from imagebuilder.tools.registry.oci_artifact import MANIFEST_TYPE, Blob, artifa
 from imagebuilder.tools.registry.writer import RegistryWriter
 
 PROJECT_TYPE = "application/vnd.imagebuilder.project.v1"
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://[^\s\"']+")
 
 
 def attachment_tag(manifest_digest: str, kind: str) -> str:
@@ -39,12 +32,9 @@ def project_files(workspace: Workspace, project: Project, lock: Lock) -> dict[st
     Dockerfiles and patches are those that were locked, whatever the project holds now.
     """
     upstream = Upstream(workspace, project.root)
-    own = [item for item in lock_inputs(upstream, lock) if isinstance(item, OwnFile)]
-    fetch_missing(upstream, own)
-    files = {item.file.path: workspace.store.read(item.file.sha256, item.what) for item in own}
-    files[f"locks/{lock.target}.lock"] = lock_text(lock).encode()
-    for path, text in _target_texts(project, lock.target).items():
-        files[path] = _URL.sub(lambda url: without_credentials(url[0]), text).encode()
+    files = pinned_files(upstream, own_files(upstream, lock), share=True)
+    files |= lock_file(lock)
+    files |= target_texts(project, lock.target)
     if target_checksum(project.target(lock.target)) != lock.target_checksum:
         workspace.progress.warn(f"the attached {lock.target}.toml is newer than the lock: rebuild with `build --lock`")
     return dict(sorted(files.items()))
@@ -87,19 +77,3 @@ def _put_unless_immutable(progress: Progress, registry: RegistryWriter, manifest
         if not tag_exists:
             raise
         progress.warn(f"{registry.reference.name}:{tag} is immutable, and keeps what an earlier push attached")
-
-
-def _target_texts(project: Project, name: str) -> dict[str, str]:
-    """Return the target's file and those that it extends, as written, by their paths.
-
-    If one of them is a link or lies outside the project, they are merged into one file.
-    """
-    root = project.root.resolve()
-    paths = target_files(project.target_path(name))
-    if all(path.resolve().is_relative_to(root) and not path.is_symlink() for path in paths):
-        return {path.resolve().relative_to(root).as_posix(): read_text(path) for path in paths}
-
-    import tomli_w
-
-    merged = msgspec.structs.replace(project.target(name), extends=[])
-    return {f"locks/{name}.toml": tomli_w.dumps(msgspec.to_builtins(merged))}

@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from imagebuilder.model.result import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repeat:
+    """What `rerun` has settled about the run that it repeats."""
+
+    earlier: Result
+    results: Path
+    """Where the new run goes, since its project is a temporary one."""
+    images: Mapping[str, RunOptions]
+    """The image and lock of each target."""
+    rebuilt: Mapping[str, str]
+    """How each image differs that came out differently, and that the user has accepted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,3 +45,8 @@ class RunOptions:
     """Return as soon as the job is in the scheduler's queue."""
     echo: bool = False
     """Copy the benchmark's output to ours as it comes, if it runs on this machine."""
+    command: Sequence[str] = ()
+    """The command line, for the record."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Files of the project to keep in the run's folder, by path. The run adds those of its images."""
+    repeat: Repeat | None = None

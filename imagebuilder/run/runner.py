@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from imagebuilder.plan.recipe.files import load_recipe
 from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
+from imagebuilder.run.kept_project import image_files, recipe_files
 from imagebuilder.run.options import RunOptions
+from imagebuilder.run.origin import note_origin, remember_own, require_same_images
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runtimes.known import runtime_named
@@ -51,7 +53,9 @@ class Outcome:
 def run_recipe(workspace: Workspace, project: Project, recipe: str, options: RunOptions) -> Outcome:
     """Plan a recipe for the project's site, and run it."""
     site = find_site(project)
-    plan = make_plan(project, load_recipe(project, recipe), site, lock_file=options.lock_file)
+    loaded = load_recipe(project, recipe)
+    plan = make_plan(project, loaded, site, lock_file=options.lock_file)
+    options = replace(options, files=recipe_files(project, loaded.files))
     return run_plan(workspace, project, plan, site, options)
 
 
@@ -75,6 +79,8 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
     scheduler = scheduler_for(site)
     runtime = runtime_named(site.runtime)
     results = project.root / "results"
+    if options.repeat:
+        results = options.repeat.results
 
     require_runnable(plan)
     _require_secrets(plan)
@@ -84,10 +90,14 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         workspace.progress.say(f"note: {note}")
 
     images = {}
+    files = dict(options.files)
     for target in plan.images:
         its_options = _options_for(target, plan, options)
         finder = ImageFinder(workspace, project, site, target, its_options, scheduler.is_cluster)
         images[target] = _checked_image(runtime, finder, plan)
+        files |= image_files(finder)
+    if options.repeat:
+        require_same_images(options.repeat, images)
 
     earlier = None
     if options.resume:
@@ -99,6 +109,8 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         echo = options.echo and not scheduler.is_cluster
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
         missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
+        note_origin(record, job, files, options)
+        remember_own(workspace.store, record.result)
         if missing:
             failure = scheduler.run(workspace, job, record, options)
         else:
@@ -122,6 +134,8 @@ def _mounted_paths(plan: Plan, results: Path) -> Iterator[str]:
 
 def _options_for(target: str, plan: Plan, options: RunOptions) -> RunOptions:
     """A named image or lock is that of the plan's own target. Other targets use their own."""
+    if options.repeat:
+        return options.repeat.images[target]
     if target == plan.target:
         return options
     return RunOptions(unverified=options.unverified)
