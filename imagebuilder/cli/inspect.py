@@ -9,6 +9,7 @@ from imagebuilder.cli.options import platform_option
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
 from imagebuilder.inspect.inventory import Inventory, inspect_image
 from imagebuilder.model.manifest import VERSIONS
+from imagebuilder.model.patches import patch_summary
 
 
 @click.command("inspect")
@@ -59,7 +60,7 @@ def _print_components(inventory: Inventory) -> None:
         commit = part.commit or ""
         if not commit and part.declared_commit:
             commit = f"{part.declared_commit} (declared)"
-        rows.append([part.name, part.version or "", commit])
+        rows.append([part.name, part.version or "", f"{commit} {patch_summary(part.patches)}".strip()])
     _print_section(["COMPONENT", "VERSION", "COMMIT"], rows)
 
 

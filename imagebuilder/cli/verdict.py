@@ -96,6 +96,8 @@ def _row(component: ComponentVerdict) -> list[str]:
     source = f"{kind} {short(component.commit or component.sha256 or '')}".strip()
     if component.commit_evidence in ("declared", "prefix seen"):
         source += f" ({component.commit_evidence})"
+    if component.patch_summary:
+        source += f" {component.patch_summary}"
     versions = (component.locked_version, component.manifest_version, component.version)
     return [
         component.name,

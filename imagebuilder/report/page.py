@@ -21,11 +21,12 @@ _MEANINGS = {
     "tainted": "A verified file changed, or a package appeared, while it ran.",
     "unverified": "The image was not shown to match its lock.",
     "self-reported": "Only the image itself vouches for a part that was compiled.",
+    "compiling": "A JIT cache gained a file during the measurement, so the numbers may include a compile.",
     "cancelled": "It was stopped.",
     "unfinished": "It is still running, or never ended.",
 }
 _PLOT_KEY = (
-    "A point is a cell, and its number the concurrency. A hollow point is unverified, self-reported or tainted, and a "
+    "A point is a cell, and its number the concurrency. A hollow point has a mark, such as tainted, and a "
     "cross failed. Point at a line or its name to pick it out."
 )
 _NEEDLE_KEY = "Passcodes found, of the requests answered. ✓ all found, ✗ a miss, ! a request failed, which is no miss."
@@ -113,7 +114,7 @@ def _overview(runs: list[Run], rows: list[Row]) -> Iterator[Markup]:
     """Yield the line of totals, and a key to the marks that occur."""
     cells = one_for_each_cell(rows)
     days = sorted({run.result.started[:10] for run in runs if run.result.started})
-    good = [row for row in cells if not row.marks]
+    good = [row for row in cells if row.marks in ([], ["compiling"])]
     facts = [
         "1 run" if len(runs) == 1 else f"{len(runs)} runs",
         " to ".join(dict.fromkeys(days[:1] + days[-1:])),
@@ -200,5 +201,7 @@ def _image(image: ImageRecord) -> Iterator[Markup]:
     for part in components_of(image):
         evidence = tag("span", f" evidence: {part.evidence}", class_="key")
         yield tag("div", tag("b", part.name), " ", tag("code", describe(part)), evidence)
+        for patch in part.patches or ():
+            yield tag("div", "patch ", tag("code", f"{patch.path} {patch.sha256}"), class_="key")
     for waiver in image.waivers:
         yield tag("div", f"waived {waiver.check}: {waiver.reason}")

@@ -49,6 +49,7 @@ def record(row: Row) -> dict[str, Any]:
         "values": row.metrics.values,
         "images": {target: image.image_id for target, image in row.images.items()},
         "self_reported": row.self_reported,
+        "compiling": row.compiling,
         "components": {target: _components(image) for target, image in row.images.items()},
     }
 

@@ -64,10 +64,17 @@ class Row:
         result = self.run.result
         return bool(self.cell.tainted) or (result.tainted and not any(cell.tainted for cell in result.cells))
 
+    @property
+    def compiling(self) -> bool | None:
+        """Whether a JIT cache gained a file during the measurement. None if the result does not say."""
+        if self.cell.caches is None:
+            return None
+        return any("measurement" in cache.compiled_counts for cache in self.cell.caches)
+
     @cached_property
     def marks(self) -> list[str]:
         """Each reason not to trust its numbers."""
-        return _marks(self.status, self.verified, self.self_reported, self.tainted)
+        return _marks(self.status, self.verified, self.self_reported, self.tainted, bool(self.compiling))
 
     @property
     def error(self) -> str | None:
@@ -169,15 +176,22 @@ def run_marks(run: Run) -> list[str]:
     worst = next((status for status in statuses if status != "passed"), "passed")
     self_reported = any(image.self_reported for image in result.images.values())
     tainted = any(row.tainted for row in rows)
-    return _marks(worst, _verified(result, result.images), self_reported, tainted)
+    compiling = any(row.compiling for row in rows)
+    return _marks(worst, _verified(result, result.images), self_reported, tainted, compiling)
 
 
 def _verified(result: Result, images: dict[str, ImageRecord]) -> bool:
     return result.verified and bool(images) and all(image.verified for image in images.values())
 
 
-def _marks(status: str, verified: bool, self_reported: bool, tainted: bool) -> list[str]:
-    flags = {status: status != "passed", "unverified": not verified, "self-reported": self_reported, "tainted": tainted}
+def _marks(status: str, verified: bool, self_reported: bool, tainted: bool, compiling: bool) -> list[str]:
+    flags = {
+        status: status != "passed",
+        "unverified": not verified,
+        "self-reported": self_reported,
+        "tainted": tainted,
+        "compiling": compiling,
+    }
     return [mark for mark, raised in flags.items() if raised]
 
 

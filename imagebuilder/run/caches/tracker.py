@@ -142,11 +142,21 @@ class DeploymentCaches:
             self._is_clean = False
             with contextlib.suppress(ImagebuilderError):
                 self.look()
+        if passed:
+            self._warn_of_compiles()
         if self._is_clean:
             for cache in self._open.values():
                 self._keep(cache)
         self._phase = "start-up"
         return [cache.next_cell(self._job.run_id) for cache in self._open.values()]
+
+    def _warn_of_compiles(self) -> None:
+        for cache in self._open.values():
+            for file in cache.use.compiled:
+                if file.phase == "measurement" and not file.downloaded:
+                    path = posixpath.join(cache.use.path, file.path)
+                    self._progress.warn(f"on {cache.node.name}: {path} was compiled during the measurement")
+                    return
 
     def _keep(self, cache: _OpenCache) -> None:
         try:

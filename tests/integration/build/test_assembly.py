@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import tarfile
@@ -157,6 +158,31 @@ def test_patches_apply_to_a_wheel_and_to_a_package_of_the_base(tiny, tiny_base, 
     assert "patches/cache.patch" in tiny("lock", "--check", expect=1).stdout
     refusal = tiny("lock", expect=1).stderr
     assert "patches/cache.patch, a patch of cache" in refusal and "does not apply" in refusal
+
+
+def test_a_patch_shows_wherever_its_component_does(tiny, tmp_path, derive_image):
+    tiny.wheel("cache", "1.0", files={"cache/conn.py": "0\n"})
+    tiny.wheel("plain", "1.0")
+    patches = [f"--- a/cache/conn.py\n+++ b/cache/conn.py\n@@ -1 +1 @@\n-{n}\n+{n + 1}\n" for n in (0, 1)]
+    first, second = (hashlib.sha256(patch.encode()).hexdigest() for patch in patches)
+    tiny.write({"patches/z.patch": patches[0], "patches/a.patch": patches[1]})
+    components = '[components.plain]\nwheel = "plain"\n[components.cache]\nwheel = "cache"\n'
+    tiny.target(components + 'patches = ["patches/z.patch", "patches/a.patch"]')
+    verdict = tiny.build()["verdict"]
+    named = {part["name"]: [patch["path"] for patch in part["patches"]] for part in verdict["components"]}
+    assert named == {"cache": ["patches/z.patch", "patches/a.patch"], "plain": []}
+    assert "+2 patches" in tiny("verify", tiny.name).stdout
+    assert "+2 patches" in tiny("inspect", tiny.name).stdout
+    text = exported(tiny.name, tmp_path)["/app/versions.txt"]
+    line = f"CACHE_PATCHES={first},{second}\n"
+    assert line in text and "PLAIN_PATCHES" not in text
+
+    def with_line(other):
+        return derive_image(tiny.name, ["COPY v /app/versions.txt"], {"v": text.replace(line, other)})
+
+    tiny.verify(with_line(""))  # As release 0.1.0 built it.
+    wrong = with_line(f"CACHE_PATCHES={second},{first}\nPLAIN_PATCHES={first}\n")
+    assert {found["component"] for found in errors(tiny.verify(wrong, expect=1), "manifest")} == {"cache", "plain"}
 
 
 def test_bytecode_is_checked_by_hash_and_the_same_each_time(real):
