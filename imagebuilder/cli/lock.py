@@ -9,9 +9,11 @@ import click
 from imagebuilder.cli.completion import complete_target_or_pin
 from imagebuilder.cli.each_target import TargetOutcome, for_each_target
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.models import models_of_recipes, named_models, names_a_model, targets_and_models
 from imagebuilder.cli.options import offline_option
 from imagebuilder.cli.output import json_option, print_indented
 from imagebuilder.model.freshness import freshness
+from imagebuilder.model.model_lock import ModelRef, read_model_lock
 
 if TYPE_CHECKING:
     from imagebuilder.lock.moves import Moves
@@ -39,12 +41,12 @@ class _LockCommand(click.Command):
 
 
 @click.command("lock", cls=_LockCommand)
-@click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_target_or_pin)
+@click.argument("targets", nargs=-1, metavar="[TARGET|MODEL]...", shell_complete=complete_target_or_pin)
 @click.option("--check", is_flag=True, help="Only say whether each lock is fresh, pending or stale. Works offline.")
 @click.option(
     "--update",
     is_flag=True,
-    help="Move the pins named after it (components, Python packages, `base`, `system`); with no name, all.",
+    help="Move the pins named after it (components, Python packages, models, `base`, `system`); with none, all.",
 )
 @click.option("--update-name", "names", multiple=True, hidden=True)
 @click.option("--allow-pending", is_flag=True, help="List what cannot be looked up as pending, instead of failing.")
@@ -61,22 +63,70 @@ def command(
     offline: bool,
     as_json: bool,
 ) -> int:
-    """Resolve targets to exact pins. Only --update or an edit of the target moves a pin."""
+    """Resolve targets, and their recipes' models, to exact pins. Only --update or an edit moves a pin."""
     if check and update:
         raise click.UsageError("--check changes nothing, so it cannot go with --update")
-    selected = invocation.project.select(targets)
+    selected, models = _select(invocation, targets)
+    moving_models = named_models(invocation, [name for name in names if names_a_model(name)])
+    by_name = {str(model): model for model in (*models, *moving_models)}
+
+    def check_one(name: str) -> TargetOutcome:
+        if name in by_name:
+            return _check_model(invocation, by_name[name], as_json)
+        return _check(invocation, name, as_json)
+
     if check:
-        return for_each_target(invocation, selected, lambda name: _check(invocation, name, as_json), as_json=as_json)
+        return for_each_target(invocation, [*selected, *by_name], check_one, as_json=as_json)
 
     from imagebuilder.lock.moves import asked_moves
 
     invocation.workspace.offline = offline
-    moves = asked_moves(invocation.project, selected, names, everything=update and not names)
+    everything = update and not names
+    pins = [name for name in names if not names_a_model(name)]
+    moves = asked_moves(invocation.project, selected, pins, everything=everything)
 
     def lock(name: str) -> TargetOutcome:
+        if model := by_name.get(name):
+            return _lock_model(invocation, model, everything or model in moving_models, as_json)
         return _lock(invocation, name, moves[name], allow_pending, as_json)
 
-    return for_each_target(invocation, selected, lock, as_json=as_json)
+    return for_each_target(invocation, [*selected, *by_name], lock, as_json=as_json)
+
+
+def _select(invocation: Invocation, words: tuple[str, ...]) -> tuple[list[str], list[ModelRef]]:
+    """Return the targets and the models to work on. A target brings the models of its recipes."""
+    if not words:
+        return invocation.project.select(()), models_of_recipes(invocation)
+    targets, models = targets_and_models(invocation, words)
+    if targets:
+        models += models_of_recipes(invocation, targets)
+    return targets, models
+
+
+def _check_model(invocation: Invocation, model: ModelRef, quiet: bool) -> TargetOutcome:
+    state = "fresh"
+    stale = []
+    if read_model_lock(invocation.project, model) is None:
+        state = "stale"
+        stale = [f"there is no {model.lock_file}"]
+    if not quiet:
+        click.echo(f"{model}: {state}")
+        if stale:
+            print_indented([*stale, f"run `imagebuilder lock {model}`"])
+    return not stale, {"state": state, "stale": stale, "pending": []}
+
+
+def _lock_model(invocation: Invocation, model: ModelRef, update: bool, quiet: bool) -> TargetOutcome:
+    from imagebuilder.lock.models import lock_model
+
+    lock, written, changes = lock_model(invocation.workspace, invocation.project, model, update=update)
+    if not quiet:
+        if written:
+            click.echo(f"{model}: wrote {model.lock_file}; commit this lock")
+        else:
+            click.echo(f"{model}: the lock is up to date")
+        print_indented(map(str, changes))
+    return True, {"written": written, "commit": lock.commit, "changes": changes, "pending": [], "moved_tags": []}
 
 
 def _check(invocation: Invocation, name: str, quiet: bool) -> TargetOutcome:

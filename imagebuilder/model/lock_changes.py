@@ -10,7 +10,7 @@ from imagebuilder.common.digests import short
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.patches import patch_hashes, patch_summary
 
-Group = Literal["base", "component", "package", "system"]
+Group = Literal["base", "component", "package", "system", "model"]
 
 
 class PinChange(msgspec.Struct):

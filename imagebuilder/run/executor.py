@@ -25,6 +25,7 @@ from imagebuilder.run.node import Node
 from imagebuilder.run.ports import reserved_ports
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.scrub import scrub
+from imagebuilder.run.weights.nodes import links_removed, prepare_weights
 from imagebuilder.tools import parallel, signals
 from imagebuilder.verify.imports import probe_argv
 
@@ -45,7 +46,7 @@ def execute(
     An interruption or a bug is recorded, and then goes on its way.
     """
     try:
-        with nodes as opened:
+        with links_removed(job), nodes as opened:
             failure = _Executor(job, record, progress, opened, in_batch_job).run()
     except (ImagebuilderError, OSError) as error:
         failure = JobFailure.of(error).error()
@@ -102,6 +103,7 @@ class _Executor:
         with node.named_in_errors():
             node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
+            prepare_weights(self.job, node, processes)
             _reserve_gpus(node, processes)
             for image in images:
                 check_host_libraries([library.path for library in node.facts.libraries], image)

@@ -15,11 +15,13 @@ import msgspec
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.hardware import MACHINES
+from imagebuilder.model.model_lock import ModelLock
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile, Phase
 from imagebuilder.model.settings import cache_folder
 from imagebuilder.run.caches.copies import CacheChanges, CacheCopy, CacheRules, OpenedCache
 from imagebuilder.run.prebuilt_kernels import link_kernels
+from imagebuilder.run.weights.check import FoundModel, find_model
 from imagebuilder.tools.host import ports, reservations
 from imagebuilder.tools.host.gpus import Gpu, find_gpus
 
@@ -84,6 +86,10 @@ class Machine:
             else:
                 os.makedirs(os.path.dirname(point), exist_ok=True)
                 Path(point).touch()
+
+    def find_model(self, source: str, model: str, lock: ModelLock | None) -> FoundModel:
+        """Find this machine's copy of a model. Refuse one that is incomplete, or differs from its lock."""
+        return find_model(source, model, lock)
 
     def link_kernels(self, folder: str, kernels: list[str], is_cache: bool) -> None:
         """Put a link to each of an image's prebuilt kernels into a folder of this machine."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from imagebuilder.common.errors import ImagebuilderError
+from imagebuilder.model.plan import Mount, Process
 from imagebuilder.run.machine import Machine, MachineFacts
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 
@@ -24,6 +25,15 @@ class Node:
     """Whether the scheduler keeps other runs away from the GPUs that this one sees."""
     facts: MachineFacts = field(init=False)
     """Set by the executor, as its first step."""
+    linked_weights: dict[tuple[str, str], list[Mount]] = field(default_factory=dict)
+    """The mounts that stand for a model's folder that has links, by its source and destination."""
+
+    def mounts_of(self, process: Process) -> list[Mount]:
+        """Return the process's own mounts, as this node must make them."""
+        mounts = []
+        for mount in process.mounts:
+            mounts += self.linked_weights.get((mount.source, mount.destination), [mount])
+        return mounts
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:

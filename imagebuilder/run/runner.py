@@ -28,6 +28,7 @@ from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import Runtime
 from imagebuilder.run.schedulers.known import require_not_queued, scheduler_for
+from imagebuilder.run.weights.nodes import check_before_submitting
 from imagebuilder.store.workspace import Workspace
 
 
@@ -88,6 +89,7 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
     runtime.require_mountable(_mounted_paths(plan, results))
     for note in plan.notes:
         workspace.progress.say(f"note: {note}")
+    check_before_submitting(plan, workspace.progress, is_cluster=scheduler.is_cluster)
 
     images = {}
     files = dict(options.files)

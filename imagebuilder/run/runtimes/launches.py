@@ -26,7 +26,7 @@ def prepare_launch(
     """
     image = job.images[process.target]
     output.mkdir(parents=True, exist_ok=True)
-    mounts = [Mount(str(output), RESULTS_FOLDER, True), *process.mounts, *caches]
+    mounts = [Mount(str(output), RESULTS_FOLDER, True), *node.mounts_of(process), *caches]
     mounts += [Mount(str(script_copy(job.path, script)), script.destination) for script in process.scripts]
     mounts += [Mount(library.path, library.path) for library in node.facts.libraries]
     mounts += _write_generated_files(binding.files(process), folder / "files" / process.name)
