@@ -304,8 +304,6 @@ class Origin(msgspec.Struct, kw_only=True):
     """The command line of each attempt."""
     files: dict[str, str] = {}
     """The digest of each file in the `project/` of the run's folder, by its path there."""
-    models: dict[str, str] = {}
-    """The site file's name for each folder of weights that was mounted."""
     rerun_of: str | None = None
     """The `run_id` of the run that this one repeats."""
     departures: list[str] = []

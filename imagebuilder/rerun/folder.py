@@ -12,6 +12,7 @@ from pathlib import Path
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.text import NAME
 from imagebuilder.common.toml import convert
+from imagebuilder.model.model_lock import HUB_NAME
 from imagebuilder.model.plan import Plan, Process
 from imagebuilder.model.recipe_rules import check_secret, check_variable
 from imagebuilder.model.result import RESULT_FILE, Origin, Result, read_result
@@ -87,6 +88,11 @@ def _check_record(run: EarlierRun) -> None:
         _check_name(cell.name)
     for process in all_processes(plan):
         _check_process(process)
+    for hub, lock in plan.models.items():
+        if hub != lock.hub or not HUB_NAME.fullmatch(lock.name) or lock.ref.lock_file not in run.origin.files:
+            raise _damaged(f"{hub!r} does not name a locked model")
+        for path in lock.files:
+            check_path_below(path)
     for path in run.origin.files:
         check_path_below(path)
     for record in run.result.inputs.values():

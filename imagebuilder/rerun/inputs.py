@@ -6,26 +6,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from imagebuilder.common.digests import digest_of_file
-from imagebuilder.common.errors import ImagebuilderError, NotFound, Refused
+from imagebuilder.common.errors import ImagebuilderError, Refused
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.result import InputRecord
 from imagebuilder.rerun.folder import EarlierRun
 from imagebuilder.run.inputs.hashes import hash_files
 from imagebuilder.run.inputs.stamps import list_files, stamp_of
-from imagebuilder.run.job import all_processes
 
 _FILES_SHOWN = 10
-
-
-def check_scripts(run: EarlierRun) -> Iterator[ImagebuilderError]:
-    """Yield an error for each script whose copy is lost or changed."""
-    scripts = {script.source: script for process in all_processes(run.plan) for script in process.scripts}
-    for source, script in scripts.items():
-        if not os.path.isfile(source):
-            yield NotFound(f"the script {source} is missing")
-        elif digest_of_file(Path(source)) != script.sha256:
-            yield Refused(f"the script {source} has changed since the run")
 
 
 def check_mounts(run: EarlierRun, progress: Progress) -> Iterator[ImagebuilderError]:

@@ -10,9 +10,11 @@ from typing import Any
 import msgspec
 
 from imagebuilder.common.declared_secrets import HIDDEN
-from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, suggest
-from imagebuilder.model.plan import Mount, Plan, Process, Variable, cell_digest
+from imagebuilder.common.digests import digest_of_file
+from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused, suggest
+from imagebuilder.model.plan import Mount, Plan, Process, Script, Variable, cell_digest
 from imagebuilder.model.recipe_rules import check_secret, check_variable
+from imagebuilder.model.settings import hub_cache_folder
 from imagebuilder.model.site import Site
 from imagebuilder.plan.environment import NETWORK_VARIABLES, outer_layers
 from imagebuilder.rerun.folder import EarlierRun
@@ -73,11 +75,37 @@ def _was_an_option(process: Process, name: str) -> bool:
     return name in process.env and process.env[name].origin == "-e"
 
 
-def use_kept_scripts(run: EarlierRun) -> None:
-    """Take each script from the run's folder, and not from where the project had it."""
-    for process in all_processes(run.plan):
-        for index, script in enumerate(process.scripts):
-            process.scripts[index] = msgspec.structs.replace(script, source=str(script_copy(run.folder, script)))
+def move_scripts(run: EarlierRun, given: Mapping[str, Path], *, made_here: bool) -> list[ImagebuilderError]:
+    """Point each script at a copy with its recorded hash. Return an error for each that has none."""
+    processes = list(all_processes(run.plan))
+    distinct = {(script.destination, script.sha256): script for process in processes for script in process.scripts}
+    moved = {}
+    problems: list[ImagebuilderError] = []
+    for key, script in distinct.items():
+        copy = given.get(script.destination, script_copy(run.folder, script))
+        places = [copy]
+        if made_here:
+            places.append(Path(script.source))
+        source = next((place for place in places if _has_hash(place, script.sha256)), None)
+        if source is None:
+            problems.append(_script_lost(script, copy))
+        moved[key] = msgspec.structs.replace(script, source=str(source or copy))
+    for process in processes:
+        process.scripts = [moved[script.destination, script.sha256] for script in process.scripts]
+    return problems
+
+
+def _has_hash(path: Path, sha256: str) -> bool:
+    return path.is_file() and digest_of_file(path) == sha256
+
+
+def _script_lost(script: Script, copy: Path) -> ImagebuilderError:
+    advice = f"name the script that ran with --input {script.destination}=PATH"
+    if not copy.is_file():
+        return NotFound(f"{copy} is missing; {advice}")
+    if HIDDEN.encode() in copy.read_bytes():
+        return Refused(f"{copy} has changed, or has {HIDDEN} in place of a secret; {advice}")
+    return Refused(f"{copy} has changed since the run; {advice}")
 
 
 class MountMover:
@@ -110,7 +138,7 @@ class MountMover:
             process.mounts = list(mounts.values())
 
     def _check_given(self) -> None:
-        names = set()
+        names = {script.destination for process in all_processes(self._run.plan) for script in process.scripts}
         for destination, sources in self._sources.items():
             names |= {destination, *sources}
         for name in self._given:
@@ -122,11 +150,14 @@ class MountMover:
         source = self._source_now(mount)
         name = self._name_of(mount)
         advice = f"say where it lies with --input {name}=PATH"
+        is_locked = mount.model in self._run.plan.models  # Those can be downloaded.
+        if mount.model:
+            advice += f", or as {mount.model} under `models` in the site file"
         if source is None:
             access = "wrote to" if mount.writable else "read"
             self.lost[name] = NotFound(f"the run {access} {mount.source} as {mount.destination}; {advice}")
         # On a cluster it may exist only on the nodes.
-        elif not self._site.slurm and not os.path.exists(source):
+        elif not self._site.slurm and not is_locked and not os.path.exists(source):
             self.lost[name] = NotFound(f"there is no {source} to mount as {mount.destination}; {advice}")
         return msgspec.structs.replace(mount, source=source or "")
 
@@ -142,12 +173,20 @@ class MountMover:
                 return str(self._given[name])
         if self._made_here and os.path.exists(mount.source):
             return mount.source
-        model = self._run.origin.models.get(mount.source)
-        if model in self._site.models and not mount.writable:
-            return self._site.models[model]
+        if weights := self._weights_here(mount):
+            return weights
         for own in self._site.mounts:
             if os.path.normpath(own.destination) == mount.destination and own.writable == mount.writable:
                 return own.source
         if self._made_here:
             return mount.source
         return None
+
+    def _weights_here(self, mount: Mount) -> str | None:
+        """Return the folder in which `run` would look for a model on this site."""
+        if not mount.model or mount.writable:
+            return None
+        lock = self._run.plan.models.get(mount.model)
+        if lock:
+            return self._site.models.get(lock.name) or str(hub_cache_folder())
+        return self._site.models.get(mount.model)

@@ -64,8 +64,8 @@ class Rerun:
         problems = moved_plan.fill_hidden(earlier, options.fill)
         moved_plan.set_variables(earlier.plan, self._site, options.env)
         problems += self._missing_secrets(made_here=made_here)
-        moved_plan.use_kept_scripts(earlier)
         mounts = {name: place for name, place in options.inputs.items() if name.startswith("/")}
+        problems += moved_plan.move_scripts(earlier, mounts, made_here=made_here)
         mover = moved_plan.MountMover(earlier, self._site, mounts, made_here=made_here)
         mover.move()
         return [*problems, *mover.lost.values()]
@@ -83,7 +83,6 @@ class Rerun:
     def run(self) -> Outcome:
         """Run the plan again. Nothing starts unless all that it needs is here and the same."""
         self._problems += self.fit_plan()
-        self._problems += inputs.check_scripts(self._earlier)
         if not self._site.slurm:  # A cluster's nodes check their own copies.
             self._problems += inputs.check_mounts(self._earlier, self._workspace.progress)
         with self._workspace.store.scratch() as folder:

@@ -15,6 +15,7 @@ from imagebuilder.fetch.project_files import lock_file, own_files, pinned_files,
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.built_file import built_text
 from imagebuilder.model.lock import Lock
+from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.store.vouchers import Vouchers
@@ -54,6 +55,12 @@ def _without_declared_secrets(path: str, content: bytes) -> bytes:
         return content  # `lock` writes no secret, and one of a few digits may well be part of a hash.
     text = content.decode(errors="surrogateescape")
     return hide(text, DISTINCT).encode(errors="surrogateescape")
+
+
+def model_locks(project: Project, plan: Plan) -> dict[str, bytes]:
+    """Return the locks of the plan's models, by their paths."""
+    paths = [lock.ref.lock_file for lock in plan.models.values()]
+    return {path: (project.root / path).read_bytes() for path in paths}
 
 
 def recipe_files(project: Project, paths: Iterable[Path]) -> dict[str, bytes]:

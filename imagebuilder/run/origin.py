@@ -6,10 +6,8 @@ from collections.abc import Mapping
 
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import Refused
-from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import Origin, Result, recordable
-from imagebuilder.model.site import Site
-from imagebuilder.run.job import Job, JobImage, all_processes
+from imagebuilder.run.job import JobImage
 from imagebuilder.run.kept_project import keep_files
 from imagebuilder.run.options import Repeat, RunOptions
 from imagebuilder.run.record import RunRecord
@@ -20,11 +18,10 @@ from imagebuilder.store.store import Store
 _OWN_PLANS = Record("own-plans", bool)
 
 
-def note_origin(record: RunRecord, job: Job, files: dict[str, bytes], options: RunOptions) -> None:
+def note_origin(record: RunRecord, files: dict[str, bytes], options: RunOptions) -> None:
     """Write the project's files into the run's folder, and enter them and the command line in its result."""
     origin = record.result.origin or Origin()
     origin.files |= keep_files(record.folder, files)
-    origin.models |= _models_used(job.plan, job.site)
     if options.command:
         origin.argv.append(list(options.command))
     if options.repeat:
@@ -40,11 +37,6 @@ def require_same_images(repeat: Repeat, images: Mapping[str, JobImage]) -> None:
         expected = repeat.earlier.images[target].image_id
         if image.record.image_id != expected and target not in repeat.rebuilt:
             raise Refused(f"the run had {target} as {expected}, and {image.record.name} is {image.record.image_id}")
-
-
-def _models_used(plan: Plan, site: Site) -> dict[str, str]:
-    sources = {mount.source for process in all_processes(plan) for mount in process.mounts}
-    return {folder: name for name, folder in site.models.items() if folder in sources}
 
 
 def remember_own(store: Store, result: Result) -> None:

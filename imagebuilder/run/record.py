@@ -30,6 +30,7 @@ from imagebuilder.model.result import (
 )
 from imagebuilder.run.job import all_processes, script_copy
 from imagebuilder.run.machine import MachineFacts
+from imagebuilder.run.scrub import scrub_scripts
 
 
 class RunRecord:
@@ -209,6 +210,7 @@ class RunRecord:
             if cell.status == "running":
                 _set_ended(cell, status, error)
         _set_ended(self.result, status, error)
+        scrub_scripts(self.folder / "scripts")
         self.save()
 
     def save(self) -> None:

@@ -20,7 +20,7 @@ from imagebuilder.plan.recipe.files import load_recipe
 from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
-from imagebuilder.run.kept_project import image_files, recipe_files
+from imagebuilder.run.kept_project import image_files, model_locks, recipe_files
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.origin import note_origin, remember_own, require_same_images
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
@@ -92,7 +92,7 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
     check_before_submitting(plan, workspace.progress, is_cluster=scheduler.is_cluster)
 
     images = {}
-    files = dict(options.files)
+    files = {**options.files, **model_locks(project, plan)}
     for target in plan.images:
         its_options = _options_for(target, plan, options)
         finder = ImageFinder(workspace, project, site, target, its_options, scheduler.is_cluster)
@@ -111,7 +111,7 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         echo = options.echo and not scheduler.is_cluster
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
         missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
-        note_origin(record, job, files, options)
+        note_origin(record, files, options)
         remember_own(workspace.store, record.result)
         if missing:
             failure = scheduler.run(workspace, job, record, options)

@@ -10,8 +10,9 @@ import os
 import re
 from pathlib import Path
 
+from imagebuilder.common.credentials import redact
 from imagebuilder.common.declared_secrets import DISTINCT, HIDDEN, declared, hide, is_distinct, pattern_of
-from imagebuilder.common.files import atomic_file
+from imagebuilder.common.files import MAX_TEXT_BYTES, atomic_file, write_atomically
 
 _JSON_LITERAL = re.compile(r"true|false|null|[-+.\deE]+")
 # A file is taken for binary if it has a NUL among this many bytes at its start.
@@ -38,6 +39,22 @@ def scrub(folder: Path) -> list[str]:
                 errors.append(error)
     still_there = [error for error in errors if os.path.lexists(error.filename)]
     return [f"{error.filename} may hold a secret: {error.strerror}" for error in still_there]
+
+
+def scrub_scripts(folder: Path) -> None:
+    """Hide the secrets and credentials that are written into a run's copies of its scripts.
+
+    The copies are what the containers mount, so this must wait until the run has ended.
+    """
+    for path in folder.rglob("*"):
+        if not path.is_file() or path.stat().st_size > MAX_TEXT_BYTES:
+            continue
+        text = path.read_bytes().decode(errors="surrogateescape")
+        if "\0" in text:
+            continue  # In data or a program, the patterns would only mislead.
+        clean = redact(text)
+        if clean != text:
+            write_atomically(path, clean.encode(errors="surrogateescape"))
 
 
 def _is_hidden_in_text(value: str) -> bool:
