@@ -73,6 +73,8 @@ def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) 
         if "pyvenv.cfg" in files and parent != folder:  # A virtual environment.
             folders.clear()
             continue
+        if "result.json" in files and "project" in folders:  # A run's copies of the project's own files.
+            folders.remove("project")
         folders[:] = sorted(
             name for name in folders if name not in _SKIPPED_FOLDERS and not is_excluded(f"{parent}/{name}", exclude)
         )

@@ -10,11 +10,12 @@ import os
 import re
 from pathlib import Path
 
-from imagebuilder.common.credentials import redact
+from imagebuilder.common.credentials import credentials_in, without_our_credentials
 from imagebuilder.common.declared_secrets import DISTINCT, HIDDEN, declared, hide, is_distinct, pattern_of
 from imagebuilder.common.files import MAX_TEXT_BYTES, atomic_file, write_atomically
 
 _JSON_LITERAL = re.compile(r"true|false|null|[-+.\deE]+")
+_LIKE_A_KEY = re.compile(r"(?=.*\d)[\w.+/=~@!#%^&-]+")
 # A file is taken for binary if it has a NUL among this many bytes at its start.
 _SNIFFED_BYTES = 8192
 
@@ -52,9 +53,22 @@ def scrub_scripts(folder: Path) -> None:
         text = path.read_bytes().decode(errors="surrogateescape")
         if "\0" in text:
             continue  # In data or a program, the patterns would only mislead.
-        clean = redact(text)
+        clean = _without_credentials(without_our_credentials(hide(text, DISTINCT)))
         if clean != text:
             write_atomically(path, clean.encode(errors="surrogateescape"))
+
+
+def _without_credentials(code: str) -> str:
+    """Hide the credentials in a program's text.
+
+    A name alone is not enough here, since `token=token` only passes a variable on.
+    """
+    for found in reversed(credentials_in(code)):
+        value = code[found.start : found.end]
+        has_known_shape = bool(credentials_in(value))
+        if found.in_url or has_known_shape or _LIKE_A_KEY.fullmatch(value):
+            code = code[: found.start] + HIDDEN + code[found.end :]
+    return code
 
 
 def _is_hidden_in_text(value: str) -> bool:
