@@ -43,13 +43,15 @@ def download_model(lock: ModelLock, source: str | None, progress: Progress) -> D
 def _files_to_download(lock: ModelLock, folder: Path) -> list[str]:
     if folder.is_file():
         return []
-    if folder.exists() and (present := usable_files(folder)):
-        wanted = missing_files(lock, present)
-    else:
-        # A new copy also gets the licence, and the other small files that nothing needs.
-        optional = [path for path in lock.files if "/" not in path and not kinds.is_large(path)]
-        wanted = sorted({*missing_files(lock, ()), *optional})
-    return [path for path in wanted if not (folder / path).exists()]
+    present = {}
+    if folder.exists():
+        present = usable_files(folder)
+    missing = missing_files(lock, present)
+    if not missing:
+        return []
+    # The licence and the other small files come along, though nothing needs them.
+    optional = [path for path in lock.files if "/" not in path and not kinds.is_large(path)]
+    return [path for path in sorted({*missing, *optional}) if not (folder / path).exists()]
 
 
 def _download(lock: ModelLock, folder: Path, paths: list[str], size: int, progress: Progress) -> None:
