@@ -22,6 +22,9 @@ FILES = {
     "onnx/model.onnx": b"and in a third",
     "onnx/config.json": b'{"onnx": true}',
 }
+_READ = "import sys; sys.path.append('/model'); import modeling_tiny as m; print(m.VALUE, open(sys.argv[1]).read())"
+READ_MODEL = ["python3", "-c", _READ, f"/model/{SHARDS[0]}"]
+"""A command that imports the model's code, and reads a shard."""
 
 
 def is_large(path):
