@@ -17,6 +17,7 @@ from imagebuilder.model.result import RESULT_FILE
 from imagebuilder.report import tables
 from imagebuilder.report.differences import Comparison, compare
 from imagebuilder.report.inferencex import aggregate
+from imagebuilder.report.markdown import report_markdown
 from imagebuilder.report.page import report_page
 from imagebuilder.report.records import report_csv, report_json
 from imagebuilder.report.rows import Row, rows_of, troubles
@@ -35,6 +36,7 @@ def _file_option(name: str, what: str) -> Callable[[_Function], _Function]:
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the newest N runs of each recipe.")
 @_file_option("html", "one self-contained page with plots")
+@_file_option("markdown", "the tables as Markdown")
 @_file_option("csv", "a row for each measurement")
 @_file_option("inferencex", "InferenceX's aggregate JSON, of the good results only")
 @json_option
@@ -61,6 +63,8 @@ def command(
         _print(runs, rows, comparison)
     if file := files["html"]:
         _write(file, report_page(runs, rows, comparison))
+    if file := files["markdown"]:
+        _write(file, report_markdown(runs, rows, comparison))
     if file := files["csv"]:
         _write(file, report_csv(rows))
     if file := files["inferencex"]:
@@ -109,6 +113,8 @@ def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
         click.echo(f"\n{printable(comparison.summary)}")
     if comparison.differences:
         _print_table(tables.differences_table(comparison))
+    for note in comparison.notes:
+        click.echo(printable(note))
 
 
 def _print_table(table: tables.ReportTable) -> None:

@@ -36,6 +36,7 @@ _FREE_TEXT = {
     "about",
     "labels",
     "point",
+    "site",
     "description",
     "error",
     "raw",
@@ -216,6 +217,8 @@ class CellResult(msgspec.Struct, kw_only=True):
     """The digest of each input, by its path in the container. None, here and below, means not recorded."""
     outside_code: list[OutsideCode] | None = None
     caches: list[CacheUse] | None = None
+    site: dict[str, Any] | None = None
+    """The site's settings that shaped it and that the plan does not show, such as `privileged`."""
 
     @classmethod
     def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> CellResult:
@@ -247,6 +250,8 @@ class ImageRecord(msgspec.Struct, kw_only=True):
     """As it was asked for. A tag can move; the ID cannot."""
     registry_reference: str | None = None
     lock_digest: str | None = None
+    base: str | None = None
+    """The ID of the base image."""
     hardware: str | None = None
     platform: str | None = None
     verified: bool = False
@@ -266,6 +271,7 @@ class ImageRecord(msgspec.Struct, kw_only=True):
             name=verdict.image,
             registry_reference=verdict.registry_reference,
             lock_digest=verdict.lock_digest,
+            base=verdict.base,
             hardware=verdict.hardware,
             platform=verdict.platform,
             verified=verdict.ok,

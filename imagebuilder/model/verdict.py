@@ -150,6 +150,8 @@ class Verdict(msgspec.Struct, kw_only=True):
     image: str
     """As it was named."""
     image_id: str
+    base: str | None = None
+    """The ID of the base image, as the lock has it."""
     registry_reference: str | None = None
     """`name@digest`, where the image is known to be in a registry."""
     signed_by: str | None = None

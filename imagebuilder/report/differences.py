@@ -1,34 +1,60 @@
-"""What was not the same in the runs that a report compares."""
+"""What was not the same in the runs that a report compares.
+
+Images are compared across all cells, so also between the arms of one run. All else is compared
+between runs, a cell with the cells of its name: what a sweep varies is no difference.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 
-from imagebuilder.common.digests import short
-from imagebuilder.model.result import ImageRecord
+import msgspec
+
+from imagebuilder.model.experiment import experiment_of, source_of
+from imagebuilder.model.facts import UNKNOWN, Facts, Key, Kind, Value, differ, differing_files, some_of, told_apart
 from imagebuilder.model.verdict import ComponentVerdict
-from imagebuilder.report.rows import Row
+from imagebuilder.report.rows import Row, one_for_each_cell
 from imagebuilder.report.runs import Run
 
+_IMAGE_KINDS = (Kind.COMPONENT, Kind.PATCHES, Kind.BUILD, Kind.IMAGE)
+_SUBJECTS = {
+    Kind.COMPONENT: "components",
+    Kind.PATCHES: "patches",
+    Kind.BUILD: "compiled parts",
+    Kind.IMAGE: "images",
+    Kind.IMAGE_VARIABLE: "variables",
+    Kind.CELL: "cells",
+    Kind.INPUT: "inputs",
+    Kind.SCRIPT: "scripts",
+    Kind.FLAG: "flags",
+    Kind.VARIABLE: "variables",
+    Kind.MOUNT: "mounts",
+    Kind.FILE: "generated files",
+    Kind.OUTSIDE_CODE: "code from outside the image",
+    Kind.CACHE: "caches",
+    Kind.HOST_LIBRARY: "host libraries",
+    Kind.HOST: "nodes",
+    Kind.SITE: "site settings",
+    Kind.SLURM: "site settings",
+}
 
-class _Setup(NamedTuple):
-    """The images of some of a run's cells. The arms of one run can have different ones."""
 
-    run: Run
-    targets: tuple[str, ...]
+@dataclass(frozen=True, eq=False)
+class _Cell:
+    """One cell of one run, with its description."""
+
+    row: Row
+    facts: Facts
 
     @property
-    def images(self) -> list[ImageRecord]:
-        return [self.run.result.images[target] for target in self.targets]
+    def run(self) -> Run:
+        return self.row.run
 
-
-class _Value(NamedTuple):
-    """A value as it is shown, and the whole hash or commit that tells it from look-alikes."""
-
-    shown: str
-    exact: str = ""
+    @property
+    def name(self) -> str:
+        return self.row.cell.name
 
 
 @dataclass(frozen=True)
@@ -38,134 +64,213 @@ class SetupVariant:
     value: str
     runs: list[int]
     where: str
-    """The runs as people read them: `#1-4, #6 (target)`."""
+    """The runs as people read them: `#1-4, #6 (target or cells)`."""
 
 
 @dataclass(frozen=True)
 class SetupDifference:
-    """A component, script, host library or host fact that was not the same everywhere."""
+    """Something that was not the same everywhere."""
 
-    kind: str
+    kind: Kind
     name: str
     variants: list[SetupVariant]
+    processes: list[str] = field(default_factory=list)
+    """Those that had the variable, mount or generated file."""
+    files: list[str] = field(default_factory=list)
+    """Those of its files that differ."""
+
+
+@dataclass(frozen=True)
+class Unrecorded:
+    """Something that some results do not say, so that it may have differed."""
+
+    kind: Kind
+    name: str
+    """Empty for everything of its kind."""
+    runs: list[int]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """All that differed, with a sentence that sums it up."""
+    """All that differed, with a few sentences that sum it up."""
 
     summary: str
     """Empty if there is nothing to compare."""
     differences: list[SetupDifference]
+    unknown: list[Unrecorded] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be compared, in sentences."""
 
 
 def compare(rows: list[Row]) -> Comparison:
-    """Find what differed between the images and hosts that these rows come from."""
-    setups = list(dict.fromkeys(_Setup(row.run, tuple(row.images)) for row in rows))
-    if len(setups) < 2:
+    """Find what differed between the experiments that these rows come from."""
+    if len({(row.run, tuple(row.images)) for row in rows}) < 2:
         return Comparison("", [])
-    differences = []
-    for (kind, name), values in _facts(setups).items():
-        distinct = {frozenset(found) for found in values.values()}
-        if len(distinct) > 1:
-            differences.append(SetupDifference(kind, name, _variants(values, setups)))
-    return Comparison(_summary(setups, differences), differences)
+    runs = _described(rows)
+    cells = [cell for of_run in runs.values() for cell in of_run]
+    differences = [*_fact_differences(runs, cells), *_cell_differences(runs)]
+    differences.sort(key=lambda difference: Key(difference.kind, difference.name).order())
+    unknown = _unknown(cells)
+    notes = [*_unknown_notes(unknown), *_secret_notes(cells)]
+    summary = _about_images(cells, differences)
+    if len(runs) > 1:
+        summary += f" {_about_the_rest(differences, bool(notes))}"
+    return Comparison(summary, differences, unknown, notes)
 
 
-def _facts(setups: list[_Setup]) -> dict[tuple[str, str], dict[_Setup, set[_Value]]]:
-    """Return, for each kind and name of fact, the values that each setup has."""
-    images = [image for setup in setups for image in setup.images]
-    components = {part.name for image in images for part in components_of(image)}
-    facts = {}
-    for name in sorted(components):
-        facts["component", name] = {setup: _component(setup, name) for setup in setups}
-    for setup in setups:
-        for kind, name, value in _outside_the_images(setup.run):
-            values = facts.setdefault((kind, name), {})
-            values.setdefault(setup, set()).add(value)
-    return facts
+def describe(component: ComponentVerdict) -> str:
+    """Name a component's version and commit, or else its hash, and then its patches."""
+    return f"{source_of(component)} {component.patch_summary}".strip()
 
 
-def _summary(setups: list[_Setup], differences: list[SetupDifference]) -> str:
-    if names := [difference.name for difference in differences if difference.kind == "component"]:
+def _described(rows: list[Row]) -> dict[Run, list[_Cell]]:
+    rows_by_run: dict[Run, list[Row]] = {}
+    for row in one_for_each_cell(rows):
+        rows_by_run.setdefault(row.run, []).append(row)
+    runs = {}
+    for run, its_rows in rows_by_run.items():
+        # A run with no cell has a row all the same.
+        experiment = experiment_of(msgspec.structs.replace(run.result, cells=[row.cell for row in its_rows]))
+        runs[run] = [_Cell(row, experiment[row.cell.name]) for row in its_rows]
+    return runs
+
+
+def _fact_differences(runs: dict[Run, list[_Cell]], cells: list[_Cell]) -> list[SetupDifference]:
+    """Return a difference for each fact that has one. Processes that differ alike share theirs."""
+    found: dict[object, SetupDifference] = {}
+    for key in sorted({key for cell in cells for key in cell.facts.values}, key=Key.order):
+        values = {cell: cell.facts.get(key) for cell in cells}
+        if not differ(values.values()):
+            continue
+        if key.kind not in _IMAGE_KINDS:
+            values = _between_runs(values)
+        if not values:
+            continue
+        variants = _variants(values, runs, by_target=key.kind in _IMAGE_KINDS)
+        new = SetupDifference(key.kind, key.name, variants, files=differing_files(set(values.values())))
+        difference = found.setdefault((key.kind, key.name, *values.items()), new)
+        if key.process:
+            difference.processes.append(key.process)
+    return list(found.values())
+
+
+def _between_runs(values: dict[_Cell, Value]) -> dict[_Cell, Value]:
+    """Keep the cells in which a fact differs from run to run."""
+    by_name: dict[str, list[Value]] = {}
+    by_run: dict[Run, set[Value]] = {}
+    for cell, value in values.items():
+        by_name.setdefault(cell.name, []).append(value)
+        if value != UNKNOWN:
+            by_run.setdefault(cell.run, set()).add(value)
+    names = {name for name, found in by_name.items() if differ(found)}
+
+    # Two runs may have no cell of the same name. They still differ if they have no value in common.
+    distinct = {frozenset(found) for found in by_run.values()}
+    for one, other in itertools.combinations(distinct, 2):
+        if one.isdisjoint(other) and differ([*one, *other]):
+            return values
+    return {cell: value for cell, value in values.items() if cell.name in names}
+
+
+def _cell_differences(runs: dict[Run, list[_Cell]]) -> Iterator[SetupDifference]:
+    """Yield a difference for the cells that the same runs lack."""
+    holders: dict[str, set[int]] = {}
+    for run, cells in runs.items():
+        for cell in cells:
+            holders.setdefault(cell.name, set()).add(run.number)
+    names: dict[frozenset[int], list[str]] = {}
+    for name, numbers in holders.items():
+        if name and len(numbers) < len(runs):
+            names.setdefault(frozenset(numbers), []).append(name)
+    for having, its_names in names.items():
+        lacking = {run.number for run in runs} - having
+        variants = [
+            SetupVariant("present", sorted(having), _ranges(having)),
+            SetupVariant("absent", sorted(lacking), _ranges(lacking)),
+        ]
+        yield SetupDifference(Kind.CELL, some_of(its_names), variants)
+
+
+def _variants(values: dict[_Cell, Value], runs: dict[Run, list[_Cell]], *, by_target: bool) -> list[SetupVariant]:
+    holders: dict[Value, dict[Run, list[_Cell]]] = {}
+    for cell, value in values.items():
+        holders.setdefault(value, {}).setdefault(cell.run, []).append(cell)
+    variants = []
+    for text, held in zip(told_apart(list(holders)), holders.values(), strict=True):
+        whole = {run.number for run, cells in held.items() if len(cells) == len(runs[run])}
+        places = [_ranges(whole)]
+        for run, cells in held.items():
+            if run.number not in whole:
+                places.append(f"{run.name} ({_part_of_run(cells, by_target)})")
+        variants.append(SetupVariant(text, sorted(run.number for run in held), ", ".join(filter(None, places))))
+    return variants
+
+
+def _part_of_run(cells: list[_Cell], by_target: bool) -> str:
+    if by_target:
+        return ", ".join(dict.fromkeys("+".join(cell.row.images) for cell in cells))
+    return some_of([cell.name for cell in cells])
+
+
+def _unknown(cells: list[_Cell]) -> list[Unrecorded]:
+    holders: dict[Key, set[int]] = {}
+    for cell in cells:
+        keys = [Key(kind, "") for kind in cell.facts.unrecorded]
+        keys += [key for key, values in cell.facts.values.items() if UNKNOWN in values]
+        for key in keys:
+            holders.setdefault(key, set()).add(cell.run.number)
+    return [Unrecorded(key.kind, key.name, sorted(holders[key])) for key in sorted(holders, key=Key.order)]
+
+
+def _unknown_notes(unknown: list[Unrecorded]) -> Iterator[str]:
+    subjects: dict[str, dict[str, None]] = {}
+    for each in unknown:
+        subject = _subject(each.kind)
+        # These are of single components, which are too many to name.
+        if each.name and each.kind not in (Kind.PATCHES, Kind.BUILD):
+            subject = f"{each.kind.value} {each.name}"
+        subjects.setdefault(_ranges(each.runs), {})[subject] = None
+    for where, its_subjects in subjects.items():
+        yield f"Not recorded in {where}, and so unknown: {', '.join(its_subjects)}."
+
+
+def _secret_notes(cells: list[_Cell]) -> Iterator[str]:
+    if names := sorted({name for cell in cells for name in cell.facts.secrets}):
+        yield f"The values of secrets are not recorded, and cannot be compared: {', '.join(names)}."
+
+
+def _about_images(cells: list[_Cell], differences: list[SetupDifference]) -> str:
+    if names := _names(differences, Kind.COMPONENT, Kind.PATCHES):
         return f"Components that differ: {', '.join(names)}."
-    if not all(setup.images for setup in setups):
+    images = [cell.row.images.values() for cell in cells]
+    if not all(images):
         return "Not every run names an image, so their components cannot be compared."
-    if len({frozenset(image.image_id for image in setup.images) for setup in setups}) == 1:
+    if len({frozenset(image.image_id for image in of_cell) for of_cell in images}) == 1:
         return "All of these results come from the same images."
-    if not all(image.verified for setup in setups for image in setup.images):
+    if not all(image.verified for of_cell in images for image in of_cell):
         return "The images differ, and not all were verified; `imagebuilder diff` shows how they differ."
     return "The images differ, but not in a component's version, commit or hash; `imagebuilder diff` shows the rest."
 
 
-def components_of(image: ImageRecord) -> list[ComponentVerdict]:
-    """Return an image's components, without their bytecode, which would repeat each difference."""
-    return [part for part in image.components if part.kind != "bytecode"]
+def _about_the_rest(differences: list[SetupDifference], has_gaps: bool) -> str:
+    kinds = [difference.kind for difference in differences if difference.kind not in _IMAGE_KINDS]
+    if kinds:
+        return f"The runs differ in: {', '.join(dict.fromkeys(map(_subject, kinds)))}."
+    if has_gaps:
+        return "Nothing else differed among what can be compared."
+    return "Nothing else differed."
 
 
-def describe(component: ComponentVerdict) -> str:
-    """Name a component's version and commit, or else its hash."""
-    words = []
-    if component.known_version:
-        words.append(component.known_version)
-    if component.commit:
-        words.append(f"@{short(component.commit)}")
-        if component.commit_evidence == "declared":
-            words.append("(declared)")
-    if not words and component.sha256:
-        words.append(f"sha256:{short(component.sha256)}")
-    if not words:
-        words.append("no version")
-    if not component.ok:
-        words.append("(failed verification)")
-    return " ".join(words)
+def _subject(kind: Kind) -> str:
+    return _SUBJECTS.get(kind, "settings")
 
 
-def _component(setup: _Setup, name: str) -> set[_Value]:
-    found = set()
-    for image in setup.images:
-        for component in components_of(image):
-            if component.name == name:
-                found.add(_Value(describe(component), component.sha256 or component.commit or ""))
-    if found:
-        return found
-    if setup.images and all(image.verified for image in setup.images):
-        return {_Value("absent")}
-    return {_Value("unknown (not verified)")}
+def _names(differences: Iterable[SetupDifference], *kinds: Kind) -> list[str]:
+    return sorted({difference.name for difference in differences if difference.kind in kinds})
 
 
-def _outside_the_images(run: Run) -> Iterable[tuple[str, str, _Value]]:
-    for kind, files in (("host library", run.result.host_libraries), ("script", run.result.scripts)):
-        for file in files:
-            yield kind, file.path.rpartition("/")[2], _Value(f"sha256:{short(file.sha256)}", file.sha256)
-    for host in run.result.hosts:
-        yield from (("host", "GPU", _Value(gpu)) for gpu in host.gpus)
-        if host.driver:
-            yield "host", "driver", _Value(host.driver)
-
-
-def _variants(values: dict[_Setup, set[_Value]], setups: list[_Setup]) -> list[SetupVariant]:
-    holders: dict[_Value, list[_Setup]] = {}
-    for setup, found in values.items():
-        for value in sorted(found):
-            holders.setdefault(value, []).append(setup)
-    shown = [value.shown for value in holders]
-    variants = []
-    for value, held in holders.items():
-        text = value.shown
-        # The same version can be other bytes: a wheel that was published again, or a patch.
-        if value.exact and shown.count(text) > 1:
-            text += f" [{short(value.exact)}]"
-        # Where only some of a run's cells have the value, their targets are named.
-        partly = {setup.run for setup in set(setups).difference(held)}
-        where = _ranges({setup.run.number for setup in held if setup.run not in partly})
-        where += [f"{setup.run.name} ({'+'.join(setup.targets)})" for setup in held if setup.run in partly]
-        variants.append(SetupVariant(text, sorted({setup.run.number for setup in held}), ", ".join(where)))
-    return variants
-
-
-def _ranges(numbers: set[int]) -> list[str]:
-    """Write 1, 2, 3 and 6 as `#1-3` and `#6`."""
+def _ranges(numbers: Collection[int]) -> str:
+    """Write 1, 2, 3 and 6 as `#1-3, #6`."""
     ranges = []
     for first in sorted(numbers):
         if first - 1 in numbers:
@@ -177,4 +282,4 @@ def _ranges(numbers: set[int]) -> list[str]:
             ranges.append(f"#{first}")
         else:
             ranges.append(f"#{first}-{last}")
-    return ranges
+    return ", ".join(ranges)

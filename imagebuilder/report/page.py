@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import Host, ImageRecord, Result
 from imagebuilder.report import tables
 from imagebuilder.report.charts import workload_section, workloads
-from imagebuilder.report.differences import Comparison, components_of, describe
+from imagebuilder.report.differences import Comparison, describe
 from imagebuilder.report.markup import Content, Markup, badges, flag, tag
 from imagebuilder.report.needle_grid import needle_sections
 from imagebuilder.report.rows import Row, one_for_each_cell, run_marks, troubles
@@ -93,7 +94,8 @@ def _differences(comparison: Comparison) -> Markup | None:
     if not comparison.summary:
         return None
     table = tables.differences_table(comparison)
-    return _section("What differed", comparison.summary, [_table(table)])
+    notes = [tag("p", note, class_="key") for note in comparison.notes]
+    return _section("What differed", comparison.summary, [_table(table), *notes])
 
 
 def _errors(rows: list[Row]) -> Markup | None:

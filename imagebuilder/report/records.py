@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from imagebuilder.common.text import escape_controls
+from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import ImageRecord
-from imagebuilder.report.differences import Comparison, components_of, describe
+from imagebuilder.report.differences import Comparison, describe
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
 
@@ -51,7 +52,15 @@ def record(row: Row) -> dict[str, Any]:
         "self_reported": row.self_reported,
         "compiling": row.compiling,
         "components": {target: _components(image) for target, image in row.images.items()},
+        "inputs": _inputs(row),
     }
+
+
+def _inputs(row: Row) -> dict[str, str] | str:
+    """Return the digest of each input, by its path in the container."""
+    if row.cell.inputs is None:
+        return "unknown"
+    return row.cell.inputs
 
 
 def _components(image: ImageRecord) -> dict[str, str]:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from imagebuilder.common.digests import short
-from imagebuilder.report.differences import Comparison
+from imagebuilder.model.facts import Kind, some_of
+from imagebuilder.report.differences import Comparison, SetupDifference
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
 
 STATUS = "status"
 _SHOWN_VALUES = 4
+_SHOWN_FILES = 10
 
 
 class ReportTable(NamedTuple):
@@ -124,13 +126,23 @@ def cells_table(rows: list[Row]) -> ReportTable:
 
 
 def differences_table(comparison: Comparison) -> ReportTable:
-    """Return a line for each value of each thing that differed."""
+    """Return a line for each value of each thing that differed, and for each of its files that did."""
     lines = []
     for difference in comparison.differences:
-        name = difference.name
-        if difference.kind != "component":
-            name = f"{difference.kind} {name}"
+        name = _what(difference)
         for variant in difference.variants:
             lines.append([name, variant.value, variant.where])
             name = ""  # Only the first line says what it is.
+        lines += [["", f"differs in {path}", ""] for path in difference.files[:_SHOWN_FILES]]
+        if len(difference.files) > _SHOWN_FILES:
+            lines.append(["", f"and in {len(difference.files) - _SHOWN_FILES} more; see --json", ""])
     return _table(["what", "was", "in"], lines)
+
+
+def _what(difference: SetupDifference) -> str:
+    if difference.kind is Kind.COMPONENT:
+        return difference.name
+    what = f"{difference.kind.value} {difference.name}"
+    if difference.processes:
+        what += f" ({some_of(difference.processes)})"
+    return what

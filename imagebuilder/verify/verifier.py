@@ -72,6 +72,7 @@ def verify_image(
         lock_digest=lock.digest,
         image=image.name,
         image_id=image.id,
+        base=lock.base.id,
         registry_reference=str(image.registry_reference) if image.registry_reference else None,
         checks=[*results.checks, evidence.NAME, imports.NAME],
         components=results.components,

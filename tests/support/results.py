@@ -16,8 +16,9 @@ from imagebuilder.model.verdict import ComponentVerdict
 
 def image(hardware="mi355x", verified=True, **components):
     """Each component is a version, or the fields of its verdict."""
+    defaults = {"kind": "wheel", "patches": []}
     parts = [
-        ComponentVerdict(name=name, **{"kind": "wheel", **({"version": fields} if isinstance(fields, str) else fields)})
+        ComponentVerdict(name=name, **{**defaults, **({"version": fields} if isinstance(fields, str) else fields)})
         for name, fields in components.items()
     ]
     return ImageRecord(image_id=digest_of(repr(parts).encode()), hardware=hardware, verified=verified, components=parts)

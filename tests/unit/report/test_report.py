@@ -26,7 +26,9 @@ def test_the_table_of_a_projects_results(tmp_path):
     save_run(tmp_path / "results", 2, [serving_cell(10, speed=2)], images={"serve": new})
     (path.parent / "c10").mkdir()
     (path.parent / "c10/result.json").write_text('{"the benchmark\'s own": 1}')
-    assert imagebuilder("report", cwd=tmp_path).stdout == (
+    tables, _, unknown = imagebuilder("report", cwd=tmp_path).stdout.partition("Not recorded in #1-2, and so unknown")
+    assert "inputs" in unknown
+    assert tables == (
         "RUN  RECIPE  ID               STATUS  IMAGES\n"
         f"#1   bench   20260101-020000  passed  serve {old.image_id[7:19]}\n"
         f"#2   bench   20260102-020000  passed  serve {new.image_id[7:19]}\n"
@@ -35,7 +37,7 @@ def test_the_table_of_a_projects_results(tmp_path):
         "#1   c10   passed    10  100/100        500     62.5        562      600     1,800     20.0  21,060\n"
         "#2   c10   passed    10  100/100      1,000      125      1,125      300       900     10.0  10,530\n"
         "\n"
-        "Components that differ: vllm.\n"
+        "Components that differ: vllm. Nothing else differed among what can be compared.\n"
         "WHAT  WAS  IN\n"
         "vllm  1.0  #1\n"
         "      1.1  #2\n"
@@ -78,7 +80,7 @@ def test_one_version_of_other_commits_or_bytes_differs(tmp_path):
         extra = {"mori": "1.2"} if day == 2 else {}
         save_run(tmp_path, day, [serving_cell(1)], images={"serve": image(aiter="0.1", **parts, **extra)})
     assert differences(tmp_path) == (
-        "Components that differ: lmcache, mori, vllm.",
+        "Components that differ: lmcache, mori, vllm. Nothing else differed among what can be compared.",
         {
             "lmcache": {f"0.5 [{first[7:19]}]": "#1-3", f"0.5 [{second[7:19]}]": "#4"},
             "mori": {"absent": "#1, #3-4", "1.2": "#2"},
@@ -107,11 +109,13 @@ def test_equal_components_are_not_called_the_same_image(tmp_path):
         library = HostFile(path="/usr/lib/libmlx5.so.1", sha256=digest_of(driver.encode()))
         save_run(tmp_path, day, [serving_cell(1)], hosts=[Host(name="n", driver=driver)], host_libraries=[library])
     summary, table = differences(tmp_path)
-    assert (summary, sorted(table)) == ("All of these results come from the same images.", ["driver", "libmlx5.so.1"])
+    assert summary == "All of these results come from the same images. The runs differ in: host libraries, nodes."
+    assert sorted(table) == ["driver", "libmlx5.so.1"]
     save_run(tmp_path, 3, [serving_cell(1)], images={"serve": rebuilt})
     assert differences(tmp_path)[0].startswith("The images differ, but not in a component's")
     save_run(tmp_path, 4, [serving_cell(1)], images={"serve": image(verified=False)})
-    assert differences(tmp_path)[1]["vllm"] == {"1.0": "#1-3", "unknown (not verified)": "#4"}
+    assert differences(tmp_path)[0].startswith("The images differ, and not all were verified")
+    assert "Not recorded in #4, and so unknown: components" in imagebuilder("report", tmp_path).stdout
 
 
 def test_choosing_runs(tmp_path):

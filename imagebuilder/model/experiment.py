@@ -1,0 +1,361 @@
+"""The one description of an experiment: its images, recipe, scripts, inputs and settings.
+
+It is derived from a result, cell by cell. `report`, `--resume` and `rerun` all compare by it.
+
+Every field of a result and of its plan counts, unless it is named here as one that does not. So a
+field that is added later is compared without anybody having to think of it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from imagebuilder.common.digests import digest_of_value, short
+from imagebuilder.model.facts import UNKNOWN, Difference, Facts, Kind, Value, differences_between
+from imagebuilder.model.plan import FILES_FOLDER, Placeholder, shown
+from imagebuilder.model.result import CacheUse, CellResult, ImageRecord, OutsideCode, Result
+from imagebuilder.model.site import Site
+from imagebuilder.model.verdict import ComponentVerdict
+
+Experiment = dict[str, Facts]
+"""By the name of the cell."""
+_Data = Mapping[str, Any]
+
+# The fields that do not count: how a run ended, what differs in every run, and what only repeats
+# another field.
+_NOT_OF_RESULT = {"format", "recipe", "run_id", "job_id", "started", "finished", "status", "error", "tainted"}
+_NOT_OF_RESULT |= {"dropped_cells", "verified", "self_reported", "origin"}
+_NOT_OF_CELL = {"name", "digest", "started", "finished", "status", "error", "exit_code", "logs", "tainted", "metrics"}
+_NOT_OF_CELL |= {"targets", "labels", "nodes", "gpus", "pools", "about"}
+_NOT_OF_IMAGE = {"name", "registry_reference", "lock_digest"}
+_NOT_OF_COMPONENT = {"name", "kind", "distribution", "locked_version", "manifest_version", "evidence", "network"}
+_NOT_OF_INPUT = {"kind", "source", "whole", "hub"}
+_NOT_OF_PLAN = {"recipe", "description", "target", "lacking", "unchecked", "notes", "models"}
+_NOT_OF_DEPLOYMENT = {"name", "ports"}
+# These say where things lie, or are in the plan or the result already.
+_NOT_OF_SITE = {"registry", "squashfs", "jit-cache", "models", "mounts", "env", "secrets", "host-libraries"}
+_NOT_OF_SITE |= {"runtime", "gpus-per-node"}
+_NOT_OF_SLURM = {"account", "time", "python"}
+
+_PLAN_KINDS = (Kind.FLAG, Kind.VARIABLE, Kind.MOUNT, Kind.FILE, Kind.SETTING, Kind.WAIT, Kind.IMAGE_VARIABLE)
+_HIDDEN = "***"
+"""What a result has in place of a credential."""
+_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
+
+
+def experiment_of(result: Result) -> Experiment:
+    """Describe each cell of a result."""
+    plans = {}
+    for deployment in result.expanded_recipe.get("deployments", ()):
+        for cell in deployment["cells"]:
+            plans[cell["name"]] = deployment, cell
+    experiment = {}
+    for cell in result.cells:
+        facts = Facts()
+        _add_run(facts, result, cell)
+        if cell.name in plans:
+            _add_plan(facts, result.expanded_recipe, *plans[cell.name])
+        else:
+            _add_without_plan(facts, result, cell)
+        _add_outside_code(facts, cell.outside_code)
+        experiment[cell.name] = facts
+    return experiment
+
+
+def differences(before: Result, after: Result) -> list[Difference]:
+    """Return what is known to differ between the cells that two results both have."""
+    return differences_between(experiment_of(before), experiment_of(after))
+
+
+def site_settings(site: Site) -> dict[str, Any]:
+    """Return those of a site's settings that shape a run, and that no plan shows."""
+    settings = _without(msgspec.to_builtins(site), _NOT_OF_SITE)
+    slurm = _without(settings.pop("slurm", {}), _NOT_OF_SLURM)
+    if slurm:
+        settings["slurm"] = slurm
+    return settings
+
+
+def components_of(image: ImageRecord) -> list[ComponentVerdict]:
+    """Return an image's components, without their bytecode, which would repeat each difference."""
+    return [part for part in image.components if part.kind != "bytecode"]
+
+
+def source_of(component: ComponentVerdict) -> str:
+    """Name a component's version and commit, or else its hash."""
+    words = []
+    if component.known_version:
+        words.append(component.known_version)
+    if component.commit:
+        words.append(f"@{short(component.commit)}")
+        if component.commit_evidence == "declared":
+            words.append("(declared)")
+    if not words and component.sha256:
+        words.append(f"sha256:{short(component.sha256)}")
+    if not words:
+        words.append("no version")
+    if not component.ok:
+        words.append("(failed verification)")
+    return " ".join(words)
+
+
+def _add_run(facts: Facts, result: Result, cell: CellResult) -> None:
+    """Add what was recorded of a cell's images, nodes, inputs and caches."""
+    _add_images(facts, result.images_of(cell))
+    _add_hosts(facts, result, cell)
+    _add_inputs(facts, result, cell)
+    _add_caches(facts, cell.caches)
+    if cell.site is None:
+        facts.unrecorded.update((Kind.SITE, Kind.SLURM))
+    else:
+        _add_data(facts, Kind.SITE, "", _without(cell.site, {"slurm"}))
+        _add_data(facts, Kind.SLURM, "", cell.site.get("slurm", {}))
+
+    described = {"images", "hosts", "host_libraries", "scripts", "inputs", "cells", "expanded_recipe"}
+    _add_fields(facts, Kind.RUN, "", result, but=_NOT_OF_RESULT | described)
+    described = {"gpu_names", "inputs", "outside_code", "caches", "site"}
+    _add_fields(facts, Kind.RUN, "cell", cell, but=_NOT_OF_CELL | described)
+
+
+def _add_images(facts: Facts, images: Mapping[str, ImageRecord]) -> None:
+    if not images or not all(image.verified for image in images.values()):
+        facts.unrecorded.update((Kind.COMPONENT, Kind.PATCHES, Kind.BUILD))
+    for target, image in images.items():
+        for component in components_of(image):
+            _add_component(facts, component)
+        label = short(image.image_id)
+        if len(images) > 1:
+            label = f"{target} {label}"
+        sources = [(part.name, source_of(part), part.sha256) for part in components_of(image)]
+        facts.add(Kind.IMAGE, "ID", Value(label, image.image_id, given=digest_of_value(sources)))
+        facts.add(Kind.IMAGE, "base", _hash(image.base) if image.base else UNKNOWN)
+        _add_fields(facts, Kind.IMAGE, "", image, but=_NOT_OF_IMAGE | {"image_id", "base", "components"})
+
+
+def _add_component(facts: Facts, component: ComponentVerdict) -> None:
+    name = component.name
+    source = Value(source_of(component), component.sha256 or component.commit or "")
+    facts.add(Kind.COMPONENT, name, source)
+
+    patches = [patch.sha256 for patch in component.patches or ()]
+    if patches:
+        files = {patch.path.rpartition("/")[2]: patch.sha256 for patch in component.patches or ()}
+        facts.add(Kind.PATCHES, name, Value(component.patch_summary, digest_of_value(patches), files=files))
+    elif component.patch_summary:
+        facts.add_unknown(Kind.PATCHES, name)
+
+    # Another source is of course another build. That is worth saying only of the same source.
+    given = digest_of_value([source.shown, source.exact, patches])
+    if component.installed:
+        facts.add(Kind.BUILD, name, _hash(component.installed, given))
+    elif component.artefact_key:
+        facts.add_unknown(Kind.BUILD, name)
+        facts.add(Kind.BUILD, f"{name} key", _hash(component.artefact_key, given))
+
+    described = {"version", "commit", "commit_evidence", "sha256", "ok", "patches", "installed", "artefact_key"}
+    _add_fields(facts, Kind.BUILD, name, component, but=_NOT_OF_COMPONENT | described)
+
+
+def _add_hosts(facts: Facts, result: Result, cell: CellResult) -> None:
+    if not result.hosts:
+        facts.unrecorded.update((Kind.HOST, Kind.HOST_LIBRARY))
+    for host in result.hosts:
+        for gpu, count in Counter(host.gpus).items():
+            facts.add(Kind.HOST, "GPU", Value(f"{count} × {gpu}"))
+        # A host with no GPU has no driver, so None does not mean unknown here.
+        _add_data(facts, Kind.HOST, "", _without(msgspec.to_builtins(host), {"gpus"}))
+    # The nodes of a resumed run may be of several kinds.
+    if len({gpu for host in result.hosts for gpu in host.gpus}) > 1:
+        _add_data(facts, Kind.HOST, "GPU in use", cell.gpu_names)
+    for library in result.host_libraries:
+        facts.add(Kind.HOST_LIBRARY, library.path.rpartition("/")[2], _hash(library.sha256))
+
+
+def _add_inputs(facts: Facts, result: Result, cell: CellResult) -> None:
+    if cell.inputs is None:
+        facts.unrecorded.add(Kind.INPUT)
+        return
+    for destination, digest in cell.inputs.items():
+        record = result.inputs.get(digest)
+        if digest == "unknown":
+            facts.add_unknown(Kind.INPUT, destination)
+        elif record is None:
+            facts.add(Kind.INPUT, destination, _hash(digest))
+        elif record.kind != "script":  # The plan names each script by its hash.
+            facts.add(Kind.INPUT, destination, Value(f"sha256:{short(digest)}", digest, files=record.files))
+            _add_fields(facts, Kind.INPUT, destination, record, but=_NOT_OF_INPUT | {"digest", "files"})
+
+
+def _add_outside_code(facts: Facts, code: list[OutsideCode] | None) -> None:
+    """Add the code that each process loaded, by its contents: a temporary folder has a new name each time."""
+    if code is None:
+        facts.unrecorded.add(Kind.OUTSIDE_CODE)
+        return
+    generated = {key.name for key in facts.values if key.kind is Kind.FILE}
+    by_process: dict[str, list[OutsideCode]] = {}
+    for file in code:
+        # The plan has a generated file's text without the ports and addresses of one launch.
+        if file.path in generated:
+            continue
+        if file.sha256 is None:
+            facts.add_unknown(Kind.OUTSIDE_CODE, f"{file.process} (a file that was deleted)")
+        else:
+            by_process.setdefault(file.process, []).append(file)
+    for process, files in by_process.items():
+        contents = {digest_of_value(_without(msgspec.to_builtins(file), {"path"})) for file in files}
+        digest = digest_of_value(sorted(contents))
+        hashes = {file.path: file.sha256 or "" for file in files}
+        facts.add(Kind.OUTSIDE_CODE, process, Value(f"{_files(len(contents))} {short(digest)}", digest, files=hashes))
+
+
+def _add_caches(facts: Facts, caches: list[CacheUse] | None) -> None:
+    if caches is None:
+        facts.unrecorded.add(Kind.CACHE)
+        return
+    for cache in caches:
+        name = f"{cache.role} {cache.path}"
+        found = Value("cold")
+        if cache.found_files:
+            found = Value(f"warm, {_files(cache.found_files)} {short(cache.found)}", cache.found)
+        facts.add(Kind.CACHE, name, found)
+        for phase, count in cache.compiled_counts.items():
+            facts.add(Kind.CACHE, f"{name}, compiled in {phase}", Value(_files(count)))
+        described = {"path", "role", "found", "found_files", "compiled", "compiled_counts"}
+        _add_fields(facts, Kind.CACHE, name, cache, but=described | {"host", "kept", "found_from"})
+
+
+def _add_without_plan(facts: Facts, result: Result, cell: CellResult) -> None:
+    """Add the little that a result says of a cell whose plan it lacks."""
+    facts.unrecorded.update(_PLAN_KINDS)
+    for script in result.scripts:
+        facts.add(Kind.SCRIPT, _script_name(script.path), _hash(script.sha256))
+    _add_data(facts, Kind.SETTING, "labels", cell.about | {"gpus": cell.gpus, "nodes": cell.nodes})
+    _add_data(facts, Kind.SETTING, "labels pools", msgspec.to_builtins(cell.pools))
+
+
+def _add_plan(facts: Facts, plan: _Data, deployment: _Data, cell: _Data) -> None:
+    """Add what the plan says of one cell.
+
+    The plan is read as plain data, since another release may have written it.
+    """
+    for process in _processes(deployment, cell):
+        _add_process(facts, process)
+        image = plan.get("images", {}).get(process["target"], {})
+        _add_data(facts, Kind.IMAGE_VARIABLE, "", image.get("env", {}))
+        _add_data(facts, Kind.SETTING, "image", _without(image, {"env", "hardware", "platform"}))
+    _add_data(facts, Kind.SETTING, "", _without(plan, _NOT_OF_PLAN | {"images", "deployments"}))
+    _add_data(facts, Kind.SETTING, "", _without(deployment, _NOT_OF_DEPLOYMENT | {"services", "cells"}))
+    _add_data(facts, Kind.SETTING, "", _without(cell, {"name", "warmup", "benchmark"}))
+
+
+def _add_process(facts: Facts, process: _Data) -> None:
+    name = process["name"]
+    _add_command(facts, name, [_text(word) for word in process["argv"]])
+    for variable, setting in process.get("env", {}).items():
+        text = _text(setting["value"])
+        facts.add(Kind.VARIABLE, variable, Value(shlex.quote(text)), process=name)
+        if _HIDDEN in text:
+            facts.secrets.add(variable)
+    for secret in process.get("secrets", ()):
+        facts.add(Kind.VARIABLE, secret, Value("(a secret)"), process=name)
+        facts.secrets.add(secret)
+    for mount in process.get("mounts", ()):
+        access = "writable" if mount.get("writable") else "read-only"
+        facts.add(Kind.MOUNT, mount["destination"], Value(access), process=name)
+        rest = _without(mount, {"source", "destination", "writable"})
+        _add_data(facts, Kind.MOUNT, mount["destination"], rest)
+    for script in process.get("scripts", ()):
+        script_name = _script_name(script["destination"])
+        facts.add(Kind.SCRIPT, script_name, _hash(script["sha256"]))
+        _add_data(facts, Kind.SCRIPT, script_name, _without(script, {"source", "destination", "sha256"}))
+    for file in process.get("files", ()):
+        facts.add(Kind.FILE, file["destination"], Value(_text(file["content"])), process=name)
+        if _HIDDEN in _text(file["content"]):
+            facts.secrets.add(file["destination"])
+        _add_data(facts, Kind.FILE, file["destination"], _without(file, {"destination", "content"}))
+    for key in ("ready", "timeout"):
+        _add_data(facts, Kind.WAIT, f"{name} {key}", process.get(key))
+    described = {"name", "argv", "env", "secrets", "mounts", "scripts", "files", "ready", "timeout"}
+    _add_data(facts, Kind.SETTING, name, _without(process, described))
+
+
+def _add_command(facts: Facts, process: str, argv: list[str]) -> None:
+    """Add each option of a command with the words that follow it, and the words before the first."""
+    options: dict[str, list[str]] = {"command": []}
+    words = options["command"]
+    for word in argv:
+        option, equals, value = word.partition("=")
+        if not _OPTION.fullmatch(option):
+            words.append(word)
+            continue
+        words = options.setdefault(option, [])
+        if equals:
+            words.append(value)
+    for option, words in options.items():
+        facts.add(Kind.FLAG, f"{process} {option}", Value(shlex.join(words) or "(given)"))
+        if any(_HIDDEN in word for word in words):
+            facts.secrets.add(f"{process} {option}")
+    # The same options in another order, or given twice, can mean something else.
+    whole = Value(shlex.join(argv), given=digest_of_value(options))
+    facts.add(Kind.FLAG, f"{process} (whole command)", whole)
+
+
+def _add_fields(facts: Facts, kind: Kind, name: str, struct: msgspec.Struct, *, but: Collection[str]) -> None:
+    """Add all other fields of a result's struct. In those, None means that it was not recorded."""
+    for field in struct.__struct_fields__:
+        if field in but:
+            continue
+        value = getattr(struct, field)
+        label = f"{name} {field.replace('_', ' ')}".strip()
+        if value is None:
+            facts.add_unknown(kind, label)
+        else:
+            _add_data(facts, kind, label, msgspec.to_builtins(value))
+
+
+def _add_data(facts: Facts, kind: Kind, name: str, data: Any) -> None:
+    """Add plain data, with a fact for each entry of a mapping."""
+    if isinstance(data, dict):
+        for key, item in data.items():
+            _add_data(facts, kind, f"{name} {key}".strip(), item)
+    elif isinstance(data, str):
+        facts.add(kind, name, Value(data or "''"))
+    elif data not in (None, [], ()):
+        facts.add(kind, name, Value(json.dumps(data, sort_keys=True, ensure_ascii=False)))
+
+
+def _processes(deployment: _Data, cell: _Data) -> Iterator[_Data]:
+    yield from deployment.get("services", ())
+    yield from filter(None, (cell.get("warmup"), cell["benchmark"]))
+
+
+def _text(text: str | list[Any]) -> str:
+    """Return a plan's text with the names of its ports and addresses, which are the same in every run."""
+    if isinstance(text, str):
+        return text
+    return shown(msgspec.convert(text, list[str | Placeholder]))
+
+
+def _script_name(destination: str) -> str:
+    return destination.removeprefix(f"{FILES_FOLDER}/").removeprefix("project/")
+
+
+def _without(data: _Data, keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key not in keys}
+
+
+def _hash(digest: str, given: str = "") -> Value:
+    return Value(f"sha256:{short(digest)}", digest, given=given)
+
+
+def _files(count: int) -> str:
+    if count == 1:
+        return "1 file"
+    return f"{count} files"

@@ -1,0 +1,206 @@
+"""The terms in which an experiment is described, and how two descriptions are compared."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from imagebuilder.common.digests import short
+from imagebuilder.model.result import InputFile
+
+_FILES_SHOWN = 5
+_LONG_TEXT = 60
+_CONTEXT = 20
+
+
+class Kind(str, enum.Enum):
+    """What a fact is about, in the order in which differences are shown. The values are in `report --json`."""
+
+    COMPONENT = "component"
+    PATCHES = "patches"
+    BUILD = "build"
+    IMAGE = "image"
+    IMAGE_VARIABLE = "image variable"
+    CELL = "cell"
+    INPUT = "input"
+    SCRIPT = "script"
+    FLAG = "flag"
+    VARIABLE = "variable"
+    MOUNT = "mount"
+    FILE = "generated file"
+    SETTING = "setting"
+    WAIT = "wait"
+    """How long a process is given, and how a service shows that it is ready."""
+    SITE = "site"
+    SLURM = "slurm"
+    OUTSIDE_CODE = "outside code"
+    CACHE = "cache"
+    HOST_LIBRARY = "host library"
+    HOST = "host"
+    RUN = "run"
+
+
+class Key(NamedTuple):
+    """What a fact is called, such as the variable `OMP_NUM_THREADS` of the process `server`."""
+
+    kind: Kind
+    name: str
+    process: str = ""
+
+    def order(self) -> tuple[int, str, str]:
+        """Return what keys are sorted by."""
+        return list(Kind).index(self.kind), self.name, self.process
+
+
+@dataclass(frozen=True)
+class Value:
+    """What a fact was in one cell."""
+
+    shown: str
+    exact: str = ""
+    """The whole hash or commit, which tells it from look-alikes."""
+    given: str = field(default="", compare=False)
+    """Stands for other facts, from which this one follows. Where they differ, they say it better."""
+    files: Mapping[str, str] | Sequence[InputFile] = field(default=(), compare=False)
+    """Those that it is the digest of."""
+
+    def hashes(self) -> Mapping[str, str]:
+        """Return the hash of each of its files, by path."""
+        if isinstance(self.files, Mapping):
+            return self.files
+        return {file.path: file.sha256 for file in self.files}
+
+
+ABSENT = Value("absent", "absent")
+UNKNOWN = Value("unknown", "unknown")
+
+
+@dataclass
+class Facts:
+    """The description of one cell."""
+
+    values: dict[Key, set[Value]] = field(default_factory=dict)
+    """A fact has several values if the cell's images or nodes are not alike in it."""
+    unrecorded: set[Kind] = field(default_factory=set)
+    """The kinds in which a missing fact is unknown, and not absent."""
+    secrets: set[str] = field(default_factory=set)
+    """The variables, flags and files whose values are recorded nowhere."""
+
+    def add(self, kind: Kind, name: str, value: Value, process: str = "") -> None:
+        """Add a value to a fact."""
+        self.values.setdefault(Key(kind, name, process), set()).add(value)
+
+    def add_unknown(self, kind: Kind, name: str) -> None:
+        """Add a fact whose value was not recorded."""
+        self.add(kind, name, UNKNOWN)
+
+    def get(self, key: Key) -> Value:
+        """Return a fact's value. Several are joined into one."""
+        found = self.values.get(key)
+        if not found:
+            return UNKNOWN if key.kind in self.unrecorded else ABSENT
+        if len(found) == 1:
+            return next(iter(found))
+        known = sorted(found - {UNKNOWN}, key=lambda value: (value.shown, value.exact))
+        shown = ", ".join(value.shown for value in known)
+        exact = "".join(value.exact for value in known)
+        return Value(shown, exact, given="".join(sorted(value.given for value in known)))
+
+
+def differ(values: Iterable[Value]) -> bool:
+    """Return whether any two of a fact's values are known to differ, for a reason of their own."""
+    comparable: dict[str, set[Value]] = {}
+    for value in values:
+        if value != UNKNOWN:
+            comparable.setdefault(value.given, set()).add(value)
+    return any(len(group) > 1 for group in comparable.values())
+
+
+def differing_files(values: Iterable[Value]) -> list[str]:
+    """Return the paths of the files that are not the same in all of a fact's known values."""
+    listings = [value.hashes() for value in values if value != UNKNOWN]
+    paths = {path for listing in listings for path in listing}
+    paths.discard(".")  # An input that is one file has its own name already.
+    return sorted(path for path in paths if len({listing.get(path) for listing in listings}) > 1)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Return the first few names, and how many more there are."""
+    text = ", ".join(names[:_FILES_SHOWN])
+    if len(names) > _FILES_SHOWN:
+        text += f" and {len(names) - _FILES_SHOWN} more"
+    return text
+
+
+def told_apart(values: Sequence[Value]) -> list[str]:
+    """Return how each value is shown. The same version can be other bytes, and then gets its hash."""
+    shown = [value.shown for value in values]
+    texts = []
+    for value in values:
+        if value.exact and shown.count(value.shown) > 1:
+            texts.append(f"{value.shown} [{short(value.exact)}]")
+        else:
+            texts.append(value.shown)
+    return _without_common_ends(texts)
+
+
+def _without_common_ends(texts: list[str]) -> list[str]:
+    """Cut from long texts, such as scripts, most of what they all begin and end with."""
+    long = [text for text in texts if len(text) > _LONG_TEXT]
+    if len(long) < 2:
+        return texts
+    start = _common_length(long)
+    end = _common_length([text[start:][::-1] for text in long])
+    shortened = []
+    for text in texts:
+        if text in long:
+            text = _cut(text, start - _CONTEXT, end - _CONTEXT)
+        shortened.append(text)
+    return shortened
+
+
+def _common_length(texts: list[str]) -> int:
+    return len(os.path.commonprefix(texts))  # noqa: RUF071 (these are no paths)
+
+
+def _cut(text: str, from_start: int, from_end: int) -> str:
+    if from_start > 0:
+        text = f"…{text[from_start:]}"
+    if from_end > 0:
+        text = f"{text[:-from_end]}…"
+    return text
+
+
+class Difference(NamedTuple):
+    """A fact that has another value in the second of two experiments."""
+
+    kind: Kind
+    name: str
+    before: Value
+    after: Value
+    cells: list[str]
+
+    def __str__(self) -> str:
+        """Return one line for people."""
+        before, after = told_apart([self.before, self.after])
+        text = f"{self.kind.value} {self.name}: {before} -> {after}"
+        if files := differing_files([self.before, self.after]):
+            text += f" ({some_of(files)})"
+        return text
+
+
+def differences_between(before: Mapping[str, Facts], after: Mapping[str, Facts]) -> list[Difference]:
+    """Return what is known to differ between the cells that two experiments both have."""
+    found: dict[tuple[Kind, str, Value, Value], dict[str, None]] = {}
+    for cell in before:
+        if cell not in after:
+            continue
+        for key in sorted(before[cell].values.keys() | after[cell].values.keys(), key=Key.order):
+            old = before[cell].get(key)
+            new = after[cell].get(key)
+            if differ([old, new]):
+                found.setdefault((key.kind, key.name, old, new), {})[cell] = None
+    return [Difference(*what, list(cells)) for what, cells in found.items()]
