@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +48,25 @@ def list_files(root: Path, *, skip: Collection[str] = (), follow_links: bool = T
     """
     if stamp := stamp_of(root):
         return {ITSELF: stamp}
-    files: dict[str, Stamp] = {}
+    files = {}
+    for path, entry in _walk(root, skip, follow_links):
+        if stamp := stamp_of(entry.path):
+            files[path] = stamp
+    return files
+
+
+def list_links(root: Path, *, skip: Collection[str] = ()) -> dict[str, Stamp]:
+    """Return the links below `root` with their own stamps, which change if one is pointed elsewhere."""
+    links = {}
+    if root.is_dir():
+        for path, entry in _walk(root, skip, follow_links=True):
+            if entry.is_symlink():
+                with contextlib.suppress(FileNotFoundError):
+                    links[path] = Stamp.of(entry.stat(follow_symlinks=False))
+    return links
+
+
+def _walk(root: Path, skip: Collection[str], follow_links: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
     # Each folder comes with the real paths of those above it, as a link may lead back to one.
     waiting: list[tuple[str, tuple[str, ...]]] = [("", ())]
     while waiting:
@@ -55,19 +74,20 @@ def list_files(root: Path, *, skip: Collection[str] = (), follow_links: bool = T
         real = os.path.realpath(root / prefix)
         if real in above:
             continue
-        for entry in _entries(root / prefix):
+        for entry in _entries(root / prefix, is_root=not prefix):
             if entry.name in skip or (entry.is_symlink() and not follow_links):
                 continue
-            if stamp := stamp_of(entry.path):
-                files[prefix + entry.name] = stamp
-            elif os.path.isdir(entry.path):
+            yield prefix + entry.name, entry
+            if os.path.isdir(entry):
                 waiting.append((f"{prefix}{entry.name}/", (*above, real)))
-    return files
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _entries(folder: Path, is_root: bool) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return list(entries)
     except OSError as error:
+        # Containers run as we do, so a subfolder that is closed to us, like lost+found, is no input.
+        if isinstance(error, PermissionError | FileNotFoundError) and not is_root:
+            return []
         raise BadInput(f"cannot read {folder}: {error.strerror}") from error

@@ -1,0 +1,35 @@
+"""What a file's place says about it: Python's bytecode, and the parts of a hub cache."""
+
+from __future__ import annotations
+
+import re
+
+NO_PART_OF_WEIGHTS = (".git", ".cache", "__pycache__")
+"""Folders in which tools keep their notes on the files beside them."""
+
+_REPOSITORY = r"/(models|datasets|spaces)--[^/]+/"
+_HUB_REPOSITORY = re.compile(rf".*?{_REPOSITORY}")
+# A download rewrites these. What they lead a reader to is among the blobs.
+_HUB_BOOKKEEPING = re.compile(rf"/\.locks{_REPOSITORY}|{_REPOSITORY}(refs/|\.no_exist/|blobs/.*\.incomplete\Z)")
+_BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
+
+
+def hub_repository(path: str) -> str | None:
+    """Return the folder of the model or data set, for a path in a hub cache."""
+    found = _HUB_REPOSITORY.match(path)
+    if found is None:
+        return None
+    return found[0]
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Return whether a file is one that a tool keeps for itself, and renews as it goes."""
+    return "/__pycache__/" in path or _HUB_BOOKKEEPING.search(path) is not None
+
+
+def source_of_bytecode(path: str) -> str | None:
+    """Return the module that a cached .pyc file stands for. Python does not open both."""
+    found = _BYTECODE.fullmatch(path)
+    if found is None:
+        return None
+    return f"{found[1]}/{found[2]}.py"
