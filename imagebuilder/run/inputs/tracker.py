@@ -35,12 +35,19 @@ class _Input:
     destination: str
     origin: str
     """Where the user has it. For a script, `source` is the run's own copy."""
-    hub: str | None = None
+    model: str = ""
     sha256: str | None = None
     """What the plan says of a script."""
     writable: bool = False
     users: dict[int, Process] = field(default_factory=dict)
     """By node, the first process that has it."""
+    sources: dict[int, str] = field(default_factory=dict)
+    """By node. Each finds a model's folder for itself, and so may have another than `source`."""
+
+    @property
+    def key(self) -> str:
+        """What tells it from the run's other inputs, on whichever node."""
+        return self.model or self.source
 
 
 @dataclass
@@ -52,12 +59,16 @@ class RunInputs:
     result: Result
     progress: Progress
     _pinned: dict[str, list[InputFile]] = field(default_factory=dict)
-    """By source: what weights and scripts held when the attempt began."""
+    """By key: what weights and scripts held when the attempt began."""
     _warned: set[str] = field(default_factory=set)
 
     def pin(self) -> None:
         """Hash the weights and scripts of the whole plan. Refuse copies that differ."""
-        self._pin(self._inputs_of(all_processes(self.job.plan)).values())
+        inputs = self._inputs_of(all_processes(self.job.plan)).values()
+        # An agent cannot show its progress.
+        if self.job.site.slurm and any(given.kind == "weights" for given in inputs):
+            self.progress.say("hashing each node's weights, unless it has done so before")
+        self._pin(inputs)
 
     def changed_since(self, deployment: Deployment, cell: Cell, earlier: CellResult) -> list[str]:
         """Return a sentence for each file that is not as an earlier result of this cell had it.
@@ -71,7 +82,7 @@ class RunInputs:
             if record is None:
                 continue
             if given.kind != "mount":
-                sentences += differences(Path(given.origin), record.files, self._pinned[given.source])
+                sentences += differences(Path(given.origin), record.files, self._pinned[given.key])
                 continue
             only_read = InputRecord(kind="mount", digest=record.digest, source="", files=record.files, whole=False)
             for node in self._nodes_of(given):
@@ -111,7 +122,8 @@ class RunInputs:
         found: dict[tuple[str, str], _Input] = {}
         for process in processes:
             for own in self._inputs_of_one(process):
-                given = found.setdefault((own.destination, own.source), own)
+                given = found.setdefault((own.destination, own.key), own)
+                given.sources.setdefault(process.node, own.source)
                 given.users.setdefault(process.node, process)
                 given.writable |= own.writable
         named: dict[str, _Input] = {}
@@ -130,8 +142,7 @@ class RunInputs:
             given = _Input("mount", mount.source, mount.destination, mount.source, writable=mount.writable)
             if mount.model:
                 given.kind = "weights"
-            if mount.model in self.job.plan.models:
-                given.hub = mount.model
+                given.model = mount.model
             inputs.append(given)
         for script in process.scripts:
             copy = str(script_copy(self.job.path, script))
@@ -147,21 +158,23 @@ class RunInputs:
 
         def pin_on(index: int) -> dict[str, list[InputFile]]:
             node = self.nodes[index]
+            sources = [given.sources[index] for given in whole if index in given.sources]
             with node.named_in_errors():
-                return {given.source: node.machine.pin_input(given.source) for given in whole if index in given.users}
+                return {source: node.machine.pin_input(source) for source in sources}
 
         copies = parallel.each(pin_on, range(len(self.nodes)), workers=len(self.nodes))
         for given in whole:
-            first, *others = sorted(given.users)
+            first, *others = given.sources
             files = copies[first][given.source]
             if given.sha256 and [file.sha256 for file in files] != [given.sha256]:
                 raise Refused(f"{given.source} is no longer a copy of {given.origin}", hint="start a new run")
             for other in others:
-                what = f"on {self.nodes[other].name}, {given.source} is not as on {self.nodes[first].name}"
-                hint = "give every node the same files"
-                _require_same(given, files, copies[other][given.source], what, hint)
-            pinned = self._pinned.setdefault(given.source, files)
-            _require_same(given, pinned, files, f"{given.source} has changed since the run began", "start a new run")
+                source = given.sources[other]
+                what = f"on {self.nodes[other].name}, {source} is not as on {self.nodes[first].name}"
+                _require_same(source, files, copies[other][source], what, "give every node the same files")
+            pinned = self._pinned.setdefault(given.key, files)
+            what = f"{given.source} has changed since the run began"
+            _require_same(given.source, pinned, files, what, "put it back and resume, or start a new run")
 
     def _watch(self, inputs: Iterable[_Input]) -> None:
         # The run's own records and caches may lie inside a mount.
@@ -183,8 +196,8 @@ class RunInputs:
         for index, process in given.users.items():
             node = self.nodes[index]
             with node.named_in_errors():
-                taints += _taints(given, process, node.machine.input_changes(given.source))
-        return self._record(given, self._pinned[given.source])
+                taints += _taints(given, process, node.machine.input_changes(given.sources[index]))
+        return self._record(given, self._pinned[given.key])
 
     def _record_reads(self, given: _Input, taints: list[Taint]) -> str:
         files: dict[tuple[str, str], InputFile] = {}
@@ -210,12 +223,12 @@ class RunInputs:
         """Enter an input in the result, and return its digest."""
         digest = digest_of_files(files)
         whole = given.kind != "mount"
-        record = InputRecord(
-            kind=given.kind, digest=digest, source=given.origin, files=files, whole=whole, hub=given.hub
-        )
+        record = InputRecord(kind=given.kind, digest=digest, source=given.origin, files=files, whole=whole)
+        if given.model in self.job.plan.models:
+            record.hub = given.model
         # Of two inputs with the same contents, the record that says more is kept.
         earlier = self.result.inputs.get(digest)
-        if earlier is None or given.hub or (whole and not earlier.whole):
+        if earlier is None or record.hub or (whole and not earlier.whole):
             self.result.inputs[digest] = record
         return digest
 
@@ -229,8 +242,8 @@ def _processes_of(deployment: Deployment, cell: Cell) -> list[Process]:
     return list(filter(None, (*deployment.services, cell.warmup, cell.benchmark)))
 
 
-def _require_same(given: _Input, expected: list[InputFile], found: list[InputFile], what: str, hint: str) -> None:
-    if sentences := differences(Path(given.source), expected, found):
+def _require_same(source: str, expected: list[InputFile], found: list[InputFile], what: str, hint: str) -> None:
+    if sentences := differences(Path(source), expected, found):
         raise Refused("\n  ".join([what, *sentences[:_DIFFERENCES_SHOWN]]), hint=hint)
 
 
