@@ -106,7 +106,7 @@ class _Expansion:
         scripts = {str(name): host.script(path) for name, path in self.body.scripts.items()}
         self.scope.names["scripts"] = {name: script.destination for name, script in scripts.items()}
         # Two names may stand for one file, which is mounted once.
-        by_destination = {script.destination: script for script in scripts.values()}
+        by_destination = {file.destination: file for script in scripts.values() for file in script.files}
         return list(by_destination.values())
 
     def _main_weights(self) -> list[Mount]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, suggest
@@ -22,10 +24,19 @@ from imagebuilder.plan.weights import refuse_covering
 
 SHIPPED = "shipped:"
 MODEL_FOLDER = "/model"
+_MOST_SCRIPT_FILES = 300  # Each is a mount of its own.
+_NOT_SCRIPTS = (".git", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+
+
+class ScriptEntry(NamedTuple):
+    """An entry of `scripts`: one file, or a folder of them."""
+
+    destination: str
+    files: list[Script]
 
 
 def script_path(project: Project, typed: str) -> Path:
-    """Return the file that an entry of `scripts` names: one of the project's, or `shipped:NAME`."""
+    """Return the file or folder that an entry of `scripts` names: one of the project's, or `shipped:NAME`."""
     if typed.startswith(SHIPPED):
         name = typed.removeprefix(SHIPPED)
         if name not in CLIENTS:
@@ -34,13 +45,41 @@ def script_path(project: Project, typed: str) -> Path:
     path = Path(os.path.normpath(project.root / typed))
     if not path.is_relative_to(project.root):
         fail(typed, f"the script {typed} is outside the project", "move it in, or use `mounts`")
-    if not os.path.isfile(path):
-        fail(
-            typed,
-            f"there is no script {path}",
-            "a script is one file, and its path starts at the project's root",
-        )
+    if path == project.root:
+        fail(typed, "a script cannot be the whole project", "name a file or a folder in it")
+    if not os.path.isfile(path) and not os.path.isdir(path):
+        fail(typed, f"there is no script {path}", "the path of a script starts at the project's root")
     return path
+
+
+def script_files(project: Project, typed: str) -> list[Path]:
+    """Return the file that an entry of `scripts` names, or all files of the folder that it names."""
+    path = script_path(project, typed)
+    if path.is_file():
+        return [path]
+    try:
+        files = list(itertools.islice(_files_below(path, ()), _MOST_SCRIPT_FILES + 1))
+    except OSError as error:
+        fail(typed, f"cannot read {error.filename}: {error.strerror}")
+    if not files:
+        fail(typed, f"the script folder {path} has no file")
+    if len(files) > _MOST_SCRIPT_FILES:
+        hint = "use `mounts`, or make it a component of the target"
+        fail(typed, f"the script folder {path} has more than {_MOST_SCRIPT_FILES} files", hint)
+    return files
+
+
+def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:
+        return  # A link has led back up.
+    for path in sorted(folder.iterdir()):
+        if path.name in _NOT_SCRIPTS:
+            continue
+        if path.is_dir():
+            yield from _files_below(path, (*above, real))
+        elif path.is_file():
+            yield path
 
 
 def parse_mount(option: str) -> HostMount:
@@ -61,25 +100,27 @@ class HostFiles:
         self.lacking: dict[str, None] = {}  # An ordered set of notes for the plan.
         self.model_locks: dict[str, ModelLock] = {}  # By ORG/NAME@COMMIT.
         self._locks_read: dict[ModelRef, ModelLock | None] = {}
-        self._scripts: dict[str, Script] = {}
+        self._scripts: dict[str, ScriptEntry] = {}
 
-    def script(self, typed: str) -> Script:
-        """Return an entry of `scripts`, with its hash and its place in the container."""
+    def script(self, typed: str) -> ScriptEntry:
+        """Return an entry of `scripts`, with its place in the container and the hash of each file."""
         if typed not in self._scripts:
-            self._scripts[typed] = self._read_script(typed)
+            files = [self._read_script(typed, file) for file in script_files(self.project, typed)]
+            destination = self._destination_of(typed, script_path(self.project, typed))
+            self._scripts[typed] = ScriptEntry(destination, files)
         return self._scripts[typed]
 
-    def _read_script(self, typed: str) -> Script:
-        path = script_path(self.project, typed)
-        if typed.startswith(SHIPPED):
-            destination = f"{FILES_FOLDER}/shipped/{path.name}"
-        else:
-            # Scripts keep their places relative to each other, so that one can import the next.
-            destination = f"{FILES_FOLDER}/project/{path.relative_to(self.project.root)}"
+    def _read_script(self, typed: str, path: Path) -> Script:
         try:
-            return Script(str(path), destination, digest_of_file(path))
+            return Script(str(path), self._destination_of(typed, path), digest_of_file(path))
         except OSError as error:
             fail(typed, f"cannot read the script {path}: {error.strerror}")
+
+    def _destination_of(self, typed: str, path: Path) -> str:
+        if typed.startswith(SHIPPED):
+            return f"{FILES_FOLDER}/shipped/{path.name}"
+        # Scripts keep their places relative to each other, so that one can import the next.
+        return f"{FILES_FOLDER}/project/{path.relative_to(self.project.root)}"
 
     def weights(self, name: str, ref: ModelRef | None, destination: str) -> list[Mount]:
         """Return the mount of a model's weights, or none if their folder or their lock is missing."""

@@ -10,7 +10,7 @@ import msgspec
 
 from imagebuilder.model.model_lock import ModelRef
 from imagebuilder.model.project import Project
-from imagebuilder.plan.host_files import SHIPPED, script_path
+from imagebuilder.plan.host_files import SHIPPED, script_files
 from imagebuilder.plan.recipe.files import load_recipe
 from imagebuilder.plan.recipe.schema import RecipeBody, Settings
 from imagebuilder.plan.recipe.scope import Scope
@@ -35,7 +35,8 @@ def recipe_contents(project: Project, name: str) -> RecipeContents:
     files = list(recipe.files)
     for body in recipe.arms.values():
         own_scripts = [path for path in body.scripts.values() if not path.startswith(SHIPPED)]
-        files += [script_path(project, path) for path in own_scripts]
+        for path in own_scripts:
+            files += script_files(project, path)
 
     typed_by_arm = {arm: [recipe.target, *_targets(body)] for arm, body in recipe.arms.items()}
     targets = []

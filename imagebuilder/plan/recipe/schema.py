@@ -166,7 +166,7 @@ class RecipeBody(Table, kw_only=True):
         dict[str, str | FurtherModel], doc("Further models of the site, mounted at ${{ models.KEY }}.")
     ] = {}
     scripts: Annotated[
-        dict[str, str], doc("Files of the project, or shipped:needle, mounted at ${{ scripts.KEY }} and hashed.")
+        dict[str, str], doc("Files or folders of the project, or shipped:needle, mounted at ${{ scripts.KEY }}.")
     ] = {}
     env: Env = {}
     secrets: Annotated[list[str], doc("Variables to pass on by name, and never record.")] = []
