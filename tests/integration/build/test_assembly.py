@@ -166,8 +166,9 @@ def test_a_patch_shows_wherever_its_component_does(tiny, tmp_path, derive_image)
     patches = [f"--- a/cache/conn.py\n+++ b/cache/conn.py\n@@ -1 +1 @@\n-{n}\n+{n + 1}\n" for n in (0, 1)]
     first, second = (hashlib.sha256(patch.encode()).hexdigest() for patch in patches)
     tiny.write({"patches/z.patch": patches[0], "patches/a.patch": patches[1]})
+    env = '[env]\nPATH = "/usr/local/bin"\n'  # Or Docker would add one to the derived images.
     components = '[components.plain]\nwheel = "plain"\n[components.cache]\nwheel = "cache"\n'
-    tiny.target(components + 'patches = ["patches/z.patch", "patches/a.patch"]')
+    tiny.target(env + components + 'patches = ["patches/z.patch", "patches/a.patch"]')
     verdict = tiny.build()["verdict"]
     named = {part["name"]: [patch["path"] for patch in part["patches"]] for part in verdict["components"]}
     assert named == {"cache": ["patches/z.patch", "patches/a.patch"], "plain": []}

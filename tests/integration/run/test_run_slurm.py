@@ -206,6 +206,18 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     assert len(enroot()) == started
 
 
+def test_two_nodes_that_share_a_jit_cache_each_have_a_copy_and_both_add(bench, cluster, enroot):
+    command = ["sh", "-c", "echo > /jit/rank${{ node.index }}; echo up; exec sleep 600"]
+    workers = {"command": command, "ready": {"log": "up"}, "caches": ["/jit"], "node": "all"}
+    bench.site(slurm={}, runtime="enroot", squashfs="images", **{"jit-cache": "jit"})
+    bench.recipe(nodes=2, services={"worker": workers}, benchmark={"command": "true"}, sweep={"n": [1, 2]})
+    bench.run()
+    first, second = (cell["caches"] for cell in bench.result()["cells"])
+    compiled = {cache["host"]: [file["path"] for file in cache["compiled"]] for cache in first}
+    assert compiled == {"n1": ["rank0"], "n2": ["rank1"]}
+    assert [(cache["found_files"], cache["compiled"]) for cache in second] == [(2, []), (2, [])]
+
+
 def test_a_components_own_package_is_tried_where_a_process_has_gpus(bench, cluster, enroot):
     target = bench.root / "locks" / f"{bench.gpu_target}.toml"
     target.write_text(target.read_text().partition("imports =")[0])
