@@ -69,6 +69,19 @@ class RunInputs:
         if self.job.site.slurm and any(given.kind == "weights" for given in inputs):
             self.progress.say("hashing each node's weights, unless it has done so before")
         self._pin(inputs)
+        for given in inputs:
+            self._require_locked(given)
+
+    def _require_locked(self, given: _Input) -> None:
+        """Compare pinned weights with their lock again, as pulling images since the first check takes time."""
+        lock = self.job.plan.models.get(given.model)
+        if lock is None:
+            return
+        # The other nodes' copies are known to be the same.
+        index, source = next(iter(given.sources.items()))
+        node = self.nodes[index]
+        with node.named_in_errors():
+            node.machine.find_model(source, given.model, lock)
 
     def changed_since(self, deployment: Deployment, cell: Cell, earlier: CellResult) -> list[str]:
         """Return a sentence for each file that is not as an earlier result of this cell had it.
