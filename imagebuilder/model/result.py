@@ -25,6 +25,8 @@ from imagebuilder.model.verdict import ComponentVerdict, Verdict
 FORMAT = 1
 RESULT_FILE = "result.json"
 MAX_RESULT_BYTES = 256 * 2**20
+UNKNOWN_INPUT = "unknown"
+"""In place of a digest in `CellResult.inputs`, for a mount whose reads could not be followed."""
 # What a process printed or wrote, and what a shell may have put a secret into.
 _FREE_TEXT = {
     "argv",
@@ -109,7 +111,7 @@ class Pool(msgspec.Struct, kw_only=True):
 
 
 class Taint(msgspec.Struct, kw_only=True):
-    """A verified file that changed, or a package that appeared, while a container ran."""
+    """A verified file or an input that changed, or a package that appeared, while a container ran."""
 
     target: str
     path: str
@@ -117,6 +119,8 @@ class Taint(msgspec.Struct, kw_only=True):
     """`changed`, `deleted` or `added`."""
     process: str | None = None
     component: str | None = None
+    input: str | None = None
+    """For a file of weights, a script or a mount: where that input lies on the host."""
 
 
 class InputFile(msgspec.Struct, array_like=True, order=True):

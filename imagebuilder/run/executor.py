@@ -20,6 +20,7 @@ from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.mounts import check_host_libraries
 from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
+from imagebuilder.run.inputs.tracker import RunInputs
 from imagebuilder.run.job import Job, JobFailure, all_processes
 from imagebuilder.run.node import Node
 from imagebuilder.run.ports import reserved_ports
@@ -81,11 +82,14 @@ class _Executor:
     """The node, target and module of each import that has been tried."""
     unscrubbed: list[Path] = field(default_factory=list)
     """The folders that the running deployment's processes may still write to."""
+    inputs: RunInputs = field(init=False)
 
     def run(self) -> ImagebuilderError | None:
         """Prepare the nodes, then go through the deployments. Return the run's failure, if any."""
         parallel.each(self._prepare_node, range(len(self.nodes)), workers=len(self.nodes))
         self._scrub(self._left_by_earlier_attempts())
+        self.inputs = RunInputs(self.job, self.nodes, self.record.result, self.progress)
+        self.inputs.pin()
         self.record.note_hosts({node.name: node.facts for node in self.nodes})
         for deployment in self.job.plan.deployments:
             cells = [cell for cell in deployment.cells if not self.record.has_passed(cell.name)]
@@ -139,6 +143,7 @@ class _Executor:
             running = None
             try:
                 running = stack.enter_context(self._open_deployment(deployment, cells[0].name))
+                self.inputs.before_services(deployment)
                 self._try_imports(running)
                 running.start_services()
             except (ProcessFailed, Unavailable) as error:
@@ -203,9 +208,11 @@ class _Executor:
 
         error: ImagebuilderError | None
         try:
+            self.inputs.before_cell(running.deployment, cell)
             error = self._run_clients(cell, entry, running, folder)
             running.caches.look()
             running.look_for_taints()
+            running.taints += self.inputs.after_cell(running.deployment, cell, entry)
         except Unavailable as unavailable:
             error = unavailable
         problems = _add_metrics(cell, entry, folder / OUTPUT)
@@ -321,7 +328,12 @@ def _add_metrics(cell: Cell, entry: CellResult, output: Path) -> list[str]:
 
 def _tainted_error(taints: list[Taint], other_error: ImagebuilderError | None) -> Refused:
     lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in taints[:_TAINTS_SHOWN]]
-    message = "\n  ".join(["tainted: the containers no longer held the verified image", *lines])
+    heading = "tainted: the containers no longer held the verified image"
+    hint = "put what the run needs into the target, or declare the folder as a cache"
+    if all(taint.input for taint in taints):
+        heading = "tainted: an input changed while the cell ran"
+        hint = "leave inputs alone during a run; what the run itself rewrites belongs in /results or a cache"
+    message = "\n  ".join([heading, *lines])
     if other_error:
         message += f"\n{other_error.message}"
-    return Refused(message, hint="put what the run needs into the target, or declare the folder as a cache")
+    return Refused(message, hint=hint)

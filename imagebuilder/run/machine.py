@@ -14,12 +14,15 @@ import msgspec
 
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.common.progress import Progress
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.model_lock import ModelLock
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
-from imagebuilder.model.result import Host, HostFile, Phase
+from imagebuilder.model.result import Host, HostFile, InputFile, InputRecord, Phase
 from imagebuilder.model.settings import cache_folder
 from imagebuilder.run.caches.copies import CacheChanges, CacheCopy, CacheRules, OpenedCache
+from imagebuilder.run.inputs.compare import differing_files
+from imagebuilder.run.inputs.on_node import MountUse, NodeInputs
 from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.run.weights.check import FoundModel, find_model
 from imagebuilder.tools.host import ports, reservations
@@ -49,8 +52,10 @@ class Machine:
     converts, and their arguments are given by position.
     """
 
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: str, progress: Progress | None = None) -> None:
         self._run = run
+        self._progress = progress or Progress()
+        self._inputs = NodeInputs(run, self._progress)
         self._ports = ports.PortReservations()
         self._gpus = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
@@ -90,6 +95,26 @@ class Machine:
     def find_model(self, source: str, model: str, lock: ModelLock | None) -> FoundModel:
         """Find this machine's copy of a model. Refuse one that is incomplete, or differs from its lock."""
         return find_model(source, model, lock)
+
+    def pin_input(self, source: str) -> list[InputFile]:
+        """Return all files of weights or a script with their hashes, and note their state."""
+        return self._inputs.pin(source)
+
+    def input_changes(self, source: str) -> dict[str, str]:
+        """Return what has happened to each file of an input since it was pinned."""
+        return self._inputs.changes(source)
+
+    def watch_mount(self, source: str, writable: bool, ignored: list[str]) -> None:
+        """Note from now on what is read from a mount, outside the ignored folders."""
+        self._inputs.watch(source, writable, ignored)
+
+    def mount_use(self, source: str) -> MountUse:
+        """Return what has been read from a mount since `watch_mount`."""
+        return self._inputs.use_of(source)
+
+    def differing_files(self, source: str, record: InputRecord) -> list[str]:
+        """Return a sentence for each file of this machine's copy of an input that is not as recorded."""
+        return differing_files(Path(source), record, self._progress)
 
     def link_kernels(self, folder: str, kernels: list[str], is_cache: bool) -> None:
         """Put a link to each of an image's prebuilt kernels into a folder of this machine."""
@@ -137,6 +162,7 @@ class Machine:
     def close(self) -> None:
         """Let other runs have our GPUs again, and give up the caches that were not released."""
         self._gpus.close()
+        self._inputs.close()
         for copy in self._caches.values():
             with contextlib.suppress(OSError):
                 copy.abandon()

@@ -27,7 +27,18 @@ from imagebuilder.tools.channel import ANSWER, Channel
 _PARTS: dict[str, type] = {"machine": Machine, "runtime": NodeRuntime}
 _ANSWER_SECONDS = 900
 # These take longer the larger the image is, and the agent's own calls to the engine have limits.
-_WITHOUT_TIMEOUT = ("prepare", "find_model", "taints", "open_cache", "look_at_cache", "keep_cache")
+_WITHOUT_TIMEOUT = (
+    "pin_input",
+    "watch_mount",
+    "mount_use",
+    "differing_files",
+    "prepare",
+    "find_model",
+    "taints",
+    "open_cache",
+    "look_at_cache",
+    "keep_cache",
+)
 
 
 class Remote:

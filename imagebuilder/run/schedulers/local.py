@@ -44,7 +44,7 @@ class LocalScheduler:
 
     @contextlib.contextmanager
     def _this_machine(self, workspace: Workspace, job: Job) -> Iterator[list[Node]]:
-        machine = Machine(job.run_id)
+        machine = Machine(job.run_id, workspace.progress)
         containers = self._runtime.open_on_node(workspace, job.run_id)
         try:
             yield [Node(platform.node(), machine, containers)]
