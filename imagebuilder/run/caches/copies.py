@@ -187,8 +187,10 @@ def _remove(copy: Path) -> None:
     """Remove a copy. It is moved first, so that a container which outlived its run writes elsewhere."""
     if not copy.exists():
         return
-    moved = copy.rename(copy.with_name(f"removed-{os.urandom(6).hex()}"))
-    shutil.rmtree(moved, ignore_errors=True)
+    copy.rename(copy.with_name(f"removed-{os.urandom(6).hex()}"))
+    # With any that an earlier run was killed before it could delete.
+    for moved in copy.parent.glob("removed-*"):
+        shutil.rmtree(moved, ignore_errors=True)
 
 
 def _empty(copy: Path) -> None:
