@@ -1,0 +1,115 @@
+"""Code that runs from outside the image is listed, and taints its cell if it stands in for the image's own."""
+
+import hashlib
+
+from tests.support.bench import SITE_PACKAGES
+
+ALPHA = f"{SITE_PACKAGES}/alpha/__init__.py"
+# Each of these copies the package to a place of its own, edits the copy and imports it.
+WAYS = {
+    "/results/here": "cd /results/here; python3 -c 'import alpha'",
+    "/tmp/inserted": "python3 -I -c 'import sys; sys.path.insert(0, \"/tmp/inserted\"); import alpha'",
+    "/tmp/bare": "env -i PYTHONPATH=/tmp/bare /usr/bin/python3 -c 'import alpha'",
+    "/tmp/killed": "cd /tmp/killed; python3 -c 'import alpha, os; os.kill(os.getpid(), 9)' || true",
+    "/tmp/removed": "cd /tmp/removed; python3 -c 'import alpha'; rm -r /tmp/removed/alpha",
+    "/tmp/venv/lib/python3.11/site-packages": (
+        "python3 -m venv --without-pip /tmp/venv; /tmp/venv/bin/python -c 'import alpha'"
+    ),
+}
+
+
+def shell(*lines):
+    return {"command": ["sh", "-ec", "\n".join(lines)]}
+
+
+def copy_of_alpha(folder):
+    return f"mkdir -p {folder}/alpha; echo 'VALUE = 2' > {folder}/alpha/__init__.py"
+
+
+def digest(text):
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def listed(cell):
+    return {code["path"]: code for code in cell["outside_code"]}
+
+
+def test_a_module_that_stands_in_taints_however_it_got_there(bench):
+    lines = [f"{copy_of_alpha(folder)}; ({command})" for folder, command in WAYS.items()]
+    lines += [
+        copy_of_alpha("/tmp/unzipped"),
+        "(cd /tmp/unzipped; python3 -m zipfile -c /tmp/alpha.zip alpha)",
+        "PYTHONPATH=/tmp/alpha.zip python3 -c 'import alpha'",
+        f"cp -p {ALPHA} /tmp/saved; echo 'VALUE = 2' > {ALPHA}; python3 -Bc 'import alpha'; cp -p /tmp/saved {ALPHA}",
+        "mkdir /tmp/custom; echo > /tmp/custom/sitecustomize.py; PYTHONPATH=/tmp/custom python3 -c pass",
+    ]
+    bench.recipe(benchmark=shell(*lines))
+    assert f"/results/here/alpha/__init__.py was run in place of {ALPHA}" in bench.run(expect=1).stderr
+    [cell] = bench.result()["cells"]
+    copies = {f"{folder}/alpha/__init__.py" for folder in WAYS} | {ALPHA}
+    assert {taint["path"] for taint in cell["tainted"]} == copies | {"/tmp/alpha.zip", "/tmp/custom/sitecustomize.py"}
+    for path in copies:
+        assert (listed(cell)[path]["sha256"], listed(cell)[path]["replaces"]) == (digest("VALUE = 2\n"), ALPHA)
+
+
+def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
+    for name in ("nl", "rev"):
+        (tmp_path / "x/bin").mkdir(parents=True, exist_ok=True)
+        (tmp_path / "x/bin" / name).write_text("#!/bin/sh\nexec true\n")
+        (tmp_path / "x/bin" / name).chmod(0o755)
+    lines = [
+        "PATH=/x/bin:$PATH nl; cat /x/bin/rev",
+        "mkdir /tmp/shims; cp /usr/bin/true /tmp/shims/od; cp /usr/bin/true /tmp/shims/pr; sleep 0.05; /tmp/shims/od",
+        "mkdir /tmp/lib /tmp/bin; cp -L /usr/lib/*/libz.so.1 /tmp/lib; cp /tmp/lib/libz.so.1 /tmp/fast.so",
+        "LD_LIBRARY_PATH=/tmp/lib python3 -c 'import zlib'",
+        "LD_PRELOAD=/tmp/fast.so python3 -c pass",
+        "cp -L /usr/bin/python3 /tmp/python3; /tmp/python3 -c pass",
+        "cp /usr/bin/sleep /tmp/bin; /tmp/bin/sleep 600 &",
+        "printf '#!/bin/sh\\npython3 -c pass\\n' > /tmp/bin/tac; chmod +x /tmp/bin/tac; PATH=/tmp/bin:$PATH tac",
+    ]
+    bench.recipe(benchmark=shell(*lines), mounts=[{"source": str(tmp_path / "x"), "destination": "/x"}])
+    bench.run(expect=1)
+    [cell] = bench.result()["cells"]
+    tainted = {taint["path"] for taint in cell["tainted"]}
+    programs = {"/tmp/python3", "/tmp/bin/sleep", "/tmp/bin/tac", "/x/bin/nl", "/tmp/shims/od"}
+    assert tainted == programs | {"/tmp/lib/libz.so.1", "/tmp/fast.so"}
+    assert listed(cell)["/tmp/bin/tac"]["replaces"] == "/usr/bin/tac"
+    assert listed(cell)["/tmp/fast.so"]["preloaded"]
+
+
+def test_code_of_ones_own_is_listed_in_each_cell_of_its_service_and_taints_nothing(bench, tmp_path):
+    checkout = tmp_path / "checkout"
+    (checkout / "alpha").mkdir(parents=True)
+    (checkout / "alpha/__init__.py").write_text("VALUE = 'only mounted'\n")
+    (checkout / "helper.py").write_text("import time\n")
+    (checkout / "serve.py").write_text("import helper; print('up', flush=True); helper.time.sleep(600)\n")
+    lines = [
+        f"touch {ALPHA}; python3 -c 'import alpha, sitecustomize; print(sitecustomize.__file__)'",
+        f"mkdir -p {SITE_PACKAGES}/alpha/__pycache__; cd {SITE_PACKAGES}/alpha/__pycache__",
+        "echo > device.f-1.py311.nbi; echo > device.f-1.py311.1.nbc; echo ${{ n }}",
+    ]
+    bench.recipe(
+        sweep={"n": ["1", "2"]},
+        servers="shared",
+        mounts=[{"source": str(checkout), "destination": "/x"}],
+        services={"api": {"command": ["python3", "/x/serve.py"], "ready": {"log": "up"}}},
+        benchmark=shell(*lines),
+    )
+    bench.run()
+    first, second = bench.result()["cells"]
+    assert first["logs"]["api"] == second["logs"]["api"]
+    for cell in (first, second):
+        assert [(code["process"], code["kind"], code["path"], code["replaces"]) for code in cell["outside_code"]] == [
+            ("api", "module", "/x/helper.py", None),
+            ("api", "program", "/x/serve.py", None),
+        ]
+    assert bench.log().startswith("/usr/lib/python3.11/sitecustomize.py\n")
+    assert not list(bench.root.rglob(".observer-*"))
+
+
+def test_a_python_without_the_hook_leaves_the_list_unknown(bench):
+    bench.recipe(benchmark={"command": ["python3", "-S", "-c", "import time; time.sleep(1.5)"]})
+    bench.run()
+    [cell] = bench.result()["cells"]
+    assert cell["outside_code"] is None
+    assert cell["unobserved"] == ["benchmark: python3.11 ran without the hook, as it does with -S"]
