@@ -41,7 +41,7 @@ def test_no_home_is_mounted_and_the_user_site_is_off(bench, tmp_path):
     bench.run()
     assert bench.log() == "locked\n"
     bench.recipe(benchmark=show, env={"PYTHONPATH": "/x"}, mounts=[{"source": str(user_site), "destination": "/x"}])
-    assert "in place of the verified alpha" in bench.run(expect=1).stderr
+    assert f"/x/alpha.py was run in place of {SITE_PACKAGES}/alpha/__init__.py" in bench.run(expect=1).stderr
 
 
 @pytest.mark.parametrize(

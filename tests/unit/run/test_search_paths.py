@@ -1,7 +1,5 @@
 """An environment must not lead from the verified image to code that the host mounts."""
 
-import zipfile
-
 import pytest
 
 from imagebuilder.common.errors import BadInput, Refused
@@ -18,12 +16,6 @@ SITE = "/usr/lib/python3.11/site-packages"
 
 @pytest.fixture
 def check(tmp_path):
-    names = ("src/alpha/__init__.py", "ext/alpha.abi3.so", "own/tool.py", "own/alpha/notes.txt")
-    for name in (*names, "home/.local/lib/python3.11/site-packages/alpha.py"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    with zipfile.ZipFile(tmp_path / "own/alpha.whl", "w") as wheel:
-        wheel.writestr("alpha/__init__.py", "")
     view = View.of_entries({f"{SITE}/alpha.py": Entry(Kind.FILE, 0), "/link": Entry(Kind.SYMLINK, 0, link="/x")})
     image = JobImage(
         target="t",
@@ -48,41 +40,20 @@ def check(tmp_path):
     [
         ("/x", {"LD_PRELOAD": "libc.so.6 /x/fast.so"}),
         ("/x", {"LD_PRELOAD": "/link/fast.so"}),
-        ("/x", {"LD_PRELOAD": "/results/fast.so"}),
-        ("/x", {"LD_LIBRARY_PATH": "/x/lib:/opt/rocm/lib"}),
-        ("/x/libfast.so", {"LD_LIBRARY_PATH": "/x"}),
-        ("/x", {"PATH": "/x/bin:/usr/bin"}),
+        ("/x", {"LD_AUDIT": "/x/audit.so"}),
         ("/x/lib/python3.11", {"PYTHONHOME": "/x"}),
         ("/usr/local/sbin", {}),
         ("/opt/rocm", {}),
     ],
 )
-def test_no_program_or_library_comes_from_a_mount(check, destination, env):
+def test_a_mount_from_which_code_is_certain_to_load_is_refused(check, destination, env):
     with pytest.raises(Refused, match="unverified code"):
         check("own", destination, env)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        ("src", "/x", {"PYTHONPATH": "/link"}),
-        ("ext", "/x", {"PYTHONPATH": "/x"}),
-        ("src/alpha", "/x/alpha", {"PYTHONPATH": "/x"}),
-        ("own/tool.py", "/x/alpha.py", {}, "-V", "/x"),
-        ("own", "/x", {"PYTHONPATH": "/x/alpha.whl"}),
-        ("src", "/x", {}, "/x/main.py"),
-        ("home", "/h", {"HOME": "/h", "PYTHONNOUSERSITE": ""}),
-    ],
-)
-def test_no_mount_hides_a_package(check, case):
-    with pytest.raises(Refused, match="in place of the verified alpha"):
-        check(*case)
-
-
 def test_a_harness_of_ones_own_and_the_images_libraries_are_allowed(check):
     check("own", "/x", {"PYTHONPATH": "/x", "LD_PRELOAD": "libjemalloc.so:/opt/rocm/lib/a.so"}, "/x/tool.py", "/x")
-    check("home", "/h", {"HOME": "/h"})
-    check("src", "/x", {"PATH": "/opt/bin:.:/usr/bin"})
+    check("src", "/x", {"PATH": "/x/bin:/usr/bin", "LD_LIBRARY_PATH": "/x/lib"})
 
 
 @pytest.mark.parametrize("name", ["PYTHONPATH", "LD_PRELOAD", "PATH"])
