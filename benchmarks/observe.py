@@ -81,7 +81,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=120, help="how long the benchmark lasts")
     seconds = parser.parse_args().seconds
-    base = bootstrap_base("slim")
+    base = bootstrap_base()
     with tempfile.TemporaryDirectory() as scratch:
         plain, added = hook_seconds(base, Path(scratch, "hook"))
         watching = watcher_seconds(base, Path(scratch, "watcher"), seconds)

@@ -104,7 +104,9 @@ class Observer:
         cell.unobserved = [f"{observed.process.name}: {gap}" for observed in everything for gap in observed.gaps]
         if everything and not cell.unobserved:
             cell.outside_code = [code for observed in everything for code in observed.code]
-        self._observed = {name: observed for name, observed in self._observed.items() if observed.is_running}
+        # The next cell needs a look of its own.
+        running = [observed for observed in everything if observed.is_running]
+        self._observed = {old.process.name: _Observed(old.process, old.folder) for old in running}
 
 
 def hook_mounts(folder: Path, image: JobImage) -> list[Mount]:

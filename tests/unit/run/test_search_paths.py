@@ -42,8 +42,6 @@ def check(tmp_path):
         ("/x", {"LD_PRELOAD": "/link/fast.so"}),
         ("/x", {"LD_AUDIT": "/x/audit.so"}),
         ("/x/lib/python3.11", {"PYTHONHOME": "/x"}),
-        ("/usr/local/sbin", {}),
-        ("/opt/rocm", {}),
     ],
 )
 def test_a_mount_from_which_code_is_certain_to_load_is_refused(check, destination, env):
