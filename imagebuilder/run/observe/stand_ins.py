@@ -18,7 +18,9 @@ _STRAY_PACKAGES = {"__main__", "benchmark", "benchmarks", "docs", "examples", "s
 # Python runs these before any program, so they are to it what LD_PRELOAD is to the loader.
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
 # What NVIDIA's container runtime brings in from the node, and where it puts it.
-_DRIVER = re.compile(r"/(usr|lib|lib64|run/nvidia)/(.*/)?(libcuda\.|libcudadebugger|libnvidia-|libnvcuvid|nvidia-)[^/]*")
+_DRIVER = re.compile(
+    r"/(usr|lib|lib64|run/nvidia)/(.*/)?(libcuda\.|libcudadebugger|libnvidia-|libnvcuvid|nvidia-)[^/]*"
+)
 _PYTHON = re.compile(r"python[\d.]*t?")
 
 
