@@ -157,6 +157,13 @@ class OutsideCode(msgspec.Struct, kw_only=True):
     """None if the file was gone before it could be read."""
     replaces: str | None = None
     """The image's own file that it stood in for. That taints the cell."""
+    preloaded: bool = False
+    """Whether it was put before a program's own code, as by LD_PRELOAD. That taints the cell too."""
+
+    @property
+    def taints(self) -> bool:
+        """Whether it means that the cell did not run its image."""
+        return bool(self.replaces) or self.preloaded
 
 
 class CompiledFile(msgspec.Struct, kw_only=True):
@@ -220,6 +227,8 @@ class CellResult(msgspec.Struct, kw_only=True):
     inputs: dict[str, str] | None = None
     """The digest of each input, by its path in the container. None, here and below, means not recorded."""
     outside_code: list[OutsideCode] | None = None
+    unobserved: list[str] = []
+    """Why `outside_code` is None, if an attempt was made to record it."""
     caches: list[CacheUse] | None = None
     site: dict[str, Any] | None = None
     """The site's settings that shaped it and that the plan does not show, such as `privileged`."""

@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,7 @@ from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.taint import packages_in_results
 from imagebuilder.run.job import Job
 from imagebuilder.run.node import Node
+from imagebuilder.run.observe.observer import Observer
 from imagebuilder.run.runtimes.launches import prepare_launch
 from imagebuilder.tools import parallel, signals
 
@@ -78,6 +80,11 @@ class RunningDeployment:
     _running: dict[str, _RunningProcess] = field(default_factory=dict)
     _services: set[str] = field(default_factory=set)
 
+    @cached_property
+    def observer(self) -> Observer:
+        """What the processes have loaded from outside their images."""
+        return Observer(self.job, self.nodes)
+
     def start(self, process: Process, folder: Path, *, output: str = OUTPUT, echo: bool = False) -> str:
         """Start a process, and return the path of its log, relative to the run's folder.
 
@@ -90,6 +97,9 @@ class RunningDeployment:
         self.caches.note_container(process, launch.spec)
         launch.echo = echo
         with node.named_in_errors():
+            # Import trials and readiness commands are no part of what is measured.
+            if process in self.deployment.processes():
+                self.observer.begin(process, launch.spec, folder)
             node.runtime.start(launch)
         self._running[process.name] = _RunningProcess(process, folder / output)
         return str(Path(launch.log).relative_to(self.job.path))
@@ -221,7 +231,10 @@ class RunningDeployment:
             node = self.nodes[running.process.node]
             with node.named_in_errors():
                 found = [*node.runtime.taints(name), *packages_in_results(running.process, running.output)]
-            self.taints += [taint for taint in found if taint not in self.taints]
+                found += self.observer.look(name)
+            for taint in found:
+                if taint not in self.taints:
+                    self.taints.append(taint)
 
     @property
     def is_reusable(self) -> bool:
@@ -239,6 +252,7 @@ class RunningDeployment:
                     tails |= node.runtime.stop(on_node)
         for name in names:
             del self._running[name]
+            self.observer.end(name)
         return tails
 
     def close(self) -> None:
@@ -256,3 +270,4 @@ class RunningDeployment:
 
         with signals.deferred():
             parallel.each(clear, by_node, workers=len(by_node))
+            self.observer.end_all()

@@ -262,6 +262,7 @@ class _Executor:
         if running:
             entry.logs |= running.logs
             entry.tainted = list(running.taints)
+            running.observer.record(entry)
         if entry.tainted:
             error = _tainted_error(entry.tainted, error)
         if running:

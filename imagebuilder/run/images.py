@@ -148,6 +148,7 @@ class ImageFinder:
         if python := find_python(image.view(), image.config.env):
             described.python = python.layout.executable
             described.python_folders = [python.stdlib, *python.site_folders]
+            described.editable_packages = python.editable_packages()
         self.add_verdict(described, verdict)
         return FoundImage(described, image.view())
 

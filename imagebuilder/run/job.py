@@ -37,6 +37,11 @@ class JobImage(msgspec.Struct, kw_only=True):
     python: str | None = None
     python_folders: list[str] = []
     """The standard library, then the site folders."""
+    editable_packages: list[tuple[str, str]] = []
+    standard_libraries: list[str] = []
+    """Of every Python in the image that can load the observer's hook."""
+    code: bytes = b""
+    """Its modules, libraries and programs, as `ImageCode.packed` gives them."""
     imports: dict[str, str] = {}
     """Modules that verify could not try, each with its component."""
     gpu_imports: dict[str, str] = {}

@@ -23,6 +23,8 @@ from imagebuilder.model.settings import cache_folder
 from imagebuilder.run.caches.copies import CacheChanges, CacheCopy, CacheRules, OpenedCache
 from imagebuilder.run.inputs.compare import differing_files
 from imagebuilder.run.inputs.on_node import MountUse, NodeInputs
+from imagebuilder.run.observe.quick_programs import Namesakes
+from imagebuilder.run.observe.watcher import Observation, Watcher
 from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.run.weights.check import FoundModel, find_model
 from imagebuilder.tools.host import ports, reservations
@@ -59,6 +61,7 @@ class Machine:
         self._ports = ports.PortReservations()
         self._gpus = contextlib.ExitStack()
         self._own_sockets: set[int] = set()
+        self._watcher = Watcher()
         self._caches: dict[str, CacheCopy] = {}
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
@@ -137,6 +140,18 @@ class Machine:
     def release_cache(self, copy: str) -> None:
         """Give up a copy that no container has mounted any more."""
         self._caches.pop(copy).release()
+
+    def begin_observing(self, folder: str, namesakes: Namesakes) -> None:
+        """Make a folder with the hook, and note what code runs in the container that will mount it."""
+        self._watcher.begin(Path(folder), namesakes)
+
+    def observation(self, folder: str) -> Observation:
+        """Return the code that has run from outside the image in the folder's container."""
+        return self._watcher.observation(Path(folder))
+
+    def end_observing(self, folder: str) -> None:
+        """Stop observing the folder's container, and remove the folder."""
+        self._watcher.end(Path(folder))
 
     def reserve_ports(self, numbers: list[int]) -> bool:
         """Reserve all of these ports or none, and return whether they are ours."""

@@ -21,6 +21,7 @@ from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
 from imagebuilder.run.kept_project import image_files, model_locks, recipe_files
+from imagebuilder.run.observe.image_code import ImageCode, standard_libraries
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.origin import note_origin, remember_own, require_same_images
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
@@ -148,6 +149,8 @@ def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImag
     image, view = runtime.image_for(finder)
     processes = [process for process in all_processes(plan) if process.target == finder.name]
     check_mounts(processes, image, view)
+    image.standard_libraries = standard_libraries(view)
+    image.code = ImageCode.of(image, view).packed()
     image.prebuilt_kernels = find_prebuilt_kernels(processes, image, view)
     progress = finder.workspace.progress
     if image.record.verified:

@@ -206,6 +206,7 @@ def _new_receipt(image: Image, verdict: Verdict | None, squashfs: Path, outline:
     if python := find_python(image.view(), image.config.env):
         receipt.python = python.layout.executable
         receipt.python_folders = [python.stdlib, *python.site_folders]
+        receipt.editable_packages = python.editable_packages()
     return receipt
 
 

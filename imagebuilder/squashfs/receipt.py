@@ -31,6 +31,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     """None for an image that was packed for `run --unverified`."""
     read_back: bool = False
     """Whether every file of the squashfs was compared with the image. Release 0.1 did not do that."""
+    editable_packages: list[tuple[str, str]] = []
 
 
 def squashfs_path(folder: Path, image_id: str) -> Path:

@@ -17,6 +17,8 @@ from imagebuilder.model.lock import PythonLayout
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 """What Docker gives an image that sets no PATH."""
 _VERSIONED_NAME = re.compile(r"python(3\.\d+)")
+# One entry of the table in the finder that setuptools writes for an editable install.
+_EDITABLE_PACKAGE = re.compile(r"'([\w.]+)': '(/[^']+)'")
 
 
 @dataclass
@@ -48,6 +50,16 @@ class Python:
         for site in self.site_folders:
             folders += [site, *self.pth_folders(site)]
         return folders
+
+    def editable_packages(self) -> list[tuple[str, str]]:
+        """Return what is imported from outside the site folders: a package's name or "", and its folder."""
+        packages = []
+        for site in self.site_folders:
+            packages += [("", folder) for folder in self.pth_folders(site)]
+            for name in self.view.listdir(site):
+                if name.startswith("__editable__") and name.endswith("finder.py"):
+                    packages += _EDITABLE_PACKAGE.findall(self.view.read_text(f"{site}/{name}") or "")
+        return packages
 
     def pth_folders(self, site: str) -> list[str]:
         """Return the folders that the .pth files in a site folder add to sys.path."""

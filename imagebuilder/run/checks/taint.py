@@ -16,7 +16,8 @@ MOST_TAINTS = 50
 """How many are listed from one look at a process. One is enough to fail its cell."""
 
 _SCRATCH = ("/tmp", "/var/tmp", "/var/log", "/var/cache", "/run", "/dev", "/root/.cache")
-_BYTECODE = re.compile(r"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
+# Python's bytecode, and what other compilers keep beside it, as numba does.
+_BYTECODE = re.compile(r"/__pycache__(/|\Z)")
 _PACKAGE_METADATA = re.compile(r"[^/]+\.(dist-info|egg-info|egg-link)(?=/|\Z)")
 # The loader's settings, and libraries in the folders that it searches by default.
 _LOADER = re.compile(r"/etc/ld\.so\.|(/usr(/local)?)?/lib(64)?/([^/]+-linux-gnu/)?[^/]+\.so(\.|\Z)")

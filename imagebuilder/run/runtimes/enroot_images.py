@@ -133,6 +133,7 @@ def from_receipt(finder: ImageFinder, path: Path, receipt: Receipt) -> FoundImag
         env=receipt.env,
         python=receipt.python,
         python_folders=receipt.python_folders,
+        editable_packages=receipt.editable_packages,
         squashfs=str(path),
         receipt=receipt,
     )
