@@ -21,7 +21,7 @@ from imagebuilder.run.observe.watcher import Watcher
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.support.engine import bootstrap_base, docker  # noqa: E402
+from tests.support.engine import bootstrap_base, docker
 
 GOAL = 0.005
 WORKERS = 8
