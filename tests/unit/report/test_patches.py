@@ -13,7 +13,7 @@ def test_patches_are_named_or_absent_or_unknown(tmp_path):
     for day, patches in enumerate((None, [], [fix]), 1):
         served = image(vllm={"version": "1.0", "patches": patches})
         save_run(tmp_path / "results", day, [serving_cell(1)], images={"serve": served})
-    shown = imagebuilder("report", "--csv", "rows.csv", "--html", "page.html", cwd=tmp_path).stdout
+    shown = imagebuilder("report", "results", "--csv", "rows.csv", "--html", "page.html", cwd=tmp_path).stdout
     patched = f"+patch {short(fix.sha256)}"
     rows = csv.DictReader((tmp_path / "rows.csv").read_text().splitlines())
     assert [row["components.serve.vllm"] for row in rows] == ["1.0 (patches unknown)", "1.0", f"1.0 {patched}"]
