@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from imagebuilder.tools.host.reservations import claim
 from tests.support import pyxis
 from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url
 from tests.support.engine import docker, run_program
+from tests.support.hub import FILES, NAME, READ_MODEL, SHARDS, Hub
 from tests.support.slurm import Cluster, wait_for
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -226,3 +228,25 @@ def test_a_components_own_package_is_tried_where_a_process_has_gpus(bench, clust
     broken = ("exec", bench.gpu_target, "-e", "BREAK_ALPHA=1")
     assert "import alpha fails" in bench(*broken, "--gpus", "1", "--", "true", expect=1).stderr
     bench(*broken, "--", "true")
+
+
+def test_each_node_finds_and_checks_the_weights_in_a_hub_cache(bench, cluster, enroot, tmp_path):
+    hub = Hub()
+    hub.publish(FILES)
+    bench.env |= hub.env(tmp_path / "hf")
+    bench.recipe(model={"name": NAME, "revision": "main"}, benchmark={"command": READ_MODEL, "node": "1"})
+    [fetched] = bench("fetch", NAME, "--json").json["targets"]
+    hub.stop()
+    bench.run()
+    assert bench.log() == "from the hub first shard\n"
+
+    # It changes after the submitting host has checked it.
+    bench.site(slurm={"sbatch-options": ["--hold"]}, runtime="enroot", squashfs="images")
+    shutil.rmtree(bench.root / "results")
+    bench.run("--detach")
+    Path(fetched["folder"], SHARDS[0]).write_bytes(b"FIRST shard")
+    cluster.ask("scontrol", "release", *cluster.jobs())
+    wait_for(lambda: not cluster.jobs(), "the job to end")
+    assert bench.result()["error"].startswith("on n2: ") and f"{SHARDS[0]} differs" in bench.result()["error"]
+    assert f"{SHARDS[0]} differs" in bench.run(expect=1).stderr
+    assert not cluster.jobs()
