@@ -325,8 +325,8 @@ class Origin(msgspec.Struct, kw_only=True):
     """The digest of each file in the `project/` of the run's folder, by its path there."""
     rerun_of: str | None = None
     """The `run_id` of the run that this one repeats."""
-    departures: list[str] = []
-    """How it is not the experiment that it repeats."""
+    departures: list[str] | None = None
+    """How it is not the experiment that it repeats. None until the two have been compared."""
 
 
 class Result(msgspec.Struct, kw_only=True):

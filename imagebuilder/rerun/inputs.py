@@ -1,57 +1,81 @@
-"""Comparing the inputs that are here with those that an earlier run had."""
+"""Comparing this machine's inputs with an earlier run's, before any image is built.
+
+The nodes compare their own copies again when the job starts.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from imagebuilder.common.errors import ImagebuilderError, Refused
 from imagebuilder.common.progress import Progress
+from imagebuilder.model.facts import some_of
+from imagebuilder.model.plan import Cell, Deployment, Mount, Plan
 from imagebuilder.model.result import InputRecord
 from imagebuilder.rerun.folder import EarlierRun
-from imagebuilder.run.inputs.hashes import hash_files
-from imagebuilder.run.inputs.stamps import list_files, stamp_of
+from imagebuilder.run.inputs.compare import differing_files, whole_differences
+from imagebuilder.run.inputs.hashes import hash_folder
+from imagebuilder.run.inputs.paths import NO_PART_OF_WEIGHTS
+from imagebuilder.run.job import all_processes
+from imagebuilder.run.weights.check import find_model
+from imagebuilder.run.weights.download import download_model
 
-_FILES_SHOWN = 10
+
+def download_models(plan: Plan, progress: Progress) -> list[ImagebuilderError]:
+    """Complete the folder of each locked model. Return an error for each that cannot be had."""
+    mounts = (mount for process in all_processes(plan) for mount in process.mounts)
+    problems = []
+    for source, model in dict.fromkeys((mount.source, mount.model) for mount in mounts):
+        if source and model in plan.models:
+            try:
+                download_model(plan.models[model], source, progress)
+            except ImagebuilderError as error:
+                problems.append(error)
+    return problems
 
 
-def check_mounts(run: EarlierRun, progress: Progress) -> Iterator[ImagebuilderError]:
-    """Yield an error for each mount of this machine that does not hold what the run found in it."""
-    for (source, destination, _digest), record in _recorded_mounts(run).items():
-        if not os.path.exists(source):
+def check_mounts(run: EarlierRun, progress: Progress) -> list[ImagebuilderError]:
+    """Return an error for each mount that does not hold what the run found in it."""
+    problems: list[ImagebuilderError] = []
+    for mount, record in _recorded_mounts(run):
+        if not os.path.exists(mount.source):
             continue  # That has been reported.
-        found = _differences(record, Path(source), progress)
-        if len(found) > _FILES_SHOWN:
-            found[_FILES_SHOWN:] = [f"and {len(found) - _FILES_SHOWN} more"]
+        try:
+            found = _differences(run.plan, mount, record, progress)
+        except ImagebuilderError as error:
+            problems.append(error)
+            continue
         if found:
-            yield Refused(f"{source} is not what the run had as {destination}: {'; '.join(found)}")
+            problems.append(Refused(f"{mount.source} is not what the run had as {mount.destination}: {some_of(found)}"))
+    return problems
 
 
-def _recorded_mounts(run: EarlierRun) -> dict[tuple[str, str, str], InputRecord]:
-    """Return what is recorded of the plan's mounts, by source, destination and digest."""
-    inputs = {cell.name: cell.inputs or {} for cell in run.result.cells}
-    records = {}
+def _differences(plan: Plan, mount: Mount, record: InputRecord, progress: Progress) -> list[str]:
+    if not mount.model:
+        only_read = InputRecord(kind="mount", digest=record.digest, source="", files=record.files, whole=False)
+        return differing_files(Path(mount.source), only_read, progress)
+    folder = Path(find_model(mount.source, mount.model, plan.models.get(mount.model), progress).folder)
+    return whole_differences(folder, record, hash_folder(folder, progress, skip=NO_PART_OF_WEIGHTS))
+
+
+def _recorded_mounts(run: EarlierRun) -> list[tuple[Mount, InputRecord]]:
+    """Return each of the plan's mounts with what a cell has recorded of it, once."""
+    recorded = {cell.name: cell.inputs or {} for cell in run.result.cells}
+    pairs = {}
     for deployment, cell in run.plan.cells():
-        for process in filter(None, (*deployment.services, cell.warmup, cell.benchmark)):
-            for mount in process.mounts:
-                digest = inputs.get(cell.name, {}).get(mount.destination)
-                if digest in run.result.inputs:
-                    records[mount.source, mount.destination, digest] = run.result.inputs[digest]
-    return records
+        digests = recorded.get(cell.name, {})
+        for destination, mount in _first_mounts(deployment, cell).items():
+            digest = digests.get(destination)
+            if digest in run.result.inputs:
+                pairs[mount.source, destination, digest] = mount, run.result.inputs[digest]
+    return list(pairs.values())
 
 
-def _differences(record: InputRecord, root: Path, progress: Progress) -> list[str]:
-    expected = {file.path: file.sha256 for file in record.files}
-    stamps = {path: stamp for path in expected if (stamp := stamp_of(root / path))}
-    hashed = hash_files(root, stamps, progress)
-    found = {file.path: file.sha256 for file in hashed.files}
-    differences = []
-    for path, sha256 in expected.items():
-        if path not in stamps:
-            differences.append(f"{path} is missing")
-        elif found.get(path) != sha256:
-            differences.append(f"{path} differs")
-    if record.whole:
-        differences += [f"{path} is new" for path in list_files(root, skip=(".git", ".cache")) if path not in expected]
-    return differences
+def _first_mounts(deployment: Deployment, cell: Cell) -> dict[str, Mount]:
+    """Return a cell's mounts by their places. Of several at one place, the record names the first so."""
+    mounts: dict[str, Mount] = {}
+    for process in filter(None, (*deployment.services, cell.warmup, cell.benchmark)):
+        for mount in process.mounts:
+            mounts.setdefault(mount.destination, mount)
+    return mounts

@@ -14,6 +14,7 @@ from imagebuilder.model.site import Site, find_site
 from imagebuilder.plan import secret_values
 from imagebuilder.rerun import inputs, moved_plan
 from imagebuilder.rerun import project as kept
+from imagebuilder.rerun.departures import note_departures
 from imagebuilder.rerun.folder import EarlierRun, check_path_below
 from imagebuilder.rerun.images import WantedImage
 from imagebuilder.run.options import Repeat, RunOptions
@@ -83,14 +84,17 @@ class Rerun:
     def run(self) -> Outcome:
         """Run the plan again. Nothing starts unless all that it needs is here and the same."""
         self._problems += self.fit_plan()
-        if not self._site.slurm:  # A cluster's nodes check their own copies.
+        if not self._site.slurm:  # A cluster's inputs may lie only on its nodes.
+            self._problems += inputs.download_models(self._earlier.plan, self._workspace.progress)
             self._problems += inputs.check_mounts(self._earlier, self._workspace.progress)
         with self._workspace.store.scratch() as folder:
             project = Project(folder.resolve())
             images = self._get_images(project)
             if self._problems:
                 raise self._all_problems()
-            return self._run_plan(project, images)
+            outcome = self._run_plan(project, images)
+        note_departures(self._earlier, outcome, self._workspace.progress)
+        return outcome
 
     def _get_images(self, project: Project) -> list[WantedImage]:
         damaged = kept.unpack(self._workspace.store, self._earlier, project)
@@ -156,7 +160,7 @@ class Rerun:
             earlier=earlier.result,
             results=self._home.root / "results",
             images={image.target: image.options() for image in images},
-            rebuilt={image.target: image.difference for image in images if image.difference},
+            rebuilt=[image.target for image in images if image.difference],
         )
         options = RunOptions(
             repeat=repeat,

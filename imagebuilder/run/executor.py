@@ -20,6 +20,7 @@ from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.mounts import check_host_libraries
 from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
+from imagebuilder.run.inputs.repeated import require_same_inputs
 from imagebuilder.run.inputs.tracker import RunInputs
 from imagebuilder.run.job import Job, JobFailure, all_processes
 from imagebuilder.run.node import Node
@@ -90,6 +91,7 @@ class _Executor:
         self._scrub(self._left_by_earlier_attempts())
         self.inputs = RunInputs(self.job, self.nodes, self.record.result, self.progress)
         self.inputs.pin()
+        require_same_inputs(self.inputs)
         self.record.note_hosts({node.name: node.facts for node in self.nodes})
         for deployment in self.job.plan.deployments:
             cells = [cell for cell in deployment.cells if not self.record.has_passed(cell.name)]

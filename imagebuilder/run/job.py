@@ -17,7 +17,7 @@ from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.plan import Plan, Process, Script
-from imagebuilder.model.result import ImageRecord
+from imagebuilder.model.result import ImageRecord, Result
 from imagebuilder.model.site import Site
 from imagebuilder.squashfs.receipt import Receipt
 
@@ -63,6 +63,8 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
     """The run's folder, `results/RECIPE/RUN`."""
     echo: bool = False
     """Whether the benchmark's output is copied to ours, as for `exec`."""
+    repeats: Result | None = None
+    """For a rerun, the earlier run, whose inputs the nodes must have."""
 
     @property
     def path(self) -> Path:

@@ -18,8 +18,8 @@ class Repeat:
     """Where the new run goes, since its project is a temporary one."""
     images: Mapping[str, RunOptions]
     """The image and lock of each target."""
-    rebuilt: Mapping[str, str]
-    """How each image differs that came out differently, and that the user has accepted."""
+    rebuilt: Collection[str]
+    """The targets whose images came out differently, which the user has accepted."""
 
 
 @dataclass(frozen=True, kw_only=True)

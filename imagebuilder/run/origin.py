@@ -26,7 +26,6 @@ def note_origin(record: RunRecord, files: dict[str, bytes], options: RunOptions)
         origin.argv.append(list(options.command))
     if options.repeat:
         origin.rerun_of = options.repeat.earlier.run_id
-        origin.departures = list(options.repeat.rebuilt.values())
     record.result.origin = origin
     record.save()
 

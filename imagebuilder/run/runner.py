@@ -111,6 +111,8 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
             require_not_queued(record)
         echo = options.echo and not scheduler.is_cluster
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
+        if options.repeat:
+            job.repeats = options.repeat.earlier
         missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
         note_origin(record, files, options)
         remember_own(workspace.store, record.result)

@@ -10,7 +10,8 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.model.result import InputFile, InputRecord
 from imagebuilder.run.inputs.hashes import hash_files, hash_folder
 from imagebuilder.run.inputs.paths import NO_PART_OF_WEIGHTS
-from imagebuilder.run.inputs.stamps import stamp_of
+from imagebuilder.run.inputs.stamps import ITSELF, stamp_of
+from imagebuilder.run.weights.kinds import affects_model
 
 
 def differences(root: Path, expected: Iterable[InputFile], found: Iterable[InputFile]) -> list[str]:
@@ -29,6 +30,20 @@ def differences(root: Path, expected: Iterable[InputFile], found: Iterable[Input
         elif present[path] not in wanted[path]:
             sentences.append(f"{root / path} has the hash {short(present[path])}, not {short(wanted[path][0])}")
     return sentences
+
+
+def whole_differences(root: Path, record: InputRecord, found: Iterable[InputFile]) -> list[str]:
+    """Return the `differences` of weights or a script from their record.
+
+    A locked model's README and pictures do not count, since a clone has them and a download does not.
+    """
+    if not record.hub:
+        return differences(root, record.files, found)
+    return differences(root, filter(_is_loaded, record.files), filter(_is_loaded, found))
+
+
+def _is_loaded(file: InputFile) -> bool:
+    return file.path == ITSELF or affects_model(file.path)
 
 
 def differing_files(root: Path, record: InputRecord, progress: Progress | None = None) -> list[str]:

@@ -17,7 +17,7 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.model.plan import Cell, Deployment, Process
 from imagebuilder.model.result import UNKNOWN_INPUT, CellResult, InputFile, InputRecord, Result, Taint
 from imagebuilder.run.checks.taint import MOST_TAINTS
-from imagebuilder.run.inputs.compare import differences
+from imagebuilder.run.inputs.compare import differences, whole_differences
 from imagebuilder.run.inputs.hashes import digest_of_files
 from imagebuilder.run.job import Job, all_processes, script_copy
 from imagebuilder.run.node import Node
@@ -95,7 +95,7 @@ class RunInputs:
             if record is None:
                 continue
             if given.kind != "mount":
-                sentences += differences(Path(given.origin), record.files, self._pinned[given.key])
+                sentences += whole_differences(Path(given.origin), record, self._pinned[given.key])
                 continue
             only_read = InputRecord(kind="mount", digest=record.digest, source="", files=record.files, whole=False)
             for node in self._nodes_of(given):

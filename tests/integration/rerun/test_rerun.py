@@ -124,7 +124,7 @@ def test_another_machine_is_told_all_that_it_lacks_and_then_builds_the_same_imag
     docker("rmi", f"{first.target}:latest")
     write(elsewhere.root, {"site.yaml": json.dumps(MODEL), "weights/weights": "X"})
     said = elsewhere("rerun", "given", expect=2).stderr
-    for lack in ("-e ENDPOINT", "-e MY_TOKEN", "--input /data=PATH", "weights differs", "alpha"):
+    for lack in ("-e ENDPOINT", "-e MY_TOKEN", "--input /data=PATH", "weights/weights has the hash", "alpha"):
         assert lack in said
     assert not (elsewhere.root / "results").exists()
 
@@ -143,7 +143,7 @@ def test_another_machine_is_told_all_that_it_lacks_and_then_builds_the_same_imag
     third = elsewhere("rerun", again["folder"], "--json", MY_TOKEN="another2").json
     assert printed(third) == printed(again) and third["origin"]["files"] == first.result["origin"]["files"]
     write(elsewhere.root, {"moved/prompts": "Q"})
-    assert "prompts differs" in elsewhere("rerun", again["folder"], expect=1, MY_TOKEN="another2").stderr
+    assert "prompts has the hash" in elsewhere("rerun", again["folder"], expect=1, MY_TOKEN="another2").stderr
 
 
 def test_a_command_with_a_secret_written_into_it(first):
