@@ -25,7 +25,9 @@ def note_departures(earlier: EarlierRun, outcome: Outcome, progress: Progress) -
     """
     result = outcome.result
     assert result.origin
-    found = [item for item in differences(earlier.result, result) if item.kind not in _OF_THE_PLACE]
+    # As it was written, since the plan in memory may hold a secret, and the earlier one hides it.
+    written = RunRecord.read(outcome.folder).result
+    found = [item for item in differences(earlier.result, written) if item.kind not in _OF_THE_PLACE]
     departures = [*map(str, found), *_not_compared(earlier.result, result)]
     for departure in departures:
         progress.warn(f"not as in {earlier.result.run_id}: {departure}")

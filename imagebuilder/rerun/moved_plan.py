@@ -36,6 +36,10 @@ def fill_hidden(run: EarlierRun, variable: str | None) -> list[ImagebuilderError
         message = f"a secret was written into the commands of {', '.join(hiding)}, and the record has {HIDDEN} for it"
         return [BadInput(f"{message}: export it as a variable, and add --fill NAME")]
     run.plan = msgspec.convert(_filled(msgspec.to_builtins(run.plan), os.environ[variable]), Plan)
+    if variable not in run.plan.secrets:
+        # Only a plan's own secrets are kept out of a job's file and its nodes' logs.
+        for process in all_processes(run.plan):
+            process.secrets.append(variable)
     return []
 
 

@@ -73,7 +73,8 @@ class Rerun:
 
     def _missing_secrets(self, *, made_here: bool) -> list[ImagebuilderError]:
         """A stranger's folder must not choose which of the user's variables its commands get."""
-        offered = {*self._site.secrets, *(option.partition("=")[0] for option in self._options.env)}
+        offered = {*self._site.secrets, self._options.fill}
+        offered |= {option.partition("=")[0] for option in self._options.env}
         missing: list[ImagebuilderError] = []
         for name in self._earlier.plan.secrets:
             is_allowed = made_here or name in offered
