@@ -13,13 +13,14 @@ from imagebuilder.report.charts import workload_section, workloads
 from imagebuilder.report.differences import Comparison, describe
 from imagebuilder.report.markup import Content, Markup, badges, flag, tag
 from imagebuilder.report.needle_grid import needle_sections
+from imagebuilder.report.outside_code import outside_code
 from imagebuilder.report.rows import Row, one_for_each_cell, run_marks, troubles
 from imagebuilder.report.runs import Run
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MEANINGS = {
     "failed": "The benchmark or a service failed.",
-    "tainted": "A verified file changed, or a package appeared, while it ran.",
+    "tainted": "A verified file or an input changed, a package appeared, or other code ran in place of the image's.",
     "unverified": "The image was not shown to match its lock.",
     "self-reported": "Only the image itself vouches for a part that was compiled.",
     "compiling": "A JIT cache gained a file during the measurement, so the numbers may include a compile.",
@@ -184,6 +185,7 @@ def _facts(result: Result) -> Iterator[tuple[str, Content]]:
     for kind, files in (("Host library", result.host_libraries), ("Script", result.scripts)):
         for file in files:
             yield kind, tag("code", f"{file.path} {file.sha256}")
+    yield "Outside code", outside_code(result)
     for target, image in result.images.items():
         yield f"Image {target}", list(_image(image))
 

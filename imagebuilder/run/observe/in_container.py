@@ -93,6 +93,14 @@ class Reporter:
         if is_outside and stat.S_ISREG(status.st_mode) and self._is_new(kind, path, name, how, status.st_ctime_ns):
             self._send(kind, path, _sha256(root + path), name, how)
 
+    def is_outside(self, folder: str) -> bool:
+        """Return whether a folder of this process lies in a mount, or has gained a file since the start."""
+        if not os.path.isdir(folder):
+            return False
+        if f"{os.path.realpath(folder)}/".startswith(self._mounts):
+            return True
+        return self._is_writable and os.stat(folder).st_ctime_ns >= self._started
+
     def _is_new(self, *key: object) -> bool:
         is_new = key not in self._reported
         self._reported.add(key)
@@ -200,6 +208,8 @@ class _Hook:
     def __init__(self) -> None:
         self._reporter = Reporter("/proc/self", _append_to_log)
         self._real_folders: dict[str, str] = {}
+        library_path = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        self._searches_outside = any(map(self._reporter.is_outside, library_path))
 
     def install(self) -> None:
         """Report what has run so far, and all that follows."""
@@ -211,6 +221,7 @@ class _Hook:
         self._wrap(loaders.SourceLoader, "get_code", self._source)
         self._wrap(loaders.SourcelessFileLoader, "get_code", self._source)
         self._wrap(loaders.ExtensionFileLoader, "create_module", self._extension)
+        self._wrap_after(loaders.ExtensionFileLoader, "create_module", self._extension_loaded)
         # runpy.run_path and .pth files are read through this.
         self._wrap(io, "open_code", self._opened)
         self._wrap(zipimport, "_get_module_code", self._zipped)
@@ -233,6 +244,16 @@ class _Hook:
 
         setattr(owner, name, wrapper)
 
+    def _wrap_after(self, owner: Any, name: str, report: Callable[[Any], None]) -> None:
+        original = getattr(owner, name)
+
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
+            returned = original(*arguments, **keywords)
+            self._safely(report, returned)
+            return returned
+
+        setattr(owner, name, wrapper)
+
     def _safely(self, report: Callable[..., None], *arguments: Any) -> None:
         """Never let a report break the program. A failure is logged, if that is possible."""
         try:
@@ -250,6 +271,16 @@ class _Hook:
 
     def _extension(self, _loader: Any, spec: Any) -> None:
         self._module(spec.name, spec.origin or "")
+
+    def _extension_loaded(self, module: Any) -> None:
+        if getattr(module, "__name__", "") == "_ctypes":
+            self._wrap_after(module, "dlopen", self._libraries)
+        # A server loads hundreds of extensions, too many to read its maps after each for no reason.
+        if self._searches_outside:
+            self._libraries(module)
+
+    def _libraries(self, _loaded: object) -> None:
+        self._reporter.process("/proc/self")
 
     def _opened(self, path: str) -> None:
         self._module("", path)

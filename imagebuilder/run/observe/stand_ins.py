@@ -14,7 +14,18 @@ from imagebuilder.run.observe.image_code import HASH_BYTES, LIBRARY, ImageCode
 from imagebuilder.run.observe.watcher import Sighting
 
 # Some wheels install these by mistake, and most checkouts have their own.
-_STRAY_PACKAGES = {"__main__", "benchmark", "benchmarks", "docs", "examples", "scripts", "test", "tests"}
+_STRAY_PACKAGES = {
+    "__main__",
+    "benchmark",
+    "benchmarks",
+    "docs",
+    "examples",
+    "scripts",
+    "test",
+    "tests",
+    "tools",
+    "utils",
+}
 # Python runs these before any program, so they are to it what LD_PRELOAD is to the loader.
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
 # What NVIDIA's container runtime brings in from the node, and where it puts it.

@@ -58,6 +58,9 @@ def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
         (tmp_path / "x/bin" / name).write_text("#!/bin/sh\nexec true\n")
         (tmp_path / "x/bin" / name).chmod(0o755)
     lines = [
+        "for f in /opt/found /opt/named; do mkdir -p $f; cp -L /usr/lib/*/libbz2.so.1.0 $f; done",
+        "LD_LIBRARY_PATH=/opt/found python3 -c 'import bz2, os; os._exit(0)'",
+        "python3 -c 'import ctypes, os; ctypes.CDLL(\"/opt/named/libbz2.so.1.0\"); os._exit(0)'",
         "PATH=/x/bin:$PATH nl; cat /x/bin/rev",
         "mkdir /tmp/shims; cp /usr/bin/true /tmp/shims/od; cp /usr/bin/true /tmp/shims/pr; sleep 0.05; /tmp/shims/od",
         "mkdir /tmp/lib /tmp/bin; cp -L /usr/lib/*/libz.so.1 /tmp/lib; cp /tmp/lib/libz.so.1 /tmp/fast.so",
@@ -72,7 +75,8 @@ def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
     [cell] = bench.result()["cells"]
     tainted = {taint["path"] for taint in cell["tainted"]}
     programs = {"/tmp/python3", "/tmp/bin/sleep", "/tmp/bin/tac", "/x/bin/nl", "/tmp/shims/od"}
-    assert tainted == programs | {"/tmp/lib/libz.so.1", "/tmp/fast.so"}
+    libraries = {"/tmp/lib/libz.so.1", "/tmp/fast.so", "/opt/found/libbz2.so.1.0", "/opt/named/libbz2.so.1.0"}
+    assert tainted == programs | libraries
     assert listed(cell)["/tmp/bin/tac"]["replaces"] == "/usr/bin/tac"
     assert listed(cell)["/tmp/fast.so"]["preloaded"]
 
