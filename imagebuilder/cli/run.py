@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,12 @@ def command(
     project = invocation.project
     site = find_site(project, site_file)
     loaded = load_recipe(project, recipe)
-    plan = make_plan(project, loaded, site, env=env, lock_file=lock_file, only=only, variables=variables)
+
+    def plan_of(chosen: Sequence[str], settings: Sequence[str] = ()) -> Plan:
+        all_settings = [*variables, *settings]
+        return make_plan(project, loaded, site, env=env, lock_file=lock_file, only=chosen, variables=all_settings)
+
+    plan = plan_of(only)
     if dry_run:
         print_plan(plan, as_json)
         return 0
@@ -65,7 +71,7 @@ def command(
         cells = cell_names(loaded, variables)
     files = recipe_files(project, loaded.files)
     run_options = RunOptions(
-        lock_file=lock_file, recipe_cells=cells, files=files, command=typed_command(env), **options
+        lock_file=lock_file, recipe_cells=cells, replan=plan_of, files=files, command=typed_command(env), **options
     )
     print_outcome(run_plan(invocation.workspace, project, plan, site, run_options), as_json)
     return 0

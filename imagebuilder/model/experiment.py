@@ -20,7 +20,7 @@ import msgspec
 from imagebuilder.common.digests import digest_of_value, short
 from imagebuilder.model.facts import UNKNOWN, Difference, Facts, Kind, Value, differences_between
 from imagebuilder.model.plan import FILES_FOLDER, Placeholder, shown
-from imagebuilder.model.result import CacheUse, CellResult, ImageRecord, OutsideCode, Result
+from imagebuilder.model.result import UNKNOWN_INPUT, CacheUse, CellResult, ImageRecord, OutsideCode, Result
 from imagebuilder.model.site import Site
 from imagebuilder.model.verdict import ComponentVerdict
 
@@ -184,7 +184,7 @@ def _add_inputs(facts: Facts, result: Result, cell: CellResult) -> None:
         return
     for destination, digest in cell.inputs.items():
         record = result.inputs.get(digest)
-        if digest == "unknown":
+        if digest == UNKNOWN_INPUT:
             facts.add_unknown(Kind.INPUT, destination)
         elif record is None:
             facts.add(Kind.INPUT, destination, _hash(digest))
@@ -269,7 +269,7 @@ def _add_process(facts: Facts, process: _Data) -> None:
     for mount in process.get("mounts", ()):
         access = "writable" if mount.get("writable") else "read-only"
         facts.add(Kind.MOUNT, mount["destination"], Value(access), process=name)
-        rest = _without(mount, {"source", "destination", "writable"})
+        rest = _without(mount, {"source", "model", "destination", "writable"})
         _add_data(facts, Kind.MOUNT, mount["destination"], rest)
     for script in process.get("scripts", ()):
         script_name = _script_name(script["destination"])

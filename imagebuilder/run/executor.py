@@ -26,6 +26,7 @@ from imagebuilder.run.job import Job, JobFailure, all_processes
 from imagebuilder.run.node import Node
 from imagebuilder.run.ports import reserved_ports
 from imagebuilder.run.record import RunRecord
+from imagebuilder.run.resume import require_kept_inputs
 from imagebuilder.run.scrub import scrub
 from imagebuilder.run.weights.nodes import links_removed, prepare_weights
 from imagebuilder.tools import parallel, signals
@@ -109,6 +110,7 @@ class _Executor:
         with node.named_in_errors():
             node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
+            require_kept_inputs(self.job, self.record.result, node.machine, processes)
             prepare_weights(self.job, node, processes)
             _reserve_gpus(node, processes)
             for image in images:

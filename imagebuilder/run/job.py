@@ -53,6 +53,15 @@ class JobImage(msgspec.Struct, kw_only=True):
     receipt: Receipt | None = None
 
 
+class KeptInput(msgspec.Struct, frozen=True):
+    """Weights or a mount that must hold what the passed cells of a resumed run found there."""
+
+    source: str
+    model: str
+    digest: str
+    """A key of `Result.inputs`."""
+
+
 class Job(msgspec.Struct, kw_only=True, dict=True):
     """All that the executor needs, in a form that can wait in a file."""
 
@@ -63,6 +72,7 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
     """The run's folder, `results/RECIPE/RUN`."""
     echo: bool = False
     """Whether the benchmark's output is copied to ours, as for `exec`."""
+    kept_inputs: list[KeptInput] = []
     repeats: Result | None = None
     """For a rerun, the earlier run, whose inputs the nodes must have."""
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import Result
+
+Replan = Callable[[Sequence[str], Sequence[str]], Plan]
+"""Plans the recipe again, given another --only and further --set options."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +45,8 @@ class RunOptions:
 
     A resumed run drops each earlier cell that is not among them and has not passed.
     """
+    replan: Replan | None = None
+    """How a resumed run learns what has become of the passed cells that the plan leaves out."""
     detach: bool = False
     """Return as soon as the job is in the scheduler's queue."""
     echo: bool = False

@@ -13,9 +13,10 @@ from typing import Any
 
 import msgspec
 
-from imagebuilder.common.digests import digest_of, short
+from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import ImagebuilderError, Refused
 from imagebuilder.common.files import write_atomically
+from imagebuilder.model.experiment import site_settings
 from imagebuilder.model.plan import Plan, Script
 from imagebuilder.model.result import (
     RESULT_FILE,
@@ -28,6 +29,7 @@ from imagebuilder.model.result import (
     read_result,
     write_result,
 )
+from imagebuilder.model.site import Site
 from imagebuilder.run.job import all_processes, script_copy
 from imagebuilder.run.machine import MachineFacts
 from imagebuilder.run.scrub import scrub_scripts
@@ -90,11 +92,12 @@ class RunRecord:
             deployment["cells"] = [cell for cell in deployment["cells"] if cell["name"] not in gone]
         return list(gone)
 
-    def start_attempt(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
+    def start_attempt(
+        self, plan: Plan, images: Mapping[str, ImageRecord], executor: str, site: Site | None = None
+    ) -> None:
         """Enter the plan and its images, with the run as pending."""
-        self._require_same_images(images)
         self._copy_scripts(plan)
-        self._list_cells(plan)
+        self._list_cells(plan, site or Site())
         result = self.result
         result.images |= images
         result.verified = all(image.verified for image in result.images.values())
@@ -107,17 +110,6 @@ class RunRecord:
         result.tool_version = importlib.metadata.version("imagebuilder")
         result.expanded_recipe = _with_earlier_cells(msgspec.to_builtins(plan), result.expanded_recipe)
         self.save()
-
-    def _require_same_images(self, images: Mapping[str, ImageRecord]) -> None:
-        """Refuse to mix the numbers of two images in one result."""
-        for target in images.keys() & self.result.images.keys():
-            earlier = self.result.images[target]
-            image = images[target]
-            if earlier.image_id != image.image_id or earlier.verified != image.verified:
-                raise Refused(
-                    f"cannot resume {self.folder}: it ran {target} as {_named(earlier)}, not {_named(image)}",
-                    hint="name that image with --image and --lock, or start a new run",
-                )
 
     def _copy_scripts(self, plan: Plan) -> None:
         """Copy each of the plan's scripts into the run's folder, and list it in the result."""
@@ -136,14 +128,17 @@ class RunRecord:
             if listed not in self.result.scripts:
                 self.result.scripts.append(listed)
 
-    def _list_cells(self, plan: Plan) -> None:
-        """Enter the plan's cells as pending, but for those that have passed with the same plan."""
+    def _list_cells(self, plan: Plan, site: Site) -> None:
+        """Enter the plan's cells as pending, but for those that have passed."""
         cells = {cell.name: cell for cell in self.result.cells}
         for deployment, cell in plan.cells():
             planned = CellResult.planned(deployment, cell)
+            planned.site = site_settings(site)
             earlier = cells.get(planned.name)
-            is_done = earlier and earlier.status == "passed" and earlier.digest == planned.digest
-            if not is_done:
+            if earlier and earlier.status == "passed":
+                # It is the same experiment, but an input may lie elsewhere in the new plan.
+                earlier.digest = planned.digest
+            else:
                 cells[planned.name] = planned
         self.result.cells = list(cells.values())
 
@@ -246,9 +241,3 @@ def _with_earlier_cells(plan: dict[str, Any], earlier: dict[str, Any]) -> dict[s
             kept.append(deployment | {"cells": cells})
     images = earlier.get("images", {}) | plan["images"]
     return plan | {"images": images, "deployments": kept + plan["deployments"]}
-
-
-def _named(image: ImageRecord) -> str:
-    if image.verified:
-        return f"the verified image {short(image.image_id)}"
-    return f"the unverified image {short(image.image_id)}"

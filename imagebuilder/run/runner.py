@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -21,11 +22,13 @@ from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
 from imagebuilder.run.kept_project import image_files, model_locks, recipe_files
+from imagebuilder.run.machine import Machine
 from imagebuilder.run.observe.image_code import ImageCode, standard_libraries
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.origin import note_origin, remember_own, require_same_images
 from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import RunRecord
+from imagebuilder.run.resume import require_kept_inputs, require_same_experiment
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import Runtime
 from imagebuilder.run.schedulers.known import require_not_queued, scheduler_for
@@ -113,6 +116,8 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
         if options.repeat:
             job.repeats = options.repeat.earlier
+        if earlier:
+            _require_resumable(record.result, job, options, workspace.progress, scheduler.is_cluster)
         missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
         note_origin(record, files, options)
         remember_own(workspace.store, record.result)
@@ -162,13 +167,22 @@ def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImag
     return image
 
 
+def _require_resumable(result: Result, job: Job, options: RunOptions, progress: Progress, is_cluster: bool) -> None:
+    """Refuse another experiment, before the run's record is touched. A cluster's nodes check their own inputs."""
+    job.kept_inputs = require_same_experiment(result, job, options.replan, progress)
+    if not is_cluster:
+        with contextlib.closing(Machine(job.run_id, progress)) as machine:
+            require_kept_inputs(job, result, machine, all_processes(job.plan))
+        job.kept_inputs = []
+
+
 def _start_attempt(record: RunRecord, job: Job, executor: str, options: RunOptions, progress: Progress) -> list[str]:
     """Enter the job in the record. Return the names of the cells that it has yet to pass."""
     dropped = []
     if options.recipe_cells is not None:
         dropped = record.drop_unpassed(keep=options.recipe_cells)
     images = {target: image.record for target, image in job.images.items()}
-    record.start_attempt(job.plan, images, executor)
+    record.start_attempt(job.plan, images, executor, job.site)
     missing = [cell.name for _, cell in job.plan.cells() if not record.has_passed(cell.name)]
     if dropped:
         progress.warn(f"the recipe no longer has {', '.join(dropped)}, which had not passed; the logs stay")
