@@ -68,6 +68,8 @@ class NodeInputs:
 
     def watch(self, source: str, writable: bool, ignored: list[str]) -> None:
         """Note from now on what is read from a mount, outside the ignored folders."""
+        if source in self._watchers and self._watchers[source].is_replaced:
+            self._watchers.pop(source).close()
         if source in self._watchers:
             self._watchers[source].forget_reads()
         elif _holds_data(source):
@@ -79,9 +81,10 @@ class NodeInputs:
         if source not in self._watchers:
             return MountUse()
         root = Path(source)
-        reads = self._watchers[source].reads()
-        unchanged = {path: stamp for path, stamp in reads.stamps.items() if path not in reads.changed}
-        hashed = hash_files(root, unchanged, self._progress)
+        watcher = self._watchers[source]
+        reads = watcher.reads()
+        with watcher.hashing():
+            hashed = hash_files(root, reads.stamps, self._progress)
         use = MountUse(files=hashed.files, unknown=reads.unknown)
         for path in sorted({*reads.changed, *hashed.changed}):
             use.changes[path] = "changed"

@@ -9,8 +9,8 @@ NO_PART_OF_WEIGHTS = (".git", ".cache", "__pycache__")
 
 _REPOSITORY = r"/(models|datasets|spaces)--[^/]+/"
 _HUB_REPOSITORY = re.compile(rf".*?{_REPOSITORY}")
-# A download rewrites these. What they lead a reader to is among the blobs.
-_HUB_BOOKKEEPING = re.compile(rf"/\.locks{_REPOSITORY}|{_REPOSITORY}(refs/|\.no_exist/|blobs/.*\.incomplete\Z)")
+_HUB_BRANCH = re.compile(rf"{_REPOSITORY}refs/")
+_HUB_BOOKKEEPING = re.compile(rf"/\.locks{_REPOSITORY}|{_REPOSITORY}(\.no_exist/|blobs/.*\.incomplete\Z)")
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
 
 
@@ -20,6 +20,11 @@ def hub_repository(path: str) -> str | None:
     if found is None:
         return None
     return found[0]
+
+
+def is_hub_branch(path: str) -> bool:
+    """Return whether a file names the commit of a branch. Anybody's download may move that."""
+    return _HUB_BRANCH.search(path) is not None
 
 
 def is_bookkeeping(path: str) -> bool:

@@ -7,21 +7,22 @@ it, it is somebody else's. If it is closed before we could look, it counts as re
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from imagebuilder.run.checks.taint import within
+from imagebuilder.run.inputs.folders import WatchedFolders
 from imagebuilder.run.inputs.open_files import OpenFiles, open_files
-from imagebuilder.run.inputs.paths import hub_repository, is_bookkeeping, source_of_bytecode
+from imagebuilder.run.inputs.paths import hub_repository, is_hub_branch
 from imagebuilder.run.inputs.stamps import ITSELF, Stamp, stamp_of
 from imagebuilder.tools.host import file_events
-from imagebuilder.tools.host.file_events import Event, FileEvents
+from imagebuilder.tools.host.file_events import Event
 
 _PAUSE_SECONDS = 0.02
-_MOST_FOLDERS = 100_000
 _CLOSED = file_events.CLOSED_READ_ONLY | file_events.CLOSED_WRITABLE
 _GONE = file_events.DELETED | file_events.MOVED_AWAY
 _WRITTEN = file_events.MODIFIED | file_events.CREATED | file_events.MOVED_HERE
@@ -32,9 +33,9 @@ class Reads:
     """What has been read from a mount, by the paths within it."""
 
     stamps: dict[str, Stamp] = field(default_factory=dict)
-    """As they were when each file was first read."""
+    """Of the files that have not changed since."""
     changed: set[str] = field(default_factory=set)
-    """The files that were written to, replaced or deleted after that."""
+    """The files that were written to, replaced or deleted after they were read."""
     unknown: str | None = None
     """Why more may have been read."""
 
@@ -46,25 +47,23 @@ class ReadWatcher:
         self._root = os.path.realpath(source)
         self._run = run
         self._writable = writable
-        real_paths = map(os.path.realpath, ignored)
-        self._ignored = [folder for folder in real_paths if not within(self._root, folder)]
+        self._source = source
+        self._place = _place_of(source)
         self._read: dict[str, Stamp] = {}
-        # Files that were opened for writing too. They are inputs unless they are then written to.
+        # Hub branches, and files that were opened for writing. A write to these taints nothing.
         self._perhaps_read: dict[str, Stamp] = {}
+        self._being_hashed: set[str] = set()
         self._changed: set[str] = set()
         self._written: set[str] = set()
         self._repositories_in_use: set[str] = set()
-        self._missed_events = False
         self._broken: str | None = None
-        self._folder_count = 0
         self._waiting: list[Event] = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
-        self._events: FileEvents | None = None
+        self._folders: WatchedFolders | None = None
         try:
-            self._events = FileEvents()
-            self._watch_root(self._events)
+            self._folders = WatchedFolders(self._root, ignored)
         except OSError as error:
             self._give_up(error)
         self._thread.start()
@@ -83,53 +82,56 @@ class ReadWatcher:
             self._perhaps_read.clear()
             self._changed.clear()
             self._repositories_in_use.clear()
-            self._missed_events = False
+            if self._folders:
+                self._folders.missed_events = False
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the mount's source now leads to another folder than the one that is watched."""
+        return _place_of(self._source) != self._place
 
     def reads(self) -> Reads:
         """Return what has been read since the start, or since `forget_reads`."""
         with self._lock:
-            # Twice, as the first may leave the latest events waiting.
             self._catch_up()
-            self._catch_up()
+            # A write on another machine causes no event here, but it changes the stamp.
+            changed = self._changed | {path for path, stamp in self._read.items() if stamp_of(path) != stamp}
+            if self.is_replaced:
+                changed.add(self._root)
+            files = self._unchanged_files(changed)
             reads = Reads(unknown=self._broken)
-            if self._missed_events:
-                reads.unknown = "files were opened faster than they could be noted"
-            for path, stamp in self._perhaps_read.items():
-                if stamp_of(path) == stamp:
-                    reads.stamps[self._relative(path)] = stamp
-            for path, stamp in self._read.items():
-                reads.stamps[self._relative(path)] = stamp
-                # A write on another machine causes no event here, but it changes the stamp.
-                if path in self._changed or stamp_of(path) != stamp:
-                    reads.changed.add(self._relative(path))
-            reads.changed.update(map(self._relative, self._changed))
+            if self._folders:
+                files |= _through_links(files, self._folders.links)
+                if self._folders.missed_events:
+                    reads.unknown = "files were opened faster than they could be noted"
+            reads.stamps = {self._relative(path): stamp for path, stamp in files.items()}
+            reads.changed = set(map(self._relative, changed))
             return reads
+
+    @contextlib.contextmanager
+    def hashing(self) -> Iterator[None]:
+        """Keep our own reading, within the block, from counting as the run's."""
+        with self._lock:
+            self._being_hashed = set(self._perhaps_read)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._catch_up()
+                self._being_hashed = set()
+
+    def _unchanged_files(self, changed: set[str]) -> dict[str, Stamp]:
+        files = {path: stamp for path, stamp in self._read.items() if path not in changed}
+        repositories = set(map(hub_repository, files))
+        for path, stamp in self._perhaps_read.items():
+            if is_hub_branch(path) and hub_repository(path) not in repositories:
+                continue
+            if stamp_of(path) == stamp:
+                files[path] = stamp
+        return files
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(self._root).removeprefix("/") or ITSELF
-
-    def _watch_root(self, events: FileEvents) -> None:
-        if os.path.isdir(self._root):
-            self._watch_tree(events, self._root)
-        else:
-            events.add(os.path.dirname(self._root))
-
-    def _watch_tree(self, events: FileEvents, top: str) -> list[str]:
-        """Watch a folder and all below it, and return the folders."""
-        folders = []
-        # The walk comes first, lest its own events fill the queue.
-        for folder, subfolders, _ in os.walk(top):
-            subfolders[:] = [name for name in subfolders if f"{folder}/{name}" not in self._ignored]
-            folders.append(folder)
-            if self._folder_count + len(folders) > _MOST_FOLDERS:
-                raise OSError(errno.E2BIG, f"it has more than {_MOST_FOLDERS:,} folders")
-        self._folder_count += len(folders)
-        for folder in folders:
-            try:
-                events.add(folder)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-        return folders
 
     def _give_up(self, error: OSError) -> None:
         self._broken = error.strerror or str(error)
@@ -138,9 +140,9 @@ class ReadWatcher:
         self._release()
 
     def _release(self) -> None:
-        if self._events:
-            self._events.close()
-            self._events = None
+        if self._folders:
+            self._folders.close()
+            self._folders = None
 
     def _follow(self) -> None:
         while not self._closing.wait(_PAUSE_SECONDS):
@@ -148,14 +150,17 @@ class ReadWatcher:
                 self._catch_up()
 
     def _catch_up(self) -> None:
-        if self._events:
+        if self._folders:
             try:
-                self._handle_events(self._events)
+                self._handle_events(self._folders)
+                # Those that came during a look at the open files.
+                if self._waiting:
+                    self._handle_events(self._folders)
             except OSError as error:
                 self._give_up(error)
 
-    def _handle_events(self, queue: FileEvents) -> None:
-        events = self._waiting + self._take(queue)
+    def _handle_events(self, folders: WatchedFolders) -> None:
+        events = self._waiting + folders.take()
         self._waiting = []
         opened = {event.path for event in events if event.kind == file_events.OPENED}
         stamps = {path: stamp_of(path) for path in opened - self._read.keys()}
@@ -166,7 +171,7 @@ class ReadWatcher:
         if not all(map(self._is_own_output, still_open)):
             held = open_files(self._run)
             # A file that was closed while we looked may have been the run's.
-            self._waiting = self._take(queue)
+            self._waiting = folders.take()
         how_opened = _how_each_was_opened(events + self._waiting)
         for position, event in enumerate(events):
             if event.kind == file_events.OPENED:
@@ -179,33 +184,6 @@ class ReadWatcher:
         # What a run downloads into a hub cache is an input all the same.
         return self._writable and path in self._written and not hub_repository(path)
 
-    def _take(self, queue: FileEvents) -> list[Event]:
-        """Return the new events of the files that can be inputs, and watch any new folders."""
-        events = []
-        for kind, path in queue.take():
-            if kind & file_events.OVERFLOW:
-                self._missed_events = True
-            elif not within(path, self._root) or path in self._ignored:
-                continue
-            elif kind & file_events.IS_FOLDER:
-                if kind & _WRITTEN:
-                    events += self._enter_new_folder(queue, path)
-            elif not is_bookkeeping(path):
-                events.append(Event(kind, path))
-            elif kind in (file_events.OPENED, file_events.CLOSED_READ_ONLY):
-                source = source_of_bytecode(path)
-                if source and os.path.exists(source):
-                    events += [Event(file_events.OPENED, source), Event(file_events.CLOSED_READ_ONLY, source)]
-        return events
-
-    def _enter_new_folder(self, queue: FileEvents, top: str) -> list[Event]:
-        """Watch a folder that has appeared. Return an event for each file that it already holds."""
-        events = []
-        for folder in self._watch_tree(queue, top):
-            _, _, names = next(os.walk(folder), ("", [], []))
-            events += [Event(file_events.CREATED, f"{folder}/{name}") for name in names]
-        return events
-
     def _note_write(self, path: str) -> None:
         self._perhaps_read.pop(path, None)
         if path in self._read:
@@ -215,7 +193,11 @@ class ReadWatcher:
 
     def _note_open(self, path: str, stamp: Stamp | None, closing: int | None, held: OpenFiles) -> None:
         """Note a file as read, if the run may have read it. `closing` is None while it is open."""
-        if path in self._read or self._is_own_output(path):
+        if path in self._read or path in self._being_hashed or self._is_own_output(path):
+            return
+        if is_hub_branch(path):
+            if stamp:
+                self._perhaps_read.setdefault(path, stamp)
             return
         if stamp is None:
             was_read = closing == file_events.CLOSED_READ_ONLY and path not in self._written
@@ -248,3 +230,33 @@ def _how_each_was_opened(events: list[Event]) -> dict[int, int]:
         elif kind == file_events.OPENED and path in next_closing:
             kinds[position] = next_closing[path]
     return kinds
+
+
+def _place_of(source: str) -> tuple[str, int | None]:
+    """Return a source's real path, and the inode of the folder that must be watched for it."""
+    real = os.path.realpath(source)
+    folder = real
+    if not os.path.isdir(real):
+        folder = os.path.dirname(real)
+    try:
+        return real, os.stat(folder).st_ino
+    except OSError:
+        return real, None
+
+
+def _through_links(files: dict[str, Stamp], links: Iterable[str]) -> dict[str, Stamp]:
+    """Return the other names that these files have through links.
+
+    Events give real paths. With `current/data` listed beside `v1/data`, a moved link shows too.
+    """
+    if not files:
+        return {}
+    links_to: dict[str, list[str]] = {}
+    for link in links:
+        links_to.setdefault(os.path.realpath(link), []).append(link)
+    named = {}
+    for path, stamp in files.items():
+        for target in (Path(path), *Path(path).parents):
+            for link in links_to.get(str(target), ()):
+                named[link + path.removeprefix(str(target))] = stamp
+    return {path: stamp for path, stamp in named.items() if stamp_of(path) == stamp}
