@@ -19,7 +19,7 @@ HASH_BYTES = 8
 LIBRARY = re.compile(r"(lib[^/]+?)\.so(\.[\d.]+)?")
 """A library that the loader finds by its name. Compilers give their output other names."""
 
-_STANDARD_LIBRARY = re.compile(r"(.*/lib(64)?/python3\.([89]|\d\d)t?)/os\.py")
+_STANDARD_LIBRARY = re.compile(r"(.*/lib(64)?/python3\.([89]|\d\d)t?)/encodings/aliases\.py")
 _MODULE_FILE = re.compile(r"([\w/]+?)(/__init__)?(\.pyc?|(\.[\w-]+)?\.so)")
 
 
@@ -96,7 +96,5 @@ def _packages(image: JobImage, view: View) -> list[tuple[str, str]]:
 
 def standard_libraries(view: View) -> list[str]:
     """Return the standard library's folder of each Python in the image that can load the hook."""
-    matches = (_STANDARD_LIBRARY.fullmatch(path) for path in view.entries if path.endswith("/os.py"))
-    folders = [match[1] for match in matches if match]
-    # Our own package of that name would cover the image's.
-    return sorted(folder for folder in folders if not view.get(f"{folder}/sitecustomize"))
+    matches = (_STANDARD_LIBRARY.fullmatch(path) for path in view.entries if path.endswith("/aliases.py"))
+    return sorted(match[1] for match in matches if match)

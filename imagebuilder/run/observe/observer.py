@@ -17,7 +17,7 @@ from imagebuilder.run.node import Node
 from imagebuilder.run.observe.in_container import FOLDER, MODULE_NAME
 from imagebuilder.run.observe.quick_programs import Namesakes
 from imagebuilder.run.observe.stand_ins import StandIns
-from imagebuilder.run.observe.watcher import HOOK, PTH, SITECUSTOMIZE
+from imagebuilder.run.observe.watcher import FIRST_IMPORT, HOOK, PTH
 from imagebuilder.tools.docker.containers import ContainerSpec
 
 
@@ -114,9 +114,9 @@ def hook_mounts(folder: Path, image: JobImage) -> list[Mount]:
     mounts = [Mount(str(folder), FOLDER, True)]
     for library in image.standard_libraries:
         mounts.append(Mount(str(folder / HOOK), f"{library}/{MODULE_NAME}", True))
-        mounts.append(Mount(str(folder / SITECUSTOMIZE), f"{library}/sitecustomize", True))
+        mounts.append(Mount(str(folder / FIRST_IMPORT), f"{library}/encodings/aliases", True))
     if image.python_folders and image.python_folders[0] in image.standard_libraries:
-        # This one works even if a sitecustomize on PYTHONPATH hides ours.
+        # For a Python that has its encodings built in.
         mounts.append(Mount(str(folder / PTH), f"{image.python_folders[1]}/00{MODULE_NAME}.pth"))
     return mounts
 

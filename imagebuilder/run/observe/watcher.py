@@ -18,7 +18,7 @@ from imagebuilder.run.observe.in_container import END_OF_REPORT, FOLDER, LOG, ST
 from imagebuilder.run.observe.quick_programs import Namesakes, QuickPrograms
 
 HOOK = "hook"
-SITECUSTOMIZE = "sitecustomize"
+FIRST_IMPORT = "first_import"
 PTH = "hook.pth"
 
 _SHORTEST_PAUSE = 0.02
@@ -178,7 +178,7 @@ def _identity(folder: str) -> tuple[int, int]:
 def _write_hook(folder: Path) -> None:
     """Write what a container mounts. Python keeps the two packages' bytecode beside them."""
     source = Path(in_container.__file__)
-    for package, file in ((HOOK, source), (SITECUSTOMIZE, source.with_name("sitecustomize.py"))):
+    for package, file in ((HOOK, source), (FIRST_IMPORT, source.with_name("first_import.py"))):
         (folder / package).mkdir(parents=True)
         shutil.copyfile(file, folder / package / "__init__.py")
     (folder / PTH).write_text(f"import {in_container.MODULE_NAME}\n")
@@ -242,7 +242,7 @@ def _read_log(container: _Container, now: float) -> set[str]:
         gaps.add("none of its processes was seen from the node")
     for stack, python in container.pythons.items():
         if stack not in hooked and _had_time_for_hook(python, now):
-            gaps.add(f"{python.program} ran without the hook, as it does with -S")
+            gaps.add(f"{python.program} ran without the hook")
     return gaps
 
 

@@ -10,6 +10,7 @@ WAYS = {
     "/results/here": "cd /results/here; python3 -c 'import alpha'",
     "/tmp/inserted": "python3 -I -c 'import sys; sys.path.insert(0, \"/tmp/inserted\"); import alpha'",
     "/tmp/bare": "env -i PYTHONPATH=/tmp/bare /usr/bin/python3 -c 'import alpha'",
+    "/tmp/no-site": "cd /tmp/no-site; python3 -S -c 'import os, alpha'",
     "/tmp/killed": "cd /tmp/killed; python3 -c 'import alpha, os; os.kill(os.getpid(), 9)' || true",
     "/tmp/removed": "cd /tmp/removed; python3 -c 'import alpha'; rm -r /tmp/removed/alpha",
     "/tmp/venv/lib/python3.11/site-packages": (
@@ -88,7 +89,7 @@ def test_code_of_ones_own_is_listed_in_each_cell_of_its_service_and_taints_nothi
     (checkout / "helper.py").write_text("import time\n")
     (checkout / "serve.py").write_text("import helper; print('up', flush=True); helper.time.sleep(600)\n")
     lines = [
-        f"touch {ALPHA}; python3 -c 'import alpha, sitecustomize; print(sitecustomize.__file__)'",
+        f"touch {ALPHA}; python3 -c 'import alpha; print(ascii(chr(233).encode(\"l1\")))'",
         f"mkdir -p {SITE_PACKAGES}/alpha/__pycache__; cd {SITE_PACKAGES}/alpha/__pycache__",
         "echo > device.f-1.py311.nbi; echo > device.f-1.py311.1.nbc; echo ${{ n }}",
     ]
@@ -107,13 +108,14 @@ def test_code_of_ones_own_is_listed_in_each_cell_of_its_service_and_taints_nothi
             ("api", "module", "/x/helper.py", None),
             ("api", "program", "/x/serve.py", None),
         ]
-    assert bench.log().startswith("/usr/lib/python3.11/sitecustomize.py\n")
+    assert bench.log().startswith("b'\\xe9'\n")
     assert not list(bench.root.rglob(".observer-*"))
 
 
 def test_a_python_without_the_hook_leaves_the_list_unknown(bench):
+    # The hook loads at the first import that is not built in.
     bench.recipe(benchmark={"command": ["python3", "-S", "-c", "import time; time.sleep(1.5)"]})
     bench.run()
     [cell] = bench.result()["cells"]
     assert cell["outside_code"] is None
-    assert cell["unobserved"] == ["benchmark: python3.11 ran without the hook, as it does with -S"]
+    assert cell["unobserved"] == ["benchmark: python3.11 ran without the hook"]
