@@ -33,7 +33,7 @@ _Data = Mapping[str, Any]
 _NOT_OF_RESULT = {"format", "recipe", "run_id", "job_id", "started", "finished", "status", "error", "tainted"}
 _NOT_OF_RESULT |= {"dropped_cells", "verified", "self_reported", "origin"}
 _NOT_OF_CELL = {"name", "digest", "started", "finished", "status", "error", "exit_code", "logs", "tainted", "metrics"}
-_NOT_OF_CELL |= {"targets", "labels", "nodes", "gpus", "pools", "about"}
+_NOT_OF_CELL |= {"targets", "labels", "nodes", "gpus", "pools", "about", "unobserved"}
 _NOT_OF_IMAGE = {"name", "registry_reference", "lock_digest"}
 _NOT_OF_COMPONENT = {"name", "kind", "distribution", "locked_version", "manifest_version", "evidence", "network"}
 _NOT_OF_INPUT = {"kind", "source", "whole", "hub"}
@@ -57,11 +57,13 @@ def experiment_of(result: Result) -> Experiment:
         for cell in deployment["cells"]:
             plans[cell["name"]] = deployment, cell
     experiment = {}
+    uses: Counter[str] = Counter()
     for cell in result.cells:
         facts = Facts()
         _add_run(facts, result, cell)
         if cell.name in plans:
             _add_plan(facts, result.expanded_recipe, *plans[cell.name])
+            _add_earlier_use(facts, plans[cell.name][0], cell, uses)
         else:
             _add_without_plan(facts, result, cell)
         _add_outside_code(facts, cell.outside_code)
@@ -253,6 +255,15 @@ def _add_plan(facts: Facts, plan: _Data, deployment: _Data, cell: _Data) -> None
     _add_data(facts, Kind.SETTING, "", _without(plan, _NOT_OF_PLAN | {"images", "deployments"}))
     _add_data(facts, Kind.SETTING, "", _without(deployment, _NOT_OF_DEPLOYMENT | {"services", "cells"}))
     _add_data(facts, Kind.SETTING, "", _without(cell, {"name", "warmup", "benchmark"}))
+
+
+def _add_earlier_use(facts: Facts, deployment: _Data, cell: CellResult, uses: Counter[str]) -> None:
+    """Add how many cells had used its servers before it. `uses` counts them by a server's log."""
+    for service in deployment.get("services", ())[:1]:
+        log = cell.logs.get(service["name"])
+        if log:
+            facts.add(Kind.RUN, "earlier cells on the same servers", Value(str(uses[log])))
+            uses[log] += 1
 
 
 def _add_process(facts: Facts, process: _Data) -> None:

@@ -185,6 +185,9 @@ def _facts(result: Result) -> Iterator[tuple[str, Content]]:
     for kind, files in (("Host library", result.host_libraries), ("Script", result.scripts)):
         for file in files:
             yield kind, tag("code", f"{file.path} {file.sha256}")
+    for record in result.inputs.values():
+        if record.kind != "script":
+            yield record.kind.capitalize(), tag("code", f"{record.hub or record.source} {record.digest}")
     yield "Outside code", outside_code(result)
     for target, image in result.images.items():
         yield f"Image {target}", list(_image(image))

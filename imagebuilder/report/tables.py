@@ -15,6 +15,7 @@ from imagebuilder.report.runs import Run
 STATUS = "status"
 _SHOWN_VALUES = 4
 _SHOWN_FILES = 10
+_LONGEST_VALUE = 100
 
 
 class ReportTable(NamedTuple):
@@ -131,12 +132,18 @@ def differences_table(comparison: Comparison) -> ReportTable:
     for difference in comparison.differences:
         name = _what(difference)
         for variant in difference.variants:
-            lines.append([name, variant.value, variant.where])
+            lines.append([name, _shortened(variant.value), variant.where])
             name = ""  # Only the first line says what it is.
         lines += [["", f"differs in {path}", ""] for path in difference.files[:_SHOWN_FILES]]
         if len(difference.files) > _SHOWN_FILES:
             lines.append(["", f"and in {len(difference.files) - _SHOWN_FILES} more; see --json", ""])
     return _table(["what", "was", "in"], lines)
+
+
+def _shortened(value: str) -> str:
+    if len(value) > _LONGEST_VALUE:
+        return f"{value[:_LONGEST_VALUE]}…"
+    return value
 
 
 def _what(difference: SetupDifference) -> str:
