@@ -46,6 +46,12 @@ def _status_fields(process: str) -> list[str]:
     return read(f"{process}/stat").rpartition(")")[2].split()
 
 
+def was_used(status: os.stat_result, started_ns: int) -> bool:
+    """Return whether a file was written after that time, and has been read or run since."""
+    was_read = status.st_atime_ns > status.st_mtime_ns and status.st_atime_ns >= status.st_ctime_ns
+    return was_read and status.st_ctime_ns >= started_ns
+
+
 def _sha256(path: str) -> str:
     """Return the digest of a file, or "" if it cannot be read."""
     try:
@@ -93,13 +99,29 @@ class Reporter:
         if is_outside and stat.S_ISREG(status.st_mode) and self._is_new(kind, path, name, how, status.st_ctime_ns):
             self._send(kind, path, _sha256(root + path), name, how)
 
-    def is_outside(self, folder: str) -> bool:
-        """Return whether a folder of this process lies in a mount, or has gained a file since the start."""
-        if not os.path.isdir(folder):
+    def is_outside(self, path: str) -> bool:
+        """Return whether a file or folder of this process lies in a mount, or has changed since the start."""
+        if not os.path.exists(path):
             return False
-        if f"{os.path.realpath(folder)}/".startswith(self._mounts):
+        if f"{os.path.realpath(path)}/".startswith(self._mounts):
             return True
-        return self._is_writable and os.stat(folder).st_ctime_ns >= self._started
+        return self._is_writable and os.stat(path).st_ctime_ns >= self._started
+
+    def was_brought_in(self, path: str) -> bool:
+        """Return whether a real path is outside the image, and was written before the container started."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return False
+        is_outside = path.startswith(self._mounts) or (self._is_writable and status.st_ctime_ns >= self._started)
+        return is_outside and status.st_mtime_ns < self._started
+
+    def used_programs(self, folder: str) -> None:
+        """Report the programs in a folder of this process that were read since the container wrote them."""
+        for entry in list(os.scandir(folder)):
+            status = entry.stat(follow_symlinks=False)
+            if entry.is_file(follow_symlinks=False) and status.st_mode & 0o111 and was_used(status, self._started):
+                self.script(entry.path, folder)
 
     def _is_new(self, *key: object) -> bool:
         is_new = key not in self._reported
@@ -213,18 +235,23 @@ class _Hook:
 
     def install(self) -> None:
         """Report what has run so far, and all that follows."""
+        import _posixsubprocess
         import atexit
         import io
         import zipimport
 
         loaders: Any = sys.modules["_frozen_importlib_external"]
         self._wrap(loaders.SourceLoader, "get_code", self._source)
+        self._wrap_after(loaders.SourceLoader, "get_code", self._source_loaded)
         self._wrap(loaders.SourcelessFileLoader, "get_code", self._source)
         self._wrap(loaders.ExtensionFileLoader, "create_module", self._extension)
         self._wrap_after(loaders.ExtensionFileLoader, "create_module", self._extension_loaded)
         # runpy.run_path and .pth files are read through this.
         self._wrap(io, "open_code", self._opened)
         self._wrap(zipimport, "_get_module_code", self._zipped)
+        self._wrap(_posixsubprocess, "fork_exec", self._subprocess)
+        for name in ("execv", "execve", "posix_spawn"):
+            self._wrap(os, name, self._executed)
         for name, module in list(sys.modules.items()):
             if getattr(module, "__file__", None):
                 self._module(name, str(module.__file__))
@@ -232,7 +259,7 @@ class _Hook:
             self._reporter.script(os.path.abspath(sys.argv[0]), os.environ.get("PATH", ""))
         for process in _own_lineage():
             self._safely(self._reporter.process, process)
-        atexit.register(self._safely, self._reporter.process, "/proc/self")
+        atexit.register(self._safely, self._last_look)
         _append_to_log("hooked", start_of_stack("/proc/self"), os.readlink("/proc/self/ns/pid"))
 
     def _wrap(self, owner: Any, name: str, report: Callable[..., None]) -> None:
@@ -244,12 +271,12 @@ class _Hook:
 
         setattr(owner, name, wrapper)
 
-    def _wrap_after(self, owner: Any, name: str, report: Callable[[Any], None]) -> None:
+    def _wrap_after(self, owner: Any, name: str, report: Callable[..., None]) -> None:
         original = getattr(owner, name)
 
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             returned = original(*arguments, **keywords)
-            self._safely(report, returned)
+            self._safely(report, returned, *arguments, *keywords.values())
             return returned
 
         setattr(owner, name, wrapper)
@@ -259,7 +286,7 @@ class _Hook:
         try:
             report(*arguments)
         except (FileNotFoundError, ProcessLookupError):
-            return  # A parent has ended, or the working folder is gone.
+            return  # A parent has ended, or a file or the working folder is gone.
         except Exception as error:
             try:  # noqa: SIM105 (contextlib is not loaded yet)
                 _append_to_log("failed", repr(error))
@@ -269,17 +296,55 @@ class _Hook:
     def _source(self, loader: Any, name: str | None) -> None:
         self._module(name or "", getattr(loader, "path", ""))
 
+    def _source_loaded(self, code: object, loader: Any, name: str | None) -> None:
+        """Report bytecode from elsewhere that is not what its source compiles to.
+
+        Python trusts it if the source has the same size and time, as files of two images may.
+        """
+        loaders: Any = sys.modules["_frozen_importlib_external"]
+        if type(loader) is not loaders.SourceFileLoader or not loader.path.endswith(".py"):
+            return
+        bytecode = self._real(loaders.cache_from_source(loader.path))
+        if not self._reporter.was_brought_in(bytecode):
+            return
+        if code != loader.source_to_code(loader.get_data(loader.path), loader.path):
+            self._reporter.file("module", bytecode, name or "")
+
+    def _subprocess(self, _argv: object, candidates: list[bytes], _close: object, _keep: object, *more: Any) -> None:
+        """Report the first of the paths that can be run. There are several if PATH is searched."""
+        working_folder = os.fsdecode(more[0] or "")
+        for candidate in candidates:
+            path = os.path.abspath(os.path.join(working_folder, os.fsdecode(candidate)))
+            if not os.path.isfile(path) or not os.access(path, os.X_OK):
+                continue
+            if len(candidates) > 1:
+                self._reporter.script(path, os.path.dirname(path))
+            else:
+                self._executed(path)
+            return
+
+    def _executed(self, program: Any, *_arguments: object) -> None:
+        if not isinstance(program, int):
+            self._reporter.script(os.path.abspath(os.fsdecode(program)), os.environ.get("PATH", ""))
+
+    def _last_look(self) -> None:
+        """Report what this Python has loaded, and what a shell may have run for it."""
+        self._libraries()
+        for folder in os.environ.get("PATH", "").split(":"):
+            if os.path.isdir(folder) and self._reporter.is_outside(folder):
+                self._reporter.used_programs(folder)
+
     def _extension(self, _loader: Any, spec: Any) -> None:
         self._module(spec.name, spec.origin or "")
 
-    def _extension_loaded(self, module: Any) -> None:
+    def _extension_loaded(self, module: Any, *_arguments: object) -> None:
         if getattr(module, "__name__", "") == "_ctypes":
             self._wrap_after(module, "dlopen", self._libraries)
         # A server loads hundreds of extensions, too many to read its maps after each for no reason.
         if self._searches_outside:
             self._libraries(module)
 
-    def _libraries(self, _loaded: object) -> None:
+    def _libraries(self, *_arguments: object) -> None:
         self._reporter.process("/proc/self")
 
     def _opened(self, path: str) -> None:
@@ -289,13 +354,17 @@ class _Hook:
         self._module(name, importer.archive)
 
     def _module(self, name: str, path: str) -> None:
+        self._reporter.file("module", self._real(path), name)
+
+    def _real(self, path: str) -> str:
+        """Return a file's real path. Most files share their folder with others."""
         folder, file = os.path.split(os.path.abspath(path))
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(folder)
         real = os.path.join(self._real_folders[folder], file)
         if os.path.islink(real):
-            real = os.path.realpath(real)
-        self._reporter.file("module", real, name)
+            return os.path.realpath(real)
+        return real
 
 
 if __name__ == MODULE_NAME:

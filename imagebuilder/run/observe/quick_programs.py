@@ -17,6 +17,7 @@ import msgspec
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.model.plan import RESULTS_FOLDER
 from imagebuilder.run.observe.image_code import LIBRARY
+from imagebuilder.run.observe.in_container import was_used
 from imagebuilder.tools.host.executions import Executions
 
 _SCRATCH_FOLDERS = ("/tmp", "/var/tmp", RESULTS_FOLDER)
@@ -115,11 +116,9 @@ class QuickPrograms:
         A file that is not there yet cannot be watched, so its access time has to do.
         """
         try:
-            status = os.lstat(file)
+            return was_used(os.lstat(file), self._started_ns)
         except OSError:
             return False
-        was_read = status.st_atime_ns > status.st_mtime_ns and status.st_atime_ns >= status.st_ctime_ns
-        return was_read and status.st_ctime_ns >= self._started_ns
 
 
 def _report(kind: str, file: str, path: str) -> Report:

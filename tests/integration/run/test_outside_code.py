@@ -5,6 +5,7 @@ import hashlib
 from tests.support.bench import SITE_PACKAGES
 
 ALPHA = f"{SITE_PACKAGES}/alpha/__init__.py"
+STALE = f"/tmp/pyc{SITE_PACKAGES}/alpha/__init__.cpython-311.pyc"
 # Each of these copies the package to a place of its own, edits the copy and imports it.
 WAYS = {
     "/results/here": "cd /results/here; python3 -c 'import alpha'",
@@ -42,13 +43,20 @@ def test_a_module_that_stands_in_taints_however_it_got_there(bench):
         "(cd /tmp/unzipped; python3 -m zipfile -c /tmp/alpha.zip alpha)",
         "PYTHONPATH=/tmp/alpha.zip python3 -c 'import alpha'",
         f"cp -p {ALPHA} /tmp/saved; echo 'VALUE = 2' > {ALPHA}; python3 -Bc 'import alpha'; cp -p /tmp/saved {ALPHA}",
+        # Bytecode of another alpha, whose source had the same size and time, beside honest bytecode.
+        f"sed s/locked/forged/ {ALPHA} > /tmp/other.py; touch -r {ALPHA} /tmp/other.py",
+        "PYTHONPYCACHEPREFIX=/tmp/pyc python3 -c 'import alpha, json'",
+        f'python3 -c \'import py_compile; py_compile.compile("/tmp/other.py", "{STALE}")\'',
+        "find /tmp/pyc -type f | xargs touch -d yesterday",
+        "PYTHONPYCACHEPREFIX=/tmp/pyc python3 -c 'import alpha, json; assert alpha.VALUE == \"forged\"'",
         "mkdir /tmp/custom; echo > /tmp/custom/sitecustomize.py; PYTHONPATH=/tmp/custom python3 -c pass",
     ]
     bench.recipe(benchmark=shell(*lines))
     assert f"/results/here/alpha/__init__.py was run in place of {ALPHA}" in bench.run(expect=1).stderr
     [cell] = bench.result()["cells"]
     copies = {f"{folder}/alpha/__init__.py" for folder in WAYS} | {ALPHA}
-    assert {taint["path"] for taint in cell["tainted"]} == copies | {"/tmp/alpha.zip", "/tmp/custom/sitecustomize.py"}
+    others = {"/tmp/alpha.zip", "/tmp/custom/sitecustomize.py", STALE}
+    assert {taint["path"] for taint in cell["tainted"]} == copies | others
     for path in copies:
         assert (listed(cell)[path]["sha256"], listed(cell)[path]["replaces"]) == (digest("VALUE = 2\n"), ALPHA)
 
@@ -62,6 +70,9 @@ def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
         "for f in /opt/found /opt/named; do mkdir -p $f; cp -L /usr/lib/*/libbz2.so.1.0 $f; done",
         "LD_LIBRARY_PATH=/opt/found python3 -c 'import bz2, os; os._exit(0)'",
         "python3 -c 'import ctypes, os; ctypes.CDLL(\"/opt/named/libbz2.so.1.0\"); os._exit(0)'",
+        "mkdir /opt/gone; cp /usr/bin/true /opt/gone/fold; cp /usr/bin/true /opt/gone/fmt; sleep 0.05",
+        "PATH=/opt/gone:$PATH python3 -c 'import os, subprocess; subprocess.run([\"fold\"]); os._exit(0)'",
+        "rm /opt/gone/fold; PATH=/opt/gone:$PATH python3 -c 'import os; os.system(\"fmt\")'; rm -r /opt/gone",
         "PATH=/x/bin:$PATH nl; cat /x/bin/rev",
         "mkdir /tmp/shims; cp /usr/bin/true /tmp/shims/od; cp /usr/bin/true /tmp/shims/pr; sleep 0.05; /tmp/shims/od",
         "mkdir /tmp/lib /tmp/bin; cp -L /usr/lib/*/libz.so.1 /tmp/lib; cp /tmp/lib/libz.so.1 /tmp/fast.so",
@@ -76,6 +87,7 @@ def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
     [cell] = bench.result()["cells"]
     tainted = {taint["path"] for taint in cell["tainted"]}
     programs = {"/tmp/python3", "/tmp/bin/sleep", "/tmp/bin/tac", "/x/bin/nl", "/tmp/shims/od"}
+    programs |= {"/opt/gone/fold", "/opt/gone/fmt"}
     libraries = {"/tmp/lib/libz.so.1", "/tmp/fast.so", "/opt/found/libbz2.so.1.0", "/opt/named/libbz2.so.1.0"}
     assert tainted == programs | libraries
     assert listed(cell)["/tmp/bin/tac"]["replaces"] == "/usr/bin/tac"
