@@ -3,7 +3,8 @@
     python benchmarks/inputs.py [FOLDER]
 
 The files are sparse, and are made below FOLDER. Their hashes are put into a private cache without reading them. Each
-round then does all that a node does for one cell: it finds the model, pins it twice, and looks for changes.
+round then does what they add to a run of one cell: it finds the model twice, pins it twice, looks for changes, and
+writes the result twice.
 """
 
 import functools
@@ -16,6 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from imagebuilder.model.result import InputRecord, Result, write_result
 from imagebuilder.run.inputs import hashes
 from imagebuilder.run.inputs.stamps import list_files
 from imagebuilder.run.machine import Machine
@@ -52,13 +54,17 @@ def prime(folder: Path) -> None:
 
 
 def one_cell(folder: Path) -> str:
-    """Do a node's work for the weights of a run of one cell, and return their digest."""
+    """Do the work for the weights of a run of one cell, and return their digest."""
     machine = Machine("benchmark")
-    machine.find_model(str(folder), "org/model", None)
-    machine.pin_input(str(folder))
-    files = machine.pin_input(str(folder))
+    for _ in range(2):
+        machine.find_model(str(folder), "org/model", None)
+        files = machine.pin_input(str(folder))
     machine.input_changes(str(folder))
-    return hashes.digest_of_files(files)
+    digest = hashes.digest_of_files(files)
+    record = InputRecord(kind="weights", digest=digest, source=str(folder), files=files)
+    for _ in range(2):
+        write_result(folder.parent / "result.json", Result(recipe="r", run_id="r", inputs={digest: record}))
+    return digest
 
 
 def change_a_byte(file: Path) -> None:
