@@ -250,3 +250,22 @@ def test_each_node_finds_and_checks_the_weights_in_a_hub_cache(bench, cluster, e
     assert bench.result()["error"].startswith("on n2: ") and f"{SHARDS[0]} differs" in bench.result()["error"]
     assert f"{SHARDS[0]} differs" in bench.run(expect=1).stderr
     assert not cluster.jobs()
+
+
+def test_a_far_node_names_what_its_service_holds_open_and_sees_its_weights_change(bench, cluster, enroot, tmp_path):
+    for name in ("weights/shard", "data/held", "data/unread"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    bench.site(slurm={}, runtime="enroot", squashfs="images", models={"org/model": str(tmp_path / "weights")})
+    far = {"command": ["sh", "-c", "exec 7< /data/held; echo up; exec sleep 600"], "ready": {"log": "up"}, "node": "1"}
+    editor = {"source": str(tmp_path / "weights"), "destination": "/rw", "writable": True}
+    bench.recipe(
+        model={"name": "org/model"},
+        services={"far": far | {"mounts": [{"source": str(tmp_path / "data"), "destination": "/data"}]}},
+        benchmark={"command": ["sh", "-c", "echo other > /rw/shard"], "mounts": [editor]},
+    )
+    bench.run(expect=1)
+    result = bench.result()
+    [cell] = result["cells"]
+    assert [file[0] for file in result["inputs"][cell["inputs"]["/data"]]["files"]] == ["held"]
+    assert ("far", "/model/shard") in [(taint["process"], taint["path"]) for taint in cell["tainted"]]
