@@ -68,9 +68,19 @@ def require_all(root: Path, hashed: Hashed) -> list[InputFile]:
     return hashed.files
 
 
-def hash_files(root: Path, stamps: Mapping[str, Stamp], progress: Progress | None = None) -> Hashed:
-    """Hash these files below `root`, as they were when they had these stamps."""
+def hash_files(
+    root: Path,
+    stamps: Mapping[str, Stamp],
+    progress: Progress | None = None,
+    *,
+    already: Mapping[Stamp, str] | None = None,
+) -> Hashed:
+    """Hash these files below `root`, as they were when they had these stamps.
+
+    `already` has hashes that the caller took by way of another folder.
+    """
     known = _recall(root)
+    known.update(already or {})
     # By stamp, so that a file with several names is read once.
     new = {stamp: root / path for path, stamp in stamps.items() if stamp not in known}
     errors: dict[Stamp, str] = {}

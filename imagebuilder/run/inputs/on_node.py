@@ -37,6 +37,8 @@ class NodeInputs:
         self._run = run
         self._progress = progress
         self._pinned: dict[str, dict[str, tuple[Stamp, ...]]] = {}
+        # Weights may lie in a hub cache that is mounted too, and need not be hashed twice.
+        self._pinned_hashes: dict[Stamp, str] = {}
         self._watchers: dict[str, ReadWatcher] = {}
 
     def pin(self, source: str) -> list[InputFile]:
@@ -47,7 +49,9 @@ class NodeInputs:
         links = list_links(root, skip=NO_PART_OF_WEIGHTS)
         files = _readable_files(root)
         self._pinned[source] = _joined(files, links)
-        return require_all(root, hash_files(root, files, self._progress))
+        hashed = require_all(root, hash_files(root, files, self._progress))
+        self._pinned_hashes.update((files[file.path], file.sha256) for file in hashed)
+        return hashed
 
     def changes(self, source: str) -> dict[str, str]:
         """Return what has happened to each file of an input since it was pinned."""
@@ -84,7 +88,7 @@ class NodeInputs:
         watcher = self._watchers[source]
         reads = watcher.reads()
         with watcher.hashing():
-            hashed = hash_files(root, reads.stamps, self._progress)
+            hashed = hash_files(root, reads.stamps, self._progress, already=self._pinned_hashes)
         use = MountUse(files=hashed.files, unknown=reads.unknown)
         for path in sorted({*reads.changed, *hashed.changed}):
             use.changes[path] = "changed"

@@ -7,8 +7,10 @@ import subprocess
 import pytest
 
 from imagebuilder.common.errors import Refused
+from imagebuilder.common.progress import Progress
 from imagebuilder.run.inputs import hashes
 from imagebuilder.run.inputs.hashes import digest_of_files, hash_files, hash_folder
+from imagebuilder.run.inputs.on_node import NodeInputs
 from imagebuilder.run.inputs.stamps import Stamp, list_files
 
 
@@ -80,3 +82,15 @@ def test_a_damaged_cache_is_not_believed(tmp_path, private_home):
     [cache] = (private_home / "store/hashes").iterdir()
     cache.write_text(cache.read_text().replace(right.sha256, f"sha256:{'0' * 64}"))
     assert hash_folder(tmp_path) == [right]
+
+
+def test_weights_that_lie_in_a_mount_are_not_hashed_twice(tmp_path, files_read):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/shard").write_text("1")
+    inputs = NodeInputs("a-run", Progress())
+    inputs.pin(str(tmp_path / "model"))
+    inputs.watch(str(tmp_path), False, [])
+    (tmp_path / "model/shard").read_text()
+    [file] = inputs.use_of(str(tmp_path)).files
+    inputs.close()
+    assert (file.path, files_read) == ("model/shard", ["shard"])
