@@ -24,6 +24,7 @@ from imagebuilder.report.rows import Row, rows_of, troubles
 from imagebuilder.report.runs import Run, load_runs
 
 _STDOUT = Path("-")
+_DIFFERENCE_LINES = 60
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -112,9 +113,18 @@ def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
     if comparison.summary:
         click.echo(f"\n{printable(comparison.summary)}")
     if comparison.differences:
-        _print_table(tables.differences_table(comparison))
+        _print_differences(tables.differences_table(comparison), whole=len(runs) <= 2)
     for note in comparison.notes:
         click.echo(printable(note))
+
+
+def _print_differences(table: tables.ReportTable, *, whole: bool) -> None:
+    """Print what differed. The runs of many recipes differ in thousands of things, so that list is cut short."""
+    if whole or len(table.rows) <= _DIFFERENCE_LINES:
+        _print_table(table)
+        return
+    _print_table(table._replace(rows=table.rows[:_DIFFERENCE_LINES]))
+    click.echo(f"… and {len(table.rows) - _DIFFERENCE_LINES} more lines: name two runs, or see --html or --json")
 
 
 def _print_table(table: tables.ReportTable) -> None:

@@ -44,7 +44,16 @@ _NOT_OF_SITE = {"registry", "squashfs", "jit-cache", "models", "mounts", "env", 
 _NOT_OF_SITE |= {"runtime", "gpus-per-node"}
 _NOT_OF_SLURM = {"account", "time", "python"}
 
-_PLAN_KINDS = (Kind.FLAG, Kind.VARIABLE, Kind.MOUNT, Kind.FILE, Kind.SETTING, Kind.WAIT, Kind.IMAGE_VARIABLE)
+_PLAN_KINDS = (
+    Kind.PROCESS,
+    Kind.FLAG,
+    Kind.VARIABLE,
+    Kind.MOUNT,
+    Kind.FILE,
+    Kind.SETTING,
+    Kind.WAIT,
+    Kind.IMAGE_VARIABLE,
+)
 _HIDDEN = "***"
 """What a result has in place of a credential."""
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
@@ -268,6 +277,7 @@ def _add_earlier_use(facts: Facts, deployment: _Data, cell: CellResult, uses: Co
 
 def _add_process(facts: Facts, process: _Data) -> None:
     name = process["name"]
+    facts.add(Kind.PROCESS, "", Value("present"), process=name)
     _add_command(facts, name, [_text(word) for word in process["argv"]])
     for variable, setting in process.get("env", {}).items():
         text = _text(setting["value"])
@@ -292,9 +302,9 @@ def _add_process(facts: Facts, process: _Data) -> None:
             facts.secrets.add(file["destination"])
         _add_data(facts, Kind.FILE, file["destination"], _without(file, {"destination", "content"}))
     for key in ("ready", "timeout"):
-        _add_data(facts, Kind.WAIT, f"{name} {key}", process.get(key))
+        _add_data(facts, Kind.WAIT, key, process.get(key), name)
     described = {"name", "argv", "env", "secrets", "mounts", "scripts", "files", "ready", "timeout"}
-    _add_data(facts, Kind.SETTING, name, _without(process, described))
+    _add_data(facts, Kind.SETTING, "", _without(process, described), name)
 
 
 def _add_command(facts: Facts, process: str, argv: list[str]) -> None:
@@ -310,12 +320,12 @@ def _add_command(facts: Facts, process: str, argv: list[str]) -> None:
         if equals:
             words.append(value)
     for option, words in options.items():
-        facts.add(Kind.FLAG, f"{process} {option}", Value(shlex.join(words) or "(given)"))
+        facts.add(Kind.FLAG, option, Value(shlex.join(words) or "(given)"), process)
         if any(_HIDDEN in word for word in words):
-            facts.secrets.add(f"{process} {option}")
+            facts.secrets.add(option)
     # The same options in another order, or given twice, can mean something else.
     whole = Value(shlex.join(argv), given=digest_of_value(options))
-    facts.add(Kind.FLAG, f"{process} (whole command)", whole)
+    facts.add(Kind.FLAG, "order", whole, process)
 
 
 def _add_fields(facts: Facts, kind: Kind, name: str, struct: msgspec.Struct, *, but: Collection[str]) -> None:
@@ -331,15 +341,15 @@ def _add_fields(facts: Facts, kind: Kind, name: str, struct: msgspec.Struct, *, 
             _add_data(facts, kind, label, msgspec.to_builtins(value))
 
 
-def _add_data(facts: Facts, kind: Kind, name: str, data: Any) -> None:
+def _add_data(facts: Facts, kind: Kind, name: str, data: Any, process: str = "") -> None:
     """Add plain data, with a fact for each entry of a mapping."""
     if isinstance(data, dict):
         for key, item in data.items():
-            _add_data(facts, kind, f"{name} {key}".strip(), item)
+            _add_data(facts, kind, f"{name} {key}".strip(), item, process)
     elif isinstance(data, str):
-        facts.add(kind, name, Value(data or "''"))
+        facts.add(kind, name, Value(data or "''"), process)
     elif data not in (None, [], ()):
-        facts.add(kind, name, Value(json.dumps(data, sort_keys=True, ensure_ascii=False)))
+        facts.add(kind, name, Value(json.dumps(data, sort_keys=True, ensure_ascii=False)), process)
 
 
 def _processes(deployment: _Data, cell: _Data) -> Iterator[_Data]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ class Kind(str, enum.Enum):
     IMAGE = "image"
     IMAGE_VARIABLE = "image variable"
     CELL = "cell"
+    PROCESS = "process"
     INPUT = "input"
     SCRIPT = "script"
     FLAG = "flag"
@@ -43,6 +44,9 @@ class Kind(str, enum.Enum):
     RUN = "run"
 
 
+_PLACES = {kind: place for place, kind in enumerate(Kind)}
+
+
 class Key(NamedTuple):
     """What a fact is called, such as the variable `OMP_NUM_THREADS` of the process `server`."""
 
@@ -52,7 +56,7 @@ class Key(NamedTuple):
 
     def order(self) -> tuple[int, str, str]:
         """Return what keys are sorted by."""
-        return list(Kind).index(self.kind), self.name, self.process
+        return _PLACES[self.kind], self.name, self.process
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,12 @@ class Facts:
     def add_unknown(self, kind: Kind, name: str) -> None:
         """Add a fact whose value was not recorded."""
         self.add(kind, name, UNKNOWN)
+
+    def can_have(self, key: Key) -> bool:
+        """Return whether a fact applies. Where a process is absent, that is said once and not for each flag."""
+        if not key.process or key.kind is Kind.PROCESS:
+            return True
+        return Key(Kind.PROCESS, "", key.process) in self.values or Kind.PROCESS in self.unrecorded
 
     def get(self, key: Key) -> Value:
         """Return a fact's value. Several are joined into one."""
@@ -182,11 +192,15 @@ class Difference(NamedTuple):
     before: Value
     after: Value
     cells: list[str]
+    processes: list[str]
 
     def __str__(self) -> str:
         """Return one line for people."""
         before, after = told_apart([self.before, self.after])
-        text = f"{self.kind.value} {self.name}: {before} -> {after}"
+        what = f"{self.kind.value} {self.name}".strip()
+        text = f"{what}: {before} -> {after}"
+        if self.processes:
+            text += f" in {some_of(self.processes)}"
         if files := differing_files([self.before, self.after]):
             text += f" ({some_of(files)})"
         return text
@@ -194,13 +208,24 @@ class Difference(NamedTuple):
 
 def differences_between(before: Mapping[str, Facts], after: Mapping[str, Facts]) -> list[Difference]:
     """Return what is known to differ between the cells that two experiments both have."""
-    found: dict[tuple[Kind, str, Value, Value], dict[str, None]] = {}
+    found: dict[tuple[Kind, str, Value, Value], Difference] = {}
     for cell in before:
         if cell not in after:
             continue
-        for key in sorted(before[cell].values.keys() | after[cell].values.keys(), key=Key.order):
-            old = before[cell].get(key)
-            new = after[cell].get(key)
-            if differ([old, new]):
-                found.setdefault((key.kind, key.name, old, new), {})[cell] = None
-    return [Difference(*what, list(cells)) for what, cells in found.items()]
+        for key, old, new in _differing(before[cell], after[cell]):
+            difference = found.setdefault(
+                (key.kind, key.name, old, new), Difference(key.kind, key.name, old, new, [], [])
+            )
+            if cell not in difference.cells[-1:]:
+                difference.cells.append(cell)
+            if key.process and key.process not in difference.processes:
+                difference.processes.append(key.process)
+    return list(found.values())
+
+
+def _differing(before: Facts, after: Facts) -> Iterator[tuple[Key, Value, Value]]:
+    for key in sorted(before.values.keys() | after.values.keys(), key=Key.order):
+        old = before.get(key)
+        new = after.get(key)
+        if before.can_have(key) and after.can_have(key) and differ([old, new]):
+            yield key, old, new

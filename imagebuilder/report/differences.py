@@ -26,6 +26,7 @@ _SUBJECTS = {
     Kind.IMAGE: "images",
     Kind.IMAGE_VARIABLE: "variables",
     Kind.CELL: "cells",
+    Kind.PROCESS: "processes",
     Kind.INPUT: "inputs",
     Kind.SCRIPT: "scripts",
     Kind.FLAG: "flags",
@@ -75,7 +76,7 @@ class SetupDifference:
     name: str
     variants: list[SetupVariant]
     processes: list[str] = field(default_factory=list)
-    """Those that had the variable, mount or generated file."""
+    """Those that it is about, for a flag, a variable and the like."""
     files: list[str] = field(default_factory=list)
     """Those of its files that differ."""
 
@@ -139,7 +140,7 @@ def _fact_differences(runs: dict[Run, list[_Cell]], cells: list[_Cell]) -> list[
     """Return a difference for each fact that has one. Processes that differ alike share theirs."""
     found: dict[object, SetupDifference] = {}
     for key in sorted({key for cell in cells for key in cell.facts.values}, key=Key.order):
-        values = {cell: cell.facts.get(key) for cell in cells}
+        values = {cell: cell.facts.get(key) for cell in cells if cell.facts.can_have(key)}
         if not differ(values.values()):
             continue
         if key.kind not in _IMAGE_KINDS:

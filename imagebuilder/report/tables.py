@@ -149,7 +149,7 @@ def _shortened(value: str) -> str:
 def _what(difference: SetupDifference) -> str:
     if difference.kind is Kind.COMPONENT:
         return difference.name
-    what = f"{difference.kind.value} {difference.name}"
+    what = f"{difference.kind.value} {difference.name}".strip()
     if difference.processes:
         what += f" ({some_of(difference.processes)})"
     return what

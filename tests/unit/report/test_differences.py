@@ -93,13 +93,22 @@ def test_what_differs_in_every_run_is_no_difference():
 
 def test_flags_and_variables_are_named_one_by_one():
     assert table(recorded(), recorded(("serve", "--tp=4"), {"BOOST": "2"})) == {
-        "flag server --eager": {"(given)": "#1", "absent": "#2"},
-        "flag server --tp": {"8": "#1", "4": "#2"},
+        "flag --eager": {"(given)": "#1", "absent": "#2"},
+        "flag --tp": {"8": "#1", "4": "#2"},
         "variable BOOST": {"absent": "#1", "2": "#2"},
     }
-    assert list(table(recorded(), recorded(("serve", "--eager", "--tp", "8")))) == ["flag server (whole command)"]
+    assert list(table(recorded(), recorded(("serve", "--eager", "--tp", "8")))) == ["flag order"]
     scripts = [recorded(("sh", "-c", f"{'a' * 200} {word} {'z' * 200}")) for word in ("fast", "slow")]
-    assert [" fast " in value and len(value) < 60 for value in table(*scripts)["flag server -c"]] == [True, False]
+    assert [" fast " in value and len(value) < 60 for value in table(*scripts)["flag -c"]] == [True, False]
+
+
+def test_a_process_that_one_run_lacks_is_one_difference():
+    other = recorded()
+    services = other.expanded_recipe["deployments"][0]["services"]
+    services += [services[0] | {"name": name} for name in ("second", "third")]
+    [difference] = compared(recorded(), other).differences
+    assert (difference.kind, difference.processes) == ("process", ["second", "third"])
+    assert list(map(str, differences(recorded(), other))) == ["process: absent -> present in second, third"]
 
 
 def test_a_sweep_is_no_difference_and_runs_need_no_cell_in_common():

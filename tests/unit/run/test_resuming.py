@@ -100,7 +100,7 @@ def test_cells_can_be_repaired_added_and_dropped(resume, change):
         ({"env": ["BOOST=2"]}, "variable BOOST: absent -> 2"),
         ({"env": ["BOOST=2"], "only": ["bad"]}, "variable BOOST: absent -> 2"),
         ({"env": ["BOOST=2"], "text": WITHOUT_GOOD}, "variable BOOST: absent -> 2"),
-        ({"variables": ["n=7", "speed=2"]}, "flag benchmark --speed: 1 -> 2"),
+        ({"variables": ["n=7", "speed=2"]}, "flag --speed: 1 -> 2 in benchmark"),
         ({"script": "two", "only": ["bad"]}, "script c.py: sha256:"),
         ({"script": "two", "text": WITHOUT_GOOD}, "c.py: sha256:"),
         ({"text": ARMS.replace("source: /data", "source: /other")}, "input /data: /data -> /other"),
