@@ -1,4 +1,4 @@
-"""Convert SmolLM2's safetensors to GGUF, without torch: `to_gguf.py WEIGHTS FOLDER_OF_JSON_FILES OUTPUT`."""
+"""Convert SmolLM2's safetensors to GGUF, without torch: `to_gguf.py MODEL_FOLDER OUTPUT`."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def tensors(path):
         yield name, (upper_halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
 
 
-weights, folder, output = map(Path, sys.argv[1:])
+folder, output = map(Path, sys.argv[1:])
 config, tokenizer, tokenizer_config = (
     json.loads((folder / f"{name}.json").read_bytes()) for name in ("config", "tokenizer", "tokenizer_config")
 )
@@ -52,7 +52,7 @@ writer.add_add_bos_token(False)
 writer.add_chat_template(tokenizer_config["chat_template"])
 
 names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-for name, values in tensors(weights):
+for name, values in tensors(folder / "model.safetensors"):
     if count := heads.get(name.split(".")[-2]):
         # llama.cpp rotates neighbouring rows of a head; Hugging Face pairs its first half with its second.
         values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)

@@ -1,6 +1,7 @@
 # llama.cpp behind vllm-router, for both recipes.
 target: cpu-llm
-model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, served-as: smollm2, path: /opt/smollm2}
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, revision: main, served-as: smollm2}
+scripts: {serve: serve.sh, to_gguf: to_gguf.py}
 about: {framework: llama.cpp, precision: fp16}
 vars: {threads: 1}
 ports: [server, router, metrics]
@@ -8,9 +9,8 @@ servers: shared
 
 services:
   server:
-    command: llama-server
+    command: sh ${{ scripts.serve }} ${{ scripts.to_gguf }} ${{ model.path }} llama-server
     flags:
-      model: ${{ model.path }}/model.gguf
       alias: ${{ model.served_as }}
       host: 127.0.0.1
       port: ${{ port.server }}

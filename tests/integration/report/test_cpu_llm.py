@@ -19,6 +19,7 @@ def test_the_examples_recipes_make_plans(tmp_path, recipe, client):
     project = shutil.copytree(EXAMPLE, tmp_path / "project")
     plan = imagebuilder("run", recipe, "--dry-run", cwd=project).stdout
     assert all(program in plan for program in ("llama-server", "vllm-router", client))
+    assert "as HuggingFaceTB/SmolLM2-135M-Instruct@" in plan and "fresh servers" not in plan
 
 
 @pytest.mark.heavy
@@ -26,6 +27,7 @@ def test_the_examples_recipes_make_plans(tmp_path, recipe, client):
 def test_a_real_model_is_served_swept_and_reported(engine, tmp_path, monkeypatch):
     # Kept between runs, as the other large downloads are.
     monkeypatch.setenv("IMAGEBUILDER_CACHE", str(DEV_HOME / "cpu-llm-store"))
+    monkeypatch.setenv("HF_HUB_CACHE", str(DEV_HOME / "cpu-llm-store/hub"))
     try:
         subprocess.run([EXAMPLE / "run", tmp_path], check=True)
     finally:
@@ -37,8 +39,11 @@ def test_a_real_model_is_served_swept_and_reported(engine, tmp_path, monkeypatch
     assert [(row["concurrency"], row["completed"], row["output_tokens"]) for row in sweep] == [(1, 8, 128), (4, 8, 128)]
     assert all(row["latency_ms"]["e2el"]["median"] > row["latency_ms"]["ttft"]["median"] > 0 for row in sweep)
     components = sweep[0]["components"]["cpu-llm"]
-    assert sorted(components) == ["aiperf", "dependencies", "llama-cpp", "smollm2", "system", "vllm-router"]
+    assert sorted(components) == ["aiperf", "dependencies", "gguf", "llama-cpp", "system", "vllm-router"]
     assert (components["vllm-router"], components["llama-cpp"]) == ("0.1.17", "9222")
-    assert json.loads(Path(report["runs"][1]["path"]).read_text())["hosts"]
+    result = json.loads(Path(report["runs"][1]["path"]).read_text())
+    assert result["hosts"]
+    [weights] = [record for record in result["inputs"].values() if record["kind"] == "weights"]
+    assert weights["hub"] == "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
     page = (tmp_path / "report.html").read_text()
     assert (page.count('class="chart"'), page.count('<td class="found">')) == (3, 6)
