@@ -51,6 +51,7 @@ def command(
     from imagebuilder.rerun.folder import read_run
     from imagebuilder.rerun.repeat import Rerun, RerunOptions
 
+    earlier = read_run(folder)
     places = _by_name("--input", "NAME=PATH", inputs)
     options = RerunOptions(
         directory=invocation.directory,
@@ -60,9 +61,9 @@ def command(
         env=env,
         fill=fill,
         allow_rebuilt=allow_rebuilt,
+        echo=earlier.plan.recipe == "exec" and not as_json,
         command=typed_command(env),
     )
-    earlier = read_run(folder)
     rerun = Rerun(invocation.workspace, earlier, options)
     if dry_run:
         earlier.plan.lacking = [problem.message for problem in rerun.fit_plan()]

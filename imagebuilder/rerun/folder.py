@@ -19,6 +19,8 @@ from imagebuilder.model.result import RESULT_FILE, Origin, Result, read_result
 from imagebuilder.run.job import all_processes
 from imagebuilder.run.kept_project import PROJECT_FOLDER
 
+# These would configure the user's own machine: where files go, and which index gets a login.
+_SETTINGS = ("site.yaml", "site.yml", "uv.toml", "pyproject.toml")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -42,6 +44,9 @@ def read_run(path: Path) -> EarlierRun:
         raise BadInput(f"{path} has no {RESULT_FILE}", hint="name the folder of one run, results/RECIPE/RUN")
     for name in (RESULT_FILE, PROJECT_FOLDER, "scripts"):
         _require_plain(folder / name)
+    for name in _SETTINGS:
+        if (folder / PROJECT_FOLDER / name).exists():
+            raise BadInput(f"{folder / PROJECT_FOLDER / name} holds settings, which no run writes there")
 
     result = read_result(file)
     if result.origin is None:
@@ -92,12 +97,12 @@ def _check_record(run: EarlierRun) -> None:
         if hub != lock.hub or not HUB_NAME.fullmatch(lock.name) or lock.ref.lock_file not in run.origin.files:
             raise _damaged(f"{hub!r} does not name a locked model")
         for path in lock.files:
-            check_path_below(path)
+            _check_path_below(path)
     for path in run.origin.files:
-        check_path_below(path)
+        _check_path_below(path)
     for record in run.result.inputs.values():
         for file in record.files:
-            check_path_below(file.path)
+            _check_path_below(file.path)
 
 
 def _check_process(process: Process) -> None:
@@ -115,7 +120,7 @@ def _check_process(process: Process) -> None:
     for place in places:
         if not place.startswith("/") or posixpath.normpath(place) == "/":
             raise _damaged(f"{place!r} is no place in a container")
-        check_path_below(place.removeprefix("/"))
+        _check_path_below(place.removeprefix("/"))
 
 
 def _check_name(name: str) -> None:
@@ -123,7 +128,7 @@ def _check_name(name: str) -> None:
         raise _damaged(f"{name!r} cannot name a folder")
 
 
-def check_path_below(path: str) -> None:
+def _check_path_below(path: str) -> None:
     """Refuse a path that does not stay below the folder that it starts from."""
     if path.startswith("/") or ".." in path.split("/") or "\0" in path:
         raise _damaged(f"the path {path!r} leads outside its folder")

@@ -110,10 +110,7 @@ class WantedImage:
     def require_buildable(self) -> LockedTarget:
         """Return what the image is built from. Refuse one that no lock describes."""
         if not self.record.verified:
-            raise NotFound(
-                f"the image of {self.target}, {self.record.image_id}, is not here, and cannot be built "
-                f"as it ran unverified; name it with --image {self.target}=REF"
-            )
+            raise NotFound(f"{self.record.image_id} is not here, and cannot be built, as it ran unverified")
         return LockedTarget(self.lock(), self.project.target(self.target))
 
     def fetch(self) -> None:
@@ -148,9 +145,17 @@ class WantedImage:
 
     def explained(self, error: ImagebuilderError) -> list[ImagebuilderError]:
         """Return each failure in an error of `fetch` or `build`, with the image that it stands in the way of."""
-        return [_for_target(self.target, failure) for failure in error.failures]
+        return [self._explained(failure) for failure in error.failures]
 
-
-def _for_target(target: str, failure: ImagebuilderError) -> ImagebuilderError:
-    kind = next((kind for kind in (Refused, Unavailable) if isinstance(failure, kind)), Unavailable)
-    return kind(f"the image of {target}: {failure.message}", hint=failure.hint)
+    def _explained(self, failure: ImagebuilderError) -> ImagebuilderError:
+        # The temporary project's path means nothing to the user.
+        root = f"{self.project.root}/"
+        message = failure.message.replace(f"file://{root}", "").replace(root, "")
+        message = f"the image of {self.target}: {message}"
+        if isinstance(failure, Refused):
+            return Refused(message, hint=failure.hint)
+        hint = (
+            f"name the image with --image {self.target}=REF, a source that lay in the project with "
+            "--input NAME=PATH, or a mirror with IMAGEBUILDER_MIRRORS"
+        )
+        return Unavailable(message, hint=hint)

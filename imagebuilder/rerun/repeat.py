@@ -15,7 +15,7 @@ from imagebuilder.plan import secret_values
 from imagebuilder.rerun import inputs, moved_plan
 from imagebuilder.rerun import project as kept
 from imagebuilder.rerun.departures import note_departures
-from imagebuilder.rerun.folder import EarlierRun, check_path_below
+from imagebuilder.rerun.folder import EarlierRun
 from imagebuilder.rerun.images import WantedImage
 from imagebuilder.run.options import Repeat, RunOptions
 from imagebuilder.run.origin import is_own
@@ -39,6 +39,8 @@ class RerunOptions:
     """The variable whose value goes where the record hides a secret."""
     allow_rebuilt: bool = False
     """Run an image that was built from the same lock and came out differently."""
+    echo: bool = False
+    """Copy the benchmark's output to ours, as `exec` does."""
     command: Sequence[str] = ()
 
 
@@ -103,8 +105,6 @@ class Rerun:
             self._problems += damaged
             return []
         sources = {name: place for name, place in self._options.inputs.items() if not name.startswith("/")}
-        for name in sources:
-            check_path_below(name)
         kept.link_sources(project, sources)
 
         targets = self._earlier.plan.images
@@ -117,7 +117,7 @@ class Rerun:
             record = self._earlier.result.images[target]
             images.append(WantedImage(self._workspace, project, self._site, target, record))
         # A build may take hours, so all that is quicker to learn comes first.
-        lacking = [image for image in images if not self._look_for(image)]
+        lacking = [image for image in images if self._must_be_built(image)]
         if len(lacking) > 1 or self._problems:
             lacking = [image for image in lacking if self._try(image, image.fetch)]
         if not self._problems:
@@ -125,15 +125,15 @@ class Rerun:
                 self._build(image)
         return images
 
-    def _look_for(self, image: WantedImage) -> bool:
-        """Find an image. Return False if it is left to be built."""
-        named = self._options.images.get(image.target)
+    def _must_be_built(self, image: WantedImage) -> bool:
+        """Look for an image, and return whether it is left to be built."""
         if image.record.verified and not self._try(image, image.lock):
-            return True
+            return False
+        named = self._options.images.get(image.target)
         if named:
             self._try(image, lambda: image.use(named))
-            return True
-        return not self._try(image, image.find) or image.found is not None
+            return False
+        return self._try(image, image.find) and image.found is None
 
     def _build(self, image: WantedImage) -> None:
         if self._try(image, image.build) and image.difference and not self._options.allow_rebuilt:
@@ -165,6 +165,7 @@ class Rerun:
         )
         options = RunOptions(
             repeat=repeat,
+            echo=self._options.echo,
             command=self._options.command,
             files={path: (project.root / path).read_bytes() for path in earlier.origin.files},
         )
