@@ -146,12 +146,14 @@ def test_another_machine_is_told_all_that_it_lacks_and_then_builds_the_same_imag
     assert "prompts has the hash" in elsewhere("rerun", again["folder"], expect=1, MY_TOKEN="another2").stderr
 
 
-def test_a_command_with_a_secret_written_into_it(first):
+def test_an_unverified_command_with_a_secret_written_into_it(first):
     command = ["sh", "-c", f'test "$ENDPOINT" = {SECRET} && echo same']
-    folder = first.machine("exec", first.target, "--json", "-e", "ENDPOINT", "--", *command).json["folder"]
+    options = ["--unverified", "--json", "-e", "ENDPOINT"]
+    folder = first.machine("exec", first.target, *options, "--", *command).json["folder"]
     assert "--fill NAME" in first.machine("rerun", folder, expect=2).stderr
     again = first.machine("rerun", folder, "--fill", "ENDPOINT", "--json").json
     assert printed(again) == "same" and SECRET not in json.dumps(again)
+    assert not again["verified"] and again["origin"]["departures"] == []
 
 
 def test_changed_files_of_the_folder_are_named(first, elsewhere):
