@@ -272,3 +272,16 @@ def test_a_far_node_names_what_its_service_holds_open_and_sees_its_weights_chang
     [cell] = result["cells"]
     assert [file[0] for file in result["inputs"][cell["inputs"]["/data"]]["files"]] == ["held"]
     assert ("far", "/model/shard") in [(taint["process"], taint["path"]) for taint in cell["tainted"]]
+
+
+def test_the_nodes_refuse_to_resume_with_other_inputs(bench, cluster):
+    data = bench.root / "data"
+    data.write_text("one")
+    mounts = [{"source": "data", "destination": "/data"}]
+    bench.recipe(sweep={"n": [1]}, mounts=mounts, benchmark={"command": ["cat", "/data"], "node": "1"})
+    bench.run()
+    data.write_text("two")
+    assert f"{data} has the hash" in bench.run("--resume", "--set", "n=2", expect=1).stderr
+    assert [cell["status"] for cell in bench.result()["cells"]] == ["passed", "pending"]
+    data.write_text("one")
+    bench.run("--resume", "--set", "n=2")
