@@ -333,10 +333,10 @@ def _add_metrics(cell: Cell, entry: CellResult, output: Path) -> list[str]:
 
 def _tainted_error(taints: list[Taint], other_error: ImagebuilderError | None) -> Refused:
     lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in taints[:_TAINTS_SHOWN]]
-    heading = "tainted: the containers no longer held the verified image"
+    heading = "tainted: the cell did not run only the verified image"
     hint = "put what the run needs into the target, or declare the folder as a cache"
     if all(taint.input for taint in taints):
-        heading = "tainted: an input changed while the cell ran"
+        heading = "tainted: an input changed during the run"
         hint = "leave inputs alone during a run; what the run itself rewrites belongs in /results or a cache"
     message = "\n  ".join([heading, *lines])
     if other_error:

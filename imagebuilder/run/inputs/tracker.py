@@ -60,6 +60,8 @@ class RunInputs:
     progress: Progress
     _pinned: dict[str, list[InputFile]] = field(default_factory=dict)
     """By key: what weights and scripts held when the attempt began."""
+    _first_read: dict[tuple[int, str, str], str] = field(default_factory=dict)
+    """By node, mount and path: the hash of a file when a cell first read it."""
     _warned: set[str] = field(default_factory=set)
 
     def pin(self) -> None:
@@ -220,7 +222,7 @@ class RunInputs:
             with node.named_in_errors():
                 use = node.machine.mount_use(given.source)
             files |= {(file.path, file.sha256): file for file in use.files}
-            taints += _taints(given, process, use.changes)
+            taints += _taints(given, process, use.changes | self._changes_between_cells(index, given, use.files))
             if use.unknown:
                 is_known = False
                 self._warn(f"on {node.name}: what was read from {given.source} is unknown: {use.unknown}")
@@ -231,6 +233,15 @@ class RunInputs:
         if not is_known:
             return UNKNOWN_INPUT
         return self._record(given, sorted(files.values()))
+
+    def _changes_between_cells(self, node: int, given: _Input, files: list[InputFile]) -> dict[str, str]:
+        """Return the files that an earlier cell read with other contents. A sweep is one experiment."""
+        changes = {}
+        for file in files:
+            first = self._first_read.setdefault((node, given.source, file.path), file.sha256)
+            if file.sha256 != first:
+                changes[file.path] = "changed after an earlier cell had read it"
+        return changes
 
     def _record(self, given: _Input, files: list[InputFile]) -> str:
         """Enter an input in the result, and return its digest."""

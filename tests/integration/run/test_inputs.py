@@ -78,5 +78,5 @@ def test_an_input_that_is_changed_and_changed_back_taints_the_cell(bench, tmp_pa
     go_on(bench)
     output = launcher.stdout.read()
     assert launcher.wait() == 1
-    assert "an input changed while the cell ran" in output
+    assert "an input changed during the run" in output
     assert [taint["path"] for taint in bench.result()["cells"][0]["tainted"]] == ["/model/w.bin", "/data/prompts"]

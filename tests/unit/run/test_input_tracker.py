@@ -66,3 +66,19 @@ def test_a_later_attempt_is_told_of_other_weights_and_of_other_files_that_were_r
     assert changed_after_writing("data/unread") == []
     changed = changed_after_writing("n1/shard", "n2/shard", "data/prompts")
     assert changed == [str(tmp_path / "n1/shard"), str(tmp_path / "data/prompts")]
+
+
+def test_a_file_that_changes_between_two_cells_taints_the_later_one(inputs, tmp_path):
+    [(deployment, cell)] = inputs.job.plan.cells()
+    inputs.pin()
+
+    def taints_of_a_cell():
+        inputs.before_services(deployment)
+        (tmp_path / "data/prompts").read_text()
+        return [taint.path for taint in inputs.after_cell(deployment, cell, CellResult(name="cell"))]
+
+    assert taints_of_a_cell() == []
+    (tmp_path / "data/prompts").write_text("b")
+    assert taints_of_a_cell() == ["/data/prompts"]
+    (tmp_path / "data/prompts").write_text("a")
+    assert taints_of_a_cell() == []
