@@ -15,7 +15,7 @@ from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runner import Outcome
 
 # Another machine, or another day, is expected to differ in these. `report` shows them.
-_OF_THE_PLACE = (Kind.SITE, Kind.SLURM, Kind.CACHE, Kind.HOST_LIBRARY, Kind.HOST, Kind.RUN, Kind.OUTSIDE_CODE)
+_OF_THE_PLACE = (Kind.SITE, Kind.SLURM, Kind.CACHE, Kind.HOST_LIBRARY, Kind.HOST, Kind.RUN)
 
 
 def note_departures(earlier: EarlierRun, outcome: Outcome, progress: Progress) -> None:
