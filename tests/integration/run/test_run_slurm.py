@@ -182,9 +182,9 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     assert "OF_THE_HOST" not in env and "pyxis" not in env["PATH"]
     covering = bench("exec", bench.target, "--mount", f"{bench.root}:/lib/python3.11", "--", "true", expect=1)
     assert "would cover verified files" in covering.stderr
-    copying = "cd /tmp; echo > alpha.py; python3 -c 'import alpha'; mkdir bin; cp /usr/bin/sleep bin; bin/sleep 1"
+    copying = "cd /tmp; echo > alpha.py; python3 -c 'import alpha'; cp /bin/sleep .; echo >> sleep; ./sleep 1"
     tainted = bench("exec", bench.target, "--", "sh", "-c", copying, env=NO_ENGINE, expect=1).stderr
-    assert "/tmp/alpha.py was run in place of" in tainted and "/tmp/bin/sleep was run in place of" in tainted
+    assert "/tmp/alpha.py was run in place of" in tainted and "/tmp/sleep was run in place of" in tainted
 
     config = bench.root / "config.toml"
     config.write_text(f'verify-key = "{config}"')
