@@ -27,7 +27,7 @@ class ImageCode(msgspec.Struct):
     """The modules, libraries and programs of an image."""
 
     hashes: dict[str, bytes]
-    """The start of each file's hash, by its real path."""
+    """The start of each file's hash, by its path."""
     packages: list[tuple[str, str]]
     """Where Python imports from, in order: a package's name or "", and its folder."""
     libraries: dict[str, str]
@@ -48,6 +48,10 @@ class ImageCode(msgspec.Struct):
                 code.hashes[path] = entry.sha256[:HASH_BYTES]
             if library := LIBRARY.fullmatch(name):
                 code.libraries.setdefault(library[1], path)
+        # Programs and libraries are mostly known by a link.
+        for path in filter(None, (image.python, *code.programs.values(), *code.libraries.values())):
+            if target := view.stat(path):
+                code.hashes[path] = target.sha256[:HASH_BYTES]
         return code
 
     def packed(self) -> bytes:

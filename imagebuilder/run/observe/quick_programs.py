@@ -50,18 +50,20 @@ class QuickPrograms:
         self._watched: dict[str, str] = {}
         """Each mounted namesake's path in the container, by its path on the host."""
         self._scratch: dict[str, int] = {}
+        self.opened_libraries: set[str] = set()
+        """Mounted namesakes that something has opened, be it the loader or `cp`."""
         self.gaps: set[str] = set()
         for destination, source in namesakes.mounted.items():
             for file in _files(source):
                 path = destination + file[len(source) :]
-                if self._is_program(file, path):
+                if self._is_program(file, path) or self._is_library(path):
                     self._watch(file, path)
 
     def _watch(self, file: str, path: str) -> None:
         try:
             if self._executions is None:
                 self._executions = Executions()
-            self._executions.watch(file)
+            self._executions.watch(file, is_library=self._is_library(path))
             self._watched[file] = path
         except OSError as error:
             self.gaps.add(f"the node cannot tell whether {path} ran: {error.strerror}")
@@ -76,7 +78,11 @@ class QuickPrograms:
         """Yield the namesakes that have run."""
         if self._executions:
             for file in self._executions.executed():
-                yield _report("program", file, self._watched[file])
+                path = self._watched[file]
+                if self._is_library(path):
+                    self.opened_libraries.add(path)
+                else:
+                    yield _report("program", file, path)
         for folder, descriptor in self._scratch.items():
             source = f"/proc/self/fd/{descriptor}"
             for file in _files(source):

@@ -26,6 +26,8 @@ _STRAY_PACKAGES = {
     "tools",
     "utils",
 }
+# Many checkouts have scripts of these names, which have nothing to do with the system's programs.
+_COMMON_SCRIPTS = ("env", "install", "test")
 # Python runs these before any program, so they are to it what LD_PRELOAD is to the loader.
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
 # What NVIDIA's container runtime brings in from the node, and where it puts it.
@@ -53,19 +55,27 @@ class StandIns:
     def describe(self, process: str, sighting: Sighting, host_libraries: set[str]) -> OutsideCode | None:
         """Return a sighting as a result lists it, or None if the file has the image's own bytes."""
         path = sighting.path
-        own_hash = self.code.hashes.get(path)
-        if sighting.sha256 and own_hash == bytes.fromhex(hex_of(sighting.sha256))[:HASH_BYTES]:
+        if self._has_bytes_of(sighting, path):
             return None
         code = OutsideCode(process=process, kind=sighting.kind, path=path, sha256=sighting.sha256 or None)
         if path in host_libraries or _DRIVER.fullmatch(path):
             return code
-        if own_hash is not None:
+        if path in self.code.hashes:
             code.replaces = path
             return code
-        code.replaces = self._replaced(sighting)
+        replaced = self._replaced(sighting)
+        # Python code finds its data and its kernels' sources beside itself, so even an exact copy counts.
+        is_python = sighting.kind == "module" or path.endswith(".py")
+        if replaced and (is_python or not self._has_bytes_of(sighting, replaced)):
+            code.replaces = replaced
         is_start_up_module = sighting.kind == "module" and sighting.name in _START_UP_MODULES
         code.preloaded = sighting.how == "preloaded" or is_start_up_module
         return code
+
+    def _has_bytes_of(self, sighting: Sighting, own: str) -> bool:
+        if not sighting.sha256:
+            return False
+        return self.code.hashes.get(own) == bytes.fromhex(hex_of(sighting.sha256))[:HASH_BYTES]
 
     def _replaced(self, sighting: Sighting) -> str | None:
         """Return the image's file that goes by the same name."""
@@ -77,7 +87,7 @@ class StandIns:
             return self.code.libraries.get(library[1]) if library else None
         if _PYTHON.fullmatch(name):
             return self._image.python
-        if sighting.how == "on-path" and name in self.code.programs:
+        if sighting.how == "on-path" and name in self.code.programs and name not in _COMMON_SCRIPTS:
             return self.code.programs[name]
         return self._module_run_as_script(sighting.path)
 

@@ -116,6 +116,9 @@ class Watcher:
             for report in container.quick_programs.reports():
                 container.add(*report)
             gaps = _read_log(container, now) | container.quick_programs.gaps
+            seen = {sighting.path for sighting in container.sightings}
+            for path in container.quick_programs.opened_libraries - seen:
+                gaps.add(f"{path} was opened, and a short-lived program may have loaded it")
             return Observation(sorted(container.sightings), sorted(gaps | container.gaps))
 
     def end(self, folder: Path) -> None:

@@ -13,10 +13,12 @@ _FAN_CLOEXEC = 0x1
 _FAN_NONBLOCK = 0x2
 _FAN_REPORT_FID = 0x200
 _FAN_MARK_ADD = 0x1
+_FAN_OPEN = 0x20
 _FAN_OPEN_EXEC = 0x1000
 _AT_FDCWD = -100
 _AT_SYMLINK_FOLLOW = 0x400
 _MAX_HANDLE_BYTES = 128
+_PID_OFFSET = 20
 # An event's file handle follows its metadata, the header of its information and the file system's ID.
 _HANDLE_OFFSET = 24 + 4 + 8
 
@@ -29,18 +31,21 @@ class Executions:
         self._paths: dict[bytes, list[str]] = {}
         self._events = _checked(self._libc.fanotify_init(_FAN_CLOEXEC | _FAN_NONBLOCK | _FAN_REPORT_FID, os.O_RDONLY))
 
-    def watch(self, path: str) -> None:
-        """Add a file. Raise OSError if its file system cannot report on it."""
+    def watch(self, path: str, *, is_library: bool = False) -> None:
+        """Add a file. Raise OSError if its file system cannot report on it.
+
+        To the kernel, loading a library is only opening it, so that is what is reported of one.
+        """
         name = os.fsencode(path)
         handle = ctypes.create_string_buffer(struct.pack("I", _MAX_HANDLE_BYTES), 8 + _MAX_HANDLE_BYTES)
         mount_id = ctypes.c_int()
         _checked(self._libc.name_to_handle_at(_AT_FDCWD, name, handle, ctypes.byref(mount_id), _AT_SYMLINK_FOLLOW))
-        mask = ctypes.c_uint64(_FAN_OPEN_EXEC)
+        mask = ctypes.c_uint64(_FAN_OPEN if is_library else _FAN_OPEN_EXEC)
         _checked(self._libc.fanotify_mark(self._events, _FAN_MARK_ADD, mask, _AT_FDCWD, name))
         self._paths.setdefault(_handle_at(handle.raw, 0), []).append(path)
 
     def executed(self) -> set[str]:
-        """Return the files that have been executed since the last call."""
+        """Return the files that other processes have executed since the last call."""
         paths: set[str] = set()
         while True:
             try:
@@ -49,7 +54,8 @@ class Executions:
                 return paths
             while events:
                 [length] = struct.unpack_from("I", events)
-                if length > _HANDLE_OFFSET:
+                [pid] = struct.unpack_from("i", events, _PID_OFFSET)
+                if length > _HANDLE_OFFSET and pid != os.getpid():
                     paths.update(self._paths.get(_handle_at(events, _HANDLE_OFFSET), ()))
                 events = events[length:]
 

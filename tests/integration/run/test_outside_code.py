@@ -67,19 +67,21 @@ def test_libraries_and_programs_that_stand_in_taint(bench, tmp_path):
         (tmp_path / "x/bin" / name).write_text("#!/bin/sh\nexec true\n")
         (tmp_path / "x/bin" / name).chmod(0o755)
     lines = [
-        "for f in /opt/found /opt/named; do mkdir -p $f; cp -L /usr/lib/*/libbz2.so.1.0 $f; done",
+        "mkdir /opt/found /opt/named",
+        "for f in /opt/found /opt/named; do cp -L /usr/lib/*/libbz2.so.1.0 $f; echo >> $f/libbz2.so.1.0; done",
         "LD_LIBRARY_PATH=/opt/found python3 -c 'import bz2, os; os._exit(0)'",
         "python3 -c 'import ctypes, os; ctypes.CDLL(\"/opt/named/libbz2.so.1.0\"); os._exit(0)'",
         "mkdir /opt/gone; cp /usr/bin/true /opt/gone/fold; cp /usr/bin/true /opt/gone/fmt; sleep 0.05",
         "PATH=/opt/gone:$PATH python3 -c 'import os, subprocess; subprocess.run([\"fold\"]); os._exit(0)'",
         "rm /opt/gone/fold; PATH=/opt/gone:$PATH python3 -c 'import os; os.system(\"fmt\")'; rm -r /opt/gone",
+        "python3 -m venv --without-pip --copies /tmp/same; /tmp/same/bin/python -c pass",
         "PATH=/x/bin:$PATH nl; cat /x/bin/rev",
         "mkdir /tmp/shims; cp /usr/bin/true /tmp/shims/od; cp /usr/bin/true /tmp/shims/pr; sleep 0.05; /tmp/shims/od",
         "mkdir /tmp/lib /tmp/bin; cp -L /usr/lib/*/libz.so.1 /tmp/lib; cp /tmp/lib/libz.so.1 /tmp/fast.so",
-        "LD_LIBRARY_PATH=/tmp/lib python3 -c 'import zlib'",
+        "echo >> /tmp/lib/libz.so.1; LD_LIBRARY_PATH=/tmp/lib python3 -c 'import zlib'",
         "LD_PRELOAD=/tmp/fast.so python3 -c pass",
-        "cp -L /usr/bin/python3 /tmp/python3; /tmp/python3 -c pass",
-        "cp /usr/bin/sleep /tmp/bin; /tmp/bin/sleep 600 &",
+        "cp -L /usr/bin/python3 /tmp/python3; echo >> /tmp/python3; /tmp/python3 -c pass",
+        "cp /usr/bin/sleep /tmp/bin; echo >> /tmp/bin/sleep; /tmp/bin/sleep 600 &",
         "printf '#!/bin/sh\\npython3 -c pass\\n' > /tmp/bin/tac; chmod +x /tmp/bin/tac; PATH=/tmp/bin:$PATH tac",
     ]
     bench.recipe(benchmark=shell(*lines), mounts=[{"source": str(tmp_path / "x"), "destination": "/x"}])
@@ -124,10 +126,17 @@ def test_code_of_ones_own_is_listed_in_each_cell_of_its_service_and_taints_nothi
     assert not list(bench.root.rglob(".observer-*"))
 
 
-def test_a_python_without_the_hook_leaves_the_list_unknown(bench):
+def test_what_could_not_be_seen_leaves_the_list_unknown(bench, tmp_path):
+    (tmp_path / "x").mkdir()
+    for name in ("libz.so.1", "libbz2.so.1.0"):
+        (tmp_path / "x" / name).write_text(name)
     # The hook loads at the first import that is not built in.
-    bench.recipe(benchmark={"command": ["python3", "-S", "-c", "import time; time.sleep(1.5)"]})
+    benchmark = shell("python3 -S -c 'import time; time.sleep(1.5)'", "cat /x/libz.so.1")
+    bench.recipe(benchmark=benchmark, mounts=[{"source": str(tmp_path / "x"), "destination": "/x"}])
     bench.run()
     [cell] = bench.result()["cells"]
     assert cell["outside_code"] is None
-    assert cell["unobserved"] == ["benchmark: python3.11 ran without the hook"]
+    assert cell["unobserved"] == [
+        "benchmark: /x/libz.so.1 was opened, and a short-lived program may have loaded it",
+        "benchmark: python3.11 ran without the hook",
+    ]

@@ -24,6 +24,7 @@ FILES = [
     "/usr/local/cuda/compat/libcuda.so.1",
     "/root/.triton/cache/A/__triton_launcher.so",
     "/usr/bin/test",
+    "/usr/bin/watch",
 ]
 
 
@@ -53,7 +54,7 @@ def describe(kind, path, name="", how=""):
         (("module", "/x/sglang/srt/__init__.py", "sglang.srt"), "/src/sglang/srt/__init__.py"),
         (("library", "/x/libucp.so.0.2"), "/usr/lib/libucp.so.0.1"),
         (("library", "/tmp/libcuda.so.1"), "/usr/local/cuda/compat/libcuda.so.1"),
-        (("program", "/x/bin/test", "test", "on-path"), "/usr/bin/test"),
+        (("program", "/x/bin/watch", "watch", "on-path"), "/usr/bin/watch"),
         (("program", "/x/python3.13"), "/usr/bin/python3"),
     ],
 )
@@ -67,7 +68,8 @@ def test_code_with_the_name_of_the_images_own_stands_in(sighting, replaced):
         ("module", "/x/dynamo/mine.py", "dynamo.mine"),
         ("module", "/x/tests/__init__.py", "tests"),
         ("program", "/x/http/client.py", "client.py"),
-        ("program", "/x/test", "test"),
+        ("program", "/x/watch", "watch"),
+        ("program", "/x/bin/test", "test", "on-path"),
         ("module", "/cache/B/__triton_launcher.so", "__triton_launcher"),
         ("library", "/cache/B/__triton_launcher.so"),
         ("module", "/cache/module_moe.so", "module_moe"),
