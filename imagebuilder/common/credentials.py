@@ -68,6 +68,11 @@ _VALUE = r"""(?=\\?["']?([^\s"';&]{1,4096}))"""
 _ASSIGNMENT = re.compile(rf"(?<![\w.${{?&-])(?:-D)?([A-Za-z_][\w.-]{{0,127}})={_VALUE}")
 _OPTION = re.compile(rf"""(?<![\w-])(--[\w-]{{1,64}})(?:=|["'], *(?=["'])|[\s\\]+){_VALUE}""")
 _MEMBER = re.compile(rf"""["']([\w-]{{1,64}})["']: *\[?(?=["']){_VALUE}""")
+# A constant in a program, or a line of YAML, TOML or INI. Without quotes, a short or dotted value may be code.
+_SETTING = re.compile(
+    r"""(?m)^[ \t]*([\w.-]{1,128})[ \t]*[:=][ \t]*(?:["']([^\s"']{1,4096})["']|(?![a-z_]{1,64}\.)(\S{12,4096}))"""
+)
+_NETRC_PASSWORD = re.compile(r"\blogin\s+\S+\s+(password)\s+(\S+)")
 # Most text has none of these, and a log has many lines.
 _ANY_NAME = re.compile(r"token(?!s|iz)|secret|passw|credential|key")
 
@@ -129,8 +134,16 @@ def credentials_in(text: str) -> list[Credential]:
 
     They come in order, and no two overlap.
     """
+    return _merged([*_in_urls(text), *_by_name(text), *_by_shape(text)])
+
+
+def credentials_in_file(text: str) -> list[Credential]:
+    """Find the credentials in a program or a file of settings, where `API_KEY = "…"` is no prose."""
+    return _merged([*credentials_in(text), *_in_settings(text)])
+
+
+def _merged(candidates: list[Credential]) -> list[Credential]:
     kept: list[Credential] = []
-    candidates = [*_in_urls(text), *_by_name(text), *_by_shape(text)]
     for found in sorted(candidates, key=lambda found: (found.start, -found.end)):
         if not kept or found.start >= kept[-1].end:
             kept.append(found)
@@ -166,6 +179,14 @@ def _by_name(text: str) -> Iterator[Credential]:
             is_usage_line = value.isupper() and names_a_secret(value)  # --api-key API_KEY
             if is_given_to_a_secret_name(name, value) and not (_CODE.match(value) or is_usage_line):
                 yield Credential(f"the value of {name}", found.start(2), found.start(2) + len(value))
+
+
+def _in_settings(text: str) -> Iterator[Credential]:
+    for form in (_SETTING, _NETRC_PASSWORD):
+        for found in form.finditer(text):
+            group = found.lastindex or 2  # The value, with or without quotes.
+            if is_given_to_a_secret_name(found[1], found[group]) and not _CODE.match(found[group]):
+                yield Credential(f"the value of {found[1]}", *found.span(group))
 
 
 def _by_shape(text: str) -> Iterator[Credential]:

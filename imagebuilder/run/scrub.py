@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from imagebuilder.common.credentials import credentials_in, without_our_credentials
+from imagebuilder.common.credentials import credentials_in, credentials_in_file, without_our_credentials
 from imagebuilder.common.declared_secrets import DISTINCT, HIDDEN, declared, hide, is_distinct, pattern_of
 from imagebuilder.common.files import MAX_TEXT_BYTES, atomic_file, write_atomically
 
@@ -63,7 +63,7 @@ def _without_credentials(code: str) -> str:
 
     A name alone is not enough here, since `token=token` only passes a variable on.
     """
-    for found in reversed(credentials_in(code)):
+    for found in reversed(credentials_in_file(code)):
         value = code[found.start : found.end]
         has_known_shape = bool(credentials_in(value))
         if found.in_url or has_known_shape or _LIKE_A_KEY.fullmatch(value):
