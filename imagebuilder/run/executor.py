@@ -267,6 +267,8 @@ class _Executor:
             entry.logs |= running.logs
             entry.tainted = list(running.taints)
             running.observer.record(entry)
+        if entry.unobserved and error is None:
+            self.progress.warn(f"{cell.name}: not all code that ran is known: {'; '.join(entry.unobserved)}")
         if entry.tainted:
             error = _tainted_error(entry.tainted, error)
         if running:

@@ -133,7 +133,7 @@ def test_what_could_not_be_seen_leaves_the_list_unknown(bench, tmp_path):
     # The hook loads at the first import that is not built in.
     benchmark = shell("python3 -S -c 'import time; time.sleep(1.5)'", "cat /x/libz.so.1")
     bench.recipe(benchmark=benchmark, mounts=[{"source": str(tmp_path / "x"), "destination": "/x"}])
-    bench.run()
+    assert "not all code that ran is known" in bench.run().stderr
     [cell] = bench.result()["cells"]
     assert cell["outside_code"] is None
     assert cell["unobserved"] == [
