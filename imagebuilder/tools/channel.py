@@ -1,4 +1,4 @@
-"""A child that answers questions, a line for each, on its standard streams."""
+"""Children that we stay in touch with: one that answers questions, and one that we listen to."""
 
 from __future__ import annotations
 
@@ -8,18 +8,22 @@ import queue
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
+from typing import IO
 
 from imagebuilder.tools import process
 
 ANSWER = b"\x1eanswer "
-"""Starts an answer. All else that the child or a site's prologue prints is kept only to explain a failure."""
+"""Marks an answer, since the child or a site's prologue may print other lines too."""
 
 
 class Channel:
+    """A child that answers questions, a line for each, on its standard streams."""
+
     def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self._child = child
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self.said: collections.deque[str] = collections.deque(maxlen=10)
+        """Its last lines that were no answers, to explain a failure with."""
         self._broken = False
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -34,10 +38,12 @@ class Channel:
         self._answers.put(None)
 
     def ask(self, question: bytes, timeout: float | None) -> bytes | None:
-        """None if the child is gone or silent. After that, or an interruption, answers are out of step for good."""
+        """Send a question, and return the answer, or None if the child is gone or silent."""
         assert self._child.stdin
         if self._broken:
             return None
+        # Until this answer has come. After a timeout or an interruption, it would be taken for the
+        # answer to the next question.
         self._broken = True
         with contextlib.suppress(BrokenPipeError):
             self._child.stdin.write(question + b"\n")
@@ -52,7 +58,10 @@ class Channel:
 
 @contextlib.contextmanager
 def opened(argv: process.Argv, leave_seconds: float) -> Iterator[Channel]:
-    """At the end the child's input is closed, and it has `leave_seconds` to go."""
+    """Start a child and yield the channel to it.
+
+    At the end the child's input is closed, and it has `leave_seconds` to go by itself.
+    """
     with process.started(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
         assert child.stdin
         try:
@@ -65,28 +74,35 @@ def opened(argv: process.Argv, leave_seconds: float) -> Iterator[Channel]:
 
 
 class Watched(contextlib.ExitStack):
-    """A child whose output is handed over as it comes. Closing ends it."""
+    """A child whose output is handed over as it comes. Closing this ends the child.
+
+    `on_output` is given the stream's number, 1 or 2, and the bytes.
+    """
 
     def __init__(self, argv: process.Argv, env: process.Environment, on_output: Callable[[int, bytes], None]) -> None:
         super().__init__()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self._child = self.enter_context(process.started(argv, env=env, bufsize=0, **pipes))
-        self._readers = [threading.Thread(target=self._read, args=(n, on_output), daemon=True) for n in (1, 2)]
+        self._on_output = on_output
+        self._readers = [
+            threading.Thread(target=self._read, args=(1, self._child.stdout), daemon=True),
+            threading.Thread(target=self._read, args=(2, self._child.stderr), daemon=True),
+        ]
         for reader in self._readers:
             reader.start()
 
-    def _read(self, stream: int, on_output: Callable[[int, bytes], None]) -> None:
-        pipe = self._child.stdout if stream == 1 else self._child.stderr
-        with contextlib.suppress(ValueError):
-            while pipe and (data := pipe.read(2**16)):
-                on_output(stream, data)
+    def _read(self, stream: int, pipe: IO[bytes]) -> None:
+        with contextlib.suppress(ValueError):  # The pipe was closed.
+            while data := pipe.read(2**16):
+                self._on_output(stream, data)
 
     @property
     def status(self) -> int | None:
+        """The child's exit status, or None while it runs."""
         return self._child.poll()
 
     def wait(self, seconds: float) -> None:
-        """For its end and the last of its output."""
+        """Wait up to `seconds` for the child's end, and then briefly for the last of its output."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(seconds)
             for reader in self._readers:

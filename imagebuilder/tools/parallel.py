@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,17 +17,21 @@ _UNWIND_SECONDS = 2
 
 
 def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
-    """The results, in order. After a failure nothing new starts, what is under way ends, and the first is raised."""
-    queue = list(enumerate(items))[::-1]
-    if len(queue) <= 1 or workers <= 1:
-        return [work(item) for _, item in reversed(queue)]
+    """Call `work` on each item in threads, and return the results in the items' order.
+
+    After a failure nothing new starts, and what is under way is waited for. Then the error of the
+    earliest item that failed is raised.
+    """
+    waiting = collections.deque(enumerate(items))
+    if len(waiting) <= 1 or workers <= 1:
+        return [work(item) for _, item in waiting]
     results: dict[int, R] = {}
     failures: dict[int, BaseException] = {}
 
     def drain() -> None:
         while not failures:
             try:
-                index, item = queue.pop()
+                index, item = waiting.popleft()
             except IndexError:
                 return
             try:
@@ -34,8 +39,9 @@ def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R
             except BaseException as error:
                 failures[index] = error
 
-    # Daemon threads, unlike an executor's, do not keep an interrupted command alive until a long download ends.
-    threads = [threading.Thread(target=drain, daemon=True) for _ in range(min(workers, len(queue)))]
+    # An executor's threads would keep an interrupted command alive until a long download ends.
+    thread_count = min(workers, len(waiting))
+    threads = [threading.Thread(target=drain, daemon=True) for _ in range(thread_count)]
     with stopping_on_interruption(threads):
         try:
             for thread in threads:
@@ -43,16 +49,16 @@ def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R
             for thread in threads:
                 thread.join()
         finally:
-            queue.clear()
+            waiting.clear()  # After an interruption, the threads must start nothing new.
     if failures:
         raise failures[min(failures)]
     return [results[index] for index in sorted(results)]
 
 
 def each_to_the_end(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:
-    """As `each`, but a no to one item does not stop the others, and all are raised together.
+    """Work as `each` does, but go on after an item is refused, and raise all refusals together.
 
-    A network or disk that is in the way does stop them, as each would wait for it in turn.
+    A failure of the network or the disk does stop the work, as each item would wait for it in turn.
     """
 
     def answer(item: T) -> R | ImagebuilderError:
@@ -61,15 +67,24 @@ def each_to_the_end(work: Callable[[T], R], items: Iterable[T], workers: int = 8
         except (BadInput, NotFound, Refused) as error:
             return error
 
-    answers = each(answer, items, workers)
-    if failures := [failure for error in answers if isinstance(error, ImagebuilderError) for failure in error.failures]:
+    results = []
+    failures: list[ImagebuilderError] = []
+    for outcome in each(answer, items, workers):
+        if isinstance(outcome, ImagebuilderError):
+            failures += outcome.failures
+        else:
+            results.append(outcome)
+    if failures:
         raise together(failures)
-    return [result for result in answers if not isinstance(result, ImagebuilderError)]
+    return results
 
 
 @contextlib.contextmanager
 def stopping_on_interruption(threads: list[threading.Thread]) -> Iterator[None]:
-    """Ctrl-C reaches only the main thread. This ends the others' programs, and gives them a moment to clean up."""
+    """If the block is interrupted, end the threads' programs and give them a moment to clean up.
+
+    Ctrl-C itself reaches only the main thread.
+    """
     try:
         yield
     except BaseException:

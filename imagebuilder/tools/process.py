@@ -1,4 +1,4 @@
-"""Every outside program is started here, from an argument list that no shell interprets."""
+"""Starting outside programs, always from an argument list that no shell interprets."""
 
 from __future__ import annotations
 
@@ -27,26 +27,26 @@ _children_guard = threading.Lock()
 
 
 class Finished(NamedTuple):
+    """A program that has ended: its exit status and output. Secrets in `stderr` are redacted."""
+
     status: int
     stdout: bytes
     stderr: str
 
     @property
     def text(self) -> str:
+        """Its stdout as text, without the space around it."""
         return self.stdout.decode(errors="surrogateescape").strip()
 
 
 @contextlib.contextmanager
 def started(argv: Argv, *, env: Environment | None = None, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """A child that does not outlive the block, nor (where `setpriv` exists) a kill -9 of this process."""
-    program = shutil.which(argv[0])
-    if program is None:
-        raise Unavailable(f"{argv[0]} is not installed", hint="`imagebuilder doctor` lists what is needed")
-    setpriv = shutil.which("setpriv")
-    command = [*([setpriv, "--pdeathsig", "TERM", "--"] if setpriv else []), program, *map(str, argv[1:])]
-    merged = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+    """Start a child that does not outlive the block. `options` are those of `subprocess.Popen`."""
+    command = _command(argv)
+    merged = {**os.environ, **(env or {})}
+    child_env = {name: value for name, value in merged.items() if value is not None}
     options.setdefault("stdin", subprocess.DEVNULL)
-    with subprocess.Popen(command, env=merged, **options) as child:
+    with subprocess.Popen(command, env=child_env, **options) as child:
         with _children_guard:
             _children.add(child)
         try:
@@ -55,6 +55,17 @@ def started(argv: Argv, *, env: Environment | None = None, **options: Any) -> It
             _stop(child)
             with _children_guard:
                 _children.discard(child)
+
+
+def _command(argv: Argv) -> list[str]:
+    program = shutil.which(argv[0])
+    if program is None:
+        raise Unavailable(f"{argv[0]} is not installed", hint="`imagebuilder doctor` lists what is needed")
+    command = [program, *map(str, argv[1:])]
+    if setpriv := shutil.which("setpriv"):
+        # The kernel then ends the child even after a kill -9 of this process.
+        return [setpriv, "--pdeathsig", "TERM", "--", *command]
+    return command
 
 
 def run(
@@ -66,13 +77,20 @@ def run(
     stdout: IO[bytes] | None = None,
     timeout: float | None = None,
 ) -> Finished:
-    """Run to the end and keep the output. The caller judges the status, unless the disk under `cwd` was full."""
-    source = subprocess.PIPE if isinstance(stdin, bytes) else stdin or subprocess.DEVNULL
-    with started(
-        argv, env=env, cwd=cwd, stdin=source, stdout=stdout or subprocess.PIPE, stderr=subprocess.PIPE
-    ) as child:
+    """Run a program to its end, and keep its output unless `stdout` is given.
+
+    The caller checks the status, except that a failure on a full disk under `cwd` raises OSError.
+    """
+    streams: dict[str, Any] = {"stdout": stdout or subprocess.PIPE, "stderr": subprocess.PIPE}
+    input_bytes = None
+    if isinstance(stdin, bytes):
+        input_bytes = stdin
+        streams["stdin"] = subprocess.PIPE
+    elif stdin:
+        streams["stdin"] = stdin
+    with started(argv, env=env, cwd=cwd, **streams) as child:
         try:
-            output, errors = child.communicate(stdin if isinstance(stdin, bytes) else None, timeout)
+            output, errors = child.communicate(input_bytes, timeout)
         except subprocess.TimeoutExpired:
             raise Unavailable(f"{Path(argv[0]).name} did not finish within {timeout:.0f} s") from None
     done = Finished(child.returncode, output or b"", redact(errors.decode(errors="replace")).strip())
@@ -82,14 +100,18 @@ def run(
 
 
 def _ran_out_of_disk(stderr: str, folder: Path) -> bool:
-    """The caller would blame a server or a patch. git gives no reason when it cannot check a file out."""
+    """Return whether a failure is due to our own disk. The caller would blame a server or a patch."""
     if re.search(r"(?m)^(?!remote:).*(No space left on device|Out of diskspace|Disk quota exceeded)", stderr):
         return True
+    # git gives no reason when it cannot check a file out.
     return "unable to write" in stderr and shutil.disk_usage(folder).free == 0
 
 
 def stop_all() -> None:
-    """A signal reaches only the main thread, which calls this so that worker threads can end."""
+    """Ask every running child to end.
+
+    A signal reaches only the main thread, which calls this so that the worker threads can end.
+    """
     with _children_guard:
         running = list(_children)
     for child in running:

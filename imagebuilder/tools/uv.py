@@ -1,4 +1,7 @@
-"""uv, as a resolver for a Python and a platform that are not this machine's. It runs no package's code."""
+"""uv, as a resolver for a Python and a platform that need not be this machine's.
+
+It runs no package's code.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,8 @@ from imagebuilder.model.index_settings import IndexSettings
 from imagebuilder.tools import process
 from imagebuilder.tools.network.http import timeout_seconds
 
-# Settings such as UV_OVERRIDE or UV_RESOLUTION would make the lock depend on who ran it; these only say how to connect.
+# These only say how to connect. Others, such as UV_OVERRIDE or UV_RESOLUTION, would make the lock
+# depend on who ran it.
 _KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CONCURRENT_\w+)")
 
 
@@ -46,6 +50,8 @@ class NoSolution(Refused):
 
 @dataclass
 class SolverProblem:
+    """What to resolve, and for which Python and platform."""
+
     python_version: str
     platform: str
     requirements: list[str]
@@ -57,51 +63,87 @@ class SolverProblem:
 
 
 def solve(problem: SolverProblem, settings: IndexSettings, scratch: Path) -> list[dict[str, Any]]:
-    """The packages of the solution, as pylock.toml lists them. Nothing is cached, so a new release is seen at once."""
-    import tomli
-    import tomli_w
-    from uv import find_uv_bin
+    """Return the packages of the solution, as pylock.toml lists them.
 
-    for name in ("requirements", "constraints", "overrides"):
-        (scratch / f"{name}.txt").write_text("".join(f"{line}\n" for line in getattr(problem, name)))
+    uv's cache is in `scratch`, so a new release is seen at once.
+    """
+    import tomli
+
+    _write_problem(problem, scratch)
+    _write_config(problem, settings, scratch)
+    done = process.run(_command(problem, settings), cwd=scratch, env=_environment(scratch))
+    if done.status:
+        raise _error(done.stderr)
+    solution = tomli.loads((scratch / "pylock.toml").read_text())
+    packages: list[dict[str, Any]] = solution.get("packages", [])
+    return packages
+
+
+def _write_problem(problem: SolverProblem, scratch: Path) -> None:
+    import tomli_w
+
+    files = {
+        "requirements.txt": problem.requirements,
+        "constraints.txt": problem.constraints,
+        "overrides.txt": problem.overrides,
+    }
+    for name, lines in files.items():
+        (scratch / name).write_text("".join(f"{line}\n" for line in lines))
+    # uv prefers the versions that it finds in its output file.
     preferred = [{"name": name, "version": version} for name, version in problem.preferred.items()]
-    output = scratch / "pylock.toml"
-    output.write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "imagebuilder", "packages": preferred}))
-    # In a file, as addresses may hold tokens and the arguments of a process are public.
-    indexes: list[dict[str, object]] = [
-        {"url": index.url, "format": "flat" if index.flat else "simple"} for index in settings.indexes
-    ]
+    earlier_solution = {"lock-version": "1.0", "created-by": "imagebuilder", "packages": preferred}
+    (scratch / "pylock.toml").write_text(tomli_w.dumps(earlier_solution))
+
+
+def _write_config(problem: SolverProblem, settings: IndexSettings, scratch: Path) -> None:
+    """Write the addresses to a file, as they may hold tokens and a process's arguments are public."""
+    import tomli_w
+
+    indexes: list[dict[str, object]] = []
+    for index in settings.indexes:
+        indexes.append({"url": index.url, "format": "flat" if index.flat else "simple"})
     if indexes:
-        indexes[-1]["default"] = True
+        indexes[-1]["default"] = True  # It takes the place of PyPI.
     config = {
         "index": indexes,
         "find-links": [*problem.find_links, *settings.find_links],
         "allow-insecure-host": settings.insecure_hosts,
     }
     (scratch / "uv.toml").write_text(tomli_w.dumps(config))
+
+
+def _command(problem: SolverProblem, settings: IndexSettings) -> list[str]:
+    from uv import find_uv_bin
+
     command = [
-        *(find_uv_bin(), "pip", "compile", "requirements.txt", "-c", "constraints.txt", "--overrides", "overrides.txt"),
-        *("--config-file", "uv.toml", "--output-file", output.name, "--cache-dir", "cache", "--quiet"),
+        *(find_uv_bin(), "pip", "compile", "requirements.txt"),
+        *("-c", "constraints.txt", "--overrides", "overrides.txt"),
+        *("--config-file", "uv.toml", "--output-file", "pylock.toml", "--cache-dir", "cache", "--quiet"),
         *("--python", sys.executable, "--python-version", problem.python_version, "--no-python-downloads"),
         *("--python-platform", problem.platform, "--only-binary", ":all:", "--color", "never"),
         *("--index-strategy", settings.strategy),
-        *([] if settings.indexes else ["--no-index"]),
     ]
-    done = process.run(command, cwd=scratch, env=_environment(scratch))
-    if done.status:
-        text = re.sub(r"\n\s+(?!hint:)", " ", re.sub(r"[×╰├─▶│]", " ", done.stderr))
-        text = re.sub(r"[ \t]+", " ", text).strip().removeprefix("error: ")
-        if "No solution found" in text and not re.search(r"\b(401|403)\b", text):
-            raise NoSolution(re.sub(r"^No solution found when resolving dependencies:?\s*(cause: )?", "", text))
-        raise Unavailable(f"cannot resolve the Python packages: {text}")
-    packages: list[dict[str, Any]] = tomli.loads(output.read_text()).get("packages", [])
-    return packages
+    if not settings.indexes:
+        command.append("--no-index")
+    return command
+
+
+def _error(stderr: str) -> NoSolution | Unavailable:
+    """Return the error for a failed resolution, with uv's text freed of its layout."""
+    text = re.sub(r"[×╰├─▶│]", " ", stderr)
+    text = re.sub(r"\n\s+(?!hint:)", " ", text)
+    text = re.sub(r"[ \t]+", " ", text).strip().removeprefix("error: ")
+    login_was_refused = re.search(r"\b(401|403)\b", text)
+    if "No solution found" in text and not login_was_refused:
+        return NoSolution(re.sub(r"^No solution found when resolving dependencies:?\s*(cause: )?", "", text))
+    return Unavailable(f"cannot resolve the Python packages: {text}")
 
 
 def _environment(scratch: Path) -> process.Environment:
     from imagebuilder.tools.network import trust
 
-    env: dict[str, str | None] = {n: None for n in os.environ if n.startswith("UV_") and not _KEPT_VARIABLES.match(n)}
+    unset = [name for name in os.environ if name.startswith("UV_") and not _KEPT_VARIABLES.match(name)]
+    env: dict[str, str | None] = dict.fromkeys(unset)
     env |= {"SSL_CERT_FILE": str(trust.bundle(scratch)), "SSL_CERT_DIR": None}
     env["SSL_CLIENT_CERT"] = trust.client_certificate()
     if seconds := timeout_seconds(default=0):

@@ -24,16 +24,22 @@ class Uncacheable(Exception):
 
 
 def moved(compiler: str) -> str:
-    """Where the real compiler is, once a stand-in has its place."""
+    """Return where the real compiler is, once a stand-in has its place."""
     folder, name = os.path.split(compiler)
     return f"{folder}/.real-{name}"
 
 
 def environment() -> dict[str, str]:
-    """As we were started with. Python adds a locale to its own, which would change the compiler's messages."""
-    with open("/proc/self/environ", "rb") as file:
-        pairs = (entry.partition("=") for entry in os.fsdecode(file.read()).split("\0"))
-    return {name: value for name, _, value in pairs if name}
+    """Return the environment that we were started with.
+
+    Python adds a locale to `os.environ`, which would change the compiler's messages.
+    """
+    env = {}
+    for entry in os.fsdecode(read("/proc/self/environ")).split("\0"):
+        name, _, value = entry.partition("=")
+        if name:
+            env[name] = value
+    return env
 
 
 def become(program: str, argv: list[str], env: dict[str, str]) -> NoReturn:
@@ -51,12 +57,13 @@ def end_as(status: int) -> NoReturn:
 
 
 def read(path: str) -> bytes:
+    """Return a file's content."""
     with open(path, "rb") as file:
         return file.read()
 
 
 def write(path: str, content: bytes) -> None:
-    """Whole or not at all, and never through a link."""
+    """Write a file whole or not at all, and never through a link."""
     partial = f"{path}.{os.urandom(6).hex()}.partial"
     try:
         with open(partial, "wb") as file:
@@ -68,16 +75,20 @@ def write(path: str, content: bytes) -> None:
 
 
 def digest(content: bytes) -> str:
+    """Return the SHA-256 of some bytes, in hex."""
     return hashlib.sha256(content).hexdigest()
 
 
 def key_of(facts: object) -> str:
-    """The base is in every key, for the shared libraries and settings that its compilers load."""
+    """Return the key for some facts.
+
+    The base is in every key, for the shared libraries and settings that its compilers load.
+    """
     return digest(read(f"{HOME}/base") + ascii(facts).encode())
 
 
 def file_digest(path: str) -> str:
-    """A large file, such as a compiler, is read once for as long as it stays untouched."""
+    """Return a file's hash. A large one, such as a compiler, is read again only if it is touched."""
     stat = os.stat(path)
     if stat.st_size < _LARGE_FILE:
         return digest(read(path))
@@ -90,24 +101,27 @@ def file_digest(path: str) -> str:
 
 
 def named_files(words: Iterable[str]) -> list[str]:
-    """The files that options name, as in `-fplugin=FILE` or `-Wa,FILE`."""
-    pieces = {piece for word in words for piece in (word, *word.replace(",", "=").split("="))}
-    return sorted(filter(os.path.isfile, pieces))
+    """Return the files that options name, as in `-fplugin=FILE` or `-Wa,FILE`."""
+    candidates = set()
+    for word in words:
+        candidates.add(word)
+        candidates.update(word.replace(",", "=").split("="))
+    return sorted(filter(os.path.isfile, candidates))
 
 
 def load(key: str) -> Any:
-    """None if the entry is missing or damaged."""
+    """Return an entry of the cache, or None if it is missing or damaged."""
     path = f"{CACHE}/{key}"
     try:
         value = marshal.loads(zlib.decompress(read(path)))
-        os.utime(path)
+        os.utime(path)  # step.sh deletes the entries that have not been used for two weeks.
     except (OSError, ValueError, EOFError, zlib.error):
         return None
     return value
 
 
 def keep(key: str, value: Any) -> None:
-    """A cache that is full must not fail the build."""
+    """Store an entry, if that can be done. A cache that is full must not fail the build."""
     try:
         write(f"{CACHE}/{key}", zlib.compress(marshal.dumps(value), 1))
     except OSError:

@@ -1,7 +1,8 @@
 """Putting the cache in front of each compiler.
 
-A stand-in takes the very place of the compiler, which moves beside it. A folder early on PATH would miss the calls
-by full path that CMake, torch and hipcc make, and would mislead those that find ROCm or CUDA from `which hipcc`.
+A stand-in takes the very place of the compiler, which moves beside it. A folder early on PATH
+would miss the calls by full path that CMake, torch and hipcc make, and would mislead those that
+find ROCm or CUDA from `which hipcc`.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _OFF_THE_PATH = (
 
 
 def main(prefix: str) -> None:
-    """`prefix` is where the base's Python installs packages."""
+    """Put a stand-in in each compiler's place. `prefix` is where Python installs packages."""
     from . import crates, objects  # If this Python cannot load them, no compiler is touched.
 
     for compiler in _compilers(prefix):
@@ -38,7 +39,7 @@ def main(prefix: str) -> None:
 
 
 def _compilers(prefix: str) -> set[str]:
-    """The real files. A script, such as hipcc, ends up calling one of them."""
+    """Return the compilers' real files. A script, such as hipcc, ends up calling one of them."""
     folders = os.environ.get("PATH", "").split(":")
     for pattern in _OFF_THE_PATH:
         folders += glob.glob(pattern.format(prefix=prefix))

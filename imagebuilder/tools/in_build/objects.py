@@ -1,7 +1,8 @@
 """The cache in front of gcc, clang (and so hipcc) and nvcc.
 
-Every call is preprocessed afresh, for the host and for each GPU. An object is taken from the cache only if that gives
-the same text from the same files, and the same programs would compile it with the same options. No time counts.
+Every call is preprocessed afresh, for the host and for each GPU. An object is taken from the cache
+only if that gives the same text from the same files, and the same programs would compile it with
+the same options. No file's time counts.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from . import entries
 from .entries import Uncacheable
 from .options import Compilation
 
+# Set for a compiler's children, so that a compiler which it calls in turn is not cached as well.
 _NESTED = "IMAGEBUILDER_COMPILING"
 _LINE_MARKER = re.compile(rb'^# \d+ "(.*)"[ \d]*$', re.MULTILINE)
 _PRAGMA = re.compile(rb"#pragma (.*)")
@@ -36,27 +38,36 @@ _OPTIONS_BY_VARIABLE = ("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "CCC_OVERR
 
 
 def main(compiler: str) -> None:
-    """`compiler` is the path at which this stands in."""
-    real, env = entries.moved(compiler), entries.environment()
+    """Restore an object from the cache, or compile it. `compiler` is the path of this stand-in."""
+    real = entries.moved(compiler)
+    env = entries.environment()
     try:
-        if _NESTED in env or not os.path.isdir(entries.CACHE) or any(name in env for name in _OPTIONS_BY_VARIABLE):
+        if _NESTED in env or not os.path.isdir(entries.CACHE):
+            raise Uncacheable
+        if any(name in env for name in _OPTIONS_BY_VARIABLE):
             raise Uncacheable
         call = _CompilerCall(real, Compilation(sys.argv[1:]), {**env, _NESTED: "1"})
         key = call.key()
         is_restored = call.restore(key)
     except (Uncacheable, OSError, ValueError):
         entries.become(real, sys.argv, env)
-    entries.end_as(0 if is_restored else call.compile(key))
+    if is_restored:
+        entries.end_as(0)
+    entries.end_as(call.compile(key))
 
 
 class _CompilerCall:
+    """One compilation by one compiler, which may be in the cache."""
+
     def __init__(self, real: str, compilation: Compilation, env: dict[str, str]) -> None:
-        self.real, self.compilation, self.env = real, compilation, env
+        self.real = real
+        self.compilation = compilation
+        self.env = env
         self.is_nvcc = real.endswith("nvcc")
-        throwaway = _THROWAWAY.match(os.getcwd())
-        self.throwaway = throwaway[0] if throwaway else _THROWAWAY_NAME
+        self.throwaway = _throwaway_folder()
 
     def key(self) -> str:
+        """Return a key that covers all that the object depends on, or raise Uncacheable."""
         compilation = self.compilation
         with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
             plan = self._plan(scratch)
@@ -69,7 +80,10 @@ class _CompilerCall:
             raise Uncacheable
         steady_text = _LINE_MARKER.sub(lambda marker: self._steady_bytes(marker[0]), text)
         place = [os.getcwd(), sys.argv[0], compilation.output, compilation.dependency_file]
-        options = compilation.reading if compilation.records_its_options else compilation.compiling
+        # The preprocessor's options show in the text, unless the object also records them.
+        options = compilation.compiling
+        if compilation.records_its_options:
+            options = compilation.reading
         return entries.key_of(
             {
                 "words": [self._steady(word) for word in (*place, *options, *compilation.dependency_options)],
@@ -83,6 +97,7 @@ class _CompilerCall:
         )
 
     def restore(self, key: str) -> bool:
+        """Write an entry's files and repeat its messages. Return whether there was one."""
         entry = entries.load(key)
         if entry is None:
             return False
@@ -95,21 +110,36 @@ class _CompilerCall:
         return True
 
     def compile(self, key: str) -> int:
-        """The compiler's status."""
+        """Run the compiler, keep what it made, and return its status."""
         done = subprocess.run(sys.argv, executable=self.real, env=self.env, capture_output=True, close_fds=False)
         _show(done.stdout, done.stderr)
-        output, listed = self.compilation.output, self.compilation.dependency_file
-        if done.returncode == 0 and all(map(os.path.isfile, filter(None, (output, listed)))):
-            dependencies = self._steady_bytes(entries.read(listed)) if listed else None
-            entries.keep(key, (entries.read(output), dependencies, done.stdout, done.stderr))
+        if done.returncode == 0:
+            self._keep(key, done.stdout, done.stderr)
         return done.returncode
 
+    def _keep(self, key: str, printed: bytes, warnings: bytes) -> None:
+        """Store the compiler's files and messages, if it wrote all the files that we expect."""
+        output = self.compilation.output
+        dependency_file = self.compilation.dependency_file
+        if not os.path.isfile(output):
+            return
+        dependencies = None
+        if dependency_file:
+            if not os.path.isfile(dependency_file):
+                return
+            dependencies = self._steady_bytes(entries.read(dependency_file))
+        entries.keep(key, (entries.read(output), dependencies, printed, warnings))
+
     def _plan(self, scratch: str) -> list[str]:
-        """The words of the commands that the driver would run, with `-march=native` and the like spelled out."""
+        """Return the words of the commands that the driver would run.
+
+        In them, `-march=native` and the like are spelled out.
+        """
         lines = self._dry_run(self.compilation.compiling, scratch)
-        words = (word for line in lines for word in re.findall(r"""[^\s"']+""", line))
-        # clang's `-cuid` is a hash of its arguments, and so of the scratch folder's name.
-        return [word for word in words if not any(passing in word for passing in (scratch, "tmpxft_", "-cuid="))]
+        words = re.findall(r"""[^\s"']+""", "\n".join(lines))
+        # These differ each time. clang's `-cuid` is a hash of its arguments, and so of `scratch`.
+        changing = (scratch, "tmpxft_", "-cuid=")
+        return [word for word in words if not any(part in word for part in changing)]
 
     def _dry_run(self, arguments: list[str], scratch: str) -> list[str]:
         switch = "--dryrun" if self.is_nvcc else "-###"
@@ -117,13 +147,18 @@ class _CompilerCall:
         return os.fsdecode(done.stderr).splitlines()
 
     def _programs(self, plan: list[str]) -> list[str]:
-        """The driver and what it would start or load: compilers, assemblers, plug-ins and device libraries."""
+        """Return the driver and what it would start or load, such as assemblers and plug-ins."""
         paths = [self.real, *entries.named_files(plan)]
-        paths += filter(None, (shutil.which(word, path=self.env.get("PATH")) for word in ("as", "gcc") if word in plan))
+        named_without_a_folder = [program for program in ("as", "gcc") if program in plan]
+        for program in named_without_a_folder:
+            path = shutil.which(program, path=self.env.get("PATH"))
+            if path:
+                paths.append(path)
         if self.is_nvcc:
             folder = os.path.dirname(self.real)
             beside = ("ptxas", "cudafe++", "fatbinary", "../nvvm/bin/cicc", "../nvvm/libdevice/libdevice.10.bc")
             paths += [f"{folder}/{name}" for name in beside]
+        # Any of them may be a stand-in itself.
         paths += [entries.moved(os.path.realpath(path)) for path in paths]
         return list(filter(os.path.isfile, paths))
 
@@ -137,10 +172,15 @@ class _CompilerCall:
         return self._ask([*reading, "-E", "-w", "-fpch-preprocess"], scratch).stdout
 
     def _preprocessed_for_nvcc(self, scratch: str) -> bytes:
-        """Its own -E gives one pass of several, so the host compiler is called as nvcc would call it."""
+        """Return the text of each of nvcc's passes.
+
+        Its own -E gives one pass of several, so the host compiler is called as nvcc would call it.
+        """
         passes = []
         for line in self._dry_run(self.compilation.reading, scratch):
-            words = shlex.split(line[len("#$ ") :]) if " -E " in line else []
+            if " -E " not in line:
+                continue
+            words = shlex.split(line[len("#$ ") :])
             if self.compilation.sources[0] in words and words[-2] == "-o":
                 done = subprocess.run(words[:-2], env=self.env, capture_output=True)
                 if done.returncode:
@@ -156,30 +196,37 @@ class _CompilerCall:
         return done
 
     def _steady(self, text: str) -> str:
+        """Replace the throwaway folder's name with one that is the same in every build."""
         return text.replace(self.throwaway, _THROWAWAY_NAME)
 
     def _steady_bytes(self, text: bytes) -> bytes:
         return text.replace(os.fsencode(self.throwaway), _THROWAWAY_NAME.encode())
 
 
+def _throwaway_folder() -> str:
+    """Return the throwaway folder that we work in, or else a name whose replacement does nothing."""
+    found = _THROWAWAY.match(os.getcwd())
+    if found:
+        return found[0]
+    return _THROWAWAY_NAME
+
+
 def _reads_unseen_files(text: bytes) -> bool:
-    """Whether compiling this preprocessed text would read a file that is not in it."""
+    """Return whether compiling this preprocessed text would read a file that is not in it."""
     joined = _BETWEEN_LITERALS.sub(b"", _LINE_MARKER.sub(b"", text))
     return _PRECOMPILED in text or bool(_READ_BY_THE_ASSEMBLER.search(joined))
 
 
 def _macros_in_pragmas(macros: list[str], text: bytes, sources: bytes) -> list[str]:
-    """Those of the command line's that a #pragma may lead to, since it is preprocessed with its macros unexpanded.
+    """Return those of the command line's macros that a #pragma may lead to.
 
-    The others show in the text or not at all, so a version that is defined for every file recompiles only its users.
+    A pragma is preprocessed with its macros unexpanded. Other macros show in the text or not at
+    all, so a version that is defined for every file recompiles only the files that use it.
     """
     waiting = _WORD.findall(b" ".join(_PRAGMA.findall(text)))
     if not (waiting and macros):
         return []
-    given = b"".join(b"\n#define " + os.fsencode(macro[2:]) for macro in macros)
-    bodies: dict[bytes, list[bytes]] = {}
-    for name, body in _DEFINITION.findall(re.sub(rb"\\\r?\n", b"", sources) + given):
-        bodies.setdefault(name, []).append(body)
+    bodies = _macro_bodies(macros, sources)
     reached = set()
     while waiting:
         name = waiting.pop()
@@ -189,7 +236,22 @@ def _macros_in_pragmas(macros: list[str], text: bytes, sources: bytes) -> list[s
             if b"##" in body:  # It makes up names.
                 return macros
             waiting += _WORD.findall(body)
-    return [macro for macro in macros if os.fsencode(re.split(r"[=(]", macro[2:])[0]) in reached]
+    return [macro for macro in macros if _macro_name(macro) in reached]
+
+
+def _macro_bodies(macros: list[str], sources: bytes) -> dict[bytes, list[bytes]]:
+    """Return every definition of each macro, from the sources and from the command line."""
+    without_continuations = re.sub(rb"\\\r?\n", b"", sources)
+    given = b"".join(b"\n#define " + os.fsencode(macro[2:]) for macro in macros)
+    bodies: dict[bytes, list[bytes]] = {}
+    for name, body in _DEFINITION.findall(without_continuations + given):
+        bodies.setdefault(name, []).append(body)
+    return bodies
+
+
+def _macro_name(option: str) -> bytes:
+    """Return the NAME in an option such as -DNAME=1, -DNAME(x)=x or -UNAME."""
+    return os.fsencode(re.split(r"[=(]", option[2:])[0])
 
 
 def _show(printed: bytes, warnings: bytes) -> None:
