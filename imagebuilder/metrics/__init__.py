@@ -8,4 +8,6 @@ To add a format:
    For a client that measures serving, fill in a `Summary` of serving.py, as aiperf.py does.
 2. Add an entry to `FORMATS` in formats.py.
 3. Add its name to `MetricsFormat` in model/plan.py, so that a recipe may choose it.
+4. Describe the client's options in plan/known_clients.py. The planner then varies its seed between
+   cells, and tells the reader how long the answers must be.
 """

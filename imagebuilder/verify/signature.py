@@ -21,7 +21,6 @@ from imagebuilder.model.settings import UserSettings
 from imagebuilder.model.verdict import Finding, Verdict
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools import cosign
 from imagebuilder.verify.verifier import verify_image
 
 SIGNATURE = "signature"
@@ -69,6 +68,8 @@ def require_trusted(settings: UserSettings, verdict: Verdict, what: str) -> None
 
 def key_identity(key: str) -> str:
     """Return a name that is the same for every copy of a key, in a file or in a variable."""
+    from imagebuilder.tools import cosign
+
     named = cosign.key_argument(key)
     if named.startswith("env://"):
         text = os.environ.get(named.removeprefix("env://"))
@@ -83,6 +84,8 @@ def key_identity(key: str) -> str:
 
 def _why_not_signed(workspace: Workspace, image: Image, key: str) -> str | None:
     """Return None if the image has a signature by this key in a registry, or else what was found."""
+    from imagebuilder.tools import cosign
+
     cosign.key_argument(key)  # Refuses a bad key, even if the image is in no registry.
     problems = []
     failure = None

@@ -1,10 +1,12 @@
-"""Container runtimes: docker.py and enroot.py. All that differs between them is in this folder.
+"""Container runtimes: docker.py and enroot.py.
 
 To add one, such as Apptainer:
 
-1. Write a module here with the two classes that runtime.py describes.
+1. Write a module here with the two classes that runtime.py describes. The calls to the
+   runtime's own program go in tools/, as those in tools/enroot.py do.
 2. Add a line to `RUNTIMES` in known.py.
 3. Add its name to `Site.runtime` in model/site.py, so that a site file may choose it.
+   If it needs Slurm, as enroot does, say so there too.
 
 launches.py and log.py serve every runtime.
 """
