@@ -131,7 +131,7 @@ def _add_run(facts: Facts, result: Result, cell: CellResult) -> None:
 
     described = {"images", "hosts", "host_libraries", "scripts", "inputs", "cells", "expanded_recipe"}
     _add_fields(facts, Kind.RUN, "", result, but=_NOT_OF_RESULT | described)
-    described = {"gpu_names", "inputs", "outside_code", "caches", "site"}
+    described = {"gpu_names", "inputs", "rewritten", "outside_code", "caches", "site"}
     _add_fields(facts, Kind.RUN, "cell", cell, but=_NOT_OF_CELL | described)
 
 
@@ -193,6 +193,8 @@ def _add_inputs(facts: Facts, result: Result, cell: CellResult) -> None:
     if cell.inputs is None:
         facts.unrecorded.add(Kind.INPUT)
         return
+    for path in cell.rewritten:
+        facts.add_unknown(Kind.INPUT, path)
     for destination, digest in cell.inputs.items():
         record = result.inputs.get(digest)
         if digest == UNKNOWN_INPUT:

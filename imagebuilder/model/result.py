@@ -226,6 +226,8 @@ class CellResult(msgspec.Struct, kw_only=True):
     metrics: Metrics | None = None
     inputs: dict[str, str] | None = None
     """The digest of each input, by its path in the container. None, here and below, means not recorded."""
+    rewritten: list[str] = []
+    """The first few older files of writable mounts that were written to in place, such as a log or a database."""
     outside_code: list[OutsideCode] | None = None
     unobserved: list[str] = []
     """Why `outside_code` is None, if an attempt was made to record it."""

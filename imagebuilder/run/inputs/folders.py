@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable
 
 from imagebuilder.run.checks.taint import within
-from imagebuilder.run.inputs.paths import hub_repository, is_bookkeeping, source_of_bytecode
+from imagebuilder.run.inputs.paths import hub_repository, is_bookkeeping, is_partial_download, source_of_bytecode
 from imagebuilder.tools.host import file_events
 from imagebuilder.tools.host.file_events import Event, FileEvents
 
@@ -99,7 +99,8 @@ class WatchedFolders:
         events = []
         for folder in self._watch_tree(top):
             events += [Event(file_events.CREATED, entry.path) for entry in _entries(folder) if entry.is_file()]
-        return events
+        # A model's first download begins as soon as its folder is made, before that can be watched.
+        return events + [Event(file_events.OPENED, path) for _, path in events if is_partial_download(path)]
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

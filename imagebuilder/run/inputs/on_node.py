@@ -26,6 +26,8 @@ class MountUse(msgspec.Struct, kw_only=True):
     """Those that were read, and have not changed since."""
     changes: dict[str, str] = {}
     """`changed` or `deleted`, for the others that were read."""
+    rewritten: list[str] = []
+    """The older files that were written to in place, and may have been read too."""
     unknown: str | None = None
     """Why it cannot be said what was read."""
 
@@ -89,7 +91,7 @@ class NodeInputs:
         reads = watcher.reads()
         with watcher.hashing():
             hashed = hash_files(root, reads.stamps, self._progress, already=self._pinned_hashes)
-        use = MountUse(files=hashed.files, unknown=reads.unknown)
+        use = MountUse(files=hashed.files, rewritten=sorted(reads.rewritten), unknown=reads.unknown)
         for path in sorted({*reads.changed, *hashed.changed}):
             use.changes[path] = "changed"
             if not os.path.exists(root / path):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from imagebuilder.run.inputs.folders import WatchedFolders
 from imagebuilder.run.inputs.open_files import OpenFiles, open_files
-from imagebuilder.run.inputs.paths import hub_repository, is_hub_branch
+from imagebuilder.run.inputs.paths import hub_repository, is_hub_branch, is_hub_clients_own, is_partial_download
 from imagebuilder.run.inputs.stamps import ITSELF, Stamp, stamp_of
 from imagebuilder.tools.host import file_events
 from imagebuilder.tools.host.file_events import Event
@@ -36,6 +36,8 @@ class Reads:
     """Of the files that have not changed since."""
     changed: set[str] = field(default_factory=set)
     """The files that were written to, replaced or deleted after they were read."""
+    rewritten: set[str] = field(default_factory=set)
+    """The older files of a writable mount that were written to in place. What they held before is not known."""
     unknown: str | None = None
     """Why more may have been read."""
 
@@ -55,7 +57,11 @@ class ReadWatcher:
         self._being_hashed: set[str] = set()
         self._changed: set[str] = set()
         self._written: set[str] = set()
+        self._created: set[str] = set()
         self._repositories_in_use: set[str] = set()
+        # The repositories of a hub cache into which a download began, and those where it was not the run's.
+        self._downloaded: set[str] = set()
+        self._downloaded_by_others: set[str] = set()
         self._broken: str | None = None
         self._waiting: list[Event] = []
         self._lock = threading.Lock()
@@ -98,8 +104,11 @@ class ReadWatcher:
             changed = self._changed | {path for path, stamp in self._read.items() if stamp_of(path) != stamp}
             if self.is_replaced:
                 changed.add(self._root)
-            files = self._unchanged_files(changed)
+            files = {path: stamp for path, stamp in self._unchanged_files(changed).items() if self._counts(path, stamp)}
+            changed = {path for path in changed if not is_hub_clients_own(path)}
             reads = Reads(unknown=self._broken)
+            older = filter(self._is_own_output, self._written - self._created)
+            reads.rewritten = {self._relative(path) for path in older if not is_hub_clients_own(path)}
             if self._folders:
                 files |= _through_links(files, self._folders.links)
                 if self._folders.missed_events:
@@ -129,6 +138,10 @@ class ReadWatcher:
             if stamp_of(path) == stamp:
                 files[path] = stamp
         return files
+
+    def _counts(self, path: str, stamp: Stamp) -> bool:
+        is_lock = self._writable and stamp.size == 0
+        return not is_lock and not is_hub_clients_own(path)
 
     def _relative(self, path: str) -> str:
         return path.removeprefix(self._root).removeprefix("/") or ITSELF
@@ -179,6 +192,8 @@ class ReadWatcher:
                     self._note_open(event.path, stamps[event.path], how_opened.get(position), held)
             elif event.kind & (_WRITTEN | _GONE):
                 self._note_write(event.path)
+                if event.kind != file_events.MODIFIED:
+                    self._created.add(event.path)
 
     def _is_own_output(self, path: str) -> bool:
         # What a run downloads into a hub cache is an input all the same.
@@ -194,6 +209,9 @@ class ReadWatcher:
     def _note_open(self, path: str, stamp: Stamp | None, closing: int | None, held: OpenFiles) -> None:
         """Note a file as read, if the run may have read it. `closing` is None while it is open."""
         if path in self._read or path in self._being_hashed or self._is_own_output(path):
+            return
+        if is_partial_download(path):
+            self._note_download(path, stamp, closing, held)
             return
         if is_hub_branch(path):
             if stamp:
@@ -211,12 +229,25 @@ class ReadWatcher:
             if is_held:
                 self._repositories_in_use.add(repository)
             # Whoever downloads a model also takes short looks at it.
-            if path in self._written and repository not in self._repositories_in_use:
+            if path in self._written and not self._may_be_ours(repository):
                 return
         if closing == file_events.CLOSED_READ_ONLY or (closing is None and is_held):
             self._read[path] = stamp
         else:
             self._perhaps_read.setdefault(path, stamp)
+
+    def _note_download(self, path: str, stamp: Stamp | None, closing: int | None, held: OpenFiles) -> None:
+        repository = hub_repository(path)
+        assert repository
+        self._downloaded.add(repository)
+        if stamp and closing is None and stamp.inode not in held.writable:
+            self._downloaded_by_others.add(repository)
+
+    def _may_be_ours(self, repository: str) -> bool:
+        """Return whether the run has loaded from a repository, or may be who downloaded it."""
+        if repository in self._repositories_in_use:
+            return True
+        return self._writable and repository in self._downloaded - self._downloaded_by_others
 
 
 def _how_each_was_opened(events: list[Event]) -> dict[int, int]:

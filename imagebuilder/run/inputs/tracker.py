@@ -24,6 +24,7 @@ from imagebuilder.run.node import Node
 from imagebuilder.tools import parallel
 
 _DIFFERENCES_SHOWN = 10
+_MOST_REWRITTEN = 10
 
 
 @dataclass
@@ -121,12 +122,14 @@ class RunInputs:
         """Name the cell's inputs in its result, and return a taint for each file that changed."""
         digests = {}
         taints: list[Taint] = []
+        rewritten: set[str] = set()
         for name, given in self._inputs_of(_processes_of(deployment, cell)).items():
             if given.kind == "mount":
-                digests[name] = self._record_reads(given, taints)
+                digests[name] = self._record_reads(given, taints, rewritten)
             else:
                 digests[name] = self._record_whole(given, taints)
         entry.inputs = digests
+        entry.rewritten = sorted(rewritten)[:_MOST_REWRITTEN]
         return taints[:MOST_TAINTS]
 
     def _inputs_of(self, processes: Iterable[Process]) -> dict[str, _Input]:
@@ -214,7 +217,7 @@ class RunInputs:
                 taints += _taints(given, process, node.machine.input_changes(given.sources[index]))
         return self._record(given, self._pinned[given.key])
 
-    def _record_reads(self, given: _Input, taints: list[Taint]) -> str:
+    def _record_reads(self, given: _Input, taints: list[Taint], rewritten: set[str]) -> str:
         files: dict[tuple[str, str], InputFile] = {}
         is_known = True
         for index, process in given.users.items():
@@ -223,6 +226,7 @@ class RunInputs:
                 use = node.machine.mount_use(given.source)
             files |= {(file.path, file.sha256): file for file in use.files}
             taints += _taints(given, process, use.changes | self._changes_between_cells(index, given, use.files))
+            rewritten.update(posixpath.normpath(f"{given.destination}/{path}") for path in use.rewritten)
             if use.unknown:
                 is_known = False
                 self._warn(f"on {node.name}: what was read from {given.source} is unknown: {use.unknown}")

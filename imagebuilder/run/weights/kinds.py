@@ -12,7 +12,9 @@ from pathlib import PurePosixPath
 _WEIGHTS = re.compile(r".*\.(safetensors|bin|pt|pth|ckpt|gguf|onnx|onnx_data|h5|msgpack|ot|tflite|mlmodel|npz|nemo)")
 _TRAINING_STATE = re.compile(r"(training_args|optimizer|scheduler|rng_state).*")
 _CODE = re.compile(r".*\.(py|pyc|pyd|so(\.\d+)*|sh|cu|cuh|cpp|c|pkl)")
-_SETTINGS = re.compile(r".*\.(json|jinja|model|tiktoken|ya?ml)|(merges|vocab)\.txt")
+_SETTINGS = re.compile(
+    r".*\.(json|jinja2?|model(\.v\d+\w*)?|spm|vocab|tiktoken|ya?ml)|(merges|vocab|dict|added_tokens)\.txt|bpe\.codes"
+)
 _SHARD = re.compile(r"(?P<stem>.*)-\d+-of-(?P<count>\d+)(?P<suffix>\.\w+)")
 _INDEX = re.compile(r"(?P<stem>.*)(?P<suffix>\.\w+)\.index(\.\w+)?\.json")
 # tokenizer.json holds all that these do.

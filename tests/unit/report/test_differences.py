@@ -229,3 +229,11 @@ def test_every_format_names_the_files_and_keeps_text_as_text(tmp_path):
         assert "variable BOOST (benchmark, server)" in text
     assert "&lt;b&gt;|2" in page and r"\<b\>\|2" in markdown
     assert [row["inputs./model"] for row in csv.DictReader(io.StringIO(rows))] == [ONE, ONE, TWO, TWO]
+
+
+def test_a_file_that_the_runs_update_in_place_may_have_differed():
+    results = [recorded(), recorded()]
+    results[1].cells[0].rewritten = ["/state/cache.db"]
+    comparison = compared(*results)
+    assert comparison.summary != SAME
+    assert comparison.notes == ["Not recorded in #2, and so unknown: input /state/cache.db."]

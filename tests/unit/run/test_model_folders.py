@@ -134,6 +134,8 @@ def test_a_clone_may_have_pointers_for_other_formats_only(root, lock):
         ("patch.py", b"", "is code that the lock does not have"),
         ("1_Pooling/kernel.so", b"", "is code that the lock does not have"),
         ("chat_template.jinja", b"", "is not in the lock"),
+        ("tokenizer.model.v7", b"", "is not in the lock"),
+        ("source.spm", b"", "is not in the lock"),
         ("model.safetensors", b"merged", "is not in the lock"),
         (SHARDS[1], None, "is missing"),
         ("generation_config.json", None, "is missing"),

@@ -68,7 +68,10 @@ def test_a_colleague_who_loads_and_downloads_models_leaves_no_trace(mount, monke
     mount.write(f"{OURS}/blobs/a", "models--org--theirs/refs/main")
     mount.watch(writable=True)
     mount.read("models--org--theirs/refs/main")
-    mount.write("models--org--theirs/blobs/b.incomplete")
+    mount.write("models--org--theirs/blobs/small.incomplete")
+    mount.use()
+    with (mount.root / "models--org--theirs/blobs/b.incomplete").open("w"):
+        mount.use()
     (mount.root / "models--org--theirs/blobs/b.incomplete").rename(mount.root / "models--org--theirs/blobs/b")
     mount.write("models--org--theirs/refs/main", text="moved")
     mount.read("models--org--theirs/blobs/b", "models--org--theirs/refs/main")
@@ -96,6 +99,42 @@ def test_outputs_are_no_inputs_but_a_model_that_the_run_downloads_and_loads_is(m
     mount.write("new/output")
     with (mount.root / OURS / "blobs/downloaded").open():
         assert mount.seen() == ([f"{OURS}/blobs/downloaded"], {})
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_what_the_run_downloads_is_an_input_however_briefly_it_is_read(mount, is_slow):
+    mount.watch(writable=True)
+    partial = mount.root / OURS / "blobs/a.incomplete"
+    partial.parent.mkdir(parents=True)
+    if not is_slow:
+        mount.use()
+    with partial.open("w") as file:
+        file.write("a tokenizer")
+        if is_slow:
+            mount.use()
+    partial.rename(partial.with_suffix(""))
+    for _cell in range(2):
+        mount.read(f"{OURS}/blobs/a")
+        assert mount.seen() == ([f"{OURS}/blobs/a"], {})
+        mount.watch(writable=True)
+
+
+def test_a_login_a_transfer_cache_and_a_lock_are_no_inputs(mount):
+    mount.write("hf/token", "hf/xet/chunks/a", "hf/hub/version.txt", "data/token")
+    mount.write("lock", text="")
+    mount.watch(writable=True)
+    mount.read("hf/token", "hf/xet/chunks/a", "data/token", "lock")
+    (mount.root / "hf/xet/chunks/a").unlink()
+    assert mount.seen() == (["data/token"], {})
+
+
+def test_an_older_file_that_is_updated_in_place_is_named(mount):
+    mount.write("database")
+    mount.watch(writable=True)
+    with (mount.root / "database").open("r+") as file:
+        file.write(file.read())
+    mount.write("output")
+    assert mount.use().rewritten == ["database"]
 
 
 @pytest.mark.parametrize("writable", [False, True])
