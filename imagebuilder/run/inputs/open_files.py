@@ -17,6 +17,8 @@ class OpenFiles:
 
     read_only: set[int] = field(default_factory=set)
     writable: set[int] = field(default_factory=set)
+    write_only: set[int] = field(default_factory=set)
+    """Those of `writable` that some process opened without the right to read, as logs are."""
     is_complete: bool = True
     """False if there may be processes of the run that could not be looked into."""
 
@@ -61,7 +63,10 @@ def _add_descriptors(process: Path, found: OpenFiles) -> None:
             if not stat.S_ISREG(status.st_mode):
                 continue
             # The link's own permissions say how the file was opened.
-            if link.lstat().st_mode & stat.S_IWUSR:
+            mode = link.lstat().st_mode
+            if mode & stat.S_IWUSR and not mode & stat.S_IRUSR:
+                found.write_only.add(status.st_ino)
+            if mode & stat.S_IWUSR:
                 found.writable.add(status.st_ino)
             else:
                 found.read_only.add(status.st_ino)

@@ -233,7 +233,7 @@ class ReadWatcher:
                 return
         if closing == file_events.CLOSED_READ_ONLY or (closing is None and is_held):
             self._read[path] = stamp
-        else:
+        elif stamp.inode not in held.write_only:
             self._perhaps_read.setdefault(path, stamp)
 
     def _note_download(self, path: str, stamp: Stamp | None, closing: int | None, held: OpenFiles) -> None:

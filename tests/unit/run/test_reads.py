@@ -128,6 +128,13 @@ def test_a_login_a_transfer_cache_and_a_lock_are_no_inputs(mount):
     assert mount.seen() == (["data/token"], {})
 
 
+def test_a_log_that_got_no_line_is_no_input_but_a_database_that_was_only_queried_is(mount):
+    mount.write("log", "database")
+    mount.watch(writable=True)
+    with (mount.root / "log").open("a"), (mount.root / "database").open("r+"):
+        assert mount.seen() == (["database"], {})
+
+
 def test_an_older_file_that_is_updated_in_place_is_named(mount):
     mount.write("database")
     mount.watch(writable=True)
