@@ -51,6 +51,7 @@ def record(row: Row) -> dict[str, Any]:
         "images": {target: image.image_id for target, image in row.images.items()},
         "self_reported": row.self_reported,
         "compiling": row.compiling,
+        "observed": row.cell.outside_code is not None,
         "components": {target: _components(image) for target, image in row.images.items()},
         "inputs": _inputs(row),
     }

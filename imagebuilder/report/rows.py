@@ -221,13 +221,15 @@ def _label(key: str, value: object) -> str:
 
 
 def troubles(rows: list[Row]) -> Iterator[tuple[Run, str, str]]:
-    """Yield the run, the cell and the text of every error and taint, once each."""
+    """Yield the run, the cell and the text of every error, taint and gap in observation, once each."""
     for run in dict.fromkeys(row.run for row in rows):
         if run.result.error and run.result.cells:
             yield run, "", run.result.error
     for row in one_for_each_cell(rows):
         if row.error:
             yield row.run, row.cell.name, row.error
+        if row.cell.unobserved and row.status == "passed":
+            yield row.run, row.cell.name, f"not all code that ran is known: {'; '.join(row.cell.unobserved)}"
         taints = [taint for taint in row.cell.tainted if taint.path not in (row.error or "")]
         for taint in taints[:_TAINTS_SHOWN]:
             owner = f" ({taint.component})" if taint.component else ""

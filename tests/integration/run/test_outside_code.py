@@ -3,6 +3,7 @@
 import hashlib
 
 from tests.support.bench import SITE_PACKAGES
+from tests.support.cli import imagebuilder
 
 ALPHA = f"{SITE_PACKAGES}/alpha/__init__.py"
 STALE = f"/tmp/pyc{SITE_PACKAGES}/alpha/__init__.cpython-311.pyc"
@@ -136,6 +137,8 @@ def test_what_could_not_be_seen_leaves_the_list_unknown(bench, tmp_path):
     assert "not all code that ran is known" in bench.run().stderr
     [cell] = bench.result()["cells"]
     assert cell["outside_code"] is None
+    assert "not all code that ran is known" in imagebuilder("report", cwd=bench.root).stdout
+    assert imagebuilder("report", "--json", cwd=bench.root).json["rows"][0]["observed"] is False
     assert cell["unobserved"] == [
         "benchmark: /x/libz.so.1 was opened, and a short-lived program may have loaded it",
         "benchmark: python3.11 ran without the hook",
