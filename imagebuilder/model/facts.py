@@ -16,7 +16,7 @@ _LONG_TEXT = 60
 _CONTEXT = 20
 
 
-class Kind(str, enum.Enum):
+class FactKind(str, enum.Enum):
     """What a fact is about, in the order in which differences are shown. The values are in `report --json`."""
 
     COMPONENT = "component"
@@ -44,13 +44,13 @@ class Kind(str, enum.Enum):
     RUN = "run"
 
 
-_PLACES = {kind: place for place, kind in enumerate(Kind)}
+_PLACES = {kind: place for place, kind in enumerate(FactKind)}
 
 
 class Key(NamedTuple):
     """What a fact is called, such as the variable `OMP_NUM_THREADS` of the process `server`."""
 
-    kind: Kind
+    kind: FactKind
     name: str
     process: str = ""
 
@@ -60,7 +60,7 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Value:
+class FactValue:
     """What a fact was in one cell."""
 
     shown: str
@@ -78,36 +78,36 @@ class Value:
         return {file.path: file.sha256 for file in self.files}
 
 
-ABSENT = Value("absent", "absent")
-UNKNOWN = Value("unknown", "unknown")
+ABSENT = FactValue("absent", "absent")
+UNKNOWN = FactValue("unknown", "unknown")
 
 
 @dataclass
 class Facts:
     """The description of one cell."""
 
-    values: dict[Key, set[Value]] = field(default_factory=dict)
+    values: dict[Key, set[FactValue]] = field(default_factory=dict)
     """A fact has several values if the cell's images or nodes are not alike in it."""
-    unrecorded: set[Kind] = field(default_factory=set)
+    unrecorded: set[FactKind] = field(default_factory=set)
     """The kinds in which a missing fact is unknown, and not absent."""
     secrets: set[str] = field(default_factory=set)
     """The variables, flags and files whose values are recorded nowhere."""
 
-    def add(self, kind: Kind, name: str, value: Value, process: str = "") -> None:
+    def add(self, kind: FactKind, name: str, value: FactValue, process: str = "") -> None:
         """Add a value to a fact."""
         self.values.setdefault(Key(kind, name, process), set()).add(value)
 
-    def add_unknown(self, kind: Kind, name: str) -> None:
+    def add_unknown(self, kind: FactKind, name: str) -> None:
         """Add a fact whose value was not recorded."""
         self.add(kind, name, UNKNOWN)
 
     def can_have(self, key: Key) -> bool:
         """Return whether a fact applies. Where a process is absent, that is said once and not for each flag."""
-        if not key.process or key.kind is Kind.PROCESS:
+        if not key.process or key.kind is FactKind.PROCESS:
             return True
-        return Key(Kind.PROCESS, "", key.process) in self.values or Kind.PROCESS in self.unrecorded
+        return Key(FactKind.PROCESS, "", key.process) in self.values or FactKind.PROCESS in self.unrecorded
 
-    def get(self, key: Key) -> Value:
+    def get(self, key: Key) -> FactValue:
         """Return a fact's value. Several are joined into one."""
         found = self.values.get(key)
         if not found:
@@ -117,19 +117,19 @@ class Facts:
         known = sorted(found - {UNKNOWN}, key=lambda value: (value.shown, value.exact))
         shown = ", ".join(value.shown for value in known)
         exact = "".join(value.exact for value in known)
-        return Value(shown, exact, given="".join(sorted(value.given for value in known)))
+        return FactValue(shown, exact, given="".join(sorted(value.given for value in known)))
 
 
-def differ(values: Iterable[Value]) -> bool:
+def differ(values: Iterable[FactValue]) -> bool:
     """Return whether any two of a fact's values are known to differ, for a reason of their own."""
-    comparable: dict[str, set[Value]] = {}
+    comparable: dict[str, set[FactValue]] = {}
     for value in values:
         if value != UNKNOWN:
             comparable.setdefault(value.given, set()).add(value)
     return any(len(group) > 1 for group in comparable.values())
 
 
-def differing_files(values: Iterable[Value]) -> list[str]:
+def differing_files(values: Iterable[FactValue]) -> list[str]:
     """Return the paths of the files that are not the same in all of a fact's known values."""
     listings = [value.hashes() for value in values if value != UNKNOWN]
     paths = {path for listing in listings for path in listing}
@@ -145,7 +145,7 @@ def some_of(names: Sequence[str]) -> str:
     return text
 
 
-def told_apart(values: Sequence[Value]) -> list[str]:
+def told_apart(values: Sequence[FactValue]) -> list[str]:
     """Return how each value is shown. The same version can be other bytes, and then gets its hash."""
     shown = [value.shown for value in values]
     texts = []
@@ -184,13 +184,13 @@ def _cut(text: str, from_start: int, from_end: int) -> str:
     return text
 
 
-class Difference(NamedTuple):
+class FactDifference(NamedTuple):
     """A fact that has another value in the second of two experiments."""
 
-    kind: Kind
+    kind: FactKind
     name: str
-    before: Value
-    after: Value
+    before: FactValue
+    after: FactValue
     cells: list[str]
     processes: list[str]
 
@@ -206,15 +206,15 @@ class Difference(NamedTuple):
         return text
 
 
-def differences_between(before: Mapping[str, Facts], after: Mapping[str, Facts]) -> list[Difference]:
+def differences_between(before: Mapping[str, Facts], after: Mapping[str, Facts]) -> list[FactDifference]:
     """Return what is known to differ between the cells that two experiments both have."""
-    found: dict[tuple[Kind, str, Value, Value], Difference] = {}
+    found: dict[tuple[FactKind, str, FactValue, FactValue], FactDifference] = {}
     for cell in before:
         if cell not in after:
             continue
         for key, old, new in _differing(before[cell], after[cell]):
             difference = found.setdefault(
-                (key.kind, key.name, old, new), Difference(key.kind, key.name, old, new, [], [])
+                (key.kind, key.name, old, new), FactDifference(key.kind, key.name, old, new, [], [])
             )
             if cell not in difference.cells[-1:]:
                 difference.cells.append(cell)
@@ -223,7 +223,7 @@ def differences_between(before: Mapping[str, Facts], after: Mapping[str, Facts])
     return list(found.values())
 
 
-def _differing(before: Facts, after: Facts) -> Iterator[tuple[Key, Value, Value]]:
+def _differing(before: Facts, after: Facts) -> Iterator[tuple[Key, FactValue, FactValue]]:
     for key in sorted(before.values.keys() | after.values.keys(), key=Key.order):
         old = before.get(key)
         new = after.get(key)

@@ -13,32 +13,42 @@ from dataclasses import dataclass, field
 import msgspec
 
 from imagebuilder.model.experiment import experiment_of, source_of
-from imagebuilder.model.facts import UNKNOWN, Facts, Key, Kind, Value, differ, differing_files, some_of, told_apart
+from imagebuilder.model.facts import (
+    UNKNOWN,
+    FactKind,
+    Facts,
+    FactValue,
+    Key,
+    differ,
+    differing_files,
+    some_of,
+    told_apart,
+)
 from imagebuilder.model.verdict import ComponentVerdict
 from imagebuilder.report.rows import Row, one_for_each_cell
 from imagebuilder.report.runs import Run
 
-_IMAGE_KINDS = (Kind.COMPONENT, Kind.PATCHES, Kind.BUILD, Kind.IMAGE)
+_IMAGE_KINDS = (FactKind.COMPONENT, FactKind.PATCHES, FactKind.BUILD, FactKind.IMAGE)
 _SUBJECTS = {
-    Kind.COMPONENT: "components",
-    Kind.PATCHES: "patches",
-    Kind.BUILD: "compiled parts",
-    Kind.IMAGE: "images",
-    Kind.IMAGE_VARIABLE: "variables",
-    Kind.CELL: "cells",
-    Kind.PROCESS: "processes",
-    Kind.INPUT: "inputs",
-    Kind.SCRIPT: "scripts",
-    Kind.FLAG: "flags",
-    Kind.VARIABLE: "variables",
-    Kind.MOUNT: "mounts",
-    Kind.FILE: "generated files",
-    Kind.OUTSIDE_CODE: "code from outside the image",
-    Kind.CACHE: "caches",
-    Kind.HOST_LIBRARY: "host libraries",
-    Kind.HOST: "nodes",
-    Kind.SITE: "site settings",
-    Kind.SLURM: "site settings",
+    FactKind.COMPONENT: "components",
+    FactKind.PATCHES: "patches",
+    FactKind.BUILD: "compiled parts",
+    FactKind.IMAGE: "images",
+    FactKind.IMAGE_VARIABLE: "variables",
+    FactKind.CELL: "cells",
+    FactKind.PROCESS: "processes",
+    FactKind.INPUT: "inputs",
+    FactKind.SCRIPT: "scripts",
+    FactKind.FLAG: "flags",
+    FactKind.VARIABLE: "variables",
+    FactKind.MOUNT: "mounts",
+    FactKind.FILE: "generated files",
+    FactKind.OUTSIDE_CODE: "code from outside the image",
+    FactKind.CACHE: "caches",
+    FactKind.HOST_LIBRARY: "host libraries",
+    FactKind.HOST: "nodes",
+    FactKind.SITE: "site settings",
+    FactKind.SLURM: "site settings",
 }
 
 
@@ -72,7 +82,7 @@ class SetupVariant:
 class SetupDifference:
     """Something that was not the same everywhere."""
 
-    kind: Kind
+    kind: FactKind
     name: str
     variants: list[SetupVariant]
     processes: list[str] = field(default_factory=list)
@@ -85,7 +95,7 @@ class SetupDifference:
 class Unrecorded:
     """Something that some results do not say, so that it may have differed."""
 
-    kind: Kind
+    kind: FactKind
     name: str
     """Empty for everything of its kind."""
     runs: list[int]
@@ -155,10 +165,10 @@ def _fact_differences(runs: dict[Run, list[_Cell]], cells: list[_Cell]) -> list[
     return list(found.values())
 
 
-def _between_runs(values: dict[_Cell, Value]) -> dict[_Cell, Value]:
+def _between_runs(values: dict[_Cell, FactValue]) -> dict[_Cell, FactValue]:
     """Keep the cells in which a fact differs from run to run."""
-    by_name: dict[str, list[Value]] = {}
-    by_run: dict[Run, set[Value]] = {}
+    by_name: dict[str, list[FactValue]] = {}
+    by_run: dict[Run, set[FactValue]] = {}
     for cell, value in values.items():
         by_name.setdefault(cell.name, []).append(value)
         if value != UNKNOWN:
@@ -189,11 +199,11 @@ def _cell_differences(runs: dict[Run, list[_Cell]]) -> Iterator[SetupDifference]
             SetupVariant("present", sorted(having), _ranges(having)),
             SetupVariant("absent", sorted(lacking), _ranges(lacking)),
         ]
-        yield SetupDifference(Kind.CELL, some_of(its_names), variants)
+        yield SetupDifference(FactKind.CELL, some_of(its_names), variants)
 
 
-def _variants(values: dict[_Cell, Value], runs: dict[Run, list[_Cell]], *, by_target: bool) -> list[SetupVariant]:
-    holders: dict[Value, dict[Run, list[_Cell]]] = {}
+def _variants(values: dict[_Cell, FactValue], runs: dict[Run, list[_Cell]], *, by_target: bool) -> list[SetupVariant]:
+    holders: dict[FactValue, dict[Run, list[_Cell]]] = {}
     for cell, value in values.items():
         holders.setdefault(value, {}).setdefault(cell.run, []).append(cell)
     variants = []
@@ -228,7 +238,7 @@ def _unknown_notes(unknown: list[Unrecorded]) -> Iterator[str]:
     for each in unknown:
         subject = _subject(each.kind)
         # These are of single components, which are too many to name.
-        if each.name and each.kind not in (Kind.PATCHES, Kind.BUILD):
+        if each.name and each.kind not in (FactKind.PATCHES, FactKind.BUILD):
             subject = f"{each.kind.value} {each.name}"
         subjects.setdefault(_ranges(each.runs), {})[subject] = None
     for where, its_subjects in subjects.items():
@@ -241,7 +251,7 @@ def _secret_notes(cells: list[_Cell]) -> Iterator[str]:
 
 
 def _about_images(cells: list[_Cell], differences: list[SetupDifference]) -> str:
-    if names := _names(differences, Kind.COMPONENT, Kind.PATCHES):
+    if names := _names(differences, FactKind.COMPONENT, FactKind.PATCHES):
         return f"Components that differ: {', '.join(names)}."
     images = [cell.row.images.values() for cell in cells]
     if not all(images):
@@ -262,11 +272,11 @@ def _about_the_rest(differences: list[SetupDifference], has_gaps: bool) -> str:
     return "Nothing else differed."
 
 
-def _subject(kind: Kind) -> str:
+def _subject(kind: FactKind) -> str:
     return _SUBJECTS.get(kind, "settings")
 
 
-def _names(differences: Iterable[SetupDifference], *kinds: Kind) -> list[str]:
+def _names(differences: Iterable[SetupDifference], *kinds: FactKind) -> list[str]:
     return sorted({difference.name for difference in differences if difference.kind in kinds})
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from imagebuilder.common.digests import short
-from imagebuilder.model.facts import Kind, some_of
+from imagebuilder.model.facts import FactKind, some_of
 from imagebuilder.report.differences import Comparison, SetupDifference
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
@@ -147,7 +147,7 @@ def _shortened(value: str) -> str:
 
 
 def _what(difference: SetupDifference) -> str:
-    if difference.kind is Kind.COMPONENT:
+    if difference.kind is FactKind.COMPONENT:
         return difference.name
     what = f"{difference.kind.value} {difference.name}".strip()
     if difference.processes:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from imagebuilder.common.errors import Refused
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.experiment import differences
-from imagebuilder.model.facts import Difference, Kind, some_of
+from imagebuilder.model.facts import FactDifference, FactKind, some_of
 from imagebuilder.model.result import UNKNOWN_INPUT, Result
 from imagebuilder.rerun.folder import EarlierRun
 from imagebuilder.run.job import all_processes
@@ -15,7 +15,7 @@ from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runner import Outcome
 
 # Another machine, or another day, is expected to differ in these. `report` shows them.
-_OF_THE_PLACE = (Kind.SITE, Kind.SLURM, Kind.CACHE, Kind.HOST_LIBRARY, Kind.HOST, Kind.RUN)
+_OF_THE_PLACE = (FactKind.SITE, FactKind.SLURM, FactKind.CACHE, FactKind.HOST_LIBRARY, FactKind.HOST, FactKind.RUN)
 
 
 def note_departures(earlier: EarlierRun, outcome: Outcome, progress: Progress) -> None:
@@ -42,7 +42,7 @@ def note_departures(earlier: EarlierRun, outcome: Outcome, progress: Progress) -
         record.save()
 
 
-def _other_reads(earlier: EarlierRun, found: Iterable[Difference]) -> list[Difference]:
+def _other_reads(earlier: EarlierRun, found: Iterable[FactDifference]) -> list[FactDifference]:
     """Return the differences in what was read from read-only mounts.
 
     A cell that failed may have stopped before it had read everything, and so does not count.
@@ -52,7 +52,7 @@ def _other_reads(earlier: EarlierRun, found: Iterable[Difference]) -> list[Diffe
     passed = [cell for cell in earlier.result.cells if cell.status == "passed"]
     other_reads = []
     for item in found:
-        if item.kind is not Kind.INPUT or item.name not in read_only:
+        if item.kind is not FactKind.INPUT or item.name not in read_only:
             continue
         # This site may add mounts of its own, of which the earlier run has no record.
         digests = [(cell.inputs or {}).get(item.name) for cell in passed if cell.name in item.cells]

@@ -16,7 +16,7 @@ from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.experiment import differences, site_settings
-from imagebuilder.model.facts import Kind, some_of
+from imagebuilder.model.facts import FactKind, some_of
 from imagebuilder.model.plan import Cell, Deployment, Mount, Plan, Process, shown
 from imagebuilder.model.result import CellResult, ImageRecord, InputRecord, Result, recordable
 from imagebuilder.run.job import Job, KeptInput, all_processes
@@ -24,7 +24,7 @@ from imagebuilder.run.machine import Machine
 from imagebuilder.run.options import Replan
 
 # A resumed run may get other nodes and another queue, and may give a slow cell more time.
-_MAY_DIFFER = {Kind.WAIT, Kind.SLURM, Kind.RUN}
+_MAY_DIFFER = {FactKind.WAIT, FactKind.SLURM, FactKind.RUN}
 _LINES_SHOWN = 20
 _HINT = "put that back to resume it, or start a new run without --resume"
 
@@ -116,7 +116,7 @@ def _require_same_images(result: Result, job: Job) -> None:
             continue
         lines = [f"cannot resume {job.folder}: it ran {target} as {_named(earlier)}, not {_named(image)}"]
         found = differences(_only_image(earlier), _only_image(image))
-        lines += [str(difference) for difference in found if difference.kind in (Kind.COMPONENT, Kind.PATCHES)]
+        lines += [str(difference) for difference in found if difference.kind in (FactKind.COMPONENT, FactKind.PATCHES)]
         raise Refused("\n  ".join(lines), hint="name that image with --image and --lock, or start a new run")
 
 

@@ -32,7 +32,7 @@ _MOST_CLOCK_SKEW_SECONDS = 3600
 
 
 @dataclass
-class Hashed:
+class FileHashes:
     """The outcome of hashing some files."""
 
     files: list[InputFile] = field(default_factory=list)
@@ -58,7 +58,7 @@ def hash_folder(root: Path, progress: Progress | None = None, *, skip: Collectio
     return require_all(root, hash_files(root, list_files(root, skip=skip), progress))
 
 
-def require_all(root: Path, hashed: Hashed) -> list[InputFile]:
+def require_all(root: Path, hashed: FileHashes) -> list[InputFile]:
     """Return the files that were hashed. Refuse if some could not be."""
     if hashed.changed:
         raise Refused(f"{root / hashed.changed[0]} changed while it was read", hint="wait until it is complete")
@@ -74,7 +74,7 @@ def hash_files(
     progress: Progress | None = None,
     *,
     already: Mapping[Stamp, str] | None = None,
-) -> Hashed:
+) -> FileHashes:
     """Hash these files below `root`, as they were when they had these stamps.
 
     `already` has hashes that the caller took by way of another folder.
@@ -90,7 +90,7 @@ def hash_files(
         finally:
             # Also after Ctrl-C, so that the next run goes on from here.
             _remember(root, dict(known), set(stamps.values()))
-    hashed = Hashed()
+    hashed = FileHashes()
     for path, stamp in sorted(stamps.items()):
         if stamp in known:
             hashed.files.append(InputFile(path, stamp.size, known[stamp]))
