@@ -130,4 +130,7 @@ def test_a_change_that_took_no_part_is_no_difference(twice, arm):
     for each in (first, second):
         assert each.rate(arm) == PINNED_RATE
         assert each.cell(arm)["status"] == "passed", each.cell(arm)["error"]
-    assert not any(name in report for name in INNOCENT_TWICE[arm].named), report
+    differences, _, unknown = report.partition("Not recorded in")
+    assert not any(name in differences for name in INNOCENT_TWICE[arm].named), report
+    # File events cannot tell a log from a database that was read and updated, so its earlier contents are unknown.
+    assert unknown.strip() == "#2, and so unknown: input /run_logs/all.log, input /run_logs/server.log."
