@@ -75,7 +75,7 @@ def experiment_of(result: Result) -> Experiment:
             _add_earlier_use(facts, plans[cell.name][0], cell, uses)
         else:
             _add_without_plan(facts, result, cell)
-        _add_outside_code(facts, cell.outside_code)
+        _add_outside_code(facts, cell.outside_code, list(cell.inputs or ()))
         experiment[cell.name] = facts
     return experiment
 
@@ -206,7 +206,7 @@ def _add_inputs(facts: Facts, result: Result, cell: CellResult) -> None:
             _add_fields(facts, FactKind.INPUT, destination, record, but=_NOT_OF_INPUT | {"digest", "files"})
 
 
-def _add_outside_code(facts: Facts, code: list[OutsideCode] | None) -> None:
+def _add_outside_code(facts: Facts, code: list[OutsideCode] | None, inputs: list[str]) -> None:
     """Add the code that each process loaded, by its contents: a temporary folder has a new name each time."""
     if code is None:
         facts.unrecorded.add(FactKind.OUTSIDE_CODE)
@@ -216,6 +216,9 @@ def _add_outside_code(facts: Facts, code: list[OutsideCode] | None) -> None:
     for file in code:
         # The plan has a generated file's text without the ports and addresses of one launch.
         if file.path in generated:
+            continue
+        # A short program is seen in one run and missed in the next. Its input's digest covers it in both.
+        if file.kind != "module" and not file.replaces and _lies_in(file.path, inputs):
             continue
         if file.sha256 is None:
             facts.add_unknown(FactKind.OUTSIDE_CODE, f"{file.process} (a file that was deleted)")
@@ -228,6 +231,10 @@ def _add_outside_code(facts: Facts, code: list[OutsideCode] | None) -> None:
         facts.add(
             FactKind.OUTSIDE_CODE, process, FactValue(f"{_files(len(contents))} {short(digest)}", digest, files=hashes)
         )
+
+
+def _lies_in(path: str, places: list[str]) -> bool:
+    return any(path == place or path.startswith(f"{place}/") for place in places)
 
 
 def _add_caches(facts: Facts, caches: list[CacheUse] | None) -> None:

@@ -237,3 +237,12 @@ def test_a_file_that_the_runs_update_in_place_may_have_differed():
     comparison = compared(*results)
     assert comparison.summary != SAME
     assert comparison.notes == ["Not recorded in #2, and so unknown: input /state/cache.db."]
+
+
+def test_a_short_script_that_only_one_run_was_seen_to_start_is_no_difference():
+    seen, missed = recorded(), recorded()
+    started = OutsideCode(process="benchmark", kind="program", path="/model/start.sh", sha256=TWO)
+    seen.cells[0].outside_code.append(started)
+    assert table(seen, missed) == {}
+    started.path = "/models/start.sh"
+    assert list(table(seen, missed)) == ["outside code benchmark"]
