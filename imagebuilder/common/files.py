@@ -104,3 +104,8 @@ def full_disk_named(place: Path) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT) and error.filename is None:
             error.filename = str(place)
         raise
+
+
+def within(path: str, folder: str) -> bool:
+    """Return whether a path is the folder, or lies below it."""
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")

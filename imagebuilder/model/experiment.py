@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 
 from imagebuilder.common.digests import digest_of_value, short
+from imagebuilder.common.files import within
 from imagebuilder.model.facts import UNKNOWN, FactDifference, FactKind, Facts, FactValue, differences_between
 from imagebuilder.model.plan import FILES_FOLDER, Placeholder, shown
 from imagebuilder.model.result import UNKNOWN_INPUT, CacheUse, CellResult, ImageRecord, OutsideCode, Result
@@ -218,7 +219,7 @@ def _add_outside_code(facts: Facts, code: list[OutsideCode] | None, inputs: list
         if file.path in generated:
             continue
         # A short program is seen in one run and missed in the next. Its input's digest covers it in both.
-        if file.kind != "module" and not file.replaces and _lies_in(file.path, inputs):
+        if file.kind != "module" and not file.replaces and any(within(file.path, place) for place in inputs):
             continue
         if file.sha256 is None:
             facts.add_unknown(FactKind.OUTSIDE_CODE, f"{file.process} (a file that was deleted)")
@@ -231,10 +232,6 @@ def _add_outside_code(facts: Facts, code: list[OutsideCode] | None, inputs: list
         facts.add(
             FactKind.OUTSIDE_CODE, process, FactValue(f"{_files(len(contents))} {short(digest)}", digest, files=hashes)
         )
-
-
-def _lies_in(path: str, places: list[str]) -> bool:
-    return any(path == place or path.startswith(f"{place}/") for place in places)
 
 
 def _add_caches(facts: Facts, caches: list[CacheUse] | None) -> None:

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import within
 from imagebuilder.image.index.view import View
 from imagebuilder.model.plan import RESULTS_FOLDER, Process, shown
-from imagebuilder.run.checks.taint import within
 from imagebuilder.run.job import JobImage
 
 VARIABLE = "AITER_JIT_DIR"

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from imagebuilder.common.errors import Refused
+from imagebuilder.common.files import within
 from imagebuilder.image.index.entry import Kind
 from imagebuilder.image.index.view import View
 from imagebuilder.model.plan import FILES_FOLDER, RESULTS_FOLDER, GeneratedFile, Mount, Process, Script
 from imagebuilder.run.checks.search_paths import check_search_paths
-from imagebuilder.run.checks.taint import is_code, within
+from imagebuilder.run.checks.taint import is_code
 from imagebuilder.run.job import JobImage
 
 _HINT = "mount it somewhere else; to change what the image holds, edit the target and build again"

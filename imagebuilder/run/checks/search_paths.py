@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterator
 
 from imagebuilder.common.errors import Refused
+from imagebuilder.common.files import within
 from imagebuilder.image.index.view import View
 from imagebuilder.model.plan import RESULTS_FOLDER, Process, shown
-from imagebuilder.run.checks.taint import within
 from imagebuilder.run.job import JobImage
 
 

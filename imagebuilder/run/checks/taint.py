@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from imagebuilder.common.files import within
 from imagebuilder.model.plan import RESULTS_FOLDER, Process
 from imagebuilder.model.result import Taint
 from imagebuilder.run.job import JobImage
@@ -21,11 +22,6 @@ _BYTECODE = re.compile(r"/__pycache__(/|\Z)")
 _PACKAGE_METADATA = re.compile(r"[^/]+\.(dist-info|egg-info|egg-link)(?=/|\Z)")
 # The loader's settings, and libraries in the folders that it searches by default.
 _LOADER = re.compile(r"/etc/ld\.so\.|(/usr(/local)?)?/lib(64)?/([^/]+-linux-gnu/)?[^/]+\.so(\.|\Z)")
-
-
-def within(path: str, folder: str) -> bool:
-    """Return whether a path is the folder, or lies below it."""
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def is_code(path: str, image: JobImage) -> bool:

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from imagebuilder.run.checks.taint import within
+from imagebuilder.common.files import within
 from imagebuilder.run.inputs.paths import hub_repository, is_bookkeeping, is_partial_download, source_of_bytecode
 from imagebuilder.tools.host import file_events
 from imagebuilder.tools.host.file_events import Event, FileEvents

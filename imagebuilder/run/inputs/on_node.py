@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import within
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.result import InputFile
 from imagebuilder.model.settings import cache_folder
-from imagebuilder.run.checks.taint import within
 from imagebuilder.run.inputs.hashes import hash_files, require_all
 from imagebuilder.run.inputs.paths import NO_PART_OF_WEIGHTS
 from imagebuilder.run.inputs.reads import ReadWatcher

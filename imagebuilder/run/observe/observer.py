@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from imagebuilder.common.errors import Unavailable
+from imagebuilder.common.files import within
 from imagebuilder.model.plan import RESULTS_FOLDER, Mount, Process
 from imagebuilder.model.result import CellResult, OutsideCode, Taint
-from imagebuilder.run.checks.taint import MOST_TAINTS, within
+from imagebuilder.run.checks.taint import MOST_TAINTS
 from imagebuilder.run.job import Job, JobImage
 from imagebuilder.run.node import Node
 from imagebuilder.run.observe.in_container import FOLDER, MODULE_NAME

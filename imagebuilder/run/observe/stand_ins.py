@@ -7,8 +7,8 @@ import re
 from functools import cached_property
 
 from imagebuilder.common.digests import hex_of
+from imagebuilder.common.files import within
 from imagebuilder.model.result import OutsideCode
-from imagebuilder.run.checks.taint import within
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.observe.image_code import HASH_BYTES, LIBRARY, ImageCode
 from imagebuilder.run.observe.watcher import Sighting
