@@ -9,7 +9,7 @@ from imagebuilder.model.site import Site, load_site
 from imagebuilder.model.verdict import Finding, FindingCode, Verdict
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.options import RunOptions
-from imagebuilder.run.runtimes.enroot_images import from_receipt
+from imagebuilder.run.runtimes.squashfs.images import from_receipt
 from imagebuilder.squashfs.receipt import Receipt, as_of_today, files_path
 from imagebuilder.store.workspace import Workspace
 from tests.unit.plan.planning import Recipes

@@ -1,4 +1,4 @@
-"""Finding or writing the squashfs from which enroot starts a target.
+"""Finding or writing the squashfs from which a target is started.
 
 A squashfs that was exported earlier runs on the word of its receipt, so the host that submits the
 job needs neither an engine nor the image.
@@ -57,7 +57,7 @@ def _export(finder: ImageFinder) -> FoundImage:
 
 def _folder(site: Site) -> Path:
     if not site.squashfs:
-        raise BadInput("enroot needs a folder for its images", hint="set `squashfs` in the site file")
+        raise BadInput(f"{site.runtime} needs a folder for its images", hint="set `squashfs` in the site file")
     return Path(site.squashfs)
 
 
