@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from imagebuilder.cli.completion import complete_recipe
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.options import launch_options
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
+from imagebuilder.model.repeats import MAX_REPEATS
 
 if TYPE_CHECKING:
     from imagebuilder.model.plan import Plan
@@ -25,6 +27,12 @@ if TYPE_CHECKING:
 @launch_options
 @click.option("--only", multiple=True, metavar="PATTERN", help="Only the arms or cells of this name.")
 @click.option("--set", "variables", multiple=True, metavar="NAME=VALUE", help="Set one of the recipe's variables.")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1, MAX_REPEATS),
+    metavar="N",
+    help="Measure each cell N times, on fresh servers; by default as the recipe says.",
+)
 @click.option("--dry-run", is_flag=True, help="Check the recipe and print its plan. Needs no image and no cluster.")
 @click.option("--resume", is_flag=True, help="Continue the recipe's last run with the cells that have not passed.")
 @click.option("--detach", is_flag=True, help="Under Slurm, return once the job is submitted.")
@@ -39,6 +47,7 @@ def command(
     env: tuple[str, ...],
     only: tuple[str, ...],
     variables: tuple[str, ...],
+    repeats: int | None,
     dry_run: bool,
     as_json: bool,
     **options: Any,
@@ -51,6 +60,12 @@ def command(
     project = invocation.project
     site = find_site(project, site_file)
     loaded = load_recipe(project, recipe)
+    if options["resume"] and not repeats:
+        from imagebuilder.run.resume import repeats_so_far
+
+        repeats = max(loaded.repeats, repeats_so_far(project.root / "results", loaded.name))
+    if repeats:
+        loaded = dataclasses.replace(loaded, repeats=repeats)
 
     def plan_of(chosen: Sequence[str], settings: Sequence[str] = ()) -> Plan:
         all_settings = [*variables, *settings]

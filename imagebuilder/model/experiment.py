@@ -34,7 +34,7 @@ _Data = Mapping[str, Any]
 _NOT_OF_RESULT = {"format", "recipe", "run_id", "job_id", "started", "finished", "status", "error", "tainted"}
 _NOT_OF_RESULT |= {"dropped_cells", "verified", "self_reported", "origin"}
 _NOT_OF_CELL = {"name", "digest", "started", "finished", "status", "error", "exit_code", "logs", "tainted", "metrics"}
-_NOT_OF_CELL |= {"targets", "labels", "nodes", "gpus", "pools", "about", "unobserved"}
+_NOT_OF_CELL |= {"targets", "labels", "nodes", "gpus", "pools", "about", "unobserved", "repeat"}
 _NOT_OF_IMAGE = {"name", "registry_reference", "lock_digest"}
 _NOT_OF_COMPONENT = {"name", "kind", "distribution", "locked_version", "manifest_version", "evidence", "network"}
 _NOT_OF_INPUT = {"kind", "source", "whole", "hub"}
@@ -271,7 +271,7 @@ def _add_plan(facts: Facts, plan: _Data, deployment: _Data, cell: _Data) -> None
         _add_data(facts, FactKind.SETTING, "image", _without(image, {"env", "hardware", "platform"}))
     _add_data(facts, FactKind.SETTING, "", _without(plan, _NOT_OF_PLAN | {"images", "deployments"}))
     _add_data(facts, FactKind.SETTING, "", _without(deployment, _NOT_OF_DEPLOYMENT | {"services", "cells"}))
-    _add_data(facts, FactKind.SETTING, "", _without(cell, {"name", "warmup", "benchmark"}))
+    _add_data(facts, FactKind.SETTING, "", _without(cell, {"name", "repeat", "warmup", "benchmark"}))
 
 
 def _add_earlier_use(facts: Facts, deployment: _Data, cell: CellResult, uses: Counter[str]) -> None:

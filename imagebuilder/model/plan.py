@@ -235,6 +235,8 @@ class Cell(Table, kw_only=True):
     arm: str = ""
     point: dict[str, str] = {}
     """The swept variables' values."""
+    repeat: int = 1
+    """Which measurement of that point it is."""
     labels: Labels
     warmup: Process | None = None
     """Runs to its end before the benchmark, with a folder of its own."""
@@ -298,6 +300,11 @@ class Plan(Table, kw_only=True):
         """How many GPUs the run needs on each node."""
         used = [gpu for process in self._processes() for gpu in process.gpus]
         return max(used, default=-1) + 1
+
+    @property
+    def repeats(self) -> int:
+        """How often a cell is measured."""
+        return max(cell.repeat for _, cell in self.cells())
 
     @property
     def secrets(self) -> list[str]:

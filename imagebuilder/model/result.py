@@ -19,6 +19,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import read_text, write_atomically
 from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
+from imagebuilder.model.repeats import first_name
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
@@ -198,9 +199,11 @@ class CacheUse(msgspec.Struct, kw_only=True):
 
 
 class CellResult(msgspec.Struct, kw_only=True):
-    """One point of the sweep."""
+    """One measurement of one point of the sweep."""
 
     name: str
+    repeat: int = 1
+    """Which measurement of its point it is. From the second on, the name ends in `@` and this number."""
     digest: str | None = None
     """Of the plan's cell, so that `--resume` can tell whether this result still counts."""
     labels: dict[str, Label] = {}
@@ -235,6 +238,16 @@ class CellResult(msgspec.Struct, kw_only=True):
     site: dict[str, Any] | None = None
     """The site's settings that shaped it and that the plan does not show, such as `privileged`."""
 
+    @property
+    def point_name(self) -> str:
+        """The name that it shares with its repeats."""
+        return first_name(self.name, self.repeat)
+
+    @property
+    def compiled_in_measurement(self) -> bool:
+        """Whether a JIT cache is known to have gained a file while the benchmark ran."""
+        return any("measurement" in cache.compiled_counts for cache in self.caches or ())
+
     @classmethod
     def planned(cls, deployment: plan.Deployment, cell: plan.Cell) -> CellResult:
         """Return the record of a plan's cell that has not run yet."""
@@ -247,6 +260,7 @@ class CellResult(msgspec.Struct, kw_only=True):
         processes = filter(None, (*deployment.services, cell.warmup, cell.benchmark))
         return cls(
             name=cell.name,
+            repeat=cell.repeat,
             digest=plan.cell_digest(deployment, cell),
             labels=labels,
             targets=sorted({process.target for process in processes}),

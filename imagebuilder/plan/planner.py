@@ -9,6 +9,7 @@ from pathlib import Path
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.plan import Deployment, Plan, PlannedImage
 from imagebuilder.model.project import Project
+from imagebuilder.model.repeats import in_rounds
 from imagebuilder.model.site import Site
 from imagebuilder.plan.deployment import expand_point
 from imagebuilder.plan.environment import declare_secrets, outer_layers
@@ -57,7 +58,7 @@ def make_plan(
     grouping = _Grouping()
     for point in chosen:
         deployment, values_made = expand_point(point, surroundings)
-        _check_size(recipe, deployment, values_made, cells=len(chosen))
+        _check_size(recipe, deployment, values_made, cells=len(chosen) * recipe.repeats)
         grouping.add(point, deployment)
 
     own_name = images.get(own_target, recipe.target).name
@@ -66,7 +67,7 @@ def make_plan(
         description=recipe.description,
         target=own_name,
         images=_images_used(images, grouping.deployments, own_name),
-        deployments=grouping.deployments,
+        deployments=in_rounds(grouping.deployments, recipe.repeats),
         models=host.model_locks,
         lacking=list(host.lacking),
         unchecked=list(images.unchecked),

@@ -18,7 +18,8 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w@%+=:,./-]+")
 
 def render_plan(plan: Plan) -> str:
     """Return the text that `run --dry-run` prints."""
-    cells = sum(len(deployment.cells) for deployment in plan.deployments)
+    first_round = [deployment for deployment in plan.deployments if deployment.cells[0].repeat == 1]
+    cells = sum(len(deployment.cells) for deployment in first_round)
     title = f"recipe {plan.recipe}: {_counted(cells, 'cell')} on {_counted(plan.nodes, 'node')}"
     if plan.gpus_per_node:
         title += f", {_counted(plan.gpus_per_node, 'GPU')} each"
@@ -30,8 +31,10 @@ def render_plan(plan: Plan) -> str:
         lines.append(f"image {name}: {image.hardware}, {image.platform}")
         lines += [f"  {variable}={_quoted(value)}  (image)" for variable, value in image.env.items()]
     renderer = _Renderer()
-    for deployment in plan.deployments:
+    for deployment in first_round or plan.deployments:
         lines += renderer.deployment(deployment)
+    if plan.repeats > 1:
+        lines += ["", f"all of this runs {plan.repeats} times, each time on fresh servers"]
 
     notes = [f"note: {note}" for note in (*plan.notes, *plan.unchecked)]
     notes += [f"a run needs {note}" for note in plan.lacking]

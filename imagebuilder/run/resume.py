@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +23,7 @@ from imagebuilder.model.result import CellResult, ImageRecord, InputRecord, Resu
 from imagebuilder.run.job import Job, KeptInput, all_processes
 from imagebuilder.run.machine import Machine
 from imagebuilder.run.options import Replan
+from imagebuilder.run.record import RunRecord
 
 # A resumed run may get other nodes and another queue, and may give a slow cell more time.
 _MAY_DIFFER = {FactKind.WAIT, FactKind.SLURM, FactKind.RUN}
@@ -88,6 +90,14 @@ def require_same_experiment(result: Result, job: Job, replan: Replan | None, pro
     return list(dict.fromkeys(kept))
 
 
+def repeats_so_far(results: Path, recipe: str) -> int:
+    """Return how often the recipe's last run was to measure each cell."""
+    earlier = RunRecord.latest(results, recipe)
+    if earlier is None:
+        return 1
+    return max((cell.repeat for cell in earlier.result.cells), default=1)
+
+
 def require_kept_inputs(job: Job, result: Result, machine: Machine, processes: Iterable[Process]) -> None:
     """Refuse a machine on which the processes' weights or mounts are not those of the passed cells."""
     sources = {mount.source for process in processes for mount in process.mounts}
@@ -147,7 +157,7 @@ def _as_planned_today(passed: list[CellResult], plan: Plan, replan: Replan | Non
         for cell in passed:
             if cell.name not in planned:
                 point = [f"{name}={value}" for name, value in cell.labels.items() if name != "arm"]
-                planned = _planned_with(replan, point, only=[cell.name]) | planned
+                planned = _planned_with(replan, point, only=[cell.point_name]) | planned
     return {cell.name: planned[cell.name] for cell in passed if cell.name in planned}
 
 

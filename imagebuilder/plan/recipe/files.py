@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.yaml import Scalar, as_struct, count_values, fail, overlay, read_yaml, where_of
+from imagebuilder.model.compared import ComparedMetric
 from imagebuilder.model.project import Project
+from imagebuilder.plan.recipe.judging import compared_in, repeats_of
 from imagebuilder.plan.recipe.schema import RecipeBody
 from imagebuilder.plan.recipe.values import as_list
 
@@ -19,7 +21,7 @@ MAX_VALUES_IN_ARMS = 2_000_000
 SUFFIXES = (".yaml", ".yml")
 LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,59}")
 _MAX_PARENT_NAME = 200  # Far longer ones make the file system raise an error.
-_NOT_IN_AN_ARM = ("name", "description", "extends", "arms")
+_NOT_IN_AN_ARM = ("name", "description", "extends", "arms", "repeats", "compare")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Recipe:
     """Each with the rest of the file merged in. A recipe without arms has one, named ``."""
     files: list[Path]
     """Its own, and those that it extends."""
+    repeats: int = 1
+    compare: list[ComparedMetric] = field(default_factory=list)
 
 
 def recipe_names(project: Project) -> list[str]:
@@ -89,7 +93,8 @@ def load_recipe(project: Project, typed: str) -> Recipe:
     target = data.get("target")
     if not isinstance(target, str):  # Only the arms name one.
         target = first.target
-    return Recipe(path.stem, path, str(first.description).strip(), target, bodies, reader.files)
+    description = str(first.description).strip()
+    return Recipe(path.stem, path, description, target, bodies, reader.files, repeats_of(first), compared_in(first))
 
 
 def _check_arms(arms: Any, rest: dict[str, Any]) -> None:

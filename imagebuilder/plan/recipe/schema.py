@@ -138,6 +138,16 @@ class Vllm(Server, kw_only=True):
     dynamo: Annotated[Dynamo | None, doc("Serve through NVIDIA Dynamo.")] = None
 
 
+class Compare(Table, kw_only=True):
+    """What `compare` judges."""
+
+    metric: Annotated[
+        str | list[str], doc("Such as output_throughput or p99_ttft_ms, or a number's path in the benchmark's JSON.")
+    ]
+    better: Annotated[Literal["higher", "lower"] | None, doc("Needed only for a benchmark's own JSON.")] = None
+    margin: Annotated[str | None, doc("The slowdown that matters, as 0.03 or 3%, which is the default.")] = None
+
+
 class RecipeBody(Table, kw_only=True):
     """A benchmark, and all that must run for it."""
 
@@ -150,6 +160,10 @@ class RecipeBody(Table, kw_only=True):
     vars: Annotated[dict[str, Any], doc("Values for ${{ … }} expressions.")] = {}
     sweep: Annotated[dict[str, Any], doc("Variables with a list of values; each combination is a cell.")] = {}
     arms: Annotated[dict[str, Any], doc("Variants, each a mapping (or a list of them) laid over the rest.")] = {}
+    repeats: Annotated[str, doc("How often each cell is measured, each time on fresh servers.")] = "1"
+    compare: Annotated[
+        str | Compare | list[str | Compare], doc("The metrics that `compare` judges in each cell, and their margins.")
+    ] = []
     servers: Annotated[
         Literal["fresh", "shared"], doc("`shared` keeps services up between cells that need the same ones.")
     ] = "fresh"

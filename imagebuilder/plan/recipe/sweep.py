@@ -14,6 +14,7 @@ from imagebuilder.common.declared_secrets import DISTINCT, hide
 from imagebuilder.common.digests import digest_of_value, short
 from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.yaml import fail
+from imagebuilder.model.repeats import repeat_name
 from imagebuilder.plan.recipe.files import Recipe
 from imagebuilder.plan.recipe.schema import RecipeBody
 from imagebuilder.plan.recipe.scope import Scope, check_name
@@ -54,9 +55,11 @@ def points(recipe: Recipe, only: Sequence[str], settings: Sequence[str]) -> list
 
 def _check_count(recipe: Recipe, axes_of_arms: Iterable[dict[str, list[Any]]]) -> None:
     total = sum(math.prod(map(len, axes.values())) for axes in axes_of_arms)
+    total *= recipe.repeats
     if total > MAX_CELLS:
         count = total if total <= 10**18 else f"over {10**18}"
-        message = f"{recipe.path}: the sweep has {count} cells, and the limit is {MAX_CELLS}"
+        cells = "cells" if recipe.repeats == 1 else "cells with its repeats"
+        message = f"{recipe.path}: the sweep has {count} {cells}, and the limit is {MAX_CELLS}"
         raise BadInput(message, hint="split it")
 
 
@@ -65,7 +68,7 @@ def cell_names(recipe: Recipe, settings: Sequence[str]) -> set[str]:
     names = {point.name for point in points(recipe, (), settings)}
     with contextlib.suppress(BadInput):  # A recipe may be usable only with a setting.
         names |= {point.name for point in points(recipe, (), ())}
-    return names
+    return {repeat_name(name, repeat) for name in names for repeat in range(1, recipe.repeats + 1)}
 
 
 def _parse_settings(recipe: Recipe, settings: Sequence[str]) -> dict[str, str]:
@@ -146,7 +149,7 @@ def _axis(name: str, given: Any, scope: Scope) -> list[str]:
         fail(
             name,
             f"the sweep's {name} holds a value twice",
-            "to repeat a cell, add `repeat: [1, 2]`",
+            "to repeat a cell, write `repeats: 2`",
         )
     return values
 
@@ -180,6 +183,9 @@ def _chosen(found: list[Point], only: Sequence[str]) -> list[Point]:
     if not only:
         return found
     for pattern in only:
+        if "@" in pattern:
+            hint = "name the cell without its @; --resume runs only the repeats that have not passed"
+            raise BadInput(f"--only takes a cell with all its repeats, and is given {pattern!r}", hint=hint)
         if not any(_matches(point, pattern) for point in found):
             names = {point.arm for point in found if point.arm}
             if not names:
