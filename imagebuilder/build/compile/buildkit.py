@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from imagebuilder.build.compile.cache_wrappers import holds_a_stand_in
@@ -28,11 +28,17 @@ from imagebuilder.common.errors import BadInput, ImagebuilderError, Unavailable
 from imagebuilder.image.base import LockedBase
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BuildPin, Lock
+from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.store.base_tags import tag_base
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.buildx import Builder
 from imagebuilder.tools.in_build.entries import CACHE
 
+_BUILDER_HINT = (
+    "start Docker, or give --builder any buildx builder, as after `docker buildx create --driver remote ADDRESS`; "
+    "builds that a shared store has need none"
+)
+_IN_WORDS = {SYSTEM: "the system packages"}
 _STEP_AND_TIME = re.compile(r"^#\d+ (\d+\.\d+ )?")
 _USER_INSTRUCTION = re.compile(r"(?im)^\s*USER\s")
 
@@ -66,14 +72,28 @@ class Compiler:
         self._guard = threading.Lock()
         self._ready: tuple[Builder, str] | None = None
 
-    def ready(self) -> tuple[Builder, str]:
-        """Return the builder, and the name by which it finds the base. The first call checks both."""
+    def ready(self, wanted_by: Collection[str] = ()) -> tuple[Builder, str]:
+        """Return the builder, and the name by which it finds the base. The first call checks both.
+
+        `wanted_by` names what has to be built, for the error if there is no builder.
+        """
         with self._guard:
             if self._ready is None:
-                builder = Builder.find(self.workspace.engine, self.options.builder)
+                builder = self._find_builder(wanted_by)
                 self._check_platform(builder)
                 self._ready = builder, self._base_name(builder)
             return self._ready
+
+    def _find_builder(self, wanted_by: Collection[str]) -> Builder:
+        engine = self.workspace.engine
+        if self.options.builder is None and engine.reachable():
+            engine.require_modern()  # An old engine seldom has buildx, and its age is the better error.
+        try:
+            return Builder.find(engine, self.options.builder)
+        except Unavailable as error:
+            names = ", ".join(_IN_WORDS.get(name, name) for name in sorted(wanted_by)) or self.lock.target
+            hint = "\n      ".join(filter(None, (error.hint, _BUILDER_HINT)))
+            raise Unavailable(f"a builder is needed for {names}, and {error.message}", hint=hint) from error
 
     def _check_platform(self, builder: Builder) -> None:
         platform = self.lock.platform
@@ -96,6 +116,9 @@ class Compiler:
                 hint="push the base to a registry, and lock that",
             )
         reference = ImageRef(pin.reference).reference().at(pin.digest)
+        if not self.workspace.offline:
+            # Its own registry may have lost it, and then the shared store's copy serves.
+            reference = self.base.remote().registry_reference or reference
         return str(self.workspace.settings.mirrored_image(reference))
 
     @contextlib.contextmanager
@@ -123,7 +146,7 @@ class Compiler:
 
     def frame(self, name: str, job: BuildJob, dockerfile: str, *, cached: bool) -> Frame:
         """Return the Dockerfile with `base` defined. `cached` puts the compile cache in front of its compilers."""
-        _, base_name = self.ready()
+        _, base_name = self.ready([name])
         front = [f"FROM {base_name} AS base", "USER 0"]
         if not self.base.view.stat("/bin/sh"):
             return Frame(name, dockerfile, [*front, *job.preparation], None)

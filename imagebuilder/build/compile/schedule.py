@@ -6,13 +6,12 @@ import contextlib
 import shutil
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
-from imagebuilder.build.compile import resources
 from imagebuilder.build.compile.base_changes import ChangeFinder
 from imagebuilder.build.compile.buildkit import Compiler
 from imagebuilder.build.compile.component import ComponentBuild
 from imagebuilder.build.compile.order import ScheduledBuild, expected_seconds, remember_seconds, run_in_order
+from imagebuilder.build.compile.shares import share_the_builder
 from imagebuilder.build.compile.system_packages import build_system
 from imagebuilder.build.failures.preflight import check_all
 from imagebuilder.build.steps import BuildStep, needed_artefacts, remember_step, reusable_artefact
@@ -20,17 +19,8 @@ from imagebuilder.common.errors import ImagebuilderError, together
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import SYSTEM
-from imagebuilder.model.target import Component
 from imagebuilder.store.artefacts import Artefact, keep_artefact
 from imagebuilder.store.store import Corrupt
-
-
-class EngineShares(NamedTuple):
-    """How the engine's memory and cores are divided among builds."""
-
-    at_once: int
-    jobs: dict[str, int]
-    """The JOBS of each build."""
 
 
 def make_missing(compiler: Compiler, upstream: Upstream, locked: LockedTarget, steps: list[BuildStep]) -> None:
@@ -49,7 +39,7 @@ class _Maker:
         self._lock = locked.lock
         self._steps = steps
         self._missing = {step.name: step for step in steps if step.artefact is None}
-        self._shares = share_the_engine(compiler, locked, self._missing)
+        self._shares = share_the_builder(compiler, locked, self._missing)
         self._finder = ChangeFinder(self._store, compiler.base, locked)
         self._components: dict[str, ComponentBuild] = {}
 
@@ -106,21 +96,6 @@ class _Maker:
     def _warn(self, name: str, error: ImagebuilderError) -> None:
         lines = (error.message, error.hint, f"builds that do not need {name} go on")
         self._compiler.workspace.progress.warn("\n".join(filter(None, lines)))
-
-
-def share_the_engine(compiler: Compiler, locked: LockedTarget, names: Iterable[str]) -> EngineShares:
-    """Divide the engine among these builds, and warn of one whose single job may not fit in its memory."""
-    engine = compiler.workspace.engine
-    settings = locked.component_settings
-    gib_per_job = {name: settings.get(name, Component()).memory_per_job for name in names}
-    at_once = resources.builds_at_once(engine.cpus, engine.memory_bytes, list(gib_per_job.values()))
-    jobs = {}
-    for name, gib in gib_per_job.items():
-        if gib * resources.GIB > engine.memory_bytes:
-            have = engine.memory_bytes / resources.GIB
-            compiler.workspace.progress.warn(f"one job of {name} may need {gib:g} GiB; the engine has {have:.1f}")
-        jobs[name] = compiler.options.jobs or resources.job_count(engine.cpus, engine.memory_bytes, gib, at_once)
-    return EngineShares(at_once, jobs)
 
 
 def build_once(

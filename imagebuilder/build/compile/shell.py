@@ -17,7 +17,8 @@ from imagebuilder.build.compile.base_stage import prepare_base
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
 from imagebuilder.build.compile.component import ComponentBuild
 from imagebuilder.build.compile.dockerfile import Frame
-from imagebuilder.build.compile.schedule import make_missing, share_the_engine
+from imagebuilder.build.compile.schedule import make_missing
+from imagebuilder.build.compile.shares import share_the_builder
 from imagebuilder.build.failures.preflight import check_all, gather_inputs
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.steps import drop_outdated, needed_artefacts, plan_steps, require_buildable, take_shared
@@ -71,7 +72,7 @@ def open_shell(
         needed = needed_artefacts(lock, steps, name)
         changes = ChangeFinder(workspace.store, base, locked).changes(name, needed)
         prepare_base(compiler, job, name, needed, changes)
-        jobs = share_the_engine(compiler, locked, [name]).jobs[name]
+        jobs = share_the_builder(compiler, locked, [name]).jobs[name]
         return _enter(compiler, build, build.arguments(jobs), build.failed_step(own.key))
 
 

@@ -40,11 +40,10 @@ def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]
     if compiler.workspace.offline:
         _refuse_downloading_builds(compiler.lock, missing)
     base.image()
+    if missing:
+        compiler.ready(missing)
     inputs = list(_needed_inputs(compiler, upstream, missing))
     fetch_missing(upstream, inputs)
-    base.in_engine()
-    if missing:
-        compiler.ready()
     blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
     _require_disk(compiler, blobs)
     return sorted(blobs)

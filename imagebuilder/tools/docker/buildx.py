@@ -33,12 +33,13 @@ class Builder:
         """Start the builder of that name, and return it.
 
         The default is the engine's own, since only that one sees an image that no registry has.
+        Where no engine answers, it is the one that buildx itself would take.
         """
-        name = name or _own_name(engine)
+        if name is None and engine.reachable():
+            name = _own_name(engine)
         details = _inspect(engine, name)
-        driver = ""
-        if found := re.search(r"(?m)^Driver:\s*(\S+)", details):
-            driver = found[1]
+        name = _field(details, "Name")
+        driver = _field(details, "Driver")
         nodes = re.findall(r"(?m)^Platforms:.*", details)
         platforms = re.findall(r"linux/\w+", "\n".join(nodes))
         native_platform = None
@@ -56,7 +57,7 @@ class Builder:
         folder: Path,
         *,
         platform: str,
-        output: Path | str,
+        output: Path | str | None,
         contexts: Mapping[str, Path] = {},
         arguments: Mapping[str, str] = {},
         secrets: Mapping[str, str] = {},
@@ -66,7 +67,7 @@ class Builder:
     ) -> bool:
         """Build `folder`/Dockerfile, and return whether that succeeded.
 
-        The last stage goes to `output`: a tar if that is a path, or else a tag in the engine.
+        The last stage goes to `output`: a tar if that is a path, a tag in the engine if it is text, or else nowhere.
         """
         command = ["docker", "buildx", "build", f"--builder={self.name}", f"--platform={platform}"]
         command += ["--progress=plain", f"--network={self._network_mode(network)}"]
@@ -75,12 +76,14 @@ class Builder:
         if no_cache:
             command.append("--no-cache")
         command += [f"--secret=id={name},env={_secret_variable(name)}" for name in secrets]
+        stdout_path = Path(os.devnull)
         if isinstance(output, Path):
             command.append("--output=type=tar,dest=-")
             stdout_path = output
-        else:
+        elif output:
             command += ["--load", f"--tag={output}"]
-            stdout_path = Path(os.devnull)
+        else:
+            command.append("--output=type=cacheonly")
         command.append(str(folder))
         env = self._environment(secrets)
         with (
@@ -115,11 +118,13 @@ class Builder:
         return env
 
 
-def _inspect(engine: Engine, name: str) -> str:
-    """Start a builder, and return buildx's description of it."""
-    command = ["docker", "buildx", "inspect", "--bootstrap", f"--builder={name}"]
+def _inspect(engine: Engine, name: str | None) -> str:
+    """Start a builder, and return buildx's description of it. With no name, buildx chooses."""
+    command = ["docker", "buildx", "inspect", "--bootstrap"]
+    if name:
+        command.append(f"--builder={name}")
     done = process.run(command, env=engine.cli_env)
-    if "no builder" in done.stderr:
+    if name and "no builder" in done.stderr:
         raise BadInput(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")
     # buildx reports a node that is down among its details, and exits 0.
     node_error = re.search(r"(?m)^Error:\s*(.*)", done.text)
@@ -130,7 +135,15 @@ def _inspect(engine: Engine, name: str) -> str:
     cause = done.stderr
     if node_error:
         cause = node_error[1]
+    name = name or _field(done.text, "Name") or _own_name(engine)
     raise Unavailable(f"the builder {name} does not answer: {cause}")
+
+
+def _field(details: str, name: str) -> str:
+    """Return the first value of that name in buildx's description, which is the builder's and not a node's."""
+    if found := re.search(rf"(?m)^{name}:[ \t]*(\S+)", details):
+        return found[1]
+    return ""
 
 
 def _own_name(engine: Engine) -> str:
