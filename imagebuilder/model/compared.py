@@ -28,15 +28,19 @@ class ComparedMetric(msgspec.Struct, frozen=True):
     tolerance: Tolerance
 
     def figures(self, metrics: Metrics) -> dict[str, float]:
-        """Return its values in a cell: one under ``, or one for each of several measurements, by source."""
+        """Return its values in a cell: one under ``, or one for each of several measurements."""
         if self.name in metrics.values:
             return {"": metrics.values[self.name]}
+        # A client may put the time into a file's name, so the load is the better name where it tells them apart.
+        loads = {measurement.concurrency for measurement in metrics.measurements}
+        by_load = None not in loads and len(loads) == len(metrics.measurements)
         found = {}
         for measurement in metrics.measurements:
             value = _figure(self.name, measurement)
             if value is None:
                 return {}
-            found[measurement.source] = value
+            part = f"concurrency {measurement.concurrency}" if by_load else measurement.source
+            found[part] = value
         if len(found) == 1:
             return {"": found.popitem()[1]}
         return found

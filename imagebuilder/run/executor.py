@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -22,45 +21,18 @@ from imagebuilder.run.checks.node import check_imports, check_node, modules_to_t
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
 from imagebuilder.run.inputs.repeated import require_same_inputs
 from imagebuilder.run.inputs.tracker import RunInputs
-from imagebuilder.run.job import Job, JobFailure, all_processes
+from imagebuilder.run.job import Job, JobImage, all_processes
 from imagebuilder.run.node import Node
 from imagebuilder.run.ports import reserved_ports
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.resume import require_kept_inputs
 from imagebuilder.run.scrub import scrub
-from imagebuilder.run.weights.nodes import links_removed, prepare_weights
+from imagebuilder.run.weights.nodes import prepare_weights
 from imagebuilder.tools import parallel, signals
 from imagebuilder.verify.imports import probe_argv
 
 _IMPORT_SECONDS = 1800
 _TAINTS_SHOWN = 10
-
-
-def execute(
-    job: Job,
-    record: RunRecord,
-    progress: Progress,
-    nodes: AbstractContextManager[list[Node]],
-    *,
-    in_batch_job: bool = False,
-) -> ImagebuilderError | None:
-    """Run the cells that have not passed. Return why the run failed, if it did.
-
-    An interruption or a bug is recorded, and then goes on its way.
-    """
-    try:
-        with links_removed(job), nodes as opened:
-            failure = _Executor(job, record, progress, opened, in_batch_job).run()
-    except (ImagebuilderError, OSError) as error:
-        failure = JobFailure.of(error).error()
-    except BaseException as error:
-        with signals.deferred():
-            if isinstance(error, Exception):
-                record.finish("failed", JobFailure.of(error).message)
-            else:
-                record.finish("cancelled", "the run was interrupted")
-        raise
-    return record.conclude(failure)
 
 
 class _ImportTrial(NamedTuple):
@@ -72,7 +44,9 @@ class _ImportTrial(NamedTuple):
 
 
 @dataclass
-class _Executor:
+class Executor:
+    """Runs one job's deployments on nodes that are open."""
+
     job: Job
     record: RunRecord
     progress: Progress
@@ -88,31 +62,51 @@ class _Executor:
 
     def run(self) -> ImagebuilderError | None:
         """Prepare the nodes, then go through the deployments. Return the run's failure, if any."""
-        parallel.each(self._prepare_node, range(len(self.nodes)), workers=len(self.nodes))
+        self.prepare()
+        for deployment in self.job.plan.deployments:
+            self.run_deployment(deployment)
+        return self.overall_failure()
+
+    def prepare(self, *, has_nodes: bool = False) -> None:
+        """Check the nodes and the inputs. With `has_nodes`, a job of the same plan has got their GPUs already."""
+        indexes = range(len(self.nodes))
+        parallel.each(lambda index: self._prepare_node(index, has_nodes), indexes, workers=len(self.nodes))
         self._scrub(self._left_by_earlier_attempts())
         self.inputs = RunInputs(self.job, self.nodes, self.record.result, self.progress)
         self.inputs.pin()
         require_same_inputs(self.inputs)
         self.record.note_hosts({node.name: node.facts for node in self.nodes})
-        for deployment in self.job.plan.deployments:
-            cells = [cell for cell in deployment.cells if not self.record.has_passed(cell.name)]
-            while cells:
-                self._deploy(deployment, cells)
-        return self._overall_failure()
 
-    def _prepare_node(self, index: int) -> None:
+    def run_deployment(self, deployment: Deployment) -> None:
+        """Measure those of its cells that have not passed."""
+        cells = [cell for cell in deployment.cells if not self.record.has_passed(cell.name)]
+        while cells:
+            self._deploy(deployment, cells)
+
+    def use_images(self) -> None:
+        """Have the nodes start this job's images again, after another job has had its turn on them."""
+        for index, node in enumerate(self.nodes):
+            with node.named_in_errors():
+                node.runtime.prepare(self._images_on(index))
+
+    def _images_on(self, index: int) -> list[JobImage]:
+        targets = {process.target for process in all_processes(self.job.plan) if process.node == index}
+        return [self.job.images[target] for target in sorted(targets)]
+
+    def _prepare_node(self, index: int, has_nodes: bool) -> None:
         """Refuse a node that cannot run its processes, then get its GPUs and its images."""
         node = self.nodes[index]
         site = self.job.site
         processes = [process for process in all_processes(self.job.plan) if process.node == index]
-        targets = sorted({process.target for process in processes})
-        images = [self.job.images[target] for target in targets]
+        images = self._images_on(index)
         with node.named_in_errors():
-            node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
+            if not has_nodes:
+                node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
             require_kept_inputs(self.job, self.record.result, node.machine, processes)
             prepare_weights(self.job, node, processes)
-            _reserve_gpus(node, processes)
+            if not has_nodes:
+                _reserve_gpus(node, processes)
             for image in images:
                 check_host_libraries([library.path for library in node.facts.libraries], image)
             node.facts.host.runtime, notes = node.runtime.prepare(images)
@@ -283,7 +277,7 @@ class _Executor:
         if len(self.record.result.cells) > 1 or self.in_batch_job:
             self.progress.say(f"{cell.name} {entry.status}: {error.message.splitlines()[0]}")
 
-    def _overall_failure(self) -> ImagebuilderError | None:
+    def overall_failure(self) -> ImagebuilderError | None:
         """Sum the cells' failures up in one error."""
         if not self.failures:
             return None

@@ -73,8 +73,12 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
     echo: bool = False
     """Whether the benchmark's output is copied to ours, as for `exec`."""
     kept_inputs: list[KeptInput] = []
-    repeats: Result | None = None
+    rerun_of: Result | None = None
     """For a rerun, the earlier run, whose inputs the nodes must have."""
+    takes_turns: bool = False
+    """Whether it is one side of a comparison, whose folder holds its own. The plan is then one round."""
+    rivals: list[Job] = []
+    """For the first side, the others, which share its nodes."""
 
     @property
     def path(self) -> Path:

@@ -53,11 +53,13 @@ class RunRecord:
     @classmethod
     def new(cls, results: Path, recipe: str) -> RunRecord:
         """Make the folder of a new run of the recipe."""
-        started = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        run = f"{started}-{os.urandom(3).hex()}"
-        folder = results / recipe / run
+        return cls.new_at(results / recipe / new_run_id(), recipe)
+
+    @classmethod
+    def new_at(cls, folder: Path, recipe: str) -> RunRecord:
+        """Make this folder for a new run, which has its name."""
         folder.mkdir(parents=True)
-        return cls(folder, Result(recipe=recipe, run_id=run, started=now()))
+        return cls(folder, Result(recipe=recipe, run_id=folder.name, started=now()))
 
     @classmethod
     def latest(cls, results: Path, recipe: str) -> RunRecord | None:
@@ -96,8 +98,12 @@ class RunRecord:
         self, plan: Plan, images: Mapping[str, ImageRecord], executor: str, site: Site | None = None
     ) -> None:
         """Enter the plan and its images, with the run as pending."""
+        self.list_cells(plan, site or Site())
+        self.start_without_cells(plan, images, executor)
+
+    def start_without_cells(self, plan: Plan, images: Mapping[str, ImageRecord], executor: str) -> None:
+        """Start an attempt whose cells are listed as their turns come."""
         self._copy_scripts(plan)
-        self._list_cells(plan, site or Site())
         result = self.result
         result.images |= images
         result.verified = all(image.verified for image in result.images.values())
@@ -108,7 +114,6 @@ class RunRecord:
         result.executor = executor
         result.job_id = None
         result.tool_version = importlib.metadata.version("imagebuilder")
-        result.expanded_recipe = _with_earlier_cells(msgspec.to_builtins(plan), result.expanded_recipe)
         self.save()
 
     def _copy_scripts(self, plan: Plan) -> None:
@@ -128,7 +133,7 @@ class RunRecord:
             if listed not in self.result.scripts:
                 self.result.scripts.append(listed)
 
-    def _list_cells(self, plan: Plan, site: Site) -> None:
+    def list_cells(self, plan: Plan, site: Site) -> None:
         """Enter the plan's cells as pending, but for those that have passed."""
         cells = {cell.name: cell for cell in self.result.cells}
         for deployment, cell in plan.cells():
@@ -141,6 +146,7 @@ class RunRecord:
             else:
                 cells[planned.name] = planned
         self.result.cells = list(cells.values())
+        self.result.expanded_recipe = _with_earlier_cells(msgspec.to_builtins(plan), self.result.expanded_recipe)
 
     def note_hosts(self, nodes: Mapping[str, MachineFacts]) -> None:
         """Enter the nodes and their host libraries, with the run as running."""
@@ -212,6 +218,12 @@ class RunRecord:
         """Write result.json."""
         self.result.tainted = any(cell.tainted for cell in self.result.cells)
         write_result(self.folder / RESULT_FILE, self.result)
+
+
+def new_run_id() -> str:
+    """Return a name that sorts by time, and that no other run has."""
+    started = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return f"{started}-{os.urandom(3).hex()}"
 
 
 def _start_order(result_file: Path) -> tuple[str, float]:

@@ -82,26 +82,12 @@ def run_command(
 def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, options: RunOptions) -> Outcome:
     """Verify the plan's images, then run its cells. Nothing starts unless every image passes."""
     scheduler = scheduler_for(site)
-    runtime = runtime_named(site.runtime)
     results = project.root / "results"
     if options.repeat:
         results = options.repeat.results
 
-    require_runnable(plan)
-    _require_secrets(plan)
-    scheduler.require_possible(plan, options)
-    runtime.require_mountable(_mounted_paths(plan, results))
-    for note in plan.notes:
-        workspace.progress.say(f"note: {note}")
-    check_before_submitting(plan, workspace.progress, is_cluster=scheduler.is_cluster)
-
-    images = {}
-    files = {**options.files, **model_locks(project, plan)}
-    for target in plan.images:
-        its_options = _options_for(target, plan, options)
-        finder = ImageFinder(workspace, project, site, target, its_options, scheduler.is_cluster)
-        images[target] = _checked_image(runtime, finder, plan)
-        files |= image_files(finder)
+    require_startable(plan, site, options, results, workspace.progress)
+    images, files = verified_images(workspace, project, plan, site, options)
     if options.repeat:
         require_same_images(options.repeat, images)
 
@@ -115,9 +101,9 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         echo = options.echo and not scheduler.is_cluster
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
         if options.repeat:
-            job.repeats = options.repeat.earlier
+            job.rerun_of = options.repeat.earlier
         if earlier:
-            _require_resumable(record.result, job, options, workspace.progress, scheduler.is_cluster)
+            require_resumable(record.result, job, options, workspace.progress, scheduler.is_cluster)
         missing = _start_attempt(record, job, scheduler.executor_name, options, workspace.progress)
         note_origin(record, files, options)
         remember_own(workspace.store, record.result)
@@ -126,6 +112,35 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
         else:
             failure = record.conclude(None)
     return Outcome(record.folder, record.result, failure)
+
+
+def require_startable(plan: Plan, site: Site, options: RunOptions, results: Path, progress: Progress) -> None:
+    """Refuse all that is known to stop the plan at this site, whatever its images."""
+    scheduler = scheduler_for(site)
+    runtime = runtime_named(site.runtime)
+    require_runnable(plan)
+    _require_secrets(plan)
+    scheduler.require_possible(plan, options)
+    runtime.require_mountable(_mounted_paths(plan, results))
+    for note in plan.notes:
+        progress.say(f"note: {note}")
+    check_before_submitting(plan, progress, is_cluster=scheduler.is_cluster)
+
+
+def verified_images(
+    workspace: Workspace, project: Project, plan: Plan, site: Site, options: RunOptions
+) -> tuple[dict[str, JobImage], dict[str, bytes]]:
+    """Find and verify the plan's images. Return them by target, and the files for the run's folder to keep."""
+    scheduler = scheduler_for(site)
+    runtime = runtime_named(site.runtime)
+    images = {}
+    files = {**options.files, **model_locks(project, plan)}
+    for target in plan.images:
+        its_options = _options_for(target, plan, options)
+        finder = ImageFinder(workspace, project, site, target, its_options, scheduler.is_cluster)
+        images[target] = _checked_image(runtime, finder, plan)
+        files |= image_files(finder)
+    return images, files
 
 
 def _require_secrets(plan: Plan) -> None:
@@ -167,7 +182,7 @@ def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImag
     return image
 
 
-def _require_resumable(result: Result, job: Job, options: RunOptions, progress: Progress, is_cluster: bool) -> None:
+def require_resumable(result: Result, job: Job, options: RunOptions, progress: Progress, is_cluster: bool) -> None:
     """Refuse another experiment, before the run's record is touched. A cluster's nodes check their own inputs."""
     job.kept_inputs = require_same_experiment(result, job, options.replan, progress)
     if not is_cluster:

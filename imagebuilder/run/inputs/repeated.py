@@ -12,7 +12,7 @@ _FILES_SHOWN = 20
 
 def require_same_inputs(inputs: RunInputs) -> None:
     """Refuse the job if it is a rerun and any node's copy of an input differs. The inputs must be pinned."""
-    earlier = inputs.job.repeats
+    earlier = inputs.job.rerun_of
     if earlier is None:
         return
     as_recorded = dataclasses.replace(inputs, result=earlier)

@@ -197,6 +197,8 @@ class RunInputs:
     def _watch(self, inputs: Iterable[_Input]) -> None:
         # The run's own records and caches may lie inside a mount.
         ignored = [self.job.folder]
+        if self.job.takes_turns:
+            ignored = [str(self.job.path.parent)]
         if self.job.site.jit_cache:
             ignored.append(self.job.site.jit_cache)
         mounts = [given for given in inputs if given.kind == "mount"]

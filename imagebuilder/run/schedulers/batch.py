@@ -17,7 +17,7 @@ from imagebuilder.common.declared_secrets import declare_variables
 from imagebuilder.common.files import write_atomically
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.site import Slurm
-from imagebuilder.run.executor import execute
+from imagebuilder.run.execution import execute
 from imagebuilder.run.job import Job, JobFailure
 from imagebuilder.run.machine import Machine
 from imagebuilder.run.node import Node

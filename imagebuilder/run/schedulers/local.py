@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from imagebuilder.common.errors import BadInput, ImagebuilderError
 from imagebuilder.model.plan import Plan
-from imagebuilder.run.executor import execute
+from imagebuilder.run.execution import execute
 from imagebuilder.run.job import Job
 from imagebuilder.run.machine import Machine
 from imagebuilder.run.node import Node
