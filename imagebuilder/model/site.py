@@ -50,8 +50,10 @@ class Slurm(Table, kw_only=True):
 class Site(Table, kw_only=True):
     """One machine or cluster."""
 
-    slurm: Annotated[Slurm | None, doc("Runs go through Slurm. Without it, they use this machine's Docker.")] = None
-    runtime: Annotated[Literal["docker", "enroot"], doc("What starts containers. enroot needs `slurm`.")] = "docker"
+    slurm: Annotated[Slurm | None, doc("Runs go through Slurm. Without it, they use this machine.")] = None
+    runtime: Annotated[
+        Literal["docker", "enroot", "apptainer"], doc("What starts containers. enroot needs `slurm`.")
+    ] = "docker"
     registry: Annotated[str | None, doc("Where images are pushed: target T is REGISTRY/T.")] = None
     squashfs: Annotated[str | None, doc("The folder of exported images, visible on every node.")] = None
     jit_cache: Annotated[str | None, doc("The host folder for JIT caches; by default, in the user's cache.")] = None

@@ -101,6 +101,10 @@ class Watched(contextlib.ExitStack):
         """The child's exit status, or None while it runs."""
         return self._child.poll()
 
+    def terminate(self) -> None:
+        """Send the child SIGTERM, without waiting for it."""
+        self._child.terminate()
+
     def wait(self, seconds: float) -> None:
         """Wait up to `seconds` for the child's end, and then briefly for the last of its output."""
         with contextlib.suppress(subprocess.TimeoutExpired):

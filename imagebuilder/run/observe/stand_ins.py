@@ -30,9 +30,9 @@ _STRAY_PACKAGES = {
 _COMMON_SCRIPTS = ("env", "install", "test")
 # Python runs these before any program, so they are to it what LD_PRELOAD is to the loader.
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
-# What NVIDIA's container runtime brings in from the node, and where it puts it.
+# What NVIDIA's container runtime or Apptainer brings in from the node, and where they put it.
 _DRIVER = re.compile(
-    r"/(usr|lib|lib64|run/nvidia)/(.*/)?(libcuda\.|libcudadebugger|libnvidia-|libnvcuvid|nvidia-)[^/]*"
+    r"/(usr|lib|lib64|run/nvidia|\.singularity\.d)/(.*/)?(libcuda\.|libcudadebugger|libnvidia-|libnvcuvid|nvidia-)[^/]*"
 )
 _PYTHON = re.compile(r"python[\d.]*t?")
 

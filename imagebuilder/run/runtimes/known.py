@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from imagebuilder.run.runtimes.apptainer import ApptainerRuntime
 from imagebuilder.run.runtimes.docker import DockerRuntime
 from imagebuilder.run.runtimes.enroot import EnrootRuntime
 from imagebuilder.run.runtimes.runtime import Runtime
@@ -9,6 +10,7 @@ from imagebuilder.run.runtimes.runtime import Runtime
 RUNTIMES: dict[str, type[Runtime]] = {
     "docker": DockerRuntime,
     "enroot": EnrootRuntime,
+    "apptainer": ApptainerRuntime,
 }
 
 
