@@ -40,7 +40,7 @@ def build_target(target: str, *, tag: str | None = None, locked: bool = False, d
         lock = locking.lock_for_building(workspace, project, name, parsed, locked=locked)
         built = build_image(workspace, project, LockedTarget(lock, parsed))
         require_ok(built.verdict)
-        tag_image(built, tag or default_tag(name))
+        tag_image(workspace, built, tag or default_tag(name))
         return built.verdict
 
 

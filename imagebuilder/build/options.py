@@ -16,6 +16,8 @@ class BuildOptions:
     no_cache: bool = False
     builder: str | None = None
     jobs: int | None = None
+    load: bool = True
+    """Put the image into the engine, if there is one. Its home is the store either way."""
     sources: Mapping[str, Path] = field(default_factory=dict)
     """Working trees to build in place of the locked sources."""
     vouchers: Vouchers = field(default_factory=Vouchers)

@@ -1,4 +1,4 @@
-"""Builds an image from a lock: compile what is missing, assemble, load, verify. Tagging is the caller's last step."""
+"""Builds an image from a lock: compile what is missing, assemble, load if wanted, verify. The caller tags it."""
 
 from __future__ import annotations
 
@@ -14,9 +14,8 @@ from imagebuilder.build.record import builds_to_record, record_builds
 from imagebuilder.build.steps import BuildStep, drop_outdated, plan_steps, take_shared
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import Refused
-from imagebuilder.image.destinations.destination import Destination
-from imagebuilder.image.destinations.engine import EngineDestination
-from imagebuilder.image.image import Image
+from imagebuilder.image.destinations.local import keep_image, name_image
+from imagebuilder.image.image import Image, find_by_id
 from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
@@ -50,9 +49,12 @@ class Built:
     """The lines for locks/T.built."""
     checkouts: dict[str, Checkout]
     """Of the components that were built from a working tree in git."""
-    destination: Destination
-    """Where the image is."""
     seconds: float = 0
+
+    @property
+    def reference(self) -> str:
+        """A name for exactly this image, which `--image` takes."""
+        return self.image.engine_id or self.image.name
 
     @property
     def taggable(self) -> bool:
@@ -80,7 +82,7 @@ def build_image(
     vouchers = Vouchers.beside(workspace.settings, lock_path, lock_file)
     options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
     require_complete(lock)
-    workspace.engine.require_modern()
+    options.load = options.load and workspace.engine.reachable()
     register_root(workspace.store, lock, lock_path)
 
     build = _ImageBuild(workspace, project, locked, options)
@@ -91,11 +93,11 @@ def build_image(
     return built
 
 
-def tag_image(built: Built, tag: str) -> None:
+def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
     """Give the image the tag, unless it failed verify."""
     if not built.taggable:
         raise Refused(f"{built.image.id} failed verification, so {tag} stays as it was")
-    built.destination.tag(built.image, tag)
+    name_image(workspace, built.image, tag)
 
 
 def _with_repairs(workspace: Workspace, build: Callable[[], Built]) -> Built:
@@ -129,7 +131,6 @@ class _ImageBuild:
         self._project = project
         self._locked = locked
         self._options = options
-        self._destination: Destination = EngineDestination(workspace)
         self._rebuilt: list[str] = []
 
     def run(self) -> Built:
@@ -149,17 +150,19 @@ class _ImageBuild:
             rebuilt=list(dict.fromkeys(self._rebuilt)),
             builds=builds_to_record(workspace.store, vouchers, steps, verdict),
             checkouts=_checkouts(steps),
-            destination=self._destination,
         )
 
     def _known_image(self, steps: list[BuildStep]) -> Image | None:
-        """Return the image that these artefacts were last assembled into, if the destination still has it."""
+        """Return the image that these artefacts were last assembled into, if it is still where it is wanted."""
         if self._options.no_cache:
             return None
         image_id = _IMAGES.recall(self._workspace.store, self._image_key(steps))
         if not image_id:
             return None
-        return self._destination.find(image_id)
+        image = find_by_id(self._workspace, image_id)
+        if image and self._options.load and not image.engine_id:
+            return None
+        return image
 
     def _new_image(self, steps: list[BuildStep]) -> Image:
         # Late, as these take longer to import than a build with nothing to do takes.
@@ -171,7 +174,7 @@ class _ImageBuild:
         from imagebuilder.build.compile.replaced_libraries import refuse_links_to_replaced
         from imagebuilder.build.compile.schedule import make_missing
         from imagebuilder.build.failures.preflight import gather_inputs, remember_inputs
-        from imagebuilder.build.load import load_and_index
+        from imagebuilder.build.load import index_and_load
         from imagebuilder.fetch.upstream import Upstream
         from imagebuilder.image.base import LockedBase
 
@@ -179,8 +182,10 @@ class _ImageBuild:
         lock = self._locked.lock
         target = self._locked.target
         base = LockedBase(workspace, lock.base, lock.platform)
+        if lock.prebuilt and self._options.load:
+            return base.in_engine()
         if lock.prebuilt:
-            return self._destination.get_base(base)
+            return base.image()
 
         compiler = Compiler(workspace, lock, base, self._options)
         upstream = Upstream(workspace, self._project.root, target)
@@ -192,8 +197,8 @@ class _ImageBuild:
         parts = image_parts(workspace.store, lock, artefacts, functools.partial(bytecode_artefact, compiler))
 
         config = assemble(workspace, lock, base, parts, reuse_layers=not self._options.no_cache)
-        base_image = self._destination.get_base(base)
-        image = load_and_index(workspace, self._destination, base_image, config, target)
+        image = keep_image(workspace, lock, config)
+        image = index_and_load(workspace, base, image, target, load=self._options.load)
         remember_inputs(compiler, inputs)
         _IMAGES.remember(workspace.store, self._image_key(steps), image.id)
         return image

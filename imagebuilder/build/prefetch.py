@@ -1,4 +1,4 @@
-"""Fills the store and the engine with all that a lock names."""
+"""Fills the store, and the engine if there is one, with all that a lock names."""
 
 from __future__ import annotations
 
@@ -45,7 +45,10 @@ def fetch_lock(workspace: Workspace, project: Project, locked: LockedTarget) -> 
 
     each(check, inputs, workers=4)
     fetched = fetch_missing(upstream, inputs)
-    base.in_engine()
+    if workspace.engine.reachable():
+        base.in_engine()
+    else:
+        base.image().view()  # With no engine, a build needs only the base's index.
     blobs = set(filter(None, (item.blob(upstream) for item in inputs)))
     size = sum(store.blob_path(blob).stat().st_size for blob in blobs)
     return Prefetched(len(blobs), fetched, size)

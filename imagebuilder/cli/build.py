@@ -155,7 +155,7 @@ def command(
         given = None
         if built.taggable:
             given = tag or _usual_tag(name, from_working_tree=bool(sources))
-            tag_image(built, given)
+            tag_image(workspace, built, given)
         if not as_json:
             _print_built(built, given, from_working_tree=bool(sources))
         return built.taggable, {

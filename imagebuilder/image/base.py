@@ -73,8 +73,7 @@ class LockedBase:
     def image(self) -> Image:
         """Return the base for reading: the engine's copy, or else the registry's."""
         with self._guard:
-            if self._workspace.engine.reachable():
-                self._opened = self._local() or self._opened
+            self._opened = self.local() or self._opened
             if self._opened is None:
                 self._opened = self.remote()
             return self._opened
@@ -82,8 +81,10 @@ class LockedBase:
     def in_engine(self) -> Image:
         """Return the engine's copy, pulled by its digest if need be. A tag never stands in."""
         with self._guard:
-            if image := self._local():
+            if image := self.local():
                 return image
+            if absence := self._workspace.engine.absence:
+                raise absence
             found = self.remote().registry_reference
             assert found
             reference = self._workspace.settings.mirrored_image(found)
@@ -117,8 +118,8 @@ class LockedBase:
         except Unavailable as error:
             raise Unavailable(f"the base {self.pin.reference}: {error.message}", hint=base_hint(error)) from error
 
-    def _local(self) -> Image | None:
-        """Return the engine's copy, if it has one."""
+    def local(self) -> Image | None:
+        """Return the engine's copy, if there is an engine and it has one."""
         if self._in_engine is None:
             self._in_engine = find_in_engine(self._workspace, self.id) or self._local_by_name()
         return self._in_engine
@@ -130,7 +131,7 @@ class LockedBase:
             names.append(str(self._workspace.settings.mirrored_image(self._pinned())))
         names.append(ImageRef(self.pin.reference).name)
         for name in names:
-            if self._workspace.engine.inspect(name):
+            if self._workspace.engine.inspect_if_reachable(name):
                 image = open_image(self._workspace, name, self.platform)
                 if image.id == self.id:
                     return image
@@ -139,6 +140,9 @@ class LockedBase:
     def _pinned(self) -> Reference:
         """Return the base's name at its digest. A base that was only ever local has none."""
         if self.pin.digest is None:
+            if absence := self._workspace.engine.absence:
+                message = f"the base {self.pin.reference} is in no registry, and {absence.message}"
+                raise Unavailable(message, hint=absence.hint)
             raise NotFound(
                 f"the engine has no image {short(self.id)}, which {self.pin.reference} was when it was locked",
                 hint="load that image, or take today's with `imagebuilder lock --update base`",

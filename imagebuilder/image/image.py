@@ -8,14 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from imagebuilder.common.digests import digest_of
+from imagebuilder.common.digests import digest_of, short
 from imagebuilder.common.errors import NotFound, Unavailable
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.oci import require_known_layers
 from imagebuilder.image.sources.engine import EngineSource, engine_ids
 from imagebuilder.image.sources.source import ImageSource
+from imagebuilder.image.sources.stored import StoreSource
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.store.images import IMAGE_NAMES, name_key, whole_image
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 
@@ -32,7 +34,7 @@ class Image:
 
     def __init__(self, workspace: Workspace, name: str, source: ImageSource) -> None:
         self._workspace = workspace
-        self._source = source
+        self.source = source
         self._views: dict[int, View] = {}
         self.name = name
         self.config_bytes = source.config_bytes
@@ -67,7 +69,7 @@ class Image:
         Docker checks that as it pulls, so a registry's blobs are left unread unless asked for. enroot does not check.
         """
         if not self.engine_id:
-            every = in_registry_too or not self._source.trusts_index
+            every = in_registry_too or not self.source.trusts_index
             self._layers.confirm(len(self.config.diff_ids), every)
 
     def read_files(self, paths: Iterable[str]) -> dict[str, bytes]:
@@ -87,7 +89,7 @@ class Image:
     def _layers(self) -> Layers:
         from imagebuilder.image.index.layers import Layers
 
-        return Layers(self._workspace, self.name, self._source, self.config.diff_ids)
+        return Layers(self._workspace, self.name, self.source, self.config.diff_ids)
 
     def _read_one(self, view: View, path: str) -> bytes:
         return self._read(view, [path])[path]
@@ -115,7 +117,7 @@ class Image:
 
     def _copy_to_store(self, path: str, digest: str) -> bool:
         """Try the source's quick way to one file. Return whether that gave the right bytes."""
-        data = self._source.copy_out(path)
+        data = self.source.copy_out(path)
         return data is not None and self._workspace.store.add(data) == digest
 
     def _extract_to_store(self, position: int, sizes: dict[str, int]) -> None:
@@ -152,29 +154,64 @@ def open_image(workspace: Workspace, ref: ImageRef | str, platform: str | None =
         from imagebuilder.image.sources.files import open_files
 
         return Image(workspace, ref.text, open_files(workspace, ref.text, platform))
-    return _open_in_engine(workspace, ref.text, platform)
+    return _open_on_this_machine(workspace, ref.text, platform)
 
 
-def _open_in_engine(workspace: Workspace, ref: str, platform: str | None) -> Image:
-    """Open the engine's image of this name or ID."""
+def _open_on_this_machine(workspace: Workspace, ref: str, platform: str | None) -> Image:
+    """Open the image of this name or ID in the engine or the store."""
     ref = with_lower_case_digest(ref)
-    reference = Reference.parse(ref)
     as_id = re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", ref)
-    if as_id:
-        image = find_in_engine(workspace, f"sha256:{as_id[1]}")
-        if image:
-            return image
-    name = ref
+    if as_id and (image := find_by_id(workspace, f"sha256:{as_id[1]}")):
+        return image
+    if image := find_by_name(workspace, ref, platform):
+        return image
+    engine = workspace.engine
+    hint = None
+    if not as_id:
+        hint = f"build or pull it, or read it in its registry as {ImageRef.remote(ref)}"
+    if engine.absence:
+        raise Unavailable(f"the store has no image {ref}, and {engine.absence.message}", hint=engine.absence.hint)
+    raise NotFound(f"the engine at {engine.address} has no image {ref}, nor has the store", hint=hint)
+
+
+def find_by_name(workspace: Workspace, name: str, platform: str | None = None) -> Image | None:
+    """Return the engine's image of this name, or else the store's.
+
+    The store's comes first only if it got the name while the engine's had it, and so is the newer.
+    """
+    reference = Reference.parse(name)
+    in_engine = name
     if reference.digest:
         # The containerd store does not find a name that has both a tag and a digest.
-        name = str(reference.at(reference.digest))
-    details = workspace.engine.inspect(name)
+        in_engine = str(reference.at(reference.digest))
+    details = workspace.engine.inspect_if_reachable(in_engine)
+    named = IMAGE_NAMES.recall(workspace.store, name_key(name))
+    if named and (details is None or details["Id"] == named.outdates):
+        image = find_by_id(workspace, named.image_id)
+        if image and details is None:
+            image.name = name
+            return image
+        if image and details and image.engine_id != details["Id"]:
+            # It goes by its ID, as `docker run` would take the name for the other one.
+            workspace.progress.warn(f"using {short(image.id)}, which was built after the engine's {name}")
+            return image
     if details is None:
-        hint = None
-        if not as_id:
-            hint = f"build or pull it, or read it in its registry as {ImageRef.remote(ref)}"
-        raise NotFound(f"the engine at {workspace.engine.address} has no image {ref}", hint=hint)
-    return Image(workspace, ref, EngineSource(workspace, ref, details, platform))
+        return None
+    return Image(workspace, name, EngineSource(workspace, name, details, platform))
+
+
+def find_by_id(workspace: Workspace, image_id: str) -> Image | None:
+    """Return the image with this ID of ours: the engine's copy, which can be run, or else the store's."""
+    return find_in_engine(workspace, image_id) or find_in_store(workspace, image_id)
+
+
+def find_in_store(workspace: Workspace, image_id: str) -> Image | None:
+    """Return the image with this ID, if it was assembled here and the store still has all of it."""
+    stored = whole_image(workspace.store, image_id)
+    config = workspace.store.read_if_intact(image_id)
+    if stored is None or config is None:
+        return None
+    return Image(workspace, image_id, StoreSource(workspace, stored, config))
 
 
 def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
@@ -184,7 +221,7 @@ def find_in_engine(workspace: Workspace, image_id: str) -> Image | None:
     """
     config = workspace.store.read_if_intact(image_id)
     for engine_id in dict.fromkeys([*engine_ids(workspace.store, image_id), image_id]):
-        details = workspace.engine.inspect(engine_id)
+        details = workspace.engine.inspect_if_reachable(engine_id)
         if not details:
             continue
         platform = None

@@ -1,8 +1,9 @@
-"""A target's moving tag: in the local engine and, if there is one, in the registry."""
+"""A target's moving tag: on this machine and, if there is one, in the registry."""
 
 from __future__ import annotations
 
-from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.destinations.local import name_image
+from imagebuilder.image.image import Image, find_by_name, open_image
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import is_built_from, lock_tag
 from imagebuilder.model.lock import Lock
@@ -28,15 +29,15 @@ class MovingTag:
 
     def images(self, lock: Lock) -> list[Image]:
         """Return the images that it names, the local one first. There are none if the registry lacks the tag."""
-        names = []
-        if self._workspace.engine.inspect(self._local):
-            names.append(self._local)
+        images = []
+        if local := find_by_name(self._workspace, self._local, lock.platform):
+            images.append(local)
         if self._repository:
             pushed = read_tag(self._repository, self._tag)
             if pushed is None:
                 return []
-            names.append(ImageRef.remote(pushed).text)
-        return [open_image(self._workspace, name, lock.platform) for name in names]
+            images.append(open_image(self._workspace, ImageRef.remote(pushed), lock.platform))
+        return images
 
     def names_an_image_of(self, lock: Lock, vouchers: Vouchers) -> bool:
         """Return whether it names only images that were built from the lock, and the local one verifies."""
@@ -44,7 +45,7 @@ class MovingTag:
         if not images or not all(is_image_of(image, lock) for image in images):
             return False
         # The registry's image was verified before it was pushed, so a quiet night does not download it again.
-        local = [image for image in images if image.engine_id]
+        local = [image for image in images if not ImageRef(image.name).in_registry]
         locked = LockedTarget(lock, self._target)
         return all(verify_image(self._workspace, image, locked, vouchers).ok for image in local)
 
@@ -54,7 +55,7 @@ class MovingTag:
             # Clusters find the image by its lock's tag.
             move_tag(self._workspace.store, pushed, lock_tag(lock.digest))
             move_tag(self._workspace.store, pushed, self._tag)
-        self._workspace.engine.tag(str(image.engine_id), self._local)
+        name_image(self._workspace, image, self._local)
 
 
 def is_image_of(image: Image, lock: Lock) -> bool:

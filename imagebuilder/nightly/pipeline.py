@@ -313,11 +313,11 @@ class _Pipeline:
             if shortfall := criterion.shortfall(outcome, self.name):
                 raise shortfall.error
 
-    def _image_to_run(self, built: Built, pushed: Reference | None) -> str | None:
+    def _image_to_run(self, built: Built, pushed: Reference | None) -> str:
         # Other nodes can only get the image from the registry, and a required signature is only there.
         if pushed and (scheduler_for(find_site(self.project)).is_cluster or self.workspace.settings.verify_key):
             return ImageRef.remote(pushed).text
-        return built.image.engine_id
+        return built.reference
 
     def _promote(self, lock: Lock, built: Built, pushed: Reference | None) -> None:
         store = self.workspace.store

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import ImagebuilderError, NotFound, Refused, Unavailable
-from imagebuilder.image.image import find_in_engine, open_image
+from imagebuilder.image.image import find_by_id, open_image
 from imagebuilder.model.built_file import built_path, read_built
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import default_tag, lock_tag
@@ -77,20 +77,17 @@ class WantedImage:
         site = self.site
         if site.runtime == "enroot" and site.squashfs:
             yield from map(str, sorted(Path(site.squashfs).glob("*.sqsh")))
-        # A cluster's nodes can pull from a registry, but not from this host's engine.
+        # A cluster's nodes can pull from a registry, but not from this host.
         if site.slurm:
             yield from self._in_registries()
-        yield from self._in_engine()
+        yield from self._on_this_machine()
         if not site.slurm:
             yield from self._in_registries()
 
-    def _in_engine(self) -> Iterator[str]:
-        engine = self.workspace.engine
-        if not engine.reachable():
-            return
-        if engine.inspect(default_tag(self.target)):
+    def _on_this_machine(self) -> Iterator[str]:
+        if self.workspace.engine.inspect_if_reachable(default_tag(self.target)):
             yield default_tag(self.target)
-        if find_in_engine(self.workspace, self.record.image_id):
+        if find_by_id(self.workspace, self.record.image_id):
             yield self.record.image_id
 
     def _in_registries(self) -> Iterator[str]:
@@ -129,6 +126,8 @@ class WantedImage:
         built = build_image(self.workspace, self.project, locked)
         require_ok(built.verdict)
         self.found = built.image.id
+        if ImageRef(built.reference).in_registry:  # A prebuilt image, on a machine with no engine.
+            self.found = built.reference
         if built.image.id == self.record.image_id:
             return
         parts = self._other_parts(built.verdict) or sorted({build.part for build in built.builds - recorded})

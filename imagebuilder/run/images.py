@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from imagebuilder.common.errors import BadInput, NotFound
+from imagebuilder.common.errors import BadInput
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.index.view import View
+from imagebuilder.image.places import Places, name_in_registry
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.labels import default_tag, lock_tag
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import ImageRecord
@@ -26,7 +26,7 @@ from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.checks.subject import Subject
 from imagebuilder.verify.content import entrypoint
 from imagebuilder.verify.imports import is_tried_unasked
-from imagebuilder.verify.targets import built_image, check_target
+from imagebuilder.verify.targets import check_target
 from imagebuilder.verify.waivers import apply_waivers
 
 
@@ -67,7 +67,7 @@ class ImageFinder:
         """Return the name of the lock's image in the site's registry, if the site has one."""
         if not self.site.registry:
             return None
-        return f"{self.site.registry}/{self.name}:{lock_tag(lock.digest)}"
+        return name_in_registry(self.site.registry, lock)
 
     def open(self, also_tried: str = "") -> tuple[Image, Verdict | None]:
         """Return the image and its verdict, or refuse it. An unverified run gets no verdict.
@@ -80,16 +80,18 @@ class ImageFinder:
                 f"{Path(named).absolute()} is a squashfs, and only enroot runs those",
                 hint="set `runtime` in the site file",
             )
-        ref = named or self._default_ref(also_tried)
+        # The site may be one that --site names, so the project's own is left out.
+        places = Places(self.workspace, None, self.site.registry, self.for_cluster, also_tried)
         if self.options.unverified:
-            image = self._open_unverified(ref)
+            image = self._open_unverified(places, named)
             self._warn_of_entrypoint(image)
             return image, None
         checked = check_target(
             self.workspace,
             self.project,
             self.name,
-            image=ref,
+            image=named,
+            places=places,
             lock_file=self.options.lock_file,
             # A login node may have no engine, or one of another platform. The nodes try the imports.
             probe_imports=not self.for_cluster,
@@ -99,32 +101,12 @@ class ImageFinder:
         entrypoint.require_answered(checked.verdict)
         return checked.image, checked.verdict
 
-    def _default_ref(self, also_tried: str) -> str | None:
-        """Return the image in the site's registry, or None for the one that this machine has."""
-        if self._prefers_registry():
-            pushed = self.name_in_registry(self.lock())
-            assert pushed
-            return ImageRef.remote(pushed).text
-        if self.for_cluster and not self.workspace.engine.reachable() and not self.lock().prebuilt:
-            raise NotFound(
-                f"found no image of {self.name}: {also_tried}"
-                "the site file names no registry, and this host has no engine",
-                hint="on the machine that built it, run `imagebuilder export` or `imagebuilder push`",
-            )
-        return None
-
-    def _prefers_registry(self) -> bool:
-        """A cluster's nodes share its registry. One machine prefers what it has built."""
-        if not self.site.registry:
-            return False
-        return self.for_cluster or self.workspace.engine.inspect(default_tag(self.name)) is None
-
-    def _open_unverified(self, ref: str | None) -> Image:
-        if not ref:
-            built = built_image(self.workspace, self.name, self.project.lock(self.name))
-            if built:
-                return built
-        return open_image(self.workspace, ref or default_tag(self.name), self.target().platform)
+    def _open_unverified(self, places: Places, named: str | None) -> Image:
+        if named:
+            return open_image(self.workspace, named, self.target().platform)
+        if self.options.lock_file:
+            return places.find(self.name, self.lock())
+        return places.find(self.name, self.project.lock(self.name))
 
     def _warn_of_entrypoint(self, image: Image) -> None:
         """Warn of an entrypoint for which a verified run would have refused the image."""

@@ -13,16 +13,17 @@ from pathlib import Path
 
 import msgspec
 
-from imagebuilder.common.errors import BadInput, NotFound, Refused
-from imagebuilder.image.image import Image, find_in_engine, open_image
+from imagebuilder.common.errors import BadInput, Refused
+from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.places import Places
 from imagebuilder.model.freshness import freshness, usable_lock
-from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.labels import TARGET_LABEL, default_tag, is_built_from
+from imagebuilder.model.labels import TARGET_LABEL, is_built_from
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.store.images import RESTORED_FROM
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -75,6 +76,7 @@ def check_target(
     lock_file: Path | None = None,
     probe_imports: bool = True,
     signature: bool = True,
+    places: Places | None = None,
 ) -> CheckedTarget:
     """Verify a target's image, or the one named. A mismatch is in the verdict, and is not raised.
 
@@ -84,43 +86,18 @@ def check_target(
     target = project.target(name)
     lock = usable_lock(project, name, target, lock_file)
     register_root(workspace.store, lock, lock_file or project.lock_path(name))
-    opened = _find_image(workspace, name, lock, image)
+    places = places or Places(workspace, project)
+    opened = _named_or_found(places, name, lock, image)
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(name), lock_file)
     locked = LockedTarget(lock, target)
     verdict = verify_trusted(workspace, opened, locked, vouchers, probe_imports=probe_imports, signature=signature)
     return CheckedTarget(verdict, opened, lock, target)
 
 
-def _find_image(workspace: Workspace, name: str, lock: Lock, named: str | None) -> Image:
+def _named_or_found(places: Places, name: str, lock: Lock, named: str | None) -> Image:
     if named:
-        return open_image(workspace, named, lock.platform)
-    image = built_image(workspace, name, lock)
-    if image is None and lock.prebuilt and lock.base.digest:
-        from imagebuilder.image.base import LockedBase
-
-        image = LockedBase(workspace, lock.base, lock.platform).remote()
-    if image is None:
-        message = f"the engine at {workspace.engine.address} has no image {default_tag(name)}"
-        raise NotFound(message, hint=f"run `imagebuilder build {name}`, or name an image with --image")
-    return image
-
-
-def built_image(workspace: Workspace, name: str, lock: Lock | None) -> Image | None:
-    """Return the target's image in the local engine, if it is there.
-
-    A prebuilt one is also found under its own name, or by its ID.
-    """
-    candidates = [default_tag(name)]
-    if lock and lock.prebuilt:
-        if lock.base.digest and not workspace.engine.reachable():
-            return None  # Its registry has it, so the lack of an engine is no error.
-        candidates.append(ImageRef(lock.base.reference).name)
-    for candidate in candidates:
-        if workspace.engine.inspect(candidate):
-            return open_image(workspace, candidate, lock.platform if lock else None)
-    if lock and lock.prebuilt and lock.base.id:
-        return find_in_engine(workspace, lock.base.id)
-    return None
+        return open_image(places.workspace, named, lock.platform)
+    return places.find(name, lock)
 
 
 def select_targets(
@@ -155,7 +132,9 @@ def select_targets(
 
 def _is_built(workspace: Workspace, project: Project, name: str) -> bool:
     lock = project.lock(name)
-    return bool(lock and lock.prebuilt) or built_image(workspace, name, lock) is not None
+    if lock and (lock.prebuilt or RESTORED_FROM.recall(workspace.store, lock.digest)):
+        return True
+    return Places(workspace, project).on_this_machine(name, lock) is not None
 
 
 def verify_selected(
@@ -172,7 +151,7 @@ def verify_selected(
     workspace.progress.warn(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
-    opened = open_image(workspace, image or default_tag(name), lock.platform)
+    opened = _named_or_found(Places(workspace, project), name, lock, image)
     vouchers = Vouchers.beside(workspace.settings, lock_file)
     return verify_trusted(workspace, opened, LockedTarget(lock), vouchers), opened
 
@@ -186,7 +165,7 @@ class TargetStatus(msgspec.Struct):
     lock: str = "invalid"
     """fresh, pending, stale, missing or invalid."""
     image: str = "unknown"
-    """built, outdated (of another lock), none, or unknown where there is no engine."""
+    """built, outdated (of another lock), none, or unknown where the store has none and no engine answers."""
     image_id: str | None = None
     verified: bool | None = None
     """By the static checks. None until `verify` has seen this image with this lock."""
@@ -202,11 +181,10 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
     status = TargetStatus(name, target.hardware, target.description, lock="missing")
     if lock:
         status.lock = freshness(project, name, target, lock).state
-    if not workspace.engine.reachable():
-        return status
-    image = built_image(workspace, name, lock)
+    image = Places(workspace, project).on_this_machine(name, lock)
     if image is None:
-        status.image = "none"
+        if workspace.engine.reachable():
+            status.image = "none"
         return status
     status.image_id = image.id
     status.image = "outdated"

@@ -39,7 +39,8 @@ def gather_inputs(compiler: Compiler, upstream: Upstream, steps: list[BuildStep]
     require_few_base_layers(compiler.lock)
     if compiler.workspace.offline:
         _refuse_downloading_builds(compiler.lock, missing)
-    base.image()
+    if compiler.options.load:
+        base.image()
     if missing:
         compiler.ready(missing)
     inputs = list(_needed_inputs(compiler, upstream, missing))
@@ -59,7 +60,10 @@ def _require_disk(compiler: Compiler, blobs: set[str]) -> None:
     # What the target's last image was made of has its layers already.
     new = blobs.difference(_LAST_INPUTS.recall(store, compiler.lock.target) or ())
     size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
-    resources.require_disk_for_layers(store.root, compiler.workspace.engine, compiler.base.in_engine(), size)
+    if compiler.options.load:
+        resources.require_disk_for_layers(store.root, compiler.workspace.engine, compiler.base.in_engine(), size)
+    else:
+        resources.require_disk([(store.root, size)])
 
 
 def _refuse_downloading_builds(lock: Lock, missing: set[str]) -> None:

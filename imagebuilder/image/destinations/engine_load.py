@@ -15,9 +15,10 @@ from imagebuilder.common.digests import digest_of, short
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image import oci
 from imagebuilder.image.config import parse_config
-from imagebuilder.image.image import Image, find_in_engine
+from imagebuilder.image.image import Image, find_in_engine, find_in_store
 from imagebuilder.image.sources.engine import remember_images
 from imagebuilder.image.sources.layout import LAYOUT_VERSION, ListedImage, blob_file
+from imagebuilder.image.sources.stored import StoreSource
 from imagebuilder.image.streams import chunks_of, counted
 from imagebuilder.image.tar import BLOCK
 from imagebuilder.store.records import Record
@@ -44,6 +45,15 @@ def load_image(workspace: Workspace, base: Image, config_bytes: bytes) -> Image:
         _store_layers(workspace, base)
         layers = [_stored_layer(workspace, diff_id) for diff_id in diff_ids]
         return _load(workspace, config_bytes, layers, sent=layers)
+
+
+def load_from_store(workspace: Workspace, image_id: str) -> Image | None:
+    """Load an image that the store has, with its base pulled if need be. Return None if the store lacks it."""
+    image = find_in_store(workspace, image_id)
+    if image is None:
+        return None
+    assert isinstance(image.source, StoreSource)
+    return load_image(workspace, image.source.base.in_engine(), image.config_bytes)
 
 
 def _load_new_layers(workspace: Workspace, base: Image, config_bytes: bytes, diff_ids: list[str]) -> Image:

@@ -111,7 +111,7 @@ class TrialRunner:
             return Trial("verify", str(failures[0]), sorted(faults))
 
         # A prebuilt image is someone else's build.
-        options = RunOptions(image=built.image.engine_id, lock_file=lock_file, just_built=not lock.prebuilt)
+        options = RunOptions(image=built.reference, lock_file=lock_file, just_built=not lock.prebuilt)
         outcome = self._criterion.run(self._workspace, self._project, lock.target, options)
         if outcome is None:
             return Trial("passed")
@@ -124,7 +124,7 @@ class TrialRunner:
 
     def _discard(self, built: Built) -> None:
         """Remove the image unless it has a name, as a dozen would fill the engine. Its artefacts stay in the store."""
-        if self._target.prebuilt:
+        if self._target.prebuilt or not built.image.engine_id:
             return
         engine = self._workspace.engine
         image = str(built.image.engine_id)

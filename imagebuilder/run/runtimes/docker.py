@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import msgspec
 
 from imagebuilder.common.digests import short
-from imagebuilder.common.errors import NotFound, Refused
-from imagebuilder.image.image import find_in_engine
+from imagebuilder.common.errors import NotFound, Refused, Unavailable
+from imagebuilder.image.destinations.engine_load import load_from_store
+from imagebuilder.image.image import Image, find_in_engine
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.result import Taint
 from imagebuilder.model.site import Site
@@ -73,7 +74,7 @@ class DockerNode:
         return Containers(self._workspace.engine, self._run)
 
     def prepare(self, images: list[JobImage]) -> tuple[str, list[str]]:
-        """Clear up after dead runs, and pull the images that the engine lacks."""
+        """Clear up after dead runs, and load or pull the images that the engine lacks."""
         engine = self._workspace.engine
         dead_runs = self._containers.remove_leftovers()
         notes = [f"removed what the dead run {run} had left behind" for run in dead_runs]
@@ -92,7 +93,7 @@ class DockerNode:
         # still pulling.
         mutex = f"pull {record.image_id} {reservations.boot_id()} {workspace.engine.address}"
         with workspace.store.exclusive(mutex):
-            found = find_in_engine(workspace, record.image_id)
+            found = find_in_engine(workspace, record.image_id) or self._load(image)
             if found and found.engine_id:
                 return found.engine_id
             if record.registry_reference and not workspace.offline:
@@ -101,6 +102,16 @@ class DockerNode:
             f"the engine does not have the image {short(record.image_id)} of {image.target} ({record.name})",
             hint="load it with `docker load`, or push it and name the registry in the site file",
         )
+
+    def _load(self, image: JobImage) -> Image | None:
+        """Load the image if this node's store has it."""
+        try:
+            return load_from_store(self._workspace, image.record.image_id)
+        except Unavailable:
+            # The base may be out of the node's reach, and the pushed image holds all of it.
+            if image.record.registry_reference and not self._workspace.offline:
+                return None
+            raise
 
     def _pull(self, pinned: Reference, image: JobImage) -> str:
         """Pull the image by its digest, and return the ID by which the engine knows it."""

@@ -54,6 +54,8 @@ class Engine:
         self.address = self._endpoint.address
         self.timeout = timeout_seconds(_DEFAULT_TIMEOUT_SECONDS)
         self.bulk_timeout = self.timeout * _BULK_TIMEOUT_FACTOR
+        self.absence: Unavailable | None = None
+        """Why `reachable` has said no."""
 
     @property
     def cli_env(self) -> dict[str, str | None]:
@@ -112,10 +114,13 @@ class Engine:
             raise self._error(operation, reason(error), hint) from error
 
     def reachable(self) -> bool:
-        """Return whether the engine answers."""
+        """Return whether the engine answers. A no is kept, as it may have taken a whole timeout."""
+        if self.absence:
+            return False
         try:
             return bool(self._version)
-        except Unavailable:
+        except Unavailable as error:
+            self.absence = error
             return False
 
     @property
@@ -166,6 +171,17 @@ class Engine:
     def inspect(self, name: str) -> dict[str, Any] | None:
         """Return what the engine knows about an image, or None if it has no such image."""
         return self._ask(f"inspect {name}", "GET", f"/images/{_quoted(name)}/json")
+
+    def inspect_if_reachable(self, name: str) -> dict[str, Any] | None:
+        """Return what `inspect` does, or None on a machine with no engine."""
+        if self.absence:
+            return None
+        try:
+            return self.inspect(name)
+        except Unavailable:
+            if self.reachable():
+                raise
+            return None
 
     def tag(self, engine_id: str, name: str) -> None:
         """Give an image a name."""
