@@ -20,6 +20,7 @@ from imagebuilder.common.files import read_text, write_atomically
 from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
 from imagebuilder.model.repeats import first_name
+from imagebuilder.model.load import NodeLoad
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
@@ -235,6 +236,8 @@ class CellResult(msgspec.Struct, kw_only=True):
     unobserved: list[str] = []
     """Why `outside_code` is None, if an attempt was made to record it."""
     caches: list[CacheUse] | None = None
+    load: list[NodeLoad] | None = None
+    """How busy each of its nodes was while its benchmark ran."""
     site: dict[str, Any] | None = None
     """The site's settings that shaped it and that the plan does not show, such as `privileged`."""
 

@@ -22,6 +22,7 @@ from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
 from imagebuilder.run.inputs.repeated import require_same_inputs
 from imagebuilder.run.inputs.tracker import RunInputs
 from imagebuilder.run.job import Job, JobImage, all_processes
+from imagebuilder.run.load import load_recorded
 from imagebuilder.run.node import Node
 from imagebuilder.run.ports import reserved_ports
 from imagebuilder.run.record import RunRecord
@@ -237,17 +238,20 @@ class Executor:
         folder: Path,
     ) -> ProcessFailed | None:
         """Run the cell's warm-up, if it has one, and then its benchmark."""
-        # Whatever a warm-up saves lies apart, and is never read as a measurement.
-        clients: list[tuple[Process | None, str, Phase]] = [
-            (cell.warmup, "warmup", "warm-up"),
-            (cell.benchmark, OUTPUT, "measurement"),
-        ]
+
+        def run_client(process: Process, output: str, phase: Phase) -> None:
+            running.caches.begin(phase)
+            entry.logs[process.name] = running.start(process, folder, output=output, echo=self.job.echo)
+            running.wait(process.name)
+
         try:
-            for process, output, phase in clients:
-                if process:
-                    running.caches.begin(phase)
-                    entry.logs[process.name] = running.start(process, folder, output=output, echo=self.job.echo)
-                    running.finish(process.name)
+            if cell.warmup:
+                # Whatever a warm-up saves lies apart, and is never read as a measurement.
+                run_client(cell.warmup, "warmup", "warm-up")
+                running.finish(cell.warmup.name)
+            with load_recorded(entry, self.nodes, [*running.deployment.services, cell.benchmark], self.progress):
+                run_client(cell.benchmark, OUTPUT, "measurement")
+            running.finish(cell.benchmark.name)
         except ProcessFailed as failed:
             entry.exit_code = failed.status
             return failed

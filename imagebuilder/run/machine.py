@@ -16,6 +16,7 @@ from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.hardware import MACHINES
+from imagebuilder.model.load import NodeLoad
 from imagebuilder.model.model_lock import ModelLock
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile, InputFile, InputRecord, Phase
@@ -28,7 +29,9 @@ from imagebuilder.run.observe.watcher import Observation, Watcher
 from imagebuilder.run.prebuilt_kernels import link_kernels
 from imagebuilder.run.weights.check import FoundModel, find_model
 from imagebuilder.tools.host import ports, reservations
+from imagebuilder.tools.host.fabric import Fabric, find_fabric
 from imagebuilder.tools.host.gpus import Gpu, find_gpus
+from imagebuilder.tools.host.load.meter import LoadMeter, programs_on
 
 
 class MachineFacts(msgspec.Struct, kw_only=True):
@@ -41,6 +44,7 @@ class MachineFacts(msgspec.Struct, kw_only=True):
     network: str
     """Equal for two nodes that share their ports, as those of a cluster on one machine do."""
     gpus: list[Gpu]
+    fabric: Fabric = msgspec.field(default_factory=Fabric)
     libraries: list[HostFile]
     """The files of the site's `host-libraries`."""
     cache: str
@@ -63,16 +67,20 @@ class Machine:
         self._own_sockets: set[int] = set()
         self._watcher = Watcher()
         self._caches: dict[str, CacheCopy] = {}
+        self._meter: LoadMeter | None = None
+        self._on_gpus_before: set[int] = set()
 
     def describe(self, interface: str | None, peer: str | None, libraries: list[str]) -> MachineFacts:
         """Return the machine's facts. `libraries` are the site's patterns of host files."""
         gpus = find_gpus()
+        self._on_gpus_before = programs_on(gpus)
         return MachineFacts(
             host=_describe_host(gpus),
             platform=_platform(),
             address=_address(interface, peer),
             network=f"{reservations.boot_id()}/{reservations.namespace('net')}",
             gpus=gpus,
+            fabric=find_fabric(),
             libraries=[HostFile(path=path, sha256=digest_of_file(Path(path))) for path in _library_files(libraries)],
             cache=str(cache_folder() / "jit"),
         )
@@ -153,6 +161,16 @@ class Machine:
         """Stop observing the folder's container, and remove the folder."""
         self._watcher.end(Path(folder))
 
+    def begin_load(self, gpus: list[Gpu]) -> None:
+        """Measure from now on how busy the machine and these GPUs are."""
+        self._meter = LoadMeter(gpus, self._is_own_process, self._on_gpus_before)
+
+    def end_load(self) -> NodeLoad:
+        """Return the load since `begin_load`."""
+        meter, self._meter = self._meter, None
+        assert meter
+        return meter.end()
+
     def reserve_ports(self, numbers: list[int]) -> bool:
         """Reserve all of these ports or none, and return whether they are ours."""
         return self._ports.take(numbers)
@@ -176,6 +194,8 @@ class Machine:
 
     def close(self) -> None:
         """Let other runs have our GPUs again, and give up the caches that were not released."""
+        if self._meter:
+            self.end_load()
         self._gpus.close()
         self._inputs.close()
         for copy in self._caches.values():
@@ -207,16 +227,27 @@ class Machine:
         self._own_sockets.add(inode)
 
     def _is_own_socket(self, inode: int, user: int) -> bool:
-        mount_tables = []
-        for holder in ports.holders(inode):
-            with contextlib.suppress(OSError):
-                mount_tables.append((holder / "mountinfo").read_bytes())
+        mount_tables = [_mount_table(holder) for holder in ports.holders(inode)]
         if not any(mount_tables):
             # No process that holds it can be looked into, so its owner is all that we know.
             return user == os.getuid()
-        # Every container of the run, and no other process, has a mount from the run's folder.
-        run_folder = f"/{self._run}/".encode()
-        return any(run_folder in table for table in mount_tables)
+        return any(map(self._has_our_mount, mount_tables))
+
+    def _is_own_process(self, pid: int) -> bool:
+        """One that has just ended counts as ours, since nothing shows otherwise."""
+        table = _mount_table(Path(f"/proc/{pid}"))
+        return not table or self._has_our_mount(table)
+
+    def _has_our_mount(self, mount_table: bytes) -> bool:
+        """Every container of the run, and no other process, has a mount from the run's folder."""
+        return f"/{self._run}/".encode() in mount_table
+
+
+def _mount_table(process: Path) -> bytes:
+    try:
+        return (process / "mountinfo").read_bytes()
+    except OSError:
+        return b""
 
 
 def _why_request_fails(probe: HttpProbe | CountProbe, port: int) -> str | None:

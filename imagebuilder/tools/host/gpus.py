@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -42,11 +43,20 @@ class Gpu(msgspec.Struct, kw_only=True):
     """As a Docker container numbers it, which is outside Slurm's control group and sees them all."""
     uuid: str | None = None
     driver: str | None = None
+    mig_of: str | None = None
+    """For a MIG instance, the UUID of its board. An instance has no number, so its UUID is its index."""
+    kfd_id: str | None = None
+    """For an AMD GPU, its name in the kernel's lists of processes."""
+    render_minor: int | None = None
+    """For an AMD GPU, the N of /dev/dri/renderDN."""
 
     @property
     def host_id(self) -> str:
         """The name that every process on this machine knows it by."""
-        return self.uuid or self.host_index
+        # The partitions of an AMD GPU may share one UUID.
+        if self.uuid and self.vendor == "nvidia":
+            return self.uuid
+        return self.host_index
 
 
 def find_gpus() -> list[Gpu]:
@@ -54,31 +64,19 @@ def find_gpus() -> list[Gpu]:
     gpus = _amd() or _nvidia()
     # Under Slurm we may see only our own GPUs, numbered from 0. This has the node's numbers.
     granted = os.environ.get("SLURM_STEP_GPUS", "").split(",")
-    if len(granted) == len(gpus) and all(granted):
+    if len(granted) == len(gpus) and all(granted) and not any(gpu.mig_of for gpu in gpus):
         for gpu, number in zip(gpus, granted, strict=True):
             gpu.host_index = number
     return gpus
 
 
 def _amd() -> list[Gpu]:
-    from_kernel = _from_kfd()
+    gpus = _from_kfd()
     architectures = re.findall(r"\bgfx(?!000)[0-9a-f]+\b(?!-generic)", _ask(["rocm_agent_enumerator"]))
-    if not architectures:
-        # A host needs only the kernel's driver, so ROCm's own tools may be absent.
-        architectures = [architecture for architecture, _ in from_kernel]
-    names = dict(from_kernel)
-    driver = _amd_driver_version()
-    gpus = []
-    for position, architecture in enumerate(architectures):
-        gpu = Gpu(
-            vendor="amd",
-            architecture=architecture,
-            name=names.get(architecture, architecture),
-            index=str(position),
-            host_index=str(position),
-            driver=driver,
-        )
-        gpus.append(gpu)
+    # A host needs only the kernel's driver, so ROCm's own tools may be absent.
+    if architectures and architectures != [gpu.architecture for gpu in gpus]:
+        names = {gpu.architecture: gpu.name for gpu in gpus}
+        gpus = [_amd_gpu(position, found, names.get(found, found)) for position, found in enumerate(architectures)]
     gpus = _allowed(gpus, "ROCR_VISIBLE_DEVICES")
     # HIP counts among those that ROCr has left, unless a launcher copied one variable to the other.
     if os.environ.get("HIP_VISIBLE_DEVICES") == os.environ.get("ROCR_VISIBLE_DEVICES"):
@@ -93,9 +91,15 @@ def _amd_driver_version() -> str | None:
     return file.read_text().strip()
 
 
-def _from_kfd() -> list[tuple[str, str]]:
-    """Return each AMD GPU's architecture and name, as the kernel's driver lists them."""
-    found = []
+def _amd_gpu(position: int, architecture: str, name: str) -> Gpu:
+    number = str(position)
+    driver = _amd_driver_version()
+    return Gpu(vendor="amd", architecture=architecture, name=name, index=number, host_index=number, driver=driver)
+
+
+def _from_kfd() -> list[Gpu]:
+    """Return the AMD GPUs that the kernel's driver lists."""
+    found: list[Gpu] = []
     for node in sorted(KFD_NODES.glob("[0-9]*"), key=lambda path: int(path.name)):
         try:
             properties = dict(re.findall(r"(?m)^(\w+) (\d+)$", (node / "properties").read_text()))
@@ -108,7 +112,13 @@ def _from_kfd() -> list[tuple[str, str]]:
         name = architecture
         if model := _AMD_MODELS.get(int(properties.get("device_id", 0))):
             name = f"AMD Instinct {model}"
-        found.append((architecture, name))
+        gpu = _amd_gpu(len(found), architecture, name)
+        gpu.render_minor = int(properties.get("drm_render_minor", 0)) or None
+        if unique_id := int(properties.get("unique_id", 0)):
+            gpu.uuid = f"GPU-{unique_id:016x}"
+        with contextlib.suppress(OSError):
+            gpu.kfd_id = (node / "gpu_id").read_text().strip()
+        found.append(gpu)
     return found
 
 
@@ -145,10 +155,47 @@ def _ask(argv: list[str]) -> str:
 
 
 def _allowed(gpus: list[Gpu], variable: str) -> list[Gpu]:
-    """Return the GPUs that a variable names by position or UUID, or all of them if it is not set."""
+    """Return the GPUs that a variable names, or all of them if it is not set.
+
+    As for the vendors' runtimes, the list ends at the first name that fits no GPU.
+    """
     if variable not in os.environ:
         return gpus
-    known = {str(position): gpu for position, gpu in enumerate(gpus)}
-    known |= {gpu.uuid: gpu for gpu in gpus if gpu.uuid}
-    keys = [key.strip() for key in os.environ[variable].split(",")]
-    return [known[key] for key in keys if key in known]
+    allowed = []
+    for key in os.environ[variable].split(","):
+        named = _named(gpus, key.strip())
+        if len(named) != 1:
+            break
+        allowed += named
+    return allowed
+
+
+def _named(gpus: list[Gpu], key: str) -> list[Gpu]:
+    """Return the GPUs that have this position, or a UUID that starts like this."""
+    if key.isdecimal():
+        return gpus[int(key) : int(key) + 1]
+    if key.startswith("MIG-"):
+        return _mig_instances(gpus, key)
+    if not key.startswith("GPU-"):
+        return []
+    return [gpu for gpu in gpus if gpu.uuid and gpu.uuid.lower().startswith(key.lower())]
+
+
+def _mig_instances(boards: list[Gpu], key: str) -> list[Gpu]:
+    """Return the instances that have this name: `MIG-UUID`, or the older `MIG-GPU-UUID/GI/CI`."""
+    if older := re.fullmatch(r"MIG-(GPU-[\w-]+)/(\d+/\d+)", key):
+        return [_instance(board, f"MIG-{board.uuid}/{older[2]}", "") for board in _named(boards, older[1])]
+    instances = []
+    above: list[Gpu] = []
+    for line in _ask(["nvidia-smi", "--list-gpus"]).splitlines():
+        if heading := re.match(r"GPU \d+: .*\(UUID: (\S+)\)", line):
+            above = _named(boards, heading[1])
+        listed = re.match(r"\s+MIG (\S+) .*\(UUID: (\S+)\)", line)
+        if listed and listed[2].startswith(key):
+            instances += [_instance(board, listed[2], listed[1]) for board in above]
+    return instances
+
+
+def _instance(board: Gpu, uuid: str, profile: str) -> Gpu:
+    name = f"{board.name} MIG {profile}".strip()
+    return msgspec.structs.replace(board, name=name, uuid=uuid, index=uuid, host_index=uuid, mig_of=board.uuid)

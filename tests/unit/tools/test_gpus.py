@@ -115,3 +115,40 @@ def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch)
     for path in ("/data,/etc", '/a"b', "/`id`"):
         with pytest.raises(BadInput, match="cannot mount"):
             pyxis_command(spec(mounts=[Mount(path, "/data")]))
+
+
+A100S = ("GPU-5d5ba0d6-d33d-2b2c-524d-9e3d8d2b8a77", "GPU-5e91edf3-5786-b584-b1c8-7b9cb1b38a1c")
+MIG = "MIG-c6d4f1ef-42e4-5de3-91c7-45d71c87eb3f"
+
+
+@pytest.mark.parametrize(
+    ("variable", "found"),
+    [
+        ("GPU-5e91,GPU-5d5ba0d6", [A100S[1], A100S[0]]),
+        ("GPU-5", []),
+        ("1,7,0", [A100S[1]]),
+        ("", []),
+        (MIG, [MIG]),
+        ("MIG-c6d4", [MIG]),
+        ("MIG-0000", []),
+        (f"MIG-{A100S[0]}/1/0", [f"MIG-{A100S[0]}/1/0"]),
+    ],
+)
+def test_nvidia_gpus_go_by_every_name_that_cuda_takes(stub, monkeypatch, variable, found):
+    table = [f"{board}, 8.0, 580.65.06, NVIDIA A100" for board in A100S]
+    boards = [f"GPU {number}: NVIDIA A100 (UUID: {board})" for number, board in enumerate(A100S)]
+    stub("nvidia-smi", *table, *boards, f"  MIG 3g.20gb     Device  0: (UUID: {MIG})")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", variable)
+    assert [gpu.host_id for gpu in gpus.find_gpus()] == found
+    if found == [MIG]:
+        monkeypatch.setenv("SLURM_STEP_GPUS", "3")
+        [gpu] = gpus.find_gpus()
+        assert (gpu.name, gpu.index, gpu.host_index, gpu.mig_of) == ("NVIDIA A100 MIG 3g.20gb", MIG, MIG, A100S[1])
+
+
+def test_amd_gpus_go_by_their_uuids_too(stub, tmp_path, monkeypatch):
+    for node, unique_id in {2: 0x4B2C1A9F8D3E6F7A, 3: 0x00DEADBEEF000001}.items():
+        (tmp_path / f"kfd/{node}").mkdir(parents=True)
+        (tmp_path / f"kfd/{node}/properties").write_text(f"gfx_target_version 90402\nunique_id {unique_id}\n")
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "GPU-00DEADBEEF")
+    assert [gpu.host_id for gpu in gpus.find_gpus()] == ["1"]
