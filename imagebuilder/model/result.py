@@ -19,8 +19,8 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import read_text, write_atomically
 from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
-from imagebuilder.model.repeats import first_name
 from imagebuilder.model.load import NodeLoad
+from imagebuilder.model.repeats import first_name
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
