@@ -50,6 +50,8 @@ class Bench:
     gpu_target: str
     env: dict
     launchers: list = field(default_factory=list)
+    prefix: tuple = ()
+    """What starts each command, to run it as another user."""
 
     def recipe(self, name="bench", **body):
         (self.root / "recipes").mkdir(exist_ok=True)
@@ -59,7 +61,8 @@ class Bench:
         (self.root / "site.yaml").write_text(json.dumps(body))
 
     def __call__(self, *arguments, env=None, expect=0):
-        return imagebuilder(*arguments, cwd=self.root, env={**self.env, **(env or {})}, expect=expect)
+        env = {**self.env, **(env or {})}
+        return imagebuilder(*arguments, cwd=self.root, env=env, expect=expect, prefix=self.prefix)
 
     def run(self, *options, name="bench", **keywords):
         return self("run", name, *options, **keywords)
@@ -69,7 +72,7 @@ class Bench:
         merged = {k: str(v) for k, v in {**os.environ, **self.env, **(env or {})}.items() if v is not None}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         # Tests that were started in the background, or under nohup, would pass their ignored signals on.
-        command = ["env", "--default-signal=INT,HUP", *COMMAND, "run", name, *options]
+        command = ["env", "--default-signal=INT,HUP", *self.prefix, *COMMAND, "run", name, *options]
         self.launchers.append(subprocess.Popen(command, cwd=self.root, env=merged, **pipes))
         return self.launchers[-1]
 

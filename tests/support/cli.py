@@ -27,10 +27,11 @@ class Outcome:
         return self.stdout + self.stderr
 
 
-def imagebuilder(*arguments, cwd=None, env=None, expect=0):
-    """Run a command and assert its exit status. In `env`, None unsets a variable."""
+def imagebuilder(*arguments, cwd=None, env=None, expect=0, prefix=()):
+    """Run a command and assert its exit status. In `env`, None unsets a variable. `prefix` starts it."""
     merged = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, env=merged, capture_output=True, text=True)
+    command = [*prefix, *COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=merged, capture_output=True, text=True)
     outcome = Outcome(done.returncode, done.stdout, done.stderr)
     assert "--debug" in arguments or not OUR_TRACEBACK.search(outcome.stderr), outcome.text
     assert "internal error" not in outcome.stderr, outcome.text

@@ -32,9 +32,13 @@ def free_port():
 
 
 class Cluster:
-    """`env` makes a command use it. Both nodes are this machine, so they share its engine and its ports."""
+    """`env` makes a command use it. Both nodes are this machine, so they share its engine and its ports.
 
-    def __init__(self):
+    `prefix` starts each daemon.
+    """
+
+    def __init__(self, prefix=()):
+        self.prefix = prefix
         # Not under pytest's folders: a socket's path must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="slurm-"))
         self.folder.chmod(0o755)
@@ -101,7 +105,7 @@ class Cluster:
     def _daemon(self, program, *arguments):
         env = {**os.environ, **self.env, "LD_LIBRARY_PATH": str(self.plugins)}
         with (self.folder / f"{program}.log").open("ab") as log:
-            command = [tool_path("slurm", program), *arguments]
+            command = [*self.prefix, tool_path("slurm", program), *arguments]
             self.daemons.append(subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
 
     def ask(self, program, *arguments, check=True):

@@ -50,7 +50,9 @@ class _Family:
             return
         everyone = _descendants()
         # The runtime's own helpers serve the image's files, which a server needs while it shuts down.
-        inside = [pid for pid in everyone if not _runs_a_host_program(pid)]
+        # They see the same mounts as the runtime does.
+        runtimes_own = _mount_namespace(self._command)
+        inside = [pid for pid in everyone if _mount_namespace(pid) != runtimes_own]
         _send(signal.SIGTERM, inside or everyone)
         deadline = time.monotonic() + grace_seconds
         while self.reap():
@@ -77,12 +79,11 @@ def _descendants() -> list[int]:
     return found
 
 
-def _runs_a_host_program(pid: int) -> bool:
-    program = f"/proc/{pid}/exe"
+def _mount_namespace(pid: int) -> str | None:
     try:
-        return os.path.samefile(program, os.readlink(program))
+        return os.readlink(f"/proc/{pid}/ns/mnt")
     except OSError:
-        return False
+        return None
 
 
 def _send(number: int, pids: list[int]) -> None:
