@@ -24,6 +24,7 @@ from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import signals
 from imagebuilder.tools.docker.container_files import changes, file_state
 from imagebuilder.tools.docker.containers import GRACE_SECONDS, Container, Containers, ContainerSpec
+from imagebuilder.tools.docker.supervisor import NAMESPACE_KEEPER
 from imagebuilder.tools.host import reservations
 from imagebuilder.tools.host.gpus import Gpu
 
@@ -43,7 +44,7 @@ class DockerRuntime(Runtime):
         """Count from the container's first GPU, unless it sees every GPU of the node."""
         chosen = [gpus[position] for position in positions]
         sees_every_gpu = chosen[0].vendor == "amd" or site.privileged
-        if sees_every_gpu:
+        if sees_every_gpu or chosen[0].mig_of:
             return [gpu.host_index for gpu in chosen]
         return [str(position) for position in positions]
 
@@ -68,6 +69,7 @@ class DockerNode:
         self._images: dict[str, JobImage] = {}
         self._engine_ids: dict[str, str] = {}
         self._started: dict[str, _Started] = {}
+        self._keeper: Container | None = None
 
     @cached_property
     def _containers(self) -> Containers:
@@ -137,8 +139,20 @@ class DockerNode:
         log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
         # An interruption must not fall between starting a container and noting it for `close`.
         with signals.deferred():
-            container = Container(self._containers, spec, log.write)
+            shared = None if launch.alone else self._shared_namespace(spec.image)
+            container = Container(self._containers, spec, log.write, processes_of=shared)
             self._started[spec.name] = _Started(container, spec, self._images[target], log)
+
+    def _shared_namespace(self, image: str) -> str:
+        """Return the ID of the container that keeps the node's one PID namespace.
+
+        HIP's memory sharing knows a peer by its bare process ID. The host's namespace would do too,
+        but a recipe's `pkill python` would then reach everybody's processes.
+        """
+        if self._keeper is None or not self._keeper.connected:
+            spec = ContainerSpec(name="pid-namespace", image=image, argv=[])
+            self._keeper = Container(self._containers, spec, lambda *_: None, script=NAMESPACE_KEEPER)
+        return self._keeper.id
 
     def ended(self) -> dict[str, int]:
         """Return the status of each command that has ended. Raise if a container or log is lost."""
@@ -215,5 +229,8 @@ class DockerNode:
         """Remove the run's containers. If no image was prepared, the engine is not asked."""
         with signals.deferred():
             self.stop(list(self._started))
+            if self._keeper:
+                self._keeper.remove(0)
+                self._keeper = None
             if self._images:
                 self._containers.remove_own()

@@ -15,6 +15,7 @@ from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import Launch
 from imagebuilder.tools.docker.container_user import user_variables
 from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.host.fabric import IMEX_CHANNELS, VERBS_DEVICES
 
 
 def prepare_launch(
@@ -38,6 +39,7 @@ def prepare_launch(
         spec=_container_spec(job, node, process, binding.argv(process), env, mounts),
         log=str(folder / f"{process.name}.log"),
         hidden=job.secrets,
+        alone=not any(deployment.services for deployment in job.plan.deployments),
         awaited=[probe.text for probe in process.ready if isinstance(probe, LogProbe)],
         probed=any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready),
     )
@@ -117,8 +119,14 @@ def _container_spec(
         gpu_ids = [gpu.host_id for gpu in node.facts.gpus]
         defaults |= _visible_gpus(job.site, node, process)
     devices = list(job.site.devices)
-    if job.site.rdma_devices:
-        devices.insert(0, "/dev/infiniband")
+    fabric = node.facts.fabric
+    # Without them NCCL and UCX use sockets, and say nothing.
+    if fabric.has_verbs_devices and (process.gpus or job.site.rdma_devices):
+        devices.insert(0, VERBS_DEVICES)
+    if vendor == "nvidia" and fabric.imex_channels:
+        defaults["NVIDIA_IMEX_CHANNELS"] = ",".join(map(str, fabric.imex_channels))
+        # Only NVIDIA's own hook reads that variable.
+        devices += [f"{IMEX_CHANNELS}/channel{channel}" for channel in fabric.imex_channels]
     return ContainerSpec(
         name=process.name,
         image=process.target,
@@ -129,7 +137,7 @@ def _container_spec(
         mounts=sorted(mounts, key=lambda mount: mount.destination),
         gpu_vendor=vendor,
         gpu_ids=gpu_ids,
-        devices=devices,
+        devices=list(dict.fromkeys(devices)),
         privileged=job.site.privileged,
     )
 

@@ -65,6 +65,8 @@ class Launch(msgspec.Struct, kw_only=True):
     """Texts that `has_printed` will be asked about."""
     probed: bool = False
     """Whether the node will connect to one of its ports."""
+    alone: bool = False
+    """Whether the run has no services, so that there are no other processes for it to see."""
     echo: bool = False
 
 

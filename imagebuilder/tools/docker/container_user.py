@@ -31,7 +31,12 @@ def caller() -> User:
 
 def is_rootless(engine: Engine) -> bool:
     """Return whether the engine runs as an ordinary user."""
-    return "name=rootless" in (engine.info.get("SecurityOptions") or [])
+    return "name=rootless" in (engine.info.get("SecurityOptions") or []) or bool(engine.info.get("Rootless"))
+
+
+def is_podman(engine: Engine) -> bool:
+    """Return whether it is podman that answers on Docker's socket. It adds this field to Docker's."""
+    return "Rootless" in engine.info
 
 
 def remaps_users(engine: Engine) -> bool:

@@ -17,7 +17,9 @@ from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.tools import signals
 from imagebuilder.tools.docker.attachment import STDERR, Attachment
-from imagebuilder.tools.docker.container_user import is_rootless, remaps_users, user_in
+from imagebuilder.tools.docker.container_user import is_podman, is_rootless, remaps_users, user_in
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS as GRACE_SECONDS
+from imagebuilder.tools.docker.supervisor import OPEN_FILES, SUPERVISOR
 from imagebuilder.tools.host import reservations
 
 if TYPE_CHECKING:
@@ -25,27 +27,7 @@ if TYPE_CHECKING:
 
 RUN_LABEL = "dev.imagebuilder.run"
 OWNER_LABEL = "dev.imagebuilder.owner"
-GRACE_SECONDS = 10
 _ROOTLESS_ON_THE_HOSTS_NETWORK = (29, 5)
-
-# Process 1 of each container.
-#
-# A container is no child of its launcher, and scancel can kill a launcher outright. So this script
-# watches the launcher's connection: at a line, or at the end of its input, it stops, and the
-# engine removes the container.
-#
-# It outlasts the command, because we still want to see the command's changes to the image. It
-# therefore reports the command's status itself, on stderr, behind a mark.
-#
-# The traps are for scripts that end with `kill 0`.
-_SUPERVISOR = f"""\
-exec 3<&0 </dev/null
-trap : HUP INT TERM
-{{ trap '' HUP TERM; read -r _ <&3; kill -TERM -1; sleep {GRACE_SECONDS}; kill -KILL -1; }} >/dev/null 2>&1 &
-(exec "$@" 3<&-)
-printf '\\036MARK %03d' "$?" >&2
-read -r _ <&3
-"""
 
 
 class ContainerSpec(msgspec.Struct, kw_only=True):
@@ -87,7 +69,7 @@ def host_options(spec: ContainerSpec, *, rootless: bool = False) -> dict[str, An
         groups = {*os.getgroups(), *_groups_of(devices)} - {0}
         options["GroupAdd"] = sorted(map(str, groups))
         if spec.gpu_vendor or spec.devices:
-            limits = {"memlock": -1, "stack": 64 * 2**20, "nofile": 524288}
+            limits = {"memlock": -1, "stack": 64 * 2**20, "nofile": OPEN_FILES}
             options["Ulimits"] = [{"Name": name, "Soft": limit, "Hard": limit} for name, limit in limits.items()]
     if spec.gpu_vendor == "amd":
         options |= {"CapAdd": ["SYS_PTRACE"], "SecurityOpt": ["seccomp=unconfined"]}
@@ -140,22 +122,27 @@ class Containers:
         Otherwise the wait for a service's port would last until its timeout.
         """
         version = tuple(map(int, re.findall(r"\d+", self.engine.version)[:2]))
-        if self.rootless and version < _ROOTLESS_ON_THE_HOSTS_NETWORK:
+        if self.rootless and not is_podman(self.engine) and version < _ROOTLESS_ON_THE_HOSTS_NETWORK:
             raise Unavailable(
                 f"cannot probe the port of {name}: rootless Docker {self.engine.version} keeps ports off the host",
                 hint="upgrade to Docker 29.5 or newer, or let the service be ready by `log` or `command`",
             )
 
-    def create(self, spec: ContainerSpec, mark: str) -> str:
-        """Create a container and return its ID. It will report its command's status after `mark`."""
+    def create(self, spec: ContainerSpec, script: str, processes_of: str | None) -> str:
+        """Create a container that runs a shell script, and return its ID.
+
+        `processes_of` is the ID of the container whose PID namespace it joins, if it gets none of its own.
+        """
         secrets = {name: os.environ[name] for name in spec.secrets}
         env = spec.env | secrets
         host_config = host_options(spec, rootless=self.rootless)
         if self.remaps_users:
             host_config["UsernsMode"] = "host"
+        if processes_of:
+            host_config["PidMode"] = f"container:{processes_of}"
         config = {
             "Image": spec.image,
-            "Entrypoint": ["/bin/sh", "-c", _SUPERVISOR.replace("MARK", mark), "sh"],
+            "Entrypoint": ["/bin/sh", "-c", script, "sh"],
             "Cmd": spec.argv,
             "Env": [f"{name}={value}" for name, value in env.items()],
             "WorkingDir": spec.workdir,
@@ -225,7 +212,15 @@ class Containers:
 class Container:
     """A started container. `status` is its command's, once that has ended."""
 
-    def __init__(self, containers: Containers, spec: ContainerSpec, on_output: Callable[[int, bytes], None]) -> None:
+    def __init__(
+        self,
+        containers: Containers,
+        spec: ContainerSpec,
+        on_output: Callable[[int, bytes], None],
+        *,
+        script: str = SUPERVISOR,
+        processes_of: str | None = None,
+    ) -> None:
         self._containers = containers
         self._on_output = on_output
         self.status: int | None = None
@@ -234,7 +229,7 @@ class Container:
         self._report_start = f"\x1e{mark} ".encode()
         engine = containers.engine
         with signals.deferred():
-            self.id = containers.create(spec, mark)
+            self.id = containers.create(spec, script.replace("MARK", mark), processes_of)
             with engine.call(f"start the container for {spec.name}"):
                 self._attachment = Attachment(engine.api, self.id)
                 engine.api.start(self.id)

@@ -31,7 +31,7 @@ def test_a_signal_removes_the_containers_and_is_recorded(bench, unrelated, numbe
     bench.recipe(services={"api": SLEEPER}, benchmark=SLEEPER)
     launcher = bench.launch()
     bench.wait_for_log("asleep", count=2)
-    assert len(bench.containers()) == 2
+    assert len(bench.containers()) == 3  # One keeps the PID namespace.
     launcher.send_signal(number)
     time.sleep(0.05)
     launcher.send_signal(number)

@@ -107,6 +107,13 @@ def test_a_rootless_engine_is_asked_only_for_what_it_can_give(monkeypatch):
         probe("29.4.1", "name=rootless")
 
 
+def test_rootless_podman_starts_containers_as_its_root_and_on_the_hosts_network():
+    podman = types.SimpleNamespace(version="5.8.2", info={"Rootless": True, "SecurityOptions": []})
+    containers = Containers(podman, "run")
+    containers.require_our_network("api")
+    assert (containers.rootless, containers.user) == (True, "0:0")
+
+
 def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch):
     monkeypatch.setenv("PASS", "open-sesame")
     words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]))
