@@ -15,12 +15,13 @@ from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.result import RESULT_FILE
 from imagebuilder.report import tables
-from imagebuilder.report.differences import Comparison, compare
+from imagebuilder.report.baseline import find_baseline
+from imagebuilder.report.contents import ReportContents, contents_of
 from imagebuilder.report.inferencex import aggregate
 from imagebuilder.report.markdown import report_markdown
 from imagebuilder.report.page import report_page
 from imagebuilder.report.records import report_csv, report_json
-from imagebuilder.report.rows import Row, rows_of, troubles
+from imagebuilder.report.rows import Row, troubles
 from imagebuilder.report.runs import Run, load_runs
 
 _STDOUT = Path("-")
@@ -36,6 +37,7 @@ def _file_option(name: str, what: str) -> Callable[[_Function], _Function]:
 @click.command()
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the newest N runs of each recipe.")
+@click.option("--baseline", metavar="RUN", help="Show each change against this run: its number, ID or folder.")
 @_file_option("html", "one self-contained page with plots")
 @_file_option("markdown", "the tables as Markdown")
 @_file_option("csv", "a row for each measurement")
@@ -43,7 +45,13 @@ def _file_option(name: str, what: str) -> Callable[[_Function], _Function]:
 @json_option
 @click.pass_obj
 def command(
-    invocation: Invocation, /, paths: tuple[Path, ...], last: int | None, as_json: bool, **files: Path | None
+    invocation: Invocation,
+    /,
+    paths: tuple[Path, ...],
+    last: int | None,
+    baseline: str | None,
+    as_json: bool,
+    **files: Path | None,
 ) -> int:
     """Make tables and plots of results, and say what differed between them.
 
@@ -54,22 +62,21 @@ def command(
         to_stdout.append("--json")
     if len(to_stdout) > 1:
         raise BadInput(f"{' and '.join(to_stdout)} would share standard output", hint="give one of them a file")
-    runs = load_runs(paths or [invocation.project.root / "results"], last)
+    runs = load_runs(paths or [invocation.project.root / "results"], last, baseline)
     _refuse_overwriting(runs, [file for file in files.values() if file and file != _STDOUT])
-    rows = rows_of(runs)
-    comparison = compare(rows)
+    report = contents_of(runs, find_baseline(runs, baseline) if baseline else None)
     if as_json:
-        print_json(report_json(runs, rows, comparison))
+        print_json(report_json(report))
     elif not to_stdout:
-        _print(runs, rows, comparison)
+        _print(report)
     if file := files["html"]:
-        _write(file, report_page(runs, rows, comparison))
+        _write(file, report_page(report))
     if file := files["markdown"]:
-        _write(file, report_markdown(runs, rows, comparison))
+        _write(file, report_markdown(report))
     if file := files["csv"]:
-        _write(file, report_csv(rows))
+        _write(file, report_csv(report.rows))
     if file := files["inferencex"]:
-        _write_inferencex(file, rows)
+        _write_inferencex(file, report.rows)
     return 0
 
 
@@ -101,11 +108,18 @@ def _write(file: Path, text: str) -> None:
         click.echo(f"wrote {printable(str(file))}", err=True)
 
 
-def _print(runs: list[Run], rows: list[Row], comparison: Comparison) -> None:
+def _print(report: ReportContents) -> None:
+    runs, comparison = report.runs, report.comparison
     _print_table(tables.runs_table(runs))
     click.echo()
-    _print_table(tables.cells_table(rows))
-    for index, (run, cell, text) in enumerate(troubles(rows)):
+    _print_table(tables.cells_table(report.points))
+    for doubt in report.doubts:
+        click.echo(printable(doubt))
+    if report.baseline:
+        click.echo(f"\n{report.about_changes}")
+    if report.changes:
+        _print_table(tables.changes_table(report.changes))
+    for index, (run, cell, text) in enumerate(troubles(report.rows)):
         if index == 0:
             click.echo()
         where = f"{run.name} {cell}".strip()

@@ -10,9 +10,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import msgspec
-
-from imagebuilder.model.experiment import experiment_of, source_of
+from imagebuilder.model.experiment import source_of
 from imagebuilder.model.facts import (
     UNKNOWN,
     FactKind,
@@ -66,6 +64,10 @@ class _Cell:
     @property
     def name(self) -> str:
         return self.row.cell.name
+
+    @property
+    def point_name(self) -> str:
+        return self.row.cell.point_name
 
 
 @dataclass(frozen=True)
@@ -135,14 +137,9 @@ def describe(component: ComponentVerdict) -> str:
 
 
 def _described(rows: list[Row]) -> dict[Run, list[_Cell]]:
-    rows_by_run: dict[Run, list[Row]] = {}
+    runs: dict[Run, list[_Cell]] = {}
     for row in one_for_each_cell(rows):
-        rows_by_run.setdefault(row.run, []).append(row)
-    runs = {}
-    for run, its_rows in rows_by_run.items():
-        # A run with no cell has a row all the same.
-        experiment = experiment_of(msgspec.structs.replace(run.result, cells=[row.cell for row in its_rows]))
-        runs[run] = [_Cell(row, experiment[row.cell.name]) for row in its_rows]
+        runs.setdefault(row.run, []).append(_Cell(row, row.run.experiment[row.cell.name]))
     return runs
 
 
@@ -173,14 +170,15 @@ def _between_runs(values: dict[_Cell, FactValue]) -> dict[_Cell, FactValue]:
         by_name.setdefault(cell.name, []).append(value)
         if value != UNKNOWN:
             by_run.setdefault(cell.run, set()).add(value)
-    names = {name for name, found in by_name.items() if differ(found)}
+    differing = {name for name, found in by_name.items() if differ(found)}
+    names = {cell.point_name for cell in values if cell.name in differing}
 
     # Two runs may have no cell of the same name. They still differ if they have no value in common.
     distinct = {frozenset(found) for found in by_run.values()}
     for one, other in itertools.combinations(distinct, 2):
         if one.isdisjoint(other) and differ([*one, *other]):
             return values
-    return {cell: value for cell, value in values.items() if cell.name in names}
+    return {cell: value for cell, value in values.items() if cell.point_name in names}
 
 
 def _cell_differences(runs: dict[Run, list[_Cell]]) -> Iterator[SetupDifference]:
@@ -188,7 +186,7 @@ def _cell_differences(runs: dict[Run, list[_Cell]]) -> Iterator[SetupDifference]
     holders: dict[str, set[int]] = {}
     for run, cells in runs.items():
         for cell in cells:
-            holders.setdefault(cell.name, set()).add(run.number)
+            holders.setdefault(cell.point_name, set()).add(run.number)
     names: dict[frozenset[int], list[str]] = {}
     for name, numbers in holders.items():
         if name and len(numbers) < len(runs):

@@ -6,17 +6,22 @@ import re
 
 from imagebuilder.common.text import escape_controls
 from imagebuilder.report import tables
-from imagebuilder.report.differences import Comparison
-from imagebuilder.report.rows import Row, troubles
-from imagebuilder.report.runs import Run
+from imagebuilder.report.contents import ReportContents
+from imagebuilder.report.rows import troubles
 
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$]")
 
 
-def report_markdown(runs: list[Run], rows: list[Row], comparison: Comparison) -> str:
+def report_markdown(report: ReportContents) -> str:
     """Return the runs, their cells, their errors and what differed."""
-    blocks = ["## Runs", _table(tables.runs_table(runs)), "## Cells", _table(tables.cells_table(rows))]
-    if errors := [[run.name, cell, text] for run, cell, text in troubles(rows)]:
+    comparison = report.comparison
+    blocks = ["## Runs", _table(tables.runs_table(report.runs)), "## Cells", _table(tables.cells_table(report.points))]
+    blocks += map(_text, report.doubts)
+    if report.baseline:
+        blocks += ["## Against the baseline", _text(report.about_changes)]
+    if report.changes:
+        blocks.append(_table(tables.changes_table(report.changes)))
+    if errors := [[run.name, cell, text] for run, cell, text in troubles(report.rows)]:
         blocks += ["## Errors", _table(tables.ReportTable(["run", "cell", "error"], errors))]
     if comparison.summary:
         blocks += ["## What differed", _text(comparison.summary)]

@@ -18,7 +18,8 @@ def needle_sections(rows: list[Row]) -> list[Markup]:
     """Return a card for each needle test, newest first. Of many, only each recipe's newest is unfolded."""
     tests = newest_curves([row for row in rows if row.needles])
     sections = []
-    for run, name, members in tests:
+    for run, labels, members in tests:
+        name = f"{run.name} {run.result.recipe} {labels}".strip()
         unfolded = len(tests) <= _FEW or run.age == 0
         sections.append(_card(name, members, unfolded))
     return sections

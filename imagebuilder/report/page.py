@@ -10,9 +10,12 @@ from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import Host, ImageRecord, Result
 from imagebuilder.report import tables
 from imagebuilder.report.charts import workload_section, workloads
+from imagebuilder.report.contents import ReportContents
 from imagebuilder.report.differences import Comparison, describe
 from imagebuilder.report.markup import Content, Markup, badges, flag, tag
 from imagebuilder.report.needle_grid import needle_sections
+from imagebuilder.report.night_charts import night_charts, steps_table
+from imagebuilder.report.nights import timelines
 from imagebuilder.report.outside_code import outside_code
 from imagebuilder.report.rows import Row, one_for_each_cell, run_marks, troubles
 from imagebuilder.report.runs import Run
@@ -28,17 +31,22 @@ _MEANINGS = {
     "unfinished": "It is still running, or never ended.",
 }
 _PLOT_KEY = (
-    "A point is a cell, and its number the concurrency. A hollow point has a mark, such as tainted, and a "
-    "cross failed. Point at a line or its name to pick it out."
+    "A point is a cell, and its number the concurrency. Its whiskers are the 95% intervals over repeats. A hollow "
+    "point has a mark, such as tainted, and a cross failed. Point at a line or its name to pick it out."
+)
+_NIGHTS_KEY = (
+    "A step is one day's unmarked runs of one set-up. At a hollow point nothing moved, so its change is noise. "
+    "The axes do not start at zero. The table has each change from the step before, with its 95% interval."
 )
 _NEEDLE_KEY = "Passcodes found, of the requests answered. ✓ all found, ✗ a miss, ! a request failed, which is no miss."
 _TABLE_KEY = "Latencies are medians unless marked p99. Rates per GPU are tokens/s over all of the cell's GPUs."
 
 
-def report_page(runs: list[Run], rows: list[Row], comparison: Comparison) -> str:
+def report_page(report: ReportContents) -> str:
     """Return the whole page as HTML."""
+    runs, rows, comparison = report.runs, report.rows, report.comparison
     title = _title(runs)
-    plots = workloads(rows)
+    plots = workloads(report.points, comparison)
     most_curves = max(map(len, plots.values()), default=0)
     head = tag(
         "head",
@@ -50,15 +58,18 @@ def report_page(runs: list[Run], rows: list[Row], comparison: Comparison) -> str
     )
     newest_first = sorted(rows, key=lambda row: row.run.age)
     charts = [workload_section(name, lines) for name, lines in plots.items()]
-    cells = _table(tables.cells_table(newest_first))
+    cells = _table(tables.cells_table(sorted(report.points, key=lambda point: point.run.age)))
+    doubts = [tag("p", doubt, class_="doubt") for doubt in report.doubts]
     body = tag(
         "main",
         tag("h1", title),
         _overview(runs, rows),
         _section("Throughput against latency", _PLOT_KEY, charts),
+        _changes(report),
+        _section("Over the nights", _NIGHTS_KEY, list(_nights(report))),
         _differences(comparison),
         _section("Needle in a haystack", _NEEDLE_KEY, needle_sections(rows)),
-        _section("Cells", _TABLE_KEY if plots else "", [cells]),
+        _section("Cells", _TABLE_KEY if plots else "", [cells, *doubts]),
         _errors(newest_first),
         _runs(runs),
     )
@@ -89,6 +100,19 @@ def _section(heading: str, key: str, content: Sequence[Content]) -> Markup | Non
     if key:
         top.append(tag("p", key, class_="key"))
     return tag("section", top, content)
+
+
+def _changes(report: ReportContents) -> Markup | None:
+    if report.baseline is None:
+        return None
+    return _section("Against the baseline", report.about_changes, [_table(tables.changes_table(report.changes))])
+
+
+def _nights(report: ReportContents) -> Iterator[Markup]:
+    for timeline in timelines(report.points):
+        if charts := night_charts(timeline):
+            plots = tag("div", charts, class_="charts")
+            yield tag("section", tag("h3", timeline.recipe), plots, _table(steps_table(timeline)), class_="card nights")
 
 
 def _differences(comparison: Comparison) -> Markup | None:

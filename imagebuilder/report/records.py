@@ -12,9 +12,13 @@ import msgspec
 from imagebuilder.common.text import escape_controls
 from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import ImageRecord
-from imagebuilder.report.differences import Comparison, describe
+from imagebuilder.noise.intervals import Estimate
+from imagebuilder.report.contents import ReportContents
+from imagebuilder.report.differences import describe
+from imagebuilder.report.points import Point
 from imagebuilder.report.rows import Row, run_marks
 from imagebuilder.report.runs import Run
+from imagebuilder.report.tables import MEASURED
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
@@ -54,6 +58,7 @@ def record(row: Row) -> dict[str, Any]:
         "observed": row.cell.outside_code is not None,
         "components": {target: _components(image) for target, image in row.images.items()},
         "inputs": _inputs(row),
+        "repeat": row.cell.repeat,
     }
 
 
@@ -68,12 +73,28 @@ def _components(image: ImageRecord) -> dict[str, str]:
     return {component.name: describe(component) for component in components_of(image)}
 
 
-def report_json(runs: list[Run], rows: list[Row], comparison: Comparison) -> dict[str, Any]:
+def report_json(report: ReportContents) -> dict[str, Any]:
     """Return what `--json` prints."""
+    changes = {change.point: change.figures for change in report.changes}
     return {
-        "runs": [_run_record(run) for run in runs],
-        "rows": [record(row) for row in rows],
-        "comparison": comparison,
+        "runs": [_run_record(run) for run in report.runs],
+        "rows": [record(row) for row in report.rows],
+        "comparison": report.comparison,
+        "points": [_point_record(point, changes.get(point, {})) for point in report.points],
+        "baseline": report.baseline and report.baseline.number,
+        "doubts": report.doubts,
+    }
+
+
+def _point_record(point: Point, changes: dict[str, Estimate]) -> dict[str, Any]:
+    means = {quantity.title: point.estimate(quantity) for quantity in (*MEASURED, *point.own_values)}
+    return {
+        "run": point.run.number,
+        "cell": point.first.point_name,
+        "repeats": [row.cell.repeat for row in point.rows],
+        "marks": point.first.marks,
+        "means": {title: mean for title, mean in means.items() if mean},
+        "changes": changes,
     }
 
 

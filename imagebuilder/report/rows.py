@@ -37,9 +37,18 @@ class Row:
     @property
     def name(self) -> str:
         """The cell's name, with the measurement's source if the cell has several."""
+        return self.cell.name + self._source
+
+    @property
+    def point_name(self) -> str:
+        """The name that it shares with its repeats."""
+        return self.cell.point_name + self._source
+
+    @property
+    def _source(self) -> str:
         if len(self.metrics.measurements) > 1:
-            return f"{self.cell.name} ({self.measurement.source})"
-        return self.cell.name
+            return f" ({self.measurement.source})"
+        return ""
 
     @property
     def status(self) -> str:
@@ -69,7 +78,7 @@ class Row:
         """Whether a JIT cache gained a file during the measurement. None if the result does not say."""
         if self.cell.caches is None:
             return None
-        return any("measurement" in cache.compiled_counts for cache in self.cell.caches)
+        return self.cell.compiled_in_measurement
 
     @cached_property
     def marks(self) -> list[str]:
@@ -141,14 +150,8 @@ class Row:
 
 
 def rows_of(runs: Iterable[Run]) -> list[Row]:
-    """Return the rows of these runs. A run with no cell gets one row, so that it still shows."""
-    rows = []
-    for run in runs:
-        result = run.result
-        cells = result.cells or [CellResult(name="", status=result.status, error=result.error)]
-        for cell in cells:
-            rows += [Row(run, cell, measurement) for measurement in _measurements(cell)]
-    return rows
+    """Return the rows of these runs."""
+    return [Row(run, cell, measurement) for run in runs for cell in run.cells for measurement in _measurements(cell)]
 
 
 def one_for_each_cell(rows: list[Row]) -> list[Row]:
@@ -196,7 +199,7 @@ def _marks(status: str, verified: bool, self_reported: bool, tainted: bool, comp
 
 
 def newest_curves(rows: list[Row]) -> list[tuple[Run, str, list[Row]]]:
-    """Group the rows that differ only in concurrency. Return each group's run, name and rows, newest first."""
+    """Group the rows that differ only in concurrency. Return each group's run, labels and rows, newest first."""
     # Whatever the recipe calls it, the variable that sets the concurrency is the one that always equals it.
     other_labels: set[tuple[Run, str]] = set()
     for row in rows:
@@ -208,9 +211,7 @@ def newest_curves(rows: list[Row]) -> list[tuple[Run, str, list[Row]]]:
         labels = [_label(key, value) for key, value in row.cell.labels.items() if (row.run, key) in other_labels]
         grouped.setdefault((row.run, " ".join(labels)), []).append(row)
 
-    curves = []
-    for (run, shared), members in grouped.items():
-        curves.append((run, f"{run.name} {run.result.recipe} {shared}".strip(), members))
+    curves = [(run, shared, members) for (run, shared), members in grouped.items()]
     return sorted(curves, key=lambda curve: curve[0].age)
 
 

@@ -6,10 +6,14 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.result import RESULT_FILE, Result, read_result
+from imagebuilder.model.experiment import Experiment, experiment_of
+from imagebuilder.model.result import RESULT_FILE, CellResult, Result, read_result
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +32,28 @@ class Run:
         """What the report calls it."""
         return f"#{self.number}"
 
+    @cached_property
+    def cells(self) -> list[CellResult]:
+        """A run with no cell gets a nameless one, so that it still shows."""
+        result = self.result
+        return result.cells or [CellResult(name="", status=result.status, error=result.error)]
 
-def load_runs(paths: Iterable[Path], last: int | None = None) -> list[Run]:
-    """Read every run at or below the paths; with `last`, only that many of each recipe's newest."""
+    @cached_property
+    def experiment(self) -> Experiment:
+        """The description of each of its cells."""
+        return experiment_of(msgspec.structs.replace(self.result, cells=self.cells))
+
+
+def load_runs(paths: Iterable[Path], last: int | None = None, baseline: str | None = None) -> list[Run]:
+    """Read every run at or below the paths; with `last`, only that many of each recipe's newest.
+
+    A baseline that is given by its folder or its ID is among them all the same.
+    """
+    kept = []
+    if baseline and not baseline.isdecimal():
+        kept = [file.resolve() for file in _result_files(Path(baseline))][:1]
     files: dict[Path, Path] = {}  # By real path, so that a run which is named twice counts once.
-    for path in paths:
+    for path in (*paths, *kept):
         found = list(_result_files(path))
         if not found:
             raise BadInput(f"no {RESULT_FILE} in or below {path}", hint="`imagebuilder run RECIPE` writes one")
@@ -43,7 +64,8 @@ def load_runs(paths: Iterable[Path], last: int | None = None) -> list[Run]:
     runs: list[Run] = []
     for result, file in results:
         remaining[result.recipe] -= 1
-        if last is None or remaining[result.recipe] < last:
+        is_baseline = result.run_id == baseline or file.resolve() in kept
+        if last is None or remaining[result.recipe] < last or is_baseline:
             runs.append(Run(len(runs) + 1, remaining[result.recipe], file, result))
     return runs
 

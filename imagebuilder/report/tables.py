@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 from imagebuilder.common.digests import short
 from imagebuilder.model.facts import FactKind, some_of
+from imagebuilder.noise.intervals import mean_of
+from imagebuilder.report.baseline import PointChange
 from imagebuilder.report.differences import Comparison, SetupDifference
-from imagebuilder.report.rows import Row, run_marks
+from imagebuilder.report.doubts import has_thin_tail
+from imagebuilder.report.figures import change_text, estimate_text, figure, reach_text
+from imagebuilder.report.points import OUTPUT_RATE, VALUES_SHOWN, Point, Quantity
+from imagebuilder.report.rows import run_marks
 from imagebuilder.report.runs import Run
 
 STATUS = "status"
-_SHOWN_VALUES = 4
 _SHOWN_FILES = 10
 _LONGEST_VALUE = 100
 
@@ -25,20 +28,6 @@ class ReportTable(NamedTuple):
     rows: list[list[str]]
     numeric: frozenset[str] = frozenset()
     """The columns that line up on the right."""
-
-
-def figure(value: float | None) -> str:
-    """Format a number with three significant digits, and all of those before the point."""
-    if value is None:
-        return ""
-    if abs(value) >= 1e15 or abs(value) < 1:
-        return f"{value:.3g}"
-    # The limits are the values that round up to 100.0 and to 10.00.
-    if abs(value) >= 99.95:
-        return f"{value:,.0f}"
-    if abs(value) >= 9.995:
-        return f"{value:.1f}"
-    return f"{value:.2f}"
 
 
 def status_text(marks: list[str]) -> str:
@@ -60,41 +49,47 @@ def needle_text(outcomes: Counter[str]) -> str:
     return ", ".join(parts)
 
 
-def _requests(row: Row) -> str:
-    completed = row.measurement.completed
-    failed = row.measurement.failed
-    if completed is None:
+def _requests(point: Point) -> str:
+    counts = [row.measurement for row in point.rows]
+    if any(count.completed is None for count in counts):
         return ""
-    if failed is None:
+    completed = sum(count.completed or 0 for count in counts)
+    if any(count.failed is None for count in counts):
         return f"{completed}/?"
-    return f"{completed}/{completed + failed}"
+    return f"{completed}/{completed + sum(count.failed or 0 for count in counts)}"
 
 
-def _values(row: Row) -> str:
-    values = list(row.metrics.values.items())
+def _values(point: Point) -> str:
+    quantities = point.own_values
     shown = []
-    for name, value in values[:_SHOWN_VALUES]:
-        if value.is_integer():
-            shown.append(f"{name}={value:.0f}")
-        else:
-            shown.append(f"{name}={figure(value)}")
-    if len(values) > _SHOWN_VALUES:
-        shown.append(f"(+{len(values) - _SHOWN_VALUES} in --csv)")
+    for quantity in quantities[:VALUES_SHOWN]:
+        estimate = mean_of(point.values(quantity))
+        centre = figure(estimate.centre)
+        if estimate.centre.is_integer():
+            centre = f"{estimate.centre:.0f}"
+        shown.append(f"{quantity.title}={centre}{reach_text(estimate)}")
+    if len(quantities) > VALUES_SHOWN:
+        shown.append(f"(+{len(quantities) - VALUES_SHOWN} in --csv)")
     return " ".join(shown)
 
 
-_FIGURES: dict[str, Callable[[Row], str]] = {
-    "conc": lambda row: str(row.concurrency or ""),
-    "ok": _requests,
-    "out tok/s": lambda row: figure(row.measurement.output_tokens_per_s),
-    "out/GPU": lambda row: figure(row.per_gpu(row.measurement.output_tokens_per_s)),
-    "total/GPU": lambda row: figure(row.per_gpu(row.measurement.total_tokens_per_s)),
-    "TTFT ms": lambda row: figure(row.latency("ttft")),
-    "TTFT p99": lambda row: figure(row.latency("ttft", "p99")),
-    "TPOT ms": lambda row: figure(row.latency("tpot")),
-    "E2E ms": lambda row: figure(row.latency("e2el")),
-    "needles": lambda row: needle_text(row.needles),
-}
+_TAIL = Quantity("TTFT p99", lambda row: row.latency("ttft", "p99"))
+MEASURED = (
+    OUTPUT_RATE,
+    Quantity("out/GPU", lambda row: row.per_gpu(row.measurement.output_tokens_per_s)),
+    Quantity("total/GPU", lambda row: row.per_gpu(row.measurement.total_tokens_per_s)),
+    Quantity("TTFT ms", lambda row: row.latency("ttft")),
+    _TAIL,
+    Quantity("TPOT ms", lambda row: row.latency("tpot")),
+    Quantity("E2E ms", lambda row: row.latency("e2el")),
+)
+
+
+def _measured(point: Point, quantity: Quantity) -> str:
+    text = estimate_text(point.estimate(quantity))
+    if quantity is _TAIL and has_thin_tail(point):
+        return f"{text}*"
+    return text
 
 
 def _table(header: list[str], rows: list[list[str]], numeric: frozenset[str] = frozenset()) -> ReportTable:
@@ -117,13 +112,29 @@ def runs_table(runs: list[Run]) -> ReportTable:
     return _table(["run", "recipe", "ID", STATUS, "images"], lines)
 
 
-def cells_table(rows: list[Row]) -> ReportTable:
-    """Return a line for each measurement, with its figures."""
+def cells_table(points: list[Point]) -> ReportTable:
+    """Return a line for each measurement, with its figures over the repeats."""
+    has_repeats = any(len(point.rows) > 1 for point in points)
+    figures = ["repeats", "conc", "ok", *(quantity.title for quantity in MEASURED), "needles"]
     lines = []
-    for row in rows:
-        figures = [show(row) for show in _FIGURES.values()]
-        lines.append([row.run.name, row.name, status_text(row.marks), *figures, _values(row)])
-    return _table(["run", "cell", STATUS, *_FIGURES, "values"], lines, frozenset(_FIGURES))
+    for point in points:
+        line = [point.run.name, point.name, status_text(point.first.marks)]
+        line += [str(len(point.rows)) if has_repeats else "", str(point.first.concurrency or ""), _requests(point)]
+        line += [_measured(point, quantity) for quantity in MEASURED]
+        line += [needle_text(sum((row.needles for row in point.rows), Counter())), _values(point)]
+        lines.append(line)
+    return _table(["run", "cell", STATUS, *figures, "values"], lines, frozenset(figures))
+
+
+def changes_table(changes: list[PointChange]) -> ReportTable:
+    """Return a line for each measurement that the baseline has too. Its status has the marks of both."""
+    titles = list(dict.fromkeys(title for change in changes for title in change.figures))
+    lines = []
+    for point, base, figures in changes:
+        marks = list(dict.fromkeys(point.first.marks + base.first.marks))
+        texts = [change_text(figures.get(title)) for title in titles]
+        lines.append([point.run.name, point.name, status_text(marks), *texts])
+    return _table(["run", "cell", STATUS, *titles], lines, frozenset(titles))
 
 
 def differences_table(comparison: Comparison) -> ReportTable:

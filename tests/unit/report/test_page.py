@@ -99,7 +99,11 @@ def test_with_many_runs_each_recipes_newest_stands_out(tmp_path):
         save_run(tmp_path, day, [serving_cell(1), serving_cell(8)])
     page = page_of(tmp_path)
     coloured, grey = having(page, "legend")
-    assert [item.find("span").text for item in coloured][:3] == ["#20 bench", "#21 rare", "#19 bench"]
+    assert [item.find("span").text for item in coloured][:3] == [
+        "bench · 2026-01-21 02:00",
+        "rare",
+        "bench · 2026-01-20 02:00",
+    ]
     assert (len(coloured), len(grey)) == (8, 13)
     chart = having(page, "chart")[0]
     assert len(having(chart, "load")) - len(having(chart, "hidden")) <= 3
