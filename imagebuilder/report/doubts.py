@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from imagebuilder.model.facts import FactKind, Key
+from imagebuilder.model.facts import FactKind, Key, some_of
 from imagebuilder.noise.intervals import requests_for
 from imagebuilder.report.baseline import change_of
+from imagebuilder.report.conditions import conditions_of
 from imagebuilder.report.figures import estimate_text
 from imagebuilder.report.points import Point, Quantity
+from imagebuilder.report.rows import one_for_each_cell
 
 # Two runs disagree if they are this far apart, or surely apart and by the smaller share.
 _FAR_APART = 0.05
@@ -26,16 +28,28 @@ def has_thin_tail(point: Point) -> bool:
 
 def doubts(points: list[Point]) -> list[str]:
     """Return a sentence for each doubt."""
-    notes = list(_disagreements(points))
-    if len(notes) > _MOST_SHOWN:
-        notes[_MOST_SHOWN:] = [f"Runs of one experiment disagree in {len(notes) - _MOST_SHOWN} more figures."]
+    notes = _first_few(list(_disagreements(points)), "Runs of one experiment disagree in {} more figures.")
     if notes:
         notes.append("Do not trust a change of that size here. `imagebuilder compare` allows for noise.")
+    notes += _first_few(list(_disturbed(points)), "{} more cells were disturbed; --csv has them all.")
     if any(len(point.rows) > 1 for point in points):
         notes.append("± is the 95% interval of the mean over the repeats.")
     if any(map(has_thin_tail, points)):
         notes.append(f"* A 99th percentile of fewer than {requests_for(99)} requests may be far too low.")
     return notes
+
+
+def _first_few(notes: list[str], about_the_rest: str) -> list[str]:
+    if len(notes) <= _MOST_SHOWN:
+        return notes
+    return [*notes[:_MOST_SHOWN], about_the_rest.format(len(notes) - _MOST_SHOWN)]
+
+
+def _disturbed(points: list[Point]) -> Iterator[str]:
+    newest_first = sorted((row for point in points for row in point.rows), key=lambda row: row.run.age)
+    for row in one_for_each_cell(newest_first):
+        if found := conditions_of([row.cell]).disturbances:
+            yield f"{row.run.name} {row.cell.name} may have been slowed: {some_of(found)}."
 
 
 def _disagreements(points: list[Point]) -> Iterator[str]:
@@ -71,5 +85,12 @@ def _disagreement(same: list[Point], quantity: Quantity) -> Iterator[str]:
         yield (
             f"{low.run.name} and {high.run.name} are one experiment, yet they disagree: {quantity.title} of "
             f"{low.first.point_name} is {estimate_text(low.estimate(quantity))} in one "
-            f"and {estimate_text(high.estimate(quantity))} in the other."
+            f"and {estimate_text(high.estimate(quantity))} in the other.{_nodes_then(low, high)}"
         )
+
+
+def _nodes_then(*points: Point) -> str:
+    one, other = (str(conditions_of(row.cell for row in point.rows)) for point in points)
+    if one == other:
+        return ""
+    return f" The nodes: {one}, against {other}."

@@ -41,5 +41,9 @@ def change_text(change: Estimate | None) -> str:
     if change is None:
         return ""
     if change.low is None or change.high is None:
-        return f"{change.centre:+.1%} (?)"
-    return f"{change.centre:+.1%} ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
+        return f"{_percent(change.centre)}% (?)"
+    return f"{_percent(change.centre)}% ({_percent(change.low)} to {_percent(change.high)})"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:+.1f}".replace("-0.0", "+0.0")

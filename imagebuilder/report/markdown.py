@@ -15,28 +15,35 @@ _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$]")
 def report_markdown(report: ReportContents) -> str:
     """Return the runs, their cells, their errors and what differed."""
     comparison = report.comparison
-    blocks = ["## Runs", _table(tables.runs_table(report.runs)), "## Cells", _table(tables.cells_table(report.points))]
-    blocks += map(_text, report.doubts)
+    blocks = [
+        "## Runs",
+        markdown_table(tables.runs_table(report.runs)),
+        "## Cells",
+        markdown_table(tables.cells_table(report.points)),
+    ]
+    blocks += map(markdown_text, report.doubts)
     if report.baseline:
-        blocks += ["## Against the baseline", _text(report.about_changes)]
+        blocks += ["## Against the baseline", markdown_text(report.about_changes)]
     if report.changes:
-        blocks.append(_table(tables.changes_table(report.changes)))
+        blocks.append(markdown_table(tables.changes_table(report.changes)))
     if errors := [[run.name, cell, text] for run, cell, text in troubles(report.rows)]:
-        blocks += ["## Errors", _table(tables.ReportTable(["run", "cell", "error"], errors))]
+        blocks += ["## Errors", markdown_table(tables.ReportTable(["run", "cell", "error"], errors))]
     if comparison.summary:
-        blocks += ["## What differed", _text(comparison.summary)]
+        blocks += ["## What differed", markdown_text(comparison.summary)]
     if comparison.differences:
-        blocks.append(_table(tables.differences_table(comparison)))
-    blocks += map(_text, comparison.notes)
+        blocks.append(markdown_table(tables.differences_table(comparison)))
+    blocks += map(markdown_text, comparison.notes)
     return "\n\n".join(blocks) + "\n"
 
 
-def _table(table: tables.ReportTable) -> str:
+def markdown_table(table: tables.ReportTable) -> str:
+    """Return a table whose cells stay text."""
     rule = ["---:" if name in table.numeric else "---" for name in table.header]
-    lines = [table.header, rule, *(map(_text, row) for row in table.rows)]
+    lines = [table.header, rule, *(map(markdown_text, row) for row in table.rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(text: str) -> str:
+def markdown_text(text: str) -> str:
+    """Return the text on one line, with no markup in it."""
     one_line = escape_controls(" ".join(text.split()))
     return _SPECIAL.sub(r"\\\g<0>", one_line)

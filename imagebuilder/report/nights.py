@@ -45,7 +45,7 @@ def timelines(points: list[Point]) -> list[Timeline]:
     by_recipe: dict[str, dict[str, list[Point]]] = {}
     for point in points:
         result = point.run.result
-        if result.started and point.headline and not point.first.marks:
+        if result.started and point.headline and not point.first.marks and not point.run.is_probe:
             by_recipe.setdefault(result.recipe, {}).setdefault(result.started[:10], []).append(point)
     return [Timeline(recipe, _steps(days)) for recipe, days in by_recipe.items() if len(days) > 1]
 

@@ -10,6 +10,7 @@ from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import Host, ImageRecord, Result
 from imagebuilder.report import tables
 from imagebuilder.report.charts import workload_section, workloads
+from imagebuilder.report.conditions import conditions_of
 from imagebuilder.report.contents import ReportContents
 from imagebuilder.report.differences import Comparison, describe
 from imagebuilder.report.markup import Content, Markup, badges, flag, tag
@@ -206,6 +207,7 @@ def _facts(result: Result) -> Iterator[tuple[str, Content]]:
     yield "Executor", " ".join(filter(None, executor))
     for host in result.hosts:
         yield "Host", _host(host)
+    yield "Worst load", str(conditions_of(result.cells))
     for kind, files in (("Host library", result.host_libraries), ("Script", result.scripts)):
         for file in files:
             yield kind, tag("code", f"{file.path} {file.sha256}")

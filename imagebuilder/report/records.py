@@ -13,6 +13,7 @@ from imagebuilder.common.text import escape_controls
 from imagebuilder.model.experiment import components_of
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.noise.intervals import Estimate
+from imagebuilder.report.conditions import conditions_of
 from imagebuilder.report.contents import ReportContents
 from imagebuilder.report.differences import describe
 from imagebuilder.report.points import Point
@@ -27,6 +28,7 @@ def record(row: Row) -> dict[str, Any]:
     """Return a row as plain data. The order of the keys is that of the CSV's columns."""
     measured = msgspec.to_builtins(row.measurement)
     latency = measured.pop("latency_ms")
+    conditions = conditions_of([row.cell])
     needles = {}
     if row.needles:
         needles = {outcome: row.needles[outcome] for outcome in ("found", "missed", "error")}
@@ -59,6 +61,7 @@ def record(row: Row) -> dict[str, Any]:
         "components": {target: _components(image) for target, image in row.images.items()},
         "inputs": _inputs(row),
         "repeat": row.cell.repeat,
+        "load": conditions._asdict() | {"disturbances": "; ".join(conditions.disturbances) or None},
     }
 
 

@@ -32,6 +32,11 @@ class Run:
         """What the report calls it."""
         return f"#{self.number}"
 
+    @property
+    def is_probe(self) -> bool:
+        """Whether a bisection made it, of an image that nobody meant to use."""
+        return self.path.absolute().parent.parent.name.startswith("measure-")
+
     @cached_property
     def cells(self) -> list[CellResult]:
         """A run with no cell gets a nameless one, so that it still shows."""
@@ -59,7 +64,7 @@ def load_runs(paths: Iterable[Path], last: int | None = None, baseline: str | No
             raise BadInput(f"no {RESULT_FILE} in or below {path}", hint="`imagebuilder run RECIPE` writes one")
         files.update({file.resolve(): file for file in found if file.resolve() not in files})
     results = [(read_result(file), file) for file in files.values()]
-    results.sort(key=lambda pair: (pair[0].recipe, pair[0].started or "", pair[0].run_id))
+    results.sort(key=lambda pair: _order(pair[0]))
     remaining = Counter(result.recipe for result, _ in results)
     runs: list[Run] = []
     for result, file in results:
@@ -68,6 +73,12 @@ def load_runs(paths: Iterable[Path], last: int | None = None, baseline: str | No
         if last is None or remaining[result.recipe] < last or is_baseline:
             runs.append(Run(len(runs) + 1, remaining[result.recipe], file, result))
     return runs
+
+
+def _order(result: Result) -> tuple[str, ...]:
+    """The sides of a comparison start together, and the old one has the first turn."""
+    first_turn = min((cell.started for cell in result.cells if cell.started), default="")
+    return result.recipe, result.started or "", first_turn, result.run_id
 
 
 def _result_files(path: Path) -> Iterator[Path]:

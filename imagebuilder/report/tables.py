@@ -127,13 +127,16 @@ def cells_table(points: list[Point]) -> ReportTable:
 
 
 def changes_table(changes: list[PointChange]) -> ReportTable:
-    """Return a line for each measurement that the baseline has too. Its status has the marks of both."""
+    """Return a line for each measurement that the baseline has too.
+
+    Its status is only the marks of both, as "passed" would read as a verdict on the change.
+    """
     titles = list(dict.fromkeys(title for change in changes for title in change.figures))
     lines = []
     for point, base, figures in changes:
         marks = list(dict.fromkeys(point.first.marks + base.first.marks))
         texts = [change_text(figures.get(title)) for title in titles]
-        lines.append([point.run.name, point.name, status_text(marks), *texts])
+        lines.append([point.run.name, point.name, " ".join(marks).upper(), *texts])
     return _table(["run", "cell", STATUS, *titles], lines, frozenset(titles))
 
 

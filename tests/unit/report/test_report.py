@@ -58,7 +58,7 @@ def test_doubtful_results_are_marked_everywhere(tmp_path):
     marks = ["unverified", "unverified", "tainted", "tainted", "failed", "unfinished", "failed"]
     text = imagebuilder("report", tmp_path, "--csv", tmp_path / "a.csv", "--html", tmp_path / "a.html").stdout
     for block in text.split("\n\n")[:2]:
-        assert all(mark.upper() in line for mark, line in zip(marks, block.splitlines()[1:], strict=True))
+        assert all(mark.upper() in line for mark, line in zip(marks, block.splitlines()[1:8], strict=True))
     assert "passed" not in text
     assert "#3 c1: tainted: /lib/vllm/x.py (vllm) was changed in serve\n#5 c1: 3 of 10 requests failed\n" in text
     assert "#7: the GPU is gfx942" in text
