@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from imagebuilder.build.pipeline import build_image, tag_image
+from imagebuilder.image.enroot.opening import names_a_squashfs
 from imagebuilder.lock import update as locking
 from imagebuilder.lock.moves import asked_moves
 from imagebuilder.model.labels import default_tag
@@ -16,6 +17,7 @@ from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.run import runner
 from imagebuilder.run.options import RunOptions
+from imagebuilder.squashfs.verifying import verify_squashfs
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.targets import check_target, require_ok
 
@@ -51,6 +53,8 @@ def verify_target(
     with Workspace.open() as workspace:
         lock_path = Path(lock_file) if lock_file else None
         project = Project.find(Path(directory))
+        if image and names_a_squashfs(image):
+            return verify_squashfs(workspace, project, project.target_name(target), image, lock_path)[0]
         return check_target(workspace, project, target, image=image, lock_file=lock_path).verdict
 
 

@@ -12,6 +12,8 @@ from imagebuilder.common.digests import shortened
 from imagebuilder.inspect.differences import Diff, Difference, diff
 
 _FILES_SHOWN = 20
+# There the files are what is asked about.
+_FILES_SHOWN_OF_A_SQUASHFS = 1000
 
 
 @click.command("diff")
@@ -23,7 +25,8 @@ _FILES_SHOWN = 20
 def command(invocation: Invocation, a: str, b: str, platform: str | None, as_json: bool) -> int:
     """Show what differs between two images, two locks, or one of each. Exit status 1 if anything does.
 
-    A lock is given by its path; an image as for `inspect`.
+    A lock is given by its path; an image as for `inspect`. A squashfs is the same as an image if it holds
+    that image's files, and what enroot makes of its config.
     """
     result = diff(invocation.workspace, a, b, platform)
     if as_json:
@@ -31,11 +34,14 @@ def command(invocation: Invocation, a: str, b: str, platform: str | None, as_jso
     elif result.same:
         click.echo(_sameness(result))
     else:
+        limit = _FILES_SHOWN
+        if "squashfs" in (result.a.kind, result.b.kind):
+            limit = _FILES_SHOWN_OF_A_SQUASHFS
         files = [each for each in result.differences if each.group == "file"]
-        shown = [each for each in result.differences if each.group != "file"] + files[:_FILES_SHOWN]
+        shown = [each for each in result.differences if each.group != "file"] + files[:limit]
         print_table(["KIND", "NAME", "A", "B"], map(_row, shown))
-        if len(files) > _FILES_SHOWN:
-            click.echo(f"and {len(files) - _FILES_SHOWN} more files; --json lists them all")
+        if len(files) > limit:
+            click.echo(f"and {len(files) - limit} more files; --json lists them all")
     if result.same:
         return 0
     return 1
@@ -54,7 +60,10 @@ def _shown(value: str | None) -> str:
 
 
 def _sameness(result: Diff) -> str:
-    if result.a.kind != result.b.kind:
+    kinds = {result.a.kind, result.b.kind}
+    if kinds == {"image", "squashfs"}:
+        return "no difference: the squashfs holds the image's files, and enroot's own follow from its config"
+    if len(kinds) > 1:
         return "no difference in versions or settings; `imagebuilder verify` also checks every file"
     if result.a.kind == "image" and result.a.id != result.b.id:
         return "no difference in files or settings, though the IDs differ"

@@ -74,6 +74,7 @@ def command(
     if archive and archive == sbom:
         raise click.UsageError("--archive and --sbom name the same file")
     workspace.for_enroot = bool(squashfs) and not archive
+    workspace.spool_folder = squashfs or archive
     checked = check_target(workspace, project, target, image=image, lock_file=lock_file)
     checked.require_ok()
     written = {}
@@ -86,7 +87,8 @@ def command(
         write_archive(workspace.progress, checked.image, default_tag(checked.lock.target), archive)
         written["archive"] = archive
     if squashfs:
-        from imagebuilder.squashfs.export import changed_by_enroot, ensure_squashfs
+        from imagebuilder.image.enroot.start_files import changed_by_enroot
+        from imagebuilder.squashfs.export import ensure_squashfs
 
         written["squashfs"] = ensure_squashfs(workspace, checked.image, checked.verdict, squashfs).path
         if names := changed_by_enroot(checked.image.config.env):

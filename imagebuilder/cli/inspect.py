@@ -21,7 +21,8 @@ from imagebuilder.model.patches import patch_summary
 def command(invocation: Invocation, ref: str, platform: str | None, system: bool, as_json: bool) -> int:
     """Show what any image holds, and where its own versions.txt disagrees with its files.
 
-    REF is a name in the local engine, docker://REF, oci:DIR or docker-archive:FILE. Nothing in the image is run.
+    REF is a name in the local engine, docker://REF, oci:DIR, docker-archive:FILE or FILE.sqsh.
+    Nothing in the image is run.
     """
     inventory = inspect_image(invocation.workspace, ref, platform)
     if as_json:

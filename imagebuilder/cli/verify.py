@@ -14,6 +14,7 @@ from imagebuilder.cli.options import lock_option, self_reported_option
 from imagebuilder.cli.output import json_option
 from imagebuilder.cli.verdict import print_verdict
 from imagebuilder.common.errors import BadInput, NotFound, Unavailable
+from imagebuilder.image.enroot.opening import names_a_squashfs
 from imagebuilder.image.image import Image
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
@@ -41,7 +42,7 @@ class _VerifyCommand(click.Command):
 @click.option(
     "--image",
     metavar="REF",
-    help="A local name, docker://REF, oci:DIR or docker-archive:FILE; by default TARGET:latest.",
+    help="A local name, docker://REF, oci:DIR, docker-archive:FILE or FILE.sqsh; by default TARGET:latest.",
 )
 @lock_option
 @click.option(
@@ -80,6 +81,13 @@ def command(
         raise click.BadParameter("it is empty", param_hint="--key")
     if key:
         workspace.settings.verify_key = key
+    verify_one = verify_selected
+    if image and names_a_squashfs(image):
+        from imagebuilder.squashfs.verifying import target_of, verify_squashfs
+
+        verify_one = verify_squashfs
+        if project and not targets and not lock_file:
+            targets = (target_of(workspace, project, image),)
     names = select_targets(workspace, project, targets, image, lock_file)
     if not names:
         raise NotFound(
@@ -87,7 +95,7 @@ def command(
         )
 
     def verify(name: str) -> TargetOutcome:
-        verdict, opened = verify_selected(workspace, project, name, image, lock_file)
+        verdict, opened = verify_one(workspace, project, name, image, lock_file)
         if not as_json:
             print_verdict(verdict, err=spelling is not None)
         if spelling and verdict.ok:

@@ -85,6 +85,16 @@ class Image:
         yield cast(BinaryIO, reader)
         drain(reader.rest())
 
+    def layer_chunks(self, position: int, *, checked: bool) -> Iterator[bytes]:
+        """Yield a layer's uncompressed tar. If it is not `checked`, the caller must check what it makes of it."""
+        if checked:
+            return self._layers.plain(position)
+        return self._layers.unchecked(position)
+
+    def fetch_layers(self, positions: Iterable[int]) -> None:
+        """Download these layers side by side, for `layer_chunks` to give them unchecked."""
+        self._layers.fetch(positions)
+
     @cached_property
     def _layers(self) -> Layers:
         from imagebuilder.image.index.layers import Layers

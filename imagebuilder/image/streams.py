@@ -121,6 +121,19 @@ def chunks_of(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.read(CHUNK_BYTES), b"")
 
 
+def in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Join small pieces, since each write to a pipe has its cost. A large piece is not copied."""
+    held: list[bytes] = []
+    size = 0
+    for piece in pieces:
+        if size + len(piece) > CHUNK_BYTES:
+            yield b"".join(held)
+            held, size = [], 0
+        held.append(piece)
+        size += len(piece)
+    yield b"".join(held)
+
+
 def drain(chunks: Iterable[bytes]) -> None:
     """Read chunks to their end, for the sake of whatever hashes or checks them."""
     for _ in chunks:
@@ -193,12 +206,12 @@ def diff_id_of(blob: Iterable[bytes]) -> str:
     return plain.digest
 
 
-def read_ahead(chunks: Iterable[bytes]) -> Generator[bytes, None, None]:
+def read_ahead(chunks: Iterable[bytes], ahead: int = _CHUNKS_AHEAD) -> Generator[bytes, None, None]:
     """Yield the same chunks, but make them in a thread of their own.
 
     That is quicker because reading, inflating and hashing release the interpreter's lock.
     """
-    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(_CHUNKS_AHEAD)
+    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(ahead)
     unwanted = threading.Event()
 
     def produce() -> None:

@@ -54,6 +54,16 @@ class Member(NamedTuple):
     """Its PAX records."""
     content: Iterator[bytes]
     """Its bytes, which can be read until the next member is asked for."""
+    header: bytes
+
+    def mtime(self) -> int:
+        """Return its time in whole seconds, or 0 for one that is malformed or before 1970."""
+        try:
+            if precise := self.records.get(b"mtime"):
+                return max(int(precise.partition(b".")[0]), 0)
+            return _number(self.header[136:148])
+        except ValueError:
+            return 0
 
 
 def members(source: ChunkReader) -> Iterator[Member]:
@@ -130,7 +140,7 @@ def _members(source: ChunkReader) -> Iterator[Member]:
         if type in (CHARACTER, BLOCK_DEVICE):
             link = b"%d:%d" % (_number(major), _number(minor))
         owner = _field(records, b"uid", uid), _field(records, b"gid", gid)
-        yield Member(_text(name), type, _number(mode) & 0o7777, *owner, size, _text(link), records, content)
+        yield Member(_text(name), type, _number(mode) & 0o7777, *owner, size, _text(link), records, content, block)
 
         drain(content)
         source.read(-stored % BLOCK)  # The padding to a whole block.

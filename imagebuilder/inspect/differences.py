@@ -15,11 +15,15 @@ from imagebuilder.common.digests import short
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.contents.distributions import Distribution
 from imagebuilder.image.contents.python import find_python
-from imagebuilder.image.image import Image, indexed_view, open_image
+from imagebuilder.image.enroot.comparison import Departure, departures, departures_between
+from imagebuilder.image.enroot.opening import names_a_squashfs, open_to_look_at
+from imagebuilder.image.enroot.source import SquashfsSource, open_squashfs
+from imagebuilder.image.image import Image, indexed_view
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.oci import require_platform
 from imagebuilder.inspect.inventory import Inventory, inventory_of, inventory_of_view
 from imagebuilder.inspect.lock_facts import Facts, Group, described, expected_and_found, in_group, lock_facts
+from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin, Lock, read_lock
 from imagebuilder.store.workspace import Workspace
@@ -44,7 +48,7 @@ class Side(msgspec.Struct):
     """One of the two things compared, with its image ID or lock digest."""
 
     name: str
-    kind: Literal["image", "lock"]
+    kind: Literal["image", "lock", "squashfs"]
     id: str
 
 
@@ -60,12 +64,14 @@ class Diff(msgspec.Struct):
 def diff(workspace: Workspace, a: str, b: str, platform: str | None = None) -> Diff:
     """Compare two things, each given as a lock's path or an image's reference."""
     locks = {name: read_lock(Path(name)) for name in (a, b) if _names_a_lock(name)}
-    # An image of several platforms is compared with a lock on the lock's.
-    chosen = platform or next((lock.platform for lock in locks.values()), None)
-    first = locks.get(a) or open_image(workspace, a, chosen)
-    second = locks.get(b) or open_image(workspace, b, chosen)
+    packed = {name: open_squashfs(workspace, name) for name in (a, b) if names_a_squashfs(name)}
+    # An image of several platforms is compared with a lock or a squashfs on that one's.
+    known = [*(lock.platform for lock in locks.values()), *(image.config.platform for image in packed.values())]
+    chosen = platform or next((name for name in known if name in MACHINES), None)
+    first, second = (locks.get(name) or packed.get(name) or open_to_look_at(workspace, name, chosen) for name in (a, b))
     for side in (first, second):
-        if isinstance(side, Image):
+        # A squashfs does not state its platform, and its files will show if that is another.
+        if isinstance(side, Image) and not _is_squashfs(side):
             require_platform(side.name, side.config.platform, platform)
     found = differences(workspace, first, second)
     return Diff(_side(a, first), _side(b, second), same=not found, differences=found)
@@ -76,10 +82,10 @@ def differences(workspace: Workspace, a: Image | Lock, b: Image | Lock) -> list[
     if isinstance(a, Image):
         if isinstance(b, Image):
             return _between_images(a, b)
-        expected, found = expected_and_found(b, a)
+        expected, found = _lock_and_image(b, a)
         return _between(found, expected)
     if isinstance(b, Image):
-        expected, found = expected_and_found(a, b)
+        expected, found = _lock_and_image(a, b)
         return _between(expected, found)
     return _sorted(_between(lock_facts(a), lock_facts(b)) + _between_bases(workspace, a.base, b.base))
 
@@ -92,12 +98,27 @@ def package_differences(a: Image, b: Image) -> list[Difference]:
 def _side(name: str, opened: Image | Lock) -> Side:
     if isinstance(opened, Lock):
         return Side(name, "lock", opened.digest)
+    if _is_squashfs(opened):
+        return Side(name, "squashfs", opened.id)
+    if ImageRef(name).in_registry:
+        name = opened.name  # Without the user.
     return Side(name, "image", opened.id)
+
+
+def _is_squashfs(image: Image) -> bool:
+    return isinstance(image.source, SquashfsSource)
+
+
+def _lock_and_image(lock: Lock, image: Image) -> tuple[Facts, Facts]:
+    expected, found = expected_and_found(lock, image)
+    if _is_squashfs(image):  # It has no layers.
+        del expected["base", "layers"], found["base", "layers"]
+    return expected, found
 
 
 def _names_a_lock(name: str) -> bool:
     """Return whether a name is a lock's path, and not an image's reference."""
-    if ImageRef(name).has_prefix:
+    if ImageRef(name).has_prefix or names_a_squashfs(name):
         return False
     return name.lower().endswith(".lock") or name.startswith(("/", "./", "../")) or os.path.isfile(name)
 
@@ -171,8 +192,31 @@ def _between_images(a: Image, b: Image) -> list[Difference]:
     for row in rows:
         if row.group in ("env", "setting"):
             _hide_credentials(row)
+    if _is_squashfs(a) or _is_squashfs(b):
+        return _with_a_squashfs(a, b, rows)
     changed_packages = {row.name for row in rows if row.group == "package"}
     return _sorted([*rows, *_between_files(a, b, changed_packages)])
+
+
+def _with_a_squashfs(a: Image, b: Image, facts: list[Difference]) -> list[Difference]:
+    """Every file that departs gets a row. A squashfs has its settings in files, so facts only explain those rows."""
+    departed = _departures(a, b)
+    if not departed:
+        return []
+    rows = [row for row in facts if row.group not in ("env", "setting")]
+    if b.view().resolve("/etc/environment") in departed:
+        rows += [row for row in facts if row.group == "env"]
+    rows += [Difference("file", path, *map(described_entry, pair)) for path, pair in departed.items()]
+    return _sorted(rows)
+
+
+def _departures(a: Image, b: Image) -> dict[str, Departure]:
+    """Return what A and what B has at each path that differs."""
+    if _is_squashfs(a) and _is_squashfs(b):
+        return departures_between(a.view().entries, b.view().entries)
+    if _is_squashfs(b):
+        return departures(a.config, a.view(), b.view().entries)
+    return {path: Departure(found, expected) for path, (expected, found) in _departures(b, a).items()}
 
 
 def _hide_credentials(row: Difference) -> None:
@@ -203,7 +247,7 @@ def _between_files(a: Image, b: Image, changed_packages: set[str]) -> Iterator[D
     for path in changed.difference(*owned.values()):
         # A folder that comes or goes with its contents needs no row of its own.
         if path not in parents or (path in old and path in new):
-            yield Difference("file", path, _described_entry(old.get(path)), _described_entry(new.get(path)))
+            yield Difference("file", path, described_entry(old.get(path)), described_entry(new.get(path)))
 
 
 def _distributions(image: Image) -> list[Distribution]:
@@ -224,7 +268,7 @@ def _same(one: Entry, other: Entry) -> bool:
     return one == other or one.same_as(other)
 
 
-def _described_entry(entry: Entry | None) -> str | None:
+def described_entry(entry: Entry | None) -> str | None:
     """Return an entry as a row shows it: what it is, its mode, and any owner but root."""
     if entry is None:
         return None

@@ -12,7 +12,8 @@ from imagebuilder.image.binary.facts import sort_targets
 from imagebuilder.image.config import ImageConfig
 from imagebuilder.image.contents.python import Python, find_python
 from imagebuilder.image.contents.system_packages import system_packages
-from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.enroot.opening import names_a_squashfs, open_to_look_at
+from imagebuilder.image.image import Image
 from imagebuilder.image.index.entry import Trait
 from imagebuilder.image.index.view import View
 from imagebuilder.image.oci import require_platform
@@ -79,12 +80,12 @@ class Inventory(msgspec.Struct, kw_only=True):
 
 def inspect_image(workspace: Workspace, ref: str, platform: str | None = None) -> Inventory:
     """Return the inventory of the image that a user names, read in the quickest way."""
-    if exported := quick_view(workspace, ref):
+    if not names_a_squashfs(ref) and (exported := quick_view(workspace, ref)):
         image_id, config, view = exported
         require_platform(ref, config.platform, platform)
         return inventory_of_view(ref, image_id, config, view)
-    image = open_image(workspace, ref, platform)
-    require_platform(ref, image.config.platform, platform)
+    image = open_to_look_at(workspace, ref, platform)
+    require_platform(image.name, image.config.platform, platform)
     return inventory_of(image)
 
 

@@ -1,31 +1,25 @@
-"""Reading a squashfs back: every path, mode, link and byte, with nothing unpacked to disk.
-
-unsquashfs writes it all as one stream, in mksquashfs's "pseudo file" format: a line for each path,
-then a mark, then the bytes of all files.
-"""
+"""Reading a squashfs back, on several cores, and comparing it with what it should hold."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from imagebuilder.common.progress import Task
+from imagebuilder.image.enroot.reader import packed_paths
 from imagebuilder.image.index.entry import Entry, Kind
-from imagebuilder.image.streams import ChunkReader, counted
-from imagebuilder.tools.squashfs import Unreadable, pseudo_file
+from imagebuilder.tools.parallel import each
+from imagebuilder.tools.squashfs import Unreadable, pseudo_file, usable_cores
 
-_START_OF_DATA = b"#\n# START OF DATA - DO NOT MODIFY\n#\n"
-# A backslash escapes a space, or any other character, in a name.
-_NAME = rb"((?:\\.|[^\\ ])+)"
-_HARD_LINK = re.compile(_NAME + rb" L ", re.DOTALL)
-_RECORD = re.compile(_NAME + rb" ([A-Z]) -?\d+ ([0-7]+) \d+ \d+ ?", re.DOTALL)
-_LONGEST_NAME = 2 * 4096
 _DIFFERENCES_SHOWN = 3
+_MAX_READERS = 8
+_LARGE_BYTES = 2**20
+# Their names go on a command line, so they must be few, short and plain.
+_MAX_LARGE_FILES = 2000
+_PLAIN_PATH = re.compile(r"/\w[\w./+-]{0,250}", re.ASCII)
 
 
 class SquashfsContents(NamedTuple):
@@ -60,118 +54,51 @@ def read_contents(
 ) -> SquashfsContents:
     """Return every entry, with each file's hash, and the bytes of the files that end with `keep`.
 
-    unsquashfs does not escape a line break in a symlink's target, so `expected` helps to find where one ends.
+    The files that `expected` says are large are shared among several readers. One more reads all
+    the others, so whatever the squashfs holds is seen.
     """
+    shares = _shares_of_large_files(expected)
+    large = [path for share in shares for path in share]
+    streams = [pseudo_file(squashfs, without=large), *(pseudo_file(squashfs, only=share) for share in shares)]
+    contents = SquashfsContents({}, {})
+    for part in each(lambda stream: _read_part(stream, expected, task, keep), streams, len(streams)):
+        contents.entries.update(part.entries)
+        contents.kept.update(part.kept)
+    contents.entries.pop("/", None)
+    return contents
+
+
+def _shares_of_large_files(expected: Mapping[str, Entry]) -> list[list[str]]:
+    """Deal out the largest files, so that each reader gets about as many bytes."""
+    large = [path for path, entry in expected.items() if entry.size >= _LARGE_BYTES and _PLAIN_PATH.fullmatch(path)]
+    large.sort(key=lambda path: expected[path].size, reverse=True)
+    count = min(usable_cores(), _MAX_READERS, len(large))
+    shares: list[list[str]] = [[] for _ in range(count)]
+    sizes = [0] * count
+    for path in large[:_MAX_LARGE_FILES]:
+        lightest = sizes.index(min(sizes))
+        shares[lightest].append(path)
+        sizes[lightest] += expected[path].size
+    return shares
+
+
+def _read_part(
+    stream: Generator[bytes, None, None], expected: Mapping[str, Entry], task: Task, keep: str | None
+) -> SquashfsContents:
     entries: dict[str, Entry] = {}
     kept = {}
-    with contextlib.closing(pseudo_file(squashfs)) as chunks:
-        stream = ChunkReader(counted(chunks, task))
-        lines = _PseudoFileLines(_read_file_list(stream), expected)
-        data_start = stream.tell()
-        for path, entry, offset in lines.records():
-            if entry.kind is Kind.FILE:
-                if offset != stream.tell() - data_start:
-                    raise Unreadable(f"unsquashfs does not give the bytes of {path} where it lists them")
-                blocks = stream.pieces(entry.size)
-                if keep and path.endswith(keep):
-                    kept[path] = b"".join(blocks)
-                    blocks = iter([kept[path]])
-                entry = Entry(Kind.FILE, entry.mode, entry.size, _sha256(blocks))
-            entries[path] = entry
-        if stream.read(1):
-            raise Unreadable("unsquashfs gives more bytes than it lists")
-    for path, first_name in lines.hard_links.items():
-        entries[path] = entries[first_name]
-    entries.pop("/", None)
+    for path, entry, content, first_name in packed_paths(stream, expected):
+        if first_name:
+            entry = entries[first_name]
+        elif entry.kind is Kind.FILE:
+            if keep and path.endswith(keep):
+                kept[path] = b"".join(content)
+                content = iter([kept[path]])
+            entry = Entry(Kind.FILE, entry.mode, entry.size, _sha256(content))
+        entries[path] = entry
+        if entry.size >= _LARGE_BYTES:  # A progress bar is too slow to hear of every small file.
+            task.advance(entry.size)
     return SquashfsContents(entries, kept)
-
-
-class _PseudoFileLines:
-    """The lines of mksquashfs's pseudo file format, such as `NAME R TIME MODE UID GID SIZE OFFSET`."""
-
-    def __init__(self, text: bytes, expected: Mapping[str, Entry]) -> None:
-        self._text = text
-        self._expected = expected
-        self._position = 0
-        self._listed: set[str] = set()
-        self.hard_links: dict[str, str] = {}
-        """The first name of each later one. It is complete once `records` has ended."""
-
-    def records(self) -> Iterator[tuple[str, Entry, int]]:
-        """Yield each path but the hard links, with its entry, and where a file's bytes start."""
-        while self._position < len(self._text):
-            if link := self._take(_HARD_LINK):
-                self.hard_links[_path(link[1])] = self._first_name()
-                continue
-            record = self._take(_RECORD)
-            if record is None:
-                raise Unreadable(f"unsquashfs lists {self._line()[:200]!r}, which is not understood")
-            path = _path(record[1])
-            kind = record[2]
-            mode = int(record[3], 8)
-            self._listed.add(path)
-            if kind == b"S":
-                yield path, Entry(Kind.SYMLINK, mode, link=self._symlink_target(path)), 0
-            elif kind == b"R":
-                size, offset = map(int, self._line().split()[:2])
-                yield path, Entry(Kind.FILE, mode, size), offset
-            elif kind == b"D":
-                self._line()
-                yield path, Entry(Kind.FOLDER, mode), 0
-            else:
-                self._line()
-                yield path, Entry(Kind.DEVICE, mode), 0
-
-    def _take(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        found = pattern.match(self._text, self._position)
-        if found:
-            self._position = found.end()
-        return found
-
-    def _line(self) -> bytes:
-        """Take the rest of the line."""
-        start = self._position
-        end = self._text.index(b"\n", start)
-        self._position = end + 1
-        return self._text[start:end]
-
-    def _first_name(self) -> str:
-        """Take a hard link's target. It was listed earlier, which tells a line break in it from its end."""
-        name = self._line()
-        while _path(name) not in self._listed:
-            if self._position == len(self._text) or len(name) > _LONGEST_NAME:
-                raise Unreadable("unsquashfs lists a hard link to no file")
-            name += b"\n" + self._line()
-        return _path(name)
-
-    def _symlink_target(self, path: str) -> str:
-        """Take the expected target if it stands here, line breaks and all, or else the rest of the line."""
-        wanted = b"\n"
-        if path in self._expected:
-            wanted = os.fsencode(self._expected[path].link) + b"\n"
-        if not self._text.startswith(wanted, self._position):
-            return os.fsdecode(self._line())
-        self._position += len(wanted)
-        return os.fsdecode(wanted[:-1])
-
-
-def _read_file_list(stream: ChunkReader) -> bytes:
-    """Read all that comes before the files' bytes."""
-    text = bytearray()
-    while window := stream.peek(2**20):
-        end = window.find(b"\n" + _START_OF_DATA)
-        if end >= 0:
-            text += stream.read(end + 1)
-            stream.read(len(_START_OF_DATA))
-            return bytes(text)
-        # The mark may lie across the window's end.
-        text += stream.read(max(len(window) - len(_START_OF_DATA), 1))
-    raise Unreadable("unsquashfs gave no whole list of its files")
-
-
-def _path(escaped: bytes) -> str:
-    name = re.sub(rb"\\(.)", rb"\1", escaped, flags=re.DOTALL)
-    return "/" + os.fsdecode(name).lstrip("/")
 
 
 def _sha256(blocks: Iterator[bytes]) -> bytes:

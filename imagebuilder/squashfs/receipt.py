@@ -32,6 +32,8 @@ class Receipt(msgspec.Struct, kw_only=True):
     read_back: bool = False
     """Whether every file of the squashfs was compared with the image. Release 0.1 did not do that."""
     editable_packages: list[tuple[str, str]] = []
+    volumes: list[str] = []
+    """The paths that the image's config declares as volumes."""
 
 
 def squashfs_path(folder: Path, image_id: str) -> Path:

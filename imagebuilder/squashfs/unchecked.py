@@ -17,6 +17,7 @@ from typing import NamedTuple
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.contents.entrypoint import MAX_SCRIPT_BYTES, effects_in, effects_of
+from imagebuilder.image.enroot.tree import exported_tree
 from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
@@ -26,8 +27,9 @@ from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.verdict import Finding
 from imagebuilder.squashfs.contents import SquashfsContents, read_contents, summary
-from imagebuilder.squashfs.export import outline_of, read_back
+from imagebuilder.squashfs.export import outline_of
 from imagebuilder.squashfs.receipt import Receipt, damage
+from imagebuilder.squashfs.writing import read_back
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.squashfs import Unreadable, start_of
@@ -62,7 +64,7 @@ def read_now(workspace: Workspace, path: Path, receipt: Receipt, pushed: str | N
     index = _find_index(workspace, receipt, pushed)
     if index is None:
         return Reading(_fault_by_its_own_lists(workspace, path), complete=False)
-    fault = read_back(workspace.progress, path, *index)
+    fault = read_back(workspace.progress, path, exported_tree(*index))
     if fault is None:
         _INTACT.remember(workspace.store, receipt.sha256, receipt.image_id)
     return Reading(fault, complete=True)

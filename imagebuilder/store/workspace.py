@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imagebuilder.common.progress import Progress
@@ -28,6 +29,8 @@ class Workspace:
     """Nothing may be asked of the network."""
     for_enroot: bool = False
     """The images are for enroot, under which the caller owns all their files."""
+    spool_folder: Path | None = None
+    """Where layers are kept unpacked once they have been indexed, by a command that will read them again."""
 
     @classmethod
     @contextlib.contextmanager

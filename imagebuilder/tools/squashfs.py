@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -19,8 +21,11 @@ _COMPRESSION = ["-comp", "lz4"]
 # With little memory, 4.7.5 can damage a file as it looks for duplicates. Versions 4.7 to 4.7.4
 # can damage sparse files.
 _SAFELY = ["-no-duplicates", "-no-sparse"]
-_READING = ["-quiet", "-no-progress", "-no-xattrs", "-strict-errors", "-da", "64", "-fr", "64"]
+_READING = ["-quiet", "-no-progress", "-no-xattrs", "-strict-errors", "-no-wildcards", "-da", "32", "-fr", "64"]
+_MAX_THREADS_OF_A_READER = 4
 _CHUNK_BYTES = 2**20
+MAGIC = b"hsqs"
+"""How a squashfs starts."""
 
 
 class Unreadable(Unavailable):
@@ -36,6 +41,7 @@ def packing(path: Path) -> Iterator[IO[bytes]]:
     with tempfile.TemporaryFile() as log:
         with process.started(argv, stdin=subprocess.PIPE, stdout=log, stderr=log) as child:
             assert child.stdin
+            _widen(child.stdin)
             # If sqfstar has gone, its log says why.
             with contextlib.suppress(BrokenPipeError):
                 try:
@@ -55,16 +61,22 @@ def _packing_error(folder: Path, status: int, cause: str) -> Unavailable:
     return Unavailable(f"sqfstar could not write into {folder} (status {status}): {cause}", hint=hint)
 
 
-def pseudo_file(path: Path) -> Generator[bytes, None, None]:
-    """Stream a whole squashfs in mksquashfs's pseudo file format.
+def pseudo_file(path: Path, *, only: Sequence[str] = (), without: Sequence[str] = ()) -> Generator[bytes, None, None]:
+    """Stream a squashfs in mksquashfs's pseudo file format: all of it, `only` some paths, or `without` some.
 
     That is a line for each path, and then the files' bytes.
     """
     _require("unsquashfs")
+    threads = min(usable_cores(), _MAX_THREADS_OF_A_READER)
+    argv = ["unsquashfs", *_READING, "-processors", str(threads), "-pf", "/dev/stdout"]  # 4.5 does not know `-`.
+    if without:
+        argv.append("-excludes")
+    argv.append(str(path.absolute()))
+    argv += [name.lstrip("/") for name in only or without]
     with tempfile.TemporaryFile() as log:
-        argv = ["unsquashfs", *_READING, "-pf", "/dev/stdout", str(path)]  # 4.5 does not know `-`.
         with process.started(argv, stdout=subprocess.PIPE, stderr=log) as child:
             assert child.stdout
+            _widen(child.stdout)
             while chunk := child.stdout.read(_CHUNK_BYTES):
                 yield chunk
             status = child.wait()
@@ -72,16 +84,36 @@ def pseudo_file(path: Path) -> Generator[bytes, None, None]:
             raise Unreadable(f"unsquashfs cannot read it (status {status}): {_end_of(log)}")
 
 
+def inode_count(path: Path) -> int:
+    """Return how many files, folders and links a squashfs says that it has. Hard links count once."""
+    with path.open("rb") as file:
+        file.seek(len(MAGIC))
+        return int.from_bytes(file.read(4), "little")
+
+
 def start_of(path: Path, member: str, size: int) -> bytes:
     """Return up to `size` bytes of one file in a squashfs."""
     _require("unsquashfs")
-    argv = ["unsquashfs", "-no-wildcards", "-cat", str(path), member]
+    argv = ["unsquashfs", "-no-wildcards", "-cat", str(path.absolute()), member]
     with tempfile.TemporaryFile() as log, process.started(argv, stdout=subprocess.PIPE, stderr=log) as child:
         assert child.stdout
         data = child.stdout.read(size)
         if len(data) < size and child.wait():
             raise Unreadable(f"unsquashfs cannot read {member} in {path}: {_end_of(log)}")
     return data
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may use, which in a Slurm job are fewer than the node has."""
+    if hasattr(os, "sched_getaffinity"):  # macOS has none.
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """Let a pipe hold a whole chunk, so that its two ends seldom wait for each other."""
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux can, and only within the user's limit.
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
 
 
 def _require(program: str) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,22 +13,37 @@ import msgspec
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.files import atomic_file, flush_to_disk
+from imagebuilder.common.flushing import flushing
 from imagebuilder.common.progress import Progress, Task
-from imagebuilder.image import oci, tar
+from imagebuilder.image import oci
 from imagebuilder.image.image import Image
 from imagebuilder.image.sources.layout import LAYOUT_VERSION, blob_file
-from imagebuilder.image.streams import ChunkReader, Damaged, Hashed, chunks_of, counted, drain
+from imagebuilder.image.streams import CHUNK_BYTES, Damaged, Hashed, counted, drain, read_ahead
 from imagebuilder.model.reference import Reference
+from imagebuilder.tools.parallel import each
+
+
+class _CameBackWrong(Unavailable):
+    """A new archive does not hold what it should."""
 
 
 def write_archive(progress: Progress, image: Image, name: str, path: Path) -> None:
     """Write an image to a file. The same image and name give the same bytes.
 
-    Each layer is checked against its diff ID on the way, and the file gets its name only once it has been read back.
+    The file gets its name only once it has been read back, which compares each layer with its diff ID.
     """
+    try:
+        _write(progress, image, name, path, checked=False)
+    except (Damaged, _CameBackWrong):
+        # Hashing the layers on the way gets round a damaged copy in the store, or else names the cause.
+        _write(progress, image, name, path, checked=True)
+
+
+def _write(progress: Progress, image: Image, name: str, path: Path, *, checked: bool) -> None:
     reference = Reference.parse(name)
     with atomic_file(path) as file, progress.task(f"writing {path.name}") as task:
-        layers = _add_layers(file, image, task)
+        with flushing(Path(file.name)):
+            layers = _add_layers(file, image, task, checked)
         documents = _documents(image, layers, name, reference)
         for member, content in documents.items():
             _add(file, member, [content])
@@ -36,16 +52,21 @@ def write_archive(progress: Progress, image: Image, name: str, path: Path) -> No
         expected = {blob_file(layer.digest): layer.digest for layer in layers}
         expected |= {member: digest_of(content) for member, content in documents.items()}
         task.status("reading it back")
-        _read_back(file, expected, path)
+        flush_to_disk(file)
+        if fault := _first_fault(file, expected):
+            raise _CameBackWrong(f"{path} did not come back as it was written: {fault}", hint="check that disk")
 
 
-def _add_layers(file: BinaryIO, image: Image, task: Task) -> list[oci.Descriptor]:
+def _add_layers(file: BinaryIO, image: Image, task: Task, checked: bool) -> list[oci.Descriptor]:
     """Write each distinct layer once, uncompressed, and return the descriptors of all."""
     diff_ids = image.config.diff_ids
+    positions = {diff_id: diff_ids.index(diff_id) for diff_id in diff_ids}
+    if not checked:
+        image.fetch_layers(positions.values())
     sizes = {}
-    for diff_id in dict.fromkeys(diff_ids):
-        with image.open_layer(diff_ids.index(diff_id)) as layer:
-            sizes[diff_id] = _add(file, blob_file(diff_id), counted(chunks_of(layer), task))
+    for diff_id, position in positions.items():
+        chunks = read_ahead(image.layer_chunks(position, checked=checked))
+        sizes[diff_id] = _add(file, blob_file(diff_id), counted(chunks, task))
     return [oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, sizes[diff_id]) for diff_id in diff_ids]
 
 
@@ -67,23 +88,32 @@ def _documents(image: Image, layers: list[oci.Descriptor], name: str, reference:
     }
 
 
-def _read_back(file: BinaryIO, expected: dict[str, str], path: Path) -> None:
-    """Raise unless the file holds exactly the expected members. `expected` has each one's digest."""
-    flush_to_disk(file)
+def _first_fault(file: BinaryIO, expected: dict[str, str]) -> str | None:
+    """Return how the file differs from the expected members, if it does. `expected` has each one's digest."""
+
+    def digest(member: tarfile.TarInfo) -> str:
+        content = Hashed(read_ahead(_content(file, member)))
+        drain(content)
+        return content.digest
+
     file.seek(0)
-    failure = f"{path} did not come back as it was written"
-    hint = "check that disk"
-    found = {}
     try:
-        for member in tar.members(ChunkReader(chunks_of(file))):
-            content = Hashed(member.content)
-            drain(content)
-            found[member.name] = content.digest
-    except Damaged as error:
-        raise Unavailable(f"{failure}: {error.message}", hint=hint) from None
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            members = sorted(archive, key=lambda member: member.size, reverse=True)
+    except tarfile.TarError as error:
+        return str(error)
+    found = dict(zip((member.name for member in members), each(digest, members), strict=True))
     differing = [name for name in expected | found if expected.get(name) != found.get(name)]
     if differing:
-        raise Unavailable(f"{failure}: {min(differing)} differs", hint=hint)
+        return f"{min(differing)} differs"
+    return None
+
+
+def _content(file: BinaryIO, member: tarfile.TarInfo) -> Iterator[bytes]:
+    """Yield a member's bytes. Several threads read at once, so this never moves the file's position."""
+    end = member.offset_data + member.size
+    for start in range(member.offset_data, end, CHUNK_BYTES):
+        yield os.pread(file.fileno(), min(CHUNK_BYTES, end - start), start)
 
 
 def _add(file: BinaryIO, name: str, chunks: Iterable[bytes]) -> int:

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import LayerIndex, is_indexed, load_index
+from imagebuilder.image.index.spool import Spool, spool_in
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB, ImageSource
-from imagebuilder.image.streams import Damaged, Hashed, chunks_of, counted, decompressed, diff_id_of
+from imagebuilder.image.streams import (
+    ChunkReader,
+    Damaged,
+    Hashed,
+    chunks_of,
+    compression_of,
+    counted,
+    decompressed,
+    diff_id_of,
+    drain,
+)
 from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
 _MAX_WORKERS = 3
+_MAX_DOWNLOADS = 8
 
 
 class Layers:
@@ -28,6 +40,9 @@ class Layers:
         self._source = source
         self._diff_ids = diff_ids
         self._loaded: dict[str, LayerIndex] = {}
+        self._spool: Spool | None = None
+        if workspace.spool_folder:
+            self._spool = spool_in(workspace.spool_folder, sum(layer.size for layer in source.descriptors))
 
     def indexes(self, count: int) -> list[LayerIndex]:
         """Return the indexes of the first `count` layers, making those that are missing."""
@@ -59,6 +74,40 @@ class Layers:
             chunks = Hashed(decompressed(blob))
             yield from chunks
             _require_diff_id(diff_id, chunks.digest)
+
+    def unchecked(self, position: int) -> Iterator[bytes]:
+        """Yield a layer's uncompressed tar without hashing it."""
+        diff_id = self._diff_ids[position]
+        if self._spool and diff_id in self._spool:
+            yield from self._spool.take(diff_id)
+        elif self._store.has(diff_id):
+            with self._store.blob_path(diff_id).open("rb") as file:
+                yield from chunks_of(file)
+        else:
+            with self._reading(position) as blob:
+                yield from decompressed(blob)
+
+    def fetch(self, positions: Iterable[int]) -> None:
+        """Download and inflate layers side by side, for `unchecked`. One alone is quicker as a stream."""
+        spool = self._spool
+        if spool is None or not self._source.registry_reference or self._source.engine_id:
+            return
+        missing = {self._diff_ids[position]: position for position in positions}
+        wanted = [diff_id for diff_id in missing if diff_id not in spool and not self._store.has(diff_id)]
+        if len(wanted) > 1:
+            each(
+                lambda diff_id: drain(spool.keeping(diff_id, self.unchecked(missing[diff_id]))), wanted, _MAX_DOWNLOADS
+            )
+
+    def _spooled(self, diff_id: str, blob: Iterable[bytes]) -> Iterable[bytes]:
+        """Pass a blob on. If it is compressed and will be needed again, inflate and keep it on the way."""
+        source = ChunkReader(blob)
+        if self._spool is None or not compression_of(source.peek(8)):
+            return source.rest()
+        plain = ChunkReader(self._spool.keeping(diff_id, decompressed(source.rest())))
+        if compression_of(plain.peek(8)):
+            raise Damaged("it is compressed twice")
+        return plain.rest()
 
     def _make_indexes(self, diff_ids: list[str]) -> None:
         """Index layers from the store where it has them, and the rest from the source."""
@@ -94,7 +143,8 @@ class Layers:
             if indexed and key and DIFF_ID_OF_BLOB.recall(self._store, key) == diff_id:
                 return
             with self._reading(position) as blob:
-                found = diff_id_of(blob) if indexed else index_layer(self._store, blob)
+                chunks = self._spooled(diff_id, blob)
+                found = diff_id_of(chunks) if indexed else index_layer(self._store, chunks)
                 if key:
                     DIFF_ID_OF_BLOB.remember(self._store, key, found)
                 _require_diff_id(diff_id, found)

@@ -44,7 +44,7 @@ class Folder:
         if name.startswith(("/", "../")) or "\0" in name or not (self._path / name).is_file():
             return None
         status = (self._path / name).stat()
-        return _FileLocation(status.st_size, _identity(status))
+        return _FileLocation(status.st_size, identity_of(status))
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """Yield a file's bytes."""
@@ -166,7 +166,7 @@ def _open_archive(workspace: Workspace, path: Path, name: str) -> Archive:
     """Open an archive in place, or through a copy if it is compressed or is a pipe."""
     file = path.open("rb")
     if file.seekable():
-        identity = _identity(os.fstat(file.fileno()))
+        identity = identity_of(os.fstat(file.fileno()))
         if not compression_of(file.peek(8)):
             return Archive(file, name, identity)
     else:
@@ -175,7 +175,7 @@ def _open_archive(workspace: Workspace, path: Path, name: str) -> Archive:
         return spooled(workspace, decompressed(chunks_of(file)), name, identity)
 
 
-def _identity(status: os.stat_result) -> str:
+def identity_of(status: os.stat_result) -> str:
     """Return a text that changes whenever the file may have."""
     return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 

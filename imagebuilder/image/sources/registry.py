@@ -10,8 +10,9 @@ from imagebuilder.image.sources.source import ImageSource
 from imagebuilder.image.streams import Damaged, Hashed
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.docker.config import find_login
 from imagebuilder.tools.network.http import bounded
-from imagebuilder.tools.registry.client import FetchedManifest, Registry
+from imagebuilder.tools.registry.client import FetchedManifest, Logins, Registry
 
 _MAX_NESTING = 4
 _MAX_CANDIDATES = 4
@@ -20,13 +21,18 @@ _MAX_CANDIDATES = 4
 class RegistrySource(ImageSource):
     """A registry's image. Its manifest and config are fetched at once, and its layers on demand."""
 
-    def __init__(self, workspace: Workspace, reference: Reference, platform: str | None) -> None:
+    def __init__(
+        self, workspace: Workspace, reference: Reference, platform: str | None, logins: Logins = find_login
+    ) -> None:
         if workspace.offline:
             raise Unavailable(f"{reference} is in a registry, and this command is offline")
-        self._registry = Registry(workspace.settings.mirrored_image(reference))
+        self._registry = Registry(workspace.settings.mirrored_image(reference), logins=logins)
         name = str(reference)
         wanted = reference.digest or reference.tag or "latest"
-        found = self._find_image(name, wanted, platform, _MAX_NESTING)
+        top = self._registry.manifest(wanted)
+        self.named = reference.at(top.digest)
+        """What the reference named, which may be an index of several platforms."""
+        found = self._find_image(name, top, platform, _MAX_NESTING)
         if found is None:
             raise Unavailable(f"{name} holds no image", hint="it may be a signature, an SBOM or another artifact")
         fetched, document = found
@@ -45,19 +51,18 @@ class RegistrySource(ImageSource):
         return self.descriptors[position].digest
 
     def _find_image(
-        self, name: str, wanted: str, platform: str | None, depth: int
+        self, name: str, fetched: FetchedManifest, platform: str | None, depth: int
     ) -> tuple[FetchedManifest, oci.Document] | None:
         """Return the manifest itself, or the platform's in an index. Whatever is no image is passed over."""
         if not depth:
             raise Unavailable(f"the indexes of {name} are nested more than {_MAX_NESTING} deep")
-        fetched = self._registry.manifest(wanted)
         document = oci.parse_document(fetched.body, f"the manifest of {name}")
         if document.is_image:
             return fetched, document
         if document.config:
             return None
         for entry in _candidates(name, document, platform)[:_MAX_CANDIDATES]:
-            if found := self._find_image(name, entry.digest, platform, depth - 1):
+            if found := self._find_image(name, self._registry.manifest(entry.digest), platform, depth - 1):
                 return found
         return None
 

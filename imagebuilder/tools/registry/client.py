@@ -6,7 +6,7 @@ import base64
 import ipaddress
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -27,6 +27,8 @@ MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+Logins = Callable[[str], Login | None]
+"""Returns the user's login for a registry, if there is one."""
 
 
 class Forbidden(http.Denied):
@@ -60,7 +62,10 @@ class Registry:
     are mounted from.
     """
 
-    def __init__(self, reference: Reference, *, push: bool = False, scopes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, reference: Reference, *, push: bool = False, scopes: Sequence[str] = (), logins: Logins = find_login
+    ) -> None:
+        self._logins = logins
         self.reference = reference
         self._host = reference.registry
         if reference.registry == DOCKER_HUB:
@@ -214,7 +219,7 @@ class Registry:
         """Return the Authorization header that answers a WWW-Authenticate challenge."""
         login = None
         try:
-            login = find_login(self.reference.registry)
+            login = self._logins(self.reference.registry)
         except ImagebuilderError as error:
             self._login_problem = error  # A public image needs no login.
         if not challenge.lower().startswith("bearer"):
