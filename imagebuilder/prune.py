@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from imagebuilder.fetch.inputs import CommitInput, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
-from imagebuilder.model.artefact_keys import component_keys, system_key
+from imagebuilder.model.artefact_keys import compile_keys, component_keys, system_key
 from imagebuilder.store.artefacts import ARTEFACTS, stored_artefact
 from imagebuilder.store.base_tags import untag_bases
 from imagebuilder.store.records import COMMIT_PACKS
@@ -193,7 +193,7 @@ def _downloaded_builds(store: Store, roots: Roots) -> Iterator[Path]:
     They took what no lock pins, so another build might not give the same.
     """
     for lock in roots.locks.values():
-        for name, key in component_keys(lock).items():
+        for name, key in (*component_keys(lock).items(), *compile_keys(lock).items()):
             build = lock.components[name].build
             if build and build.network:
                 yield from _artefact_files(store, key)
@@ -202,7 +202,7 @@ def _downloaded_builds(store: Store, roots: Roots) -> Iterator[Path]:
 def _builds(store: Store, roots: Roots) -> Iterator[Path]:
     """Yield the files of all builds that the locks in use need."""
     for lock in roots.locks.values():
-        for key in (system_key(lock), *component_keys(lock).values()):
+        for key in (system_key(lock), *component_keys(lock).values(), *compile_keys(lock).values()):
             yield from _artefact_files(store, key)
 
 

@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from imagebuilder.build.steps import BuildStep
-from imagebuilder.model.artefact_keys import bytecode_key, component_keys, system_key
+from imagebuilder.model.artefact_keys import bytecode_key, compile_keys, component_keys, system_key
 from imagebuilder.model.built_file import RecordedBuild, built_path, read_built, write_built
+from imagebuilder.model.compile_stage import stage_name
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.verdict import Verdict
-from imagebuilder.store.artefacts import installed_digest
+from imagebuilder.store.artefacts import installed_digest, stored_artefact
 from imagebuilder.store.store import Store
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.verify.evidence import vouched_builds
@@ -23,8 +24,12 @@ def builds_to_record(
     """Return the image's compiled parts, and those built only for other builds, but none that is self-reported."""
     builds = vouched_builds(verdict)
     for step in steps:
-        if step.artefact and vouchers.vouch_for(store, step.artefact):
-            builds.add(RecordedBuild(step.name, step.key, installed_digest(store, step.artefact)))
+        artefacts = {step.name: step.artefact}
+        if step.compile_key:
+            artefacts[stage_name(step.name)] = stored_artefact(store, step.compile_key)
+        for name, artefact in artefacts.items():
+            if artefact and vouchers.vouch_for(store, artefact):
+                builds.add(RecordedBuild(name, artefact.key, installed_digest(store, artefact)))
     return builds
 
 
@@ -59,7 +64,7 @@ def _compiled_keys(lock: Lock) -> dict[str, str]:
 
 
 def _still_locked(listed: set[RecordedBuild], lock: Lock, current: Collection[RecordedBuild]) -> set[RecordedBuild]:
-    keys = set(_compiled_keys(lock).values())
+    keys = {*_compiled_keys(lock).values(), *compile_keys(lock).values()}
     keys |= {build.key for build in current}
     if lock.bytecode:
         # The key of a part's bytecode follows what the part installed, so each of its builds has its own.

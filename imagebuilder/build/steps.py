@@ -10,7 +10,8 @@ from typing import NamedTuple
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import BadInput, Unavailable, suggest
-from imagebuilder.model.artefact_keys import key_parts, system_key
+from imagebuilder.model.artefact_keys import compile_keys, key_parts, system_key
+from imagebuilder.model.compile_stage import stage_name
 from imagebuilder.model.freshness import Freshness, freshness
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.locked_target import LockedTarget
@@ -36,6 +37,7 @@ _NOT_COMPILED = {
     "base": ("keep", "the base has it"),
     "wheel": ("install", "a published wheel"),
 }
+_BASE_CHANGED = "changed: what the image puts in place of the base's files"
 # The fingerprints of each step's last build for a target, to say what has changed since.
 _LAST_BUILT = Record("last-built", dict[str, str])
 
@@ -46,11 +48,18 @@ class BuildStep:
 
     name: str
     key: str
-    fingerprints: dict[str, str]
-    """Of each thing that goes into the key."""
+    key_parts: dict[str, object]
+    """Each thing that goes into the key."""
+    compile_key: str | None = None
+    """The key of its stage `compile`, as the lock has it. A working tree's is known only once it is laid out."""
     artefact: Artefact | None = None
     """None while it has still to be built."""
     reason: str = "in the store"
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """The digest of each part of the key."""
+        return {part: digest_of_value(value) for part, value in self.key_parts.items()}
 
 
 class Intent(NamedTuple):
@@ -67,10 +76,12 @@ def plan_steps(store: Store, lock: Lock, options: BuildOptions) -> list[BuildSte
     if lock.debs:
         key = system_key(lock)
         steps.append(BuildStep(SYSTEM, key, {"debs": key}))
+    stage_keys = {}
+    if not options.sources:
+        stage_keys = compile_keys(lock)
     for name, parts in key_parts(lock, _working_tree_digests(lock, options)).items():
         if lock.components[name].build:
-            fingerprints = {part: digest_of_value(value) for part, value in parts.items()}
-            steps.append(BuildStep(name, digest_of_value(parts), fingerprints))
+            steps.append(BuildStep(name, digest_of_value(parts), parts, stage_keys.get(name)))
     for step in steps:
         artefact = stored_artefact(store, step.key)
         if artefact and _may_reuse(store, artefact, options):
@@ -109,7 +120,7 @@ def drop_outdated(workspace: Workspace, locked: LockedTarget, steps: list[BuildS
             step.artefact = reusable_artefact(workspace.store, step.key, changes, options)
         if step.artefact is None or not dropped.isdisjoint(needed):
             step.artefact = None
-            step.reason = "changed: what the image puts in place of the base's files"
+            step.reason = _BASE_CHANGED
             dropped.add(step.name)
 
 
@@ -177,12 +188,22 @@ def _locked_intents(workspace: Workspace, locked: LockedTarget, options: BuildOp
         drop_outdated(replace(workspace, offline=True), locked, steps, options)
     intents = []
     for step in steps:
+        if step.compile_key and not step.artefact:
+            intents.append(_compile_intent(workspace.store, step, step.compile_key, options))
         action = "cached" if step.artefact else "build"
         intents.append(Intent(step.name, action, step.reason))
     for name, pin in locked.lock.components.items():
         if pin.kind in _NOT_COMPILED:
             intents.append(Intent(name, *_NOT_COMPILED[pin.kind]))
     return intents
+
+
+def _compile_intent(store: Store, step: BuildStep, key: str, options: BuildOptions) -> Intent:
+    name = stage_name(step.name)
+    stored = stored_artefact(store, key)
+    if stored and _may_reuse(store, stored, options) and step.reason != _BASE_CHANGED:
+        return Intent(name, "cached", "nothing that it reads has changed")
+    return Intent(name, "build", step.reason)
 
 
 def _may_reuse(store: Store, artefact: Artefact, options: BuildOptions) -> bool:

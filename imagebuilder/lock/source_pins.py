@@ -18,6 +18,7 @@ from imagebuilder.fetch.package_index import Link
 from imagebuilder.fetch.sources import write_source
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
+from imagebuilder.lock.compile_paths import pin_compile_files
 from imagebuilder.lock.git import pins
 from imagebuilder.lock.git.lfs import pin_lfs
 from imagebuilder.lock.git.scm_version import describe
@@ -25,11 +26,13 @@ from imagebuilder.lock.moves import Moves, is_followed
 from imagebuilder.lock.python import published
 from imagebuilder.lock.python.source_facts import SourceFacts, read_facts
 from imagebuilder.lock.rust.pins import RustPinner
+from imagebuilder.model.compile_stage import through_the_stage
 from imagebuilder.model.contradictions import consistent, in_source, stated_build_settings, stated_commit
 from imagebuilder.model.dockerfile import check_dockerfile, is_generic
 from imagebuilder.model.lock import BuildPin, ComponentPin, FilePin, GitPin, PackagePin, ProjectFile, SourcePin
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from imagebuilder.model.target import BUILT_KINDS, Component, Source, Target, source_checksum
+from imagebuilder.store.archives import inside
 from imagebuilder.store.records import Record
 
 # Part of the key of stored facts. Raise it when `read_facts` may give other answers.
@@ -118,6 +121,8 @@ class SourcePinner:
         path = self.project.dockerfile_of(name, component)
         content = self.project.read_dockerfile(path, locked_digest)
         check_dockerfile(content.decode(), path)
+        if component.compile_paths:
+            through_the_stage(content.decode(), path)  # Only for the errors that it may raise.
 
         build = BuildPin(dockerfile=self._keep(path, content), **stated_build_settings(component))
         for key, source in component.inputs.items():
@@ -171,6 +176,7 @@ class SourcePinner:
 
         facts = self._facts(name, component, pin)
         self.facts[name] = facts
+        pin.build.compile_digest = facts.compile_digest
         if pin.build.dockerfile.path == GENERIC_DOCKERFILE and not facts.is_python:
             raise BadInput(
                 f"{name} has no pyproject.toml or setup.py, so the generic Dockerfile cannot build it",
@@ -300,6 +306,8 @@ class SourcePinner:
 
         It is unpacked once for each set of settings.
         """
+        assert pin.build
+        patterns = pin.build.compile_paths
         origin: object = pin.download
         if pin.git:
             origin = (pin.git.commit, pin.git.submodules)
@@ -314,11 +322,17 @@ class SourcePinner:
         )
         generic = self._is_generic(pin)
         key = digest_of_value([_FACTS_VERSION, origin, pin.patches, asked, generic])
+        if patterns:
+            key = digest_of_value([key, patterns, pin.git and pin.git.lfs])
         facts = _SOURCE_FACTS.recall(self.upstream.store, key)
         if facts is None:
             with self.upstream.store.scratch() as scratch:
-                write_source(self.upstream, name, pin, scratch / "src")
-                facts = read_facts(scratch / "src", name, component, generic=generic)
+                tree = scratch / "src"
+                write_source(self.upstream, name, pin, tree)
+                facts = read_facts(tree, name, component, generic=generic)
+                if patterns:
+                    built = inside(tree, component.subdir, f"the subdir of {name}")
+                    facts.compile_digest = pin_compile_files(self.upstream.workspace.progress, name, built, patterns)
             _SOURCE_FACTS.remember(self.upstream.store, key, facts)
         return facts
 

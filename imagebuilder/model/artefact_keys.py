@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.model.lock import BuildPin, ComponentPin, Lock, SourcePin
 
+# The parts of a component's key that say nothing of what its stage `compile` is given.
+_UNSEEN_BY_COMPILE = ("source", "patches", "version", "working tree", "compile paths")
+
 
 def component_keys(lock: Lock, working_trees: Mapping[str, str] | None = None) -> dict[str, str]:
     """Return the key of every component.
@@ -63,7 +66,25 @@ def _build_parts(lock: Lock, version: str | None, build: BuildPin, needs: dict[s
         parts["Rust"] = [file.sha256 for file in build.rust]
     if build.args_order:
         parts["args order"] = build.args_order
+    if build.compile_paths:
+        parts["compile paths"] = build.compile_paths
     return parts
+
+
+def compile_key(component_parts: Mapping[str, object], files_digest: str) -> str:
+    """Return the key of a component's stage `compile`: the component's own, with these files for its source."""
+    seen = {part: value for part, value in component_parts.items() if part not in _UNSEEN_BY_COMPILE}
+    return digest_of_value(seen | {"compile files": files_digest})
+
+
+def compile_keys(lock: Lock) -> dict[str, str]:
+    """Return the key of the stage `compile` of each component that has `compile-paths`."""
+    keys = {}
+    for name, parts in key_parts(lock).items():
+        build = lock.components[name].build
+        if build and build.compile_digest:
+            keys[name] = compile_key(parts, build.compile_digest)
+    return keys
 
 
 def system_key(lock: Lock) -> str:

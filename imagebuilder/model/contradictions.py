@@ -62,6 +62,7 @@ def stated_build_settings(component: Component) -> dict[str, Any]:
         "needs": sorted(component.needs),
         "network": component.network,
         "apt": sorted(component.build_apt),
+        "compile_paths": component.compile_paths,
     }
 
 

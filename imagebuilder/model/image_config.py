@@ -7,7 +7,7 @@ from typing import Any
 
 from imagebuilder.model.env_values import IN_BUILD_ARGS, IN_ENV, expand
 from imagebuilder.model.labels import LOCK_LABEL, TARGET_LABEL
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock import BuildPin, Lock
 
 
 def environment(lock: Lock, base_env: Mapping[str, str]) -> dict[str, str]:
@@ -27,11 +27,8 @@ def given_to_build(lock: Lock, name: str, jobs: int) -> dict[str, str]:
     return {"GPU_ARCH": lock.gpu_arch, "JOBS": str(jobs), "VERSION": lock.components[name].version or ""}
 
 
-def build_arguments(lock: Lock, name: str, base_env: Mapping[str, str], jobs: int) -> dict[str, str]:
-    """Return all arguments of a component's Dockerfile, its `build-args` included."""
-    given = given_to_build(lock, name, jobs)
-    build = lock.components[name].build
-    assert build
+def build_arguments(build: BuildPin, base_env: Mapping[str, str], given: dict[str, str]) -> dict[str, str]:
+    """Return all arguments of a component's Dockerfile: those that it is given, and its `build-args`."""
     return given | expand(build.args, build.args_order, IN_BUILD_ARGS, {**base_env, **given})
 
 

@@ -155,6 +155,9 @@ class BuildPin(Table, kw_only=True):
     packages: list[PackagePin] = []
     apt: list[str] = []
     debs: list[DebPin] = []
+    compile_paths: list[str] = []
+    compile_digest: Digest | None = None
+    """Of the files that `compile_paths` names, patches applied; see fetch/compile_files.py."""
 
     def further_sources(self) -> list[SourcePin]:
         """Return the repositories and files that it is given beside the component's own source."""

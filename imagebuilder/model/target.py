@@ -55,12 +55,12 @@ class Source(Table, kw_only=True):
     def takes_from_lfs(self, path: str) -> bool:
         """Return whether `lfs` asks for the data of this file."""
         if isinstance(self.lfs, list):
-            return any(lfs_pattern_matches(pattern, path) for pattern in self.lfs)
+            return any(pattern_names_path(pattern, path) for pattern in self.lfs)
         return self.lfs is not False
 
 
-def lfs_pattern_matches(pattern: str, path: str) -> bool:
-    """Return whether a pattern of `lfs` names this file, or a folder above it."""
+def pattern_names_path(pattern: str, path: str) -> bool:
+    """Return whether a pattern of `lfs` or `compile-paths` names this file, or a folder above it."""
     pattern = pattern.removeprefix("./").strip("/")
     return path == pattern or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"{pattern}/*")
 
@@ -89,6 +89,9 @@ class Component(Source, kw_only=True):
     patches: Annotated[list[str], _doc("Patch files (-p1), as paths from the project's root.")] = []
     subdir: Annotated[str | None, _doc("The folder of the source that is built.")] = None
     dockerfile: Annotated[str | None, _doc("A name in dockerfiles/, or a path from the project's root.")] = None
+    compile_paths: Annotated[
+        list[str], _doc("The paths and patterns that its Dockerfile's stage `compile` sees, and is built again for.")
+    ] = []
     build_args: Annotated[dict[str, str], _doc("Values for its Dockerfile's ARG lines, read like `env`.")] = {}
     build_requires: Annotated[list[str], _doc("Python packages for the build alone; they win over the source's.")] = []
     build_apt: Annotated[list[str], _doc("System packages for the build alone.")] = []

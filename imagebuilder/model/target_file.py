@@ -31,6 +31,7 @@ _WORDS_FOR_NO = ("false", "no", "none", "off", "0")
 _BUILD_KEYS = (
     "subdir",
     "dockerfile",
+    "compile-paths",
     "build-args",
     "build-requires",
     "build-apt",
@@ -176,9 +177,15 @@ class _TargetReader:
             if not _MODULE.fullmatch(module):
                 self.fail([*keys, "imports"], f"{module!r} is not the name of a module")
         component.subdir = component.subdir or None
-        for path in filter(None, (component.subdir, component.cargo_lock, *component.requires_files)):
+        inner = (component.subdir, component.cargo_lock, *component.requires_files, *component.compile_paths)
+        for path in filter(None, inner):
             if path.startswith("/") or ".." in PurePosixPath(path).parts:
                 self.fail(keys, f"{path!r} is not a path inside the source of {name}")
+        for pattern in component.compile_paths:
+            if not pattern.strip("./") or pattern.startswith("!"):
+                hint = "name each file or folder that the compile reads, such as csrc or cmake/*.cmake"
+                self.fail([*keys, "compile-paths"], f"{pattern!r} is not a path or a pattern", hint)
+        component.compile_paths = sorted(set(component.compile_paths))
         for input_name, source in component.inputs.items():
             self._input([*keys, "inputs", input_name], input_name, source)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
 from imagebuilder.build.assemble.layers import write_tar
-from imagebuilder.build.assemble.parts import StoredPart, contents_of, distributions_in, published_part
+from imagebuilder.build.assemble.parts import StoredPart, built_part, contents_of, distributions_in, published_part
 from imagebuilder.build.compile.base_changes import BaseChanges, needed_parts
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
 from imagebuilder.build.compile.cargo import prepare_with_rust
@@ -17,6 +18,7 @@ from imagebuilder.compose.planned_tree import PlannedTree
 from imagebuilder.compose.removals import distribution_paths, removals
 from imagebuilder.image.index.entry import Kind
 from imagebuilder.image.index.view import View
+from imagebuilder.model.compile_stage import STAGE
 from imagebuilder.model.manifest import FileList
 from imagebuilder.store.archives import copy_file
 from imagebuilder.store.artefacts import Artefact
@@ -44,12 +46,20 @@ def prepare_base(
         parts.append(published_part(store, name, build.packages))
     parts += needed_parts(store, lock, needed)
     _write_deps_wheels(compiler, job, needed)
-    _write_deps_rootfs(compiler, job, parts)
+    _write_rootfs(compiler, job.deps / "rootfs", parts)
     parts = _image_wheels(compiler, name, changes, parts) + parts
     if parts or changes.patched:
         tree = PlannedTree(compiler.base.view)
         _remove_replaced(compiler, job, name, tree, parts, changes)
         _install(compiler, job, tree, parts, changes)
+
+
+def stand_in_for_compile(compiler: Compiler, job: BuildJob, name: str, compiled: Artefact) -> None:
+    """Lay out what the stage `compile` made, so that the later stages read that and the stage does not run."""
+    folder = job.folder / "compiled"
+    _write_wheels(compiler, folder / "wheels", compiled.wheels)
+    _write_rootfs(compiler, folder / "rootfs", [built_part(compiler.workspace.store, name, compiled)])
+    job.stages[STAGE] = folder
 
 
 def _image_wheels(compiler: Compiler, name: str, changes: BaseChanges, own: list[StoredPart]) -> list[StoredPart]:
@@ -101,20 +111,22 @@ def _install(
 
 
 def _write_deps_wheels(compiler: Compiler, job: BuildJob, needed: Mapping[str, Artefact | None]) -> None:
-    folder = job.deps / "wheels"
-    folder.mkdir(parents=True)
+    wheels: dict[str, str] = {}
     for other, artefact in needed.items():
-        wheels: dict[str, str] = {}
         if artefact:
             wheels.update(artefact.wheels)
         if published := compiler.lock.components[other].wheel:
             wheels[str(published.filename)] = str(published.sha256)
-        for filename, blob in wheels.items():
-            copy_file(compiler.workspace.store.path(blob, filename), folder / filename)
+    _write_wheels(compiler, job.deps / "wheels", wheels)
 
 
-def _write_deps_rootfs(compiler: Compiler, job: BuildJob, parts: list[StoredPart]) -> None:
-    folder = job.deps / "rootfs"
+def _write_wheels(compiler: Compiler, folder: Path, wheels: Mapping[str, str]) -> None:
+    folder.mkdir(parents=True)
+    for filename, blob in wheels.items():
+        copy_file(compiler.workspace.store.path(blob, filename), folder / filename)
+
+
+def _write_rootfs(compiler: Compiler, folder: Path, parts: list[StoredPart]) -> None:
     folder.mkdir()
     # A tree of its own gives paths that hold no link, so that nothing is written outside the folder.
     tree = PlannedTree(View([]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -46,13 +47,17 @@ _USER_INSTRUCTION = re.compile(r"(?im)^\s*USER\s")
 class BuildJob:
     """The scratch folder of one build, and what is known of that build so far."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, label: str | None = None) -> None:
         self.folder = folder
+        self.label = label
+        """What messages and the log call it, if it is only a part of a component's build."""
         self.output = folder / "output.tar"
         # The three named contexts, which a component's Dockerfile reads with `--from`.
         self.src = folder / "src"
         self.inputs = folder / "inputs"
         self.deps = folder / "deps"
+        self.stages: dict[str, Path] = {}
+        """Folders that stand in for stages of the Dockerfile, which then do not run."""
         self.preparation: list[str] = []
         """The instructions that make the stage `base` from the locked base."""
         self.context = folder / "context"
@@ -134,7 +139,7 @@ class Compiler:
     def run(self, name: str, job: BuildJob, dockerfile: str, arguments: Mapping[str, str]) -> None:
         """Build the Dockerfile, and leave its last stage's /wheels and /rootfs in `job.output`."""
         started = time.monotonic()
-        self.workspace.progress.say(f"building {name}")
+        self.workspace.progress.say(f"building {job.label or name}")
         cached = name in self.lock.components and not self.options.no_cache
         frame = self.frame(name, job, dockerfile, cached=cached)
         self.solve(name, job, frame, frame.whole(), arguments, job.output)
@@ -142,7 +147,7 @@ class Compiler:
             self.workspace.progress.say(f"{name} ships a compiler of its base: building it without the compile cache")
             frame = self.frame(name, job, dockerfile, cached=False)
             self.solve(name, job, frame, frame.whole(), arguments, job.output)
-        self.workspace.progress.say(f"built {name} in {time.monotonic() - started:.0f} s")
+        self.workspace.progress.say(f"built {job.label or name} in {time.monotonic() - started:.0f} s")
 
     def frame(self, name: str, job: BuildJob, dockerfile: str, *, cached: bool) -> Frame:
         """Return the Dockerfile with `base` defined. `cached` puts the compile cache in front of its compilers."""
@@ -166,8 +171,9 @@ class Compiler:
         build = self._build_pin(name)
         contexts = _finish_folders(job, text)
         run = os.urandom(8).hex()
-        log = BuildLog(self.log_path(name))
-        with self._writing(log, f"building {name}") as on_line:
+        label = job.label or name
+        log = BuildLog(self.log_path(label))
+        with self._writing(log, f"building {label}") as on_line:
             succeeded = builder.build(
                 job.context,
                 contexts=contexts,
@@ -239,23 +245,23 @@ def _failure(name: str, build: BuildPin | None, log: BuildLog, frame: Frame, ste
 
 def _finish_folders(job: BuildJob, dockerfile: str) -> dict[str, Path]:
     """Make the job's folders ready to be sent to BuildKit, and return its named contexts."""
-    contexts = {"src": job.src, "inputs": job.inputs, "deps": job.deps}
+    contexts = {"src": job.src, "inputs": job.inputs, "deps": job.deps, **job.stages}
     for folder in contexts.values():
         folder.mkdir(exist_ok=True)
         # It is meant for upstream's image, and would hide sources.
         (folder / ".dockerignore").unlink(missing_ok=True)
     (job.context / "Dockerfile").write_text(dockerfile)
-    _stamp(job.folder)
+    _stamp([job.context, *contexts.values()])
     return contexts
 
 
-def _stamp(folder: Path) -> None:
-    """Give everything in the folder the present time.
+def _stamp(roots: list[Path]) -> None:
+    """Give everything in these folders the present time.
 
     BuildKit sends a file again only if its size or time differs, and archives often fix their times.
     One time for all also keeps make from regenerating files that upstream shipped.
     """
     now = time.time_ns()
-    for parent, folders, files in os.walk(folder):
+    for parent, folders, files in itertools.chain.from_iterable(map(os.walk, roots)):
         for name in (*folders, *files):
             os.utime(os.path.join(parent, name), ns=(now, now), follow_symlinks=False)

@@ -20,7 +20,7 @@ from imagebuilder.common.errors import BadInput, ImagebuilderError, together
 from imagebuilder.fetch.sources import write_source
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.dockerfile import is_generic
-from imagebuilder.model.image_config import build_arguments
+from imagebuilder.model.image_config import build_arguments, given_to_build
 from imagebuilder.model.interpreter import same_version
 from imagebuilder.model.lock import BuildPin
 from imagebuilder.model.manifest import Checkout
@@ -42,17 +42,18 @@ class ComponentBuild:
     def __init__(self, compiler: Compiler, upstream: Upstream, name: str, job: BuildJob) -> None:
         self.name = name
         self.job = job
-        self._compiler = compiler
-        self._upstream = upstream
+        self.compiler = compiler
+        self.upstream = upstream
         self._store = upstream.store
         self._component = compiler.lock.components[name]
         assert self._component.build
         self.pin: BuildPin = self._component.build
+        self.version = self._component.version
         self._working_tree = compiler.options.sources.get(name)
         # These three are known once the source is laid out.
         self._commit: str | None = None
         self._checkout: Checkout | None = None
-        self._placeholders: lfs_pointers.LfsPlaceholders = {}
+        self.placeholders: lfs_pointers.LfsPlaceholders = {}
 
     @property
     def dockerfile(self) -> str:
@@ -63,34 +64,34 @@ class ComponentBuild:
         """Lay the sources out, and raise all that is sure to stop this build."""
         self.write_sources()
         self.arguments(jobs=1)  # Only for the errors that it may raise.
-        failures = foreseen_failures(self._compiler, self.name, self.job, self.dockerfile, self._arriving())
+        failures = foreseen_failures(self.compiler, self.name, self.job, self.dockerfile, self._arriving())
         if failures:
             raise together(failures)
 
     def write_sources(self) -> None:
         """Write the contexts `src` and `inputs`."""
         self._write_source()
-        _write_inputs(self._upstream, self.job, self.name, self.pin)
+        _write_inputs(self.upstream, self.job, self.name, self.pin)
 
     def arguments(self, jobs: int) -> dict[str, str]:
         """Return the build arguments for its Dockerfile."""
-        arguments = build_arguments(self._compiler.lock, self.name, self._compiler.base.config.env, jobs)
+        given = given_to_build(self.compiler.lock, self.name, jobs) | {"VERSION": self.version or ""}
+        arguments = build_arguments(self.pin, self.compiler.base.config.env, given)
         if is_generic(self.dockerfile):
             arguments["SUBDIR"] = self.pin.subdir or "."
         return arguments
 
     def run(self, key: str, needed: Mapping[str, Artefact | None], changes: BaseChanges, jobs: int) -> Artefact:
         """Compile the component, and return its checked artefact. `needed` is as `needed_artefacts` gives it."""
-        prepare_base(self._compiler, self.job, self.name, needed, changes)
-        self._compile(key, jobs)
+        self._compile(key, needed, changes, jobs)
         artefact = component_artefact(self._store, self.name, key, self.job.output)
         artefact.commit = self._commit
         artefact.checkout = self._checkout
         artefact.base_changes = changes.digest
         needs_a_working_tree = any(other.working_tree for other in needed.values() if other)
         artefact.working_tree = self._working_tree is not None or needs_a_working_tree
-        _check_result(self._compiler, self.name, artefact)
-        lfs_pointers.refuse_in(self._store, self.name, artefact, self._placeholders)
+        _check_result(self.compiler, self.name, artefact)
+        lfs_pointers.refuse_in(self._store, self.name, artefact, self.placeholders)
         return artefact
 
     def failed_step(self, key: str) -> int | None:
@@ -99,13 +100,14 @@ class ComponentBuild:
 
     def _attempt(self, key: str) -> str:
         """Return a name for all that decides the steps' numbers, which count those that make `base` too."""
-        return f"{key} {len(self.job.preparation)} {self._compiler.options.no_cache}"
+        return f"{key} {len(self.job.preparation)} {self.compiler.options.no_cache}"
 
-    def _compile(self, key: str, jobs: int) -> None:
-        progress = self._compiler.workspace.progress
+    def _compile(self, key: str, needed: Mapping[str, Artefact | None], changes: BaseChanges, jobs: int) -> None:
+        prepare_base(self.compiler, self.job, self.name, needed, changes)
+        progress = self.compiler.workspace.progress
         try:
-            with lfs_pointers.named_on_failure(progress, self.name, self._placeholders):
-                self._compiler.run(self.name, self.job, self.dockerfile, self.arguments(jobs))
+            with lfs_pointers.named_on_failure(progress, self.name, self.placeholders):
+                self.compiler.run(self.name, self.job, self.dockerfile, self.arguments(jobs))
         except ImagebuilderError as error:
             _FAILED_STEPS.remember(self._store, self._attempt(key), self.job.failed_step)
             if isinstance(error, BuildFailed):
@@ -114,7 +116,7 @@ class ComponentBuild:
         _FAILED_STEPS.remember(self._store, self._attempt(key), None)
 
     def _with_next_steps(self, hint: str | None) -> str:
-        target = self._compiler.lock.target
+        target = self.compiler.lock.target
         if is_earlier_generic(self.pin.dockerfile):
             update = f"imagebuilder lock {target} --update {self.name}"
             newer = f"`{update}` takes up the newer generic Dockerfile, which is given CMake, ninja and Rust"
@@ -127,9 +129,9 @@ class ComponentBuild:
         if self._working_tree:
             self._copy_working_tree(WorkingTree(self._working_tree), tree)
         else:
-            self._commit = write_source(self._upstream, name, self._component, tree)
-        self._placeholders = lfs_pointers.of_build(
-            self._upstream, name, self._component, tree, is_checkout=self._working_tree is not None
+            self._commit = write_source(self.upstream, name, self._component, tree)
+        self.placeholders = lfs_pointers.of_build(
+            self.upstream, name, self._component, tree, is_checkout=self._working_tree is not None
         )
         subdir = inside(tree, self.pin.subdir, f"the subdir of {name}")
         if not subdir.is_dir():
@@ -143,12 +145,12 @@ class ComponentBuild:
     def _copy_working_tree(self, working_tree: WorkingTree, copy: Path) -> None:
         working_tree.copy_to(copy)
         for patch in working_tree.add_patches(self._store, self.name, self._component.patches, copy):
-            self._compiler.workspace.progress.say(f"the working tree of {self.name} has {patch.path} already")
+            self.compiler.workspace.progress.say(f"the working tree of {self.name} has {patch.path} already")
         self._checkout = working_tree.checkout()
 
     def _arriving(self) -> set[str] | None:
         """Return the names of the files that wheels add to its base. None if it needs a build, which may add any."""
-        lock = self._compiler.lock
+        lock = self.compiler.lock
         parts = [published_part(self._store, self.name, self.pin.packages)]
         needs = lock.all_needs(self.name)
         if any(lock.components[other].build for other in needs):

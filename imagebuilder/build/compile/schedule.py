@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from imagebuilder.build.compile.base_changes import ChangeFinder
+from imagebuilder.build.compile.base_changes import BaseChanges, ChangeFinder
+from imagebuilder.build.compile.base_stage import stand_in_for_compile
 from imagebuilder.build.compile.buildkit import Compiler
+from imagebuilder.build.compile.compile_stage import CompileStageBuild
 from imagebuilder.build.compile.component import ComponentBuild
 from imagebuilder.build.compile.order import ScheduledBuild, expected_seconds, remember_seconds, run_in_order
 from imagebuilder.build.compile.shares import share_the_builder
@@ -17,6 +20,7 @@ from imagebuilder.build.failures.preflight import check_all
 from imagebuilder.build.steps import BuildStep, needed_artefacts, remember_step, reusable_artefact
 from imagebuilder.common.errors import ImagebuilderError, together
 from imagebuilder.fetch.upstream import Upstream
+from imagebuilder.model.compile_stage import stage_name
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.store.artefacts import Artefact, keep_artefact
@@ -74,21 +78,27 @@ class _Maker:
         if name == SYSTEM:
             step.artefact = build_once(self._compiler, name, step.key, lambda: build_system(self._compiler, step.key))
         else:
-            step.artefact = self._make_component(name, step.key)
+            step.artefact = self._make_component(step)
         remember_step(self._store, self._lock, step)
 
-    def _make_component(self, name: str, key: str) -> Artefact:
+    def _make_component(self, step: BuildStep) -> Artefact:
+        name = step.name
         component = self._components[name]
         needed = needed_artefacts(self._lock, self._steps, name)
         changes = self._finder.changes(name, needed)
+        jobs = self._shares.jobs[name]
+        started = time.monotonic()
+        inputs = list(needed.values())
+        if component.pin.compile_paths:
+            stage = CompileStageBuild(component, step.key_parts)
+            inputs.append(make_compile_stage(stage, component, needed, changes, jobs))
 
         def build() -> Artefact:
-            started = time.monotonic()
-            artefact = component.run(key, needed, changes, self._shares.jobs[name])
+            artefact = component.run(step.key, needed, changes, jobs)
             remember_seconds(self._store, name, time.monotonic() - started)
             return artefact
 
-        artefact = build_once(self._compiler, name, key, build, needed.values(), changes.digest)
+        artefact = build_once(self._compiler, name, step.key, build, inputs, changes.digest)
         # Free its sources and output now, as the other builds may go on for hours.
         shutil.rmtree(component.job.folder, ignore_errors=True)
         return artefact
@@ -96,6 +106,23 @@ class _Maker:
     def _warn(self, name: str, error: ImagebuilderError) -> None:
         lines = (error.message, error.hint, f"builds that do not need {name} go on")
         self._compiler.workspace.progress.warn("\n".join(filter(None, lines)))
+
+
+def make_compile_stage(
+    stage: CompileStageBuild,
+    component: ComponentBuild,
+    needed: Mapping[str, Artefact | None],
+    changes: BaseChanges,
+    jobs: int,
+) -> Artefact:
+    """Find or build the artefact of a component's stage `compile`, and hand it to the component's build."""
+    compiler = stage.compiler
+    build = functools.partial(stage.run, stage.key, needed, changes, jobs)
+    compiled = build_once(compiler, stage_name(stage.name), stage.key, build, needed.values(), changes.digest)
+    if not stage.job.output.exists():
+        compiler.workspace.progress.say(f"{stage.name} is not compiled again: nothing in its compile-paths is new")
+    stand_in_for_compile(compiler, component.job, component.name, compiled)
+    return compiled
 
 
 def build_once(

@@ -15,9 +15,10 @@ from pathlib import Path
 from imagebuilder.build.compile.base_changes import ChangeFinder
 from imagebuilder.build.compile.base_stage import prepare_base
 from imagebuilder.build.compile.buildkit import BuildJob, Compiler
+from imagebuilder.build.compile.compile_stage import CompileStageBuild
 from imagebuilder.build.compile.component import ComponentBuild
 from imagebuilder.build.compile.dockerfile import Frame
-from imagebuilder.build.compile.schedule import make_missing
+from imagebuilder.build.compile.schedule import make_compile_stage, make_missing
 from imagebuilder.build.compile.shares import share_the_builder
 from imagebuilder.build.failures.preflight import check_all, gather_inputs
 from imagebuilder.build.options import BuildOptions
@@ -71,8 +72,16 @@ def open_shell(
         make_missing(compiler, upstream, locked, steps)
         needed = needed_artefacts(lock, steps, name)
         changes = ChangeFinder(workspace.store, base, locked).changes(name, needed)
-        prepare_base(compiler, job, name, needed, changes)
         jobs = share_the_builder(compiler, locked, [name]).jobs[name]
+        if build.pin.compile_paths:
+            stage = CompileStageBuild(build, own.key_parts)
+            try:
+                make_compile_stage(stage, build, needed, changes, jobs)
+            except ImagebuilderError:
+                if stage.job.failed_step is None:
+                    raise
+                return _enter(compiler, stage, stage.arguments(jobs), stage.job.failed_step)
+        prepare_base(compiler, job, name, needed, changes)
         return _enter(compiler, build, build.arguments(jobs), build.failed_step(own.key))
 
 

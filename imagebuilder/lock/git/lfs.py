@@ -9,7 +9,7 @@ from imagebuilder.fetch.inputs import fetch_missing, lfs_inputs
 from imagebuilder.fetch.lfs import source_pointers
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.lock import GitPin
-from imagebuilder.model.target import Source, lfs_pattern_matches
+from imagebuilder.model.target import Source, pattern_names_path
 
 
 def pin_lfs(
@@ -32,7 +32,7 @@ def pin_lfs(
     wanted = {path: pointer.sha256 for path, pointer in pointers.items()}
     if isinstance(source.lfs, list):
         for pattern in source.lfs:
-            if not any(lfs_pattern_matches(pattern, path) for path in wanted):
+            if not any(pattern_names_path(pattern, path) for path in wanted):
                 raise BadInput(
                     f"{what} has no Git LFS file at {pattern!r}",
                     hint="see `git lfs ls-files` there",

@@ -47,6 +47,8 @@ class SourceFacts(msgspec.Struct, kw_only=True):
     local_part: bool = True
     """Whether a version from tags ends in the commit, as in 1.3.dev4+g1a2b3c4d5."""
     cargo: CargoFacts | None = None
+    compile_digest: str | None = None
+    """Of the files that the component's `compile-paths` names."""
 
 
 class _BuildSystem(msgspec.Struct, rename="kebab"):

@@ -79,6 +79,7 @@ def at_commit(upstream: Upstream, project: Project, target: Target, lock: Lock, 
     new.git.url = pin.git.url
     new.patches = pin.patches
     new.build.inputs = new.build.inputs | pin.build.inputs
+    new.build.compile_paths = pin.build.compile_paths
     pinner.look_up(name, new, pin)
     base = LockedBase(upstream.workspace, lock.base, lock.platform)
     pinner.look_up_rust(name, new, pin, lock.platform, base)
@@ -88,6 +89,7 @@ def at_commit(upstream: Upstream, project: Project, target: Target, lock: Lock, 
         crates=new.build.crates,
         git_crates=new.build.git_crates,
         rust=new.build.rust,
+        compile_digest=new.build.compile_digest,
     )
     moved = msgspec.structs.replace(pin, git=new.git, version=new.version, build=build)
     return msgspec.structs.replace(lock, components=lock.components | {name: moved})
