@@ -30,6 +30,7 @@ COMMANDS = {
     "run": "Verify, then run a recipe in that exact image.",
     "exec": "Verify, then run one command in that exact image.",
     "rerun": "Repeat a run from its folder, here or on another machine.",
+    "compare": "Tell whether one lock's image is slower than another's.",
     "report": "Make tables and plots of results.",
     "push": "Publish a verified image.",
     "export": "Write a verified image as squashfs, an archive or an SBOM.",

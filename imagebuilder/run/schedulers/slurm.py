@@ -172,7 +172,7 @@ def _conclude(record: RunRecord, folder: Path, number: str, state: str) -> Image
         record.finish("cancelled", message)
     else:
         record.finish("failed", message)
-    return Unavailable(message, hint=f"see {folder / _LOG_FILE}; `run --resume` runs what is missing")
+    return Unavailable(message, hint=f"see {folder / _LOG_FILE}; --resume runs what is missing")
 
 
 def _read_result(record: RunRecord, folder: Path, number: str, state: str) -> None:

@@ -10,12 +10,14 @@ import msgspec
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.compared import ComparedMetric
+from imagebuilder.model.repeats import MAX_REPEATS
 from imagebuilder.model.result import recordable
-from imagebuilder.noise.decision import Decision, Sample, Series, Side, decide
+from imagebuilder.noise.decision import DEFAULT_MOST_RUNS, Decision, Sample, Series, Side, decide
 from imagebuilder.noise.history import Noise
 from imagebuilder.run.job import JobFailure
 
 LOG_FILE = "turns.json"
+MAX_RUNS = 2 * MAX_REPEATS
 SIDES: tuple[Side, Side] = ("old", "new")
 
 
@@ -63,7 +65,7 @@ class TurnLog(msgspec.Struct, kw_only=True):
     """The name of each side's folder."""
     cells: list[str]
     metrics: list[ComparedMetric]
-    most_runs: int
+    most_runs: int = DEFAULT_MOST_RUNS
     """For each cell, of both sides together."""
     order: list[int] | None = None
     """The sides to measure, with no verdict. Otherwise old and new alternate until there is one."""
@@ -84,7 +86,7 @@ class TurnLog(msgspec.Struct, kw_only=True):
         try:
             return msgspec.json.decode((folder / LOG_FILE).read_bytes(), type=cls)
         except msgspec.DecodeError as error:
-            raise BadInput(f"{folder / LOG_FILE} is damaged: {error}", hint="start afresh with --restart") from error
+            raise BadInput(f"{folder / LOG_FILE} is damaged: {error}") from error
 
     def save(self, folder: Path) -> None:
         """Write the log, whole or not at all."""
@@ -110,6 +112,12 @@ class TurnLog(msgspec.Struct, kw_only=True):
     def decision(self) -> Decision:
         """Judge the samples so far. The judgements are in the order of `series`."""
         return decide(list(self.series().values()))
+
+    def is_complete(self) -> bool:
+        """Return whether no more turns are wanted."""
+        if self.order is None or self.failure:
+            return not self.open_cells()
+        return sum(1 for turn in self.turns if not turn.spoiled) == len(self.order) * len(self.cells)
 
     def open_cells(self) -> set[str]:
         """Return the cells of which another pair of runs is wanted."""
