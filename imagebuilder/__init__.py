@@ -9,14 +9,16 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from imagebuilder.api import build_target, lock_target, run_recipe, verify_target
+    from imagebuilder.api import build_target, compare_locks, lock_target, run_recipe, verify_target
     from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
+    from imagebuilder.compare.outcome import ComparisonResult
     from imagebuilder.model.lock import Lock, read_lock
     from imagebuilder.model.result import Result, read_result
     from imagebuilder.model.verdict import Finding, Verdict
 
 __all__ = [
     "BadInput",
+    "ComparisonResult",
     "Finding",
     "ImagebuilderError",
     "Lock",
@@ -25,6 +27,7 @@ __all__ = [
     "Unavailable",
     "Verdict",
     "build_target",
+    "compare_locks",
     "lock_target",
     "read_lock",
     "read_result",

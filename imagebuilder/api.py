@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from imagebuilder.build.pipeline import build_image, tag_image
+from imagebuilder.compare import comparing
+from imagebuilder.compare.options import CompareOptions, Contender
+from imagebuilder.compare.outcome import ComparisonResult
 from imagebuilder.image.enroot.opening import names_a_squashfs
 from imagebuilder.lock import update as locking
 from imagebuilder.lock.moves import asked_moves
@@ -15,6 +18,7 @@ from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.result import Result
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.noise.decision import DEFAULT_MOST_RUNS
 from imagebuilder.run import runner
 from imagebuilder.run.options import RunOptions
 from imagebuilder.squashfs.verifying import verify_squashfs
@@ -66,3 +70,22 @@ def run_recipe(recipe: str, *, image: str | None = None, directory: str | Path =
     with Workspace.open() as workspace:
         project = Project.find(Path(directory))
         return runner.run_recipe(workspace, project, recipe, RunOptions(image=image)).result
+
+
+def compare_locks(
+    recipe: str,
+    *,
+    old: str | Path,
+    new: str | Path | None = None,
+    max_runs: int = DEFAULT_MOST_RUNS,
+    directory: str | Path = ".",
+) -> ComparisonResult:
+    """Tell whether the image of the lock file `new`, by default the target's own, is slower than that of `old`.
+
+    Raises if an image cannot be had. Any other outcome is in `verdict`, and only a pass is `ok`.
+    """
+    new_file = Path(new) if new else None
+    with Workspace.open() as workspace:
+        project = Project.find(Path(directory))
+        options = CompareOptions(most_runs=max_runs)
+        return comparing.compare_locks(workspace, project, recipe, Contender(Path(old)), Contender(new_file), options)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from imagebuilder.common.digests import short
 from imagebuilder.compare import wording
 from imagebuilder.compare.outcome import ComparisonResult
-from imagebuilder.report.markdown import _table as markdown_table
-from imagebuilder.report.markdown import _text as markdown_text
+from imagebuilder.report.markdown import markdown_table, markdown_text
 from imagebuilder.report.tables import ReportTable
 
 # GitHub takes 65,536 characters in a comment.

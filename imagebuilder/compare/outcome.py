@@ -152,4 +152,16 @@ def _notes(log: TurnLog, old: Result, new: Result) -> list[str]:
             notes.append(f"the {side} image is self-reported: only it vouches for a compiled part")
         if any(cell.unobserved for cell in run.cells if cell.status == "passed"):
             notes.append(f"not all code that ran beside the {side} image is known")
+        notes += _disturbances(side, run)
     return notes
+
+
+def _disturbances(side: str, run: Result) -> list[str]:
+    """Say in how many runs a node was disturbed. Those still count, as the scatter that they add widens the bounds."""
+    disturbed = [(cell, load) for cell in run.cells for load in cell.load or () if load.disturbances]
+    if not disturbed:
+        return []
+    cell, load = disturbed[0]
+    count = len({cell.name for cell, _ in disturbed})
+    example = f"in {cell.name} on {load.host}, {'; '.join(load.disturbances)}"
+    return [f"a node was disturbed in {count} of {len(run.cells)} {side} runs: {example}"]

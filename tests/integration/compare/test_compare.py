@@ -51,7 +51,7 @@ def test_runs_that_were_tainted_or_compiled_are_no_samples(bench):
     result = bench("compare", "bench", "--old", "old.lock", "--json").json
     [finding] = result["findings"]
     assert (result["verdict"], finding["old"], finding["new"]) == ("passed", [100] * 3, [101] * 3)
-    tainted, compiled = result["notes"]
+    tainted, compiled = [note for note in result["notes"] if "no sample" in note]
     assert "new run 1" in tainted and "alpha/__init__.py" in tainted
     assert "old run 2" in compiled and "compiled" in compiled
 
