@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -97,11 +98,12 @@ def _first_fault(file: BinaryIO, expected: dict[str, str]) -> str | None:
         return content.digest
 
     file.seek(0)
-    try:
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            members = sorted(archive, key=lambda member: member.size, reverse=True)
-    except tarfile.TarError as error:
-        return str(error)
+    members = []
+    # What follows a damaged header is then found to be missing.
+    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r:") as archive:
+        for member in archive:
+            members.append(member)
+    members.sort(key=lambda member: member.size, reverse=True)
     found = dict(zip((member.name for member in members), each(digest, members), strict=True))
     differing = [name for name in expected | found if expected.get(name) != found.get(name)]
     if differing:

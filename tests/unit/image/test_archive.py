@@ -13,7 +13,7 @@ from tests.support.images import TinyImage
     ("spoil", "message"),
     [
         (lambda descriptor: os.pwrite(descriptor, b"?", 1024), "blobs/sha256/.* differs"),
-        (lambda descriptor: os.pwrite(descriptor, b"?", 0), "header at byte 0 is damaged"),
+        (lambda descriptor: os.pwrite(descriptor, b"?", 0), "blobs/sha256/.* differs"),
         (lambda descriptor: os.ftruncate(descriptor, os.fstat(descriptor).st_size - 2048), "oci-layout differs"),
     ],
 )
