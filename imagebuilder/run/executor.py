@@ -16,8 +16,9 @@ from imagebuilder.metrics.formats import read_metrics
 from imagebuilder.model.plan import Binding, Cell, Deployment, Process
 from imagebuilder.model.result import CellResult, Phase, Taint
 from imagebuilder.run.caches.tracker import DeploymentCaches
+from imagebuilder.run.checks.links import check_links
 from imagebuilder.run.checks.mounts import check_host_libraries
-from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try
+from imagebuilder.run.checks.node import check_imports, check_node, modules_to_try, needed_devices
 from imagebuilder.run.deployment import OUTPUT, ProcessFailed, RunningDeployment
 from imagebuilder.run.inputs.repeated import require_same_inputs
 from imagebuilder.run.inputs.tracker import RunInputs
@@ -57,6 +58,7 @@ class Executor:
     """By the name of the cell."""
     imported: set[tuple[int, str, str]] = field(default_factory=set)
     """The node, target and module of each import that has been tried."""
+    proven_links: set[tuple[int, str]] = field(default_factory=set)
     unscrubbed: list[Path] = field(default_factory=list)
     """The folders that the running deployment's processes may still write to."""
     inputs: RunInputs = field(init=False)
@@ -104,6 +106,7 @@ class Executor:
             if not has_nodes:
                 node.facts = node.machine.describe(site.interface, node.peer, site.host_libraries)
             check_node(self.job, node.facts, processes)
+            node.machine.prepare_mounts(needed_devices(self.job, node.facts, processes), [], {})
             require_kept_inputs(self.job, self.record.result, node.machine, processes)
             prepare_weights(self.job, node, processes)
             if not has_nodes:
@@ -143,6 +146,7 @@ class Executor:
             try:
                 running = stack.enter_context(self._open_deployment(deployment, cells[0].name))
                 self.inputs.before_services(deployment)
+                check_links(running, self.proven_links)
                 self._try_imports(running)
                 running.start_services()
             except (ProcessFailed, Unavailable) as error:

@@ -47,6 +47,8 @@ class JobImage(msgspec.Struct, kw_only=True):
     gpu_imports: dict[str, str] = {}
     """The same, for modules that need a GPU."""
     drivers: list[ImageDriver] = []
+    cuda: tuple[int, int] | None = None
+    """The version of CUDA that it is built for."""
     prebuilt_kernels: list[str] = []
     """AITER's modules, where a process is told to look for them in another folder."""
     squashfs: str | None = None

@@ -18,6 +18,7 @@ from imagebuilder.model.result import RESULT_FILE, Result
 from imagebuilder.model.site import Site, find_site
 from imagebuilder.plan import exec_plan, make_plan, require_runnable
 from imagebuilder.plan.recipe.files import load_recipe
+from imagebuilder.run.checks.cuda import cuda_of
 from imagebuilder.run.checks.mounts import check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
@@ -172,6 +173,7 @@ def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImag
     processes = [process for process in all_processes(plan) if process.target == finder.name]
     check_mounts(processes, image, view)
     image.standard_libraries = standard_libraries(view)
+    image.cuda = cuda_of(image, view)
     image.code = ImageCode.of(image, view).packed()
     image.prebuilt_kernels = find_prebuilt_kernels(processes, image, view)
     progress = finder.workspace.progress

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagebuilder.common.errors import Refused, Unavailable
-from imagebuilder.model import image_driver
 from imagebuilder.model.hardware import HARDWARE
-from imagebuilder.model.plan import Process, shown
-from imagebuilder.model.verdict import Finding
+from imagebuilder.model.plan import Process
+from imagebuilder.run.checks.cuda import check_driver
 from imagebuilder.run.job import Job, JobImage, WrongNode
 from imagebuilder.run.machine import MachineFacts
 from imagebuilder.verify.imports import failure, parse_probe
@@ -28,7 +27,7 @@ def check_node(job: Job, facts: MachineFacts, processes: Sequence[Process]) -> N
         if process.gpus:
             _check_gpu_count(process, facts)
         if process.gpus and facts.host.driver:
-            _check_driver(image, process, facts.host.driver)
+            check_driver(image, process, facts.host.driver)
 
 
 def _check_platform(image: JobImage, facts: MachineFacts) -> None:
@@ -59,22 +58,12 @@ def _check_gpu_count(process: Process, facts: MachineFacts) -> None:
         )
 
 
-def _check_driver(image: JobImage, process: Process, host_version: str) -> None:
-    """Refuse a node whose driver is newer than the one that the process would load from its image."""
-    library_path = image.env.get("LD_LIBRARY_PATH", "")
-    if variable := process.env.get("LD_LIBRARY_PATH"):
-        library_path = shown(variable.value)
-    driver = image_driver.driver_in_use(image.drivers, library_path)
-    if driver is None or not driver.is_older_than(host_version):
-        return
-    message = (
-        f"{process.name} would load the driver {driver.version} of {image.target} ({driver.path}), "
-        f"which cannot work with the node's newer {host_version}"
-    )
-    finding = Finding(check=image_driver.CHECK, path=driver.path, message=message)
-    apply_waivers([finding], image.record.waivers, [image_driver.CHECK], [])
-    if finding.fails:
-        raise WrongNode(message, hint=driver.remedy)
+def needed_devices(job: Job, facts: MachineFacts, processes: Sequence[Process]) -> list[str]:
+    """Return the device files that the node must have for these processes."""
+    devices = list(job.site.devices)
+    if any(process.gpus for process in processes):
+        devices += [file for gpu in facts.gpus for file in gpu.device_files]
+    return list(dict.fromkeys(devices))
 
 
 def modules_to_try(image: JobImage, process: Process) -> list[str]:

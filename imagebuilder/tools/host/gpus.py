@@ -58,6 +58,13 @@ class Gpu(msgspec.Struct, kw_only=True):
             return self.uuid
         return self.host_index
 
+    @property
+    def device_files(self) -> list[str]:
+        """Those that a runtime must be told of. NVIDIA's own tools find theirs."""
+        if self.render_minor is None:
+            return []
+        return ["/dev/kfd", f"/dev/dri/renderD{self.render_minor}"]
+
 
 def find_gpus() -> list[Gpu]:
     """Return the GPUs that this process may use: AMD's if there are any, or else NVIDIA's."""
