@@ -81,7 +81,7 @@ def line_up(
     site = find_site(project, options.site_file)
     results = project.root / "results"
     with workspace.store.scratch() as scratch:
-        entrants = []
+        entrants: list[Entrant] = []
         lock_files = []
         for name, contender in contenders.items():
             lock_file = _lock_file(contender, scratch / f"{len(entrants)}.lock")

@@ -1,5 +1,6 @@
 description: AIPerf against SmolLM2 on the CPU, at two concurrencies
 extends: _serving.yaml
+compare: {metric: output_throughput, margin: 10%}
 vars: {isl: 64, osl: 16}
 sweep:
   concurrency: [1, 4]
