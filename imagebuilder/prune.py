@@ -17,8 +17,10 @@ from typing import NamedTuple
 from imagebuilder.fetch.inputs import CommitInput, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.model.artefact_keys import compile_keys, component_keys, system_key
+from imagebuilder.model.labels import default_tag
 from imagebuilder.store.artefacts import ARTEFACTS, stored_artefact
 from imagebuilder.store.base_tags import untag_bases
+from imagebuilder.store.images import only_copy
 from imagebuilder.store.records import COMMIT_PACKS
 from imagebuilder.store.roots import Roots, find_roots
 from imagebuilder.store.store import Store, file_lock
@@ -35,7 +37,7 @@ _CACHED = {
     "logs": ("*/*", r".+\.log"),
 }
 # A few bytes each, and nothing could make them again.
-_IRREPLACEABLE_RECORDS = ("built-here", "listings", "pushed", "tagged")
+_IRREPLACEABLE_RECORDS = ("built-here", "listings", "pushed", "restored-from", "tagged")
 
 
 class Item(NamedTuple):
@@ -184,6 +186,8 @@ def _locked(store: Store, roots: Roots) -> set[Path]:
     blobs |= set(map(upstream.stored_pack, commits))
     files = {store.blob_path(blob) for blob in blobs if blob}
     files |= {COMMIT_PACKS.path(store, commit) for commit in commits}
+    for lock in roots.locks.values():
+        files.update(only_copy(store, default_tag(lock.target)))
     return files | set(_downloaded_builds(store, roots))
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.record import builds_to_record, record_builds
@@ -16,6 +17,8 @@ from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import Refused
 from imagebuilder.image.destinations.local import keep_image, name_image
 from imagebuilder.image.image import Image, find_by_id
+from imagebuilder.image.index.published import borrow_base_index
+from imagebuilder.image.places import Places
 from imagebuilder.model.built_file import RecordedBuild, built_path
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
@@ -31,6 +34,7 @@ from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.verify.verifier import verify_image
 
+T = TypeVar("T")
 # How many damaged files of the store one build replaces before it gives up.
 _MOST_REPAIRS = 20
 # The ID of the image that a lock and its artefacts were last assembled into.
@@ -84,11 +88,12 @@ def build_image(
     require_complete(lock)
     options.load = options.load and workspace.engine.reachable()
     register_root(workspace.store, lock, lock_path)
+    borrow_base_index(Places(workspace, project), lock, lock_path, lock_file)
 
     build = _ImageBuild(workspace, project, locked, options)
-    built = _with_repairs(workspace, build.run)
+    built = with_repairs(workspace, build.run)
     if record and built.verdict.ok and not options.sources:
-        _record(workspace, lock_file or lock_path, lock, built.builds)
+        write_record(workspace, lock_file or lock_path, lock, built.builds)
     built.seconds = time.monotonic() - started
     return built
 
@@ -100,7 +105,8 @@ def tag_image(workspace: Workspace, built: Built, tag: str) -> None:
     name_image(workspace, built.image, tag)
 
 
-def _with_repairs(workspace: Workspace, build: Callable[[], Built]) -> Built:
+def with_repairs(workspace: Workspace, build: Callable[[], T]) -> T:
+    """Call `build` again for as long as it finds a damaged file in the store."""
     for _ in range(_MOST_REPAIRS):
         try:
             return build()
@@ -110,13 +116,15 @@ def _with_repairs(workspace: Workspace, build: Callable[[], Built]) -> Built:
     return build()
 
 
-def _record(workspace: Workspace, lock_path: Path, lock: Lock, builds: set[RecordedBuild]) -> None:
-    """Write the builds to the .built file beside the lock."""
+def write_record(
+    workspace: Workspace, lock_path: Path, lock: Lock, builds: set[RecordedBuild], *, shed: bool = True
+) -> None:
+    """Write the builds to the .built file beside the lock. `shed` drops the keys that the lock has left."""
     if not lock_path.is_file():  # As in `--lock <(git show …)`.
         return
     path = built_path(lock_path.absolute())
     try:
-        if record_builds(workspace.store, lock_path, lock, builds):
+        if record_builds(workspace.store, lock_path, lock, builds, shed=shed):
             workspace.progress.say(f"wrote {path.parent.name}/{path.name}; commit it with the lock")
     except OSError as error:
         # A checkout may be read-only, and the image is still good on this machine.

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from imagebuilder.fetch.inputs import Input, fetch_missing, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
+from imagebuilder.image.index.published import borrow_base_index
+from imagebuilder.image.places import Places
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.store.roots import register_root
@@ -33,6 +35,7 @@ def fetch_lock(workspace: Workspace, project: Project, locked: LockedTarget) -> 
     upstream = Upstream(workspace, project.root, locked.target)
     base = LockedBase(workspace, lock.base, lock.platform)
     register_root(store, lock, project.lock_path(lock.target))
+    borrow_base_index(Places(workspace, project), lock, project.lock_path(lock.target))
     base.image()
     inputs = list(lock_inputs(upstream, lock, base.apt_roots))
 

@@ -50,7 +50,7 @@ def record_builds(
 
 def lacks_a_record(vouchers: Vouchers, lock: Lock) -> bool:
     """Return whether the lock has something to compile of which no build is listed."""
-    listed = {build.key for build in vouchers.recorded}
+    listed = {build.key for build in vouchers.recorded} - {lock.base.id}
     if lock.bytecode and not listed:
         return True
     return not listed.issuperset(_compiled_keys(lock).values())
@@ -66,6 +66,7 @@ def _compiled_keys(lock: Lock) -> dict[str, str]:
 def _still_locked(listed: set[RecordedBuild], lock: Lock, current: Collection[RecordedBuild]) -> set[RecordedBuild]:
     keys = {*_compiled_keys(lock).values(), *compile_keys(lock).values()}
     keys |= {build.key for build in current}
+    keys.add(str(lock.base.id))  # The key of the base's index.
     if lock.bytecode:
         # The key of a part's bytecode follows what the part installed, so each of its builds has its own.
         keys |= {bytecode_key(lock, build.installed) for build in listed if build.key in keys}

@@ -4,26 +4,40 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.build.pipeline import Built, build_image, tag_image
+from imagebuilder.build.pipeline import Built, build_image, tag_image, with_repairs
 from imagebuilder.build.steps import preview
 from imagebuilder.cli.each_target import TargetOutcome, for_each_target, targets_argument
 from imagebuilder.cli.invocation import Invocation
-from imagebuilder.cli.options import FILE, builder_option, locked_option, offline_option, self_reported_option
+from imagebuilder.cli.options import (
+    FILE,
+    builder_option,
+    locked_option,
+    offline_option,
+    registry_option,
+    self_reported_option,
+    signing_key_option,
+)
 from imagebuilder.cli.output import counted, json_option, print_table, printable
 from imagebuilder.cli.verdict import print_findings, print_verdict
+from imagebuilder.common.digests import short
 from imagebuilder.common.text import canonical
+from imagebuilder.image.index.published import borrow_base_index
+from imagebuilder.image.places import Places
 from imagebuilder.lock.update import lock_for_building
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import WORKING_TREE
+from imagebuilder.store.images import RESTORED_FROM
 from imagebuilder.store.roots import register_root
+from imagebuilder.store.workspace import Workspace
 
 
 def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, Path]:
@@ -66,10 +80,27 @@ def _print_built(built: Built, tag: str | None, *, from_working_tree: bool) -> N
         _print_working_tree_image(built, tag)
     else:
         print_verdict(built.verdict)
-    if tag:
+    if tag and built.image.engine_id:
         click.echo(f"tagged {tag}")
+    elif tag:
+        click.echo(f"tagged {tag} in the store; it is in no engine")
     else:
         click.echo(f"not tagged; the refused image is {built.image.id}")
+
+
+def _warn_if_not_the_published_one(workspace: Workspace, built: Built, tag: str) -> None:
+    """Say so if a restored project's image now gives way to one with other bytes."""
+    restored = RESTORED_FROM.recall(workspace.store, built.verdict.lock_digest)
+    if restored and restored.image_id != built.image.id:
+        workspace.progress.warn(
+            f"{tag} is now {short(built.image.id)}, and the published image is {short(restored.image_id)}; "
+            f"to use that one, give --image docker://{restored.reference}"
+        )
+
+
+def _was_typed(option: str) -> bool:
+    """Return whether an option is on the command line, and does not come from a variable."""
+    return click.get_current_context().get_parameter_source(option) is click.core.ParameterSource.COMMANDLINE
 
 
 def _usual_tag(name: str, *, from_working_tree: bool) -> str:
@@ -80,7 +111,10 @@ def _usual_tag(name: str, *, from_working_tree: bool) -> str:
 
 @click.command("build")
 @targets_argument(required=True)
-@click.option("--tag", metavar="REF", help="Instead of TARGET:latest.")
+@click.option("--tag", metavar="REF", help="Instead of TARGET:latest. With --push, a tag to move in the registry.")
+@click.option("--push", is_flag=True, help="Publish it as `push` does, and load nothing into an engine.")
+@registry_option("With --push: the image goes to PREFIX/TARGET. By default the site file's registry.")
+@signing_key_option
 @locked_option
 @click.option("--lock", "lock_file", type=FILE, help="Build this lock as it is.")
 @offline_option
@@ -104,6 +138,9 @@ def command(
     invocation: Invocation,
     targets: tuple[str, ...],
     tag: str | None,
+    push: bool,
+    registry: str | None,
+    key: str | None,
     locked: bool,
     lock_file: Path | None,
     offline: bool,
@@ -115,10 +152,23 @@ def command(
     shell: str | None,
     as_json: bool,
 ) -> int:
-    """Build each target's image, verify it, and only then tag it."""
+    """Build each target's image, verify it, and only then tag or push it.
+
+    The image is kept in the store, and loaded into the engine if there is one.
+    """
     workspace = invocation.workspace
     project = invocation.project
     names = project.select(targets)
+    pusher = None
+    if push:
+        from imagebuilder.cli.pushing import Pusher
+
+        if sources or shell or offline:
+            raise click.UsageError("--push does not go with --source, --shell or --offline")
+        pusher = Pusher.checked(invocation, registry, names[0], (tag,) if tag else (), key)
+        tag = None
+    elif _was_typed("registry") or _was_typed("key"):
+        raise click.UsageError("--registry and --key go with --push")
     if (tag or lock_file) and len(names) > 1:
         raise click.UsageError("--tag and --lock go with one target")
     if shell and (len(names) > 1 or tag or dry_run or as_json):
@@ -126,7 +176,7 @@ def command(
     if tag and Reference.parse(tag).digest:
         raise click.BadParameter("a tag cannot hold a digest", param_hint="--tag")
     workspace.offline = offline
-    options = BuildOptions(no_cache=no_cache, builder=builder, jobs=jobs, sources=sources)
+    options = BuildOptions(no_cache=no_cache, builder=builder, jobs=jobs, sources=sources, load=not push)
 
     def show(name: str) -> TargetOutcome:
         state, steps = preview(workspace, project, name, lock_file, options)
@@ -143,6 +193,8 @@ def command(
 
     def read(name: str) -> LockedTarget:
         target = project.target(name)
+        if pusher and not lock_file:  # Locking may read the base already.
+            borrow_base_index(Places(workspace, project, pusher.prefix), project.lock(name), project.lock_path(name))
         if lock_file:
             lock = usable_lock(project, name, target, lock_file)
             register_root(workspace.store, lock, lock_file)  # So that prune keeps its inputs.
@@ -151,14 +203,16 @@ def command(
         return LockedTarget(lock, target)
 
     def build(name: str) -> TargetOutcome:
-        built = build_image(workspace, project, read(name), options, lock_file=lock_file)
+        wanted = read(name)
+        built = build_image(workspace, project, wanted, options, lock_file=lock_file)
         given = None
         if built.taggable:
             given = tag or _usual_tag(name, from_working_tree=bool(sources))
             tag_image(workspace, built, given)
+            _warn_if_not_the_published_one(workspace, built, given)
         if not as_json:
             _print_built(built, given, from_working_tree=bool(sources))
-        return built.taggable, {
+        entry: dict[str, Any] = {
             "image_id": built.image.id,
             "tag": given,
             "rebuilt": built.rebuilt,
@@ -166,6 +220,15 @@ def command(
             "verdict": built.verdict,
             "checkouts": built.checkouts,
         }
+        if pusher and built.taggable:
+            entry["pushed"] = pusher.push(built.image, wanted.lock, built.verdict, lock_file)
+            if not as_json:
+                click.echo(entry["pushed"]["reference"])
+        return built.taggable, entry
+
+    def build_and_push(name: str) -> TargetOutcome:
+        # A layer that was damaged in the store shows only as it is sent.
+        return with_repairs(workspace, lambda: build(name))
 
     if shell:
         from imagebuilder.build.compile.shell import open_shell
@@ -173,4 +236,6 @@ def command(
         return open_shell(workspace, project, read(names[0]), canonical(shell), options, lock_file)
     if dry_run:
         return for_each_target(invocation, names, show, as_json=as_json)
+    if push:
+        return for_each_target(invocation, names, build_and_push, as_json=as_json)
     return for_each_target(invocation, names, build, as_json=as_json)

@@ -93,7 +93,7 @@ def _restore(invocation: Invocation, project: Project, image: str, name: str | N
     restored = restore_project(invocation.workspace, project, image, name)
     if not restored:
         return None
-    next_command = f"build {restored.target}"
+    next_command = f"verify {restored.target}"
     if not restored.fresh:
         next_command += f" --lock locks/{restored.target}.lock"
     return _InitResult([restored.target], restored.written, restored.kept, next_command)

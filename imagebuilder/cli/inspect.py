@@ -21,10 +21,10 @@ from imagebuilder.model.patches import patch_summary
 def command(invocation: Invocation, ref: str, platform: str | None, system: bool, as_json: bool) -> int:
     """Show what any image holds, and where its own versions.txt disagrees with its files.
 
-    REF is a name in the local engine, docker://REF, oci:DIR, docker-archive:FILE or FILE.sqsh.
+    REF is a target, a name in the engine or the store, docker://REF, oci:DIR, docker-archive:FILE or FILE.sqsh.
     Nothing in the image is run.
     """
-    inventory = inspect_image(invocation.workspace, ref, platform)
+    inventory = inspect_image(invocation.workspace, invocation.image_named(ref), platform)
     if as_json:
         print_json(inventory)
         return 0

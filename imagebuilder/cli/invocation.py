@@ -39,3 +39,16 @@ class Invocation(contextlib.ExitStack):
         from imagebuilder.store.workspace import Workspace
 
         return self.enter_context(Workspace.open(self.progress))
+
+    def image_named(self, ref: str) -> str:
+        """Return the reference as it is, or for the name of a target, one for that target's image."""
+        from imagebuilder.common.errors import BadInput
+        from imagebuilder.image.places import Places
+
+        try:
+            project = self.project
+        except BadInput:
+            return ref
+        if ref not in project.target_names():
+            return ref
+        return Places(self.workspace, project).name_of(ref)

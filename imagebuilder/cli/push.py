@@ -16,12 +16,10 @@ from imagebuilder.cli.options import (
     signing_key_option,
 )
 from imagebuilder.cli.output import json_option
-from imagebuilder.common.errors import BadInput
+from imagebuilder.cli.pushing import Pusher
+from imagebuilder.image.places import Places
 from imagebuilder.model.freshness import usable_lock
-from imagebuilder.model.labels import lock_tag
 from imagebuilder.model.locked_target import LockedTarget
-from imagebuilder.model.site import find_site
-from imagebuilder.publish.push import move_tag, push_image, repository_of, require_movable
 from imagebuilder.publish.shared_store import share_lock
 from imagebuilder.verify.targets import check_target
 
@@ -67,28 +65,17 @@ def command(
 
     if shared:
         return for_each_target(invocation, names, share, as_json=as_json)
-    prefix = registry or find_site(project).registry
-    if not prefix:
-        raise BadInput("no registry to push to", hint="give --registry PREFIX, or set `registry` in the site file")
-    # Refuse a bad prefix or tag before anything is verified or sent.
-    repository_of(prefix, names[0])
-    for tag in tags:
-        require_movable(tag)
+    pusher = Pusher.checked(invocation, registry, names[0], tags, key)
 
     def push(name: str) -> TargetOutcome:
-        checked = check_target(workspace, project, name, image=image, lock_file=lock_file, signature=False)
-        pushed = push_image(workspace, project, checked.image, checked.lock, checked.verdict, prefix, key=key)
-        moving = [lock_tag(checked.lock.digest), *tags]
-        for tag in moving:
-            move_tag(workspace.store, pushed.reference, tag)
-        given = [pushed.tag, *moving]
-        sent = f"sent {pushed.layers_sent} of {pushed.layers} layers ({pushed.bytes_sent / 1e6:.1f} MB)"
-        if pushed.signed:
-            sent += "; signed"
-        workspace.progress.say(f"{name}: {sent}; tagged {', '.join(given)}")
+        places = Places(workspace, project, pusher.prefix)
+        checked = check_target(
+            workspace, project, name, image=image, lock_file=lock_file, signature=False, places=places
+        )
+        entry = pusher.push(checked.image, checked.lock, checked.verdict, lock_file)
         if not as_json:
-            click.echo(pushed.reference)
-        return True, {**vars(pushed), "reference": str(pushed.reference), "tags": given, "image_id": checked.image.id}
+            click.echo(entry["reference"])
+        return True, entry
 
     return for_each_target(invocation, names, push, as_json=as_json)
 

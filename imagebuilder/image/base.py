@@ -13,6 +13,7 @@ from imagebuilder.image.contents.python import Python, find_python
 from imagebuilder.image.contents.system_packages import apt_roots
 from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.index.view import View
+from imagebuilder.image.oci import MAX_DOCUMENT_BYTES
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
@@ -47,7 +48,7 @@ class LockedBase:
     def config_bytes(self) -> bytes:
         """The base's config as it is written."""
         store = self._workspace.store
-        if store.has(self.id):
+        if store.has(self.id) or store.loans.fetch(self.pin.diff_ids, self.id, MAX_DOCUMENT_BYTES):
             return store.read(self.id, "the base's config")
         return self.image().config_bytes
 

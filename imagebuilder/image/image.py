@@ -22,11 +22,14 @@ from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 
 if TYPE_CHECKING:
+    from imagebuilder.image.index.entry import Entry
     from imagebuilder.image.index.layers import Layers
     from imagebuilder.image.index.view import View
 
 PUSHED = Record("pushed", Reference)
 """The kind of record that says where this machine last pushed an image."""
+FILES_READ = Record("files-read", list[str])
+"""By diff ID: the digests of the files that were needed of a layer, beyond what its index keeps."""
 
 
 class Image:
@@ -118,17 +121,23 @@ class Image:
         wanted_by_layer: dict[int, dict[str, int]] = {}
         for path, entry in files.items():
             real = view.resolve(path)
-            if store.read_if_intact(entry.digest) is None and not self._copy_to_store(real, entry.digest):
-                top = max(position for position, layer in enumerate(view.layers) if layer.has(real))
+            top = max(position for position, layer in enumerate(view.layers) if layer.has(real))
+            if not self._get_without_layer(self.config.diff_ids[top], real, entry):
                 wanted_by_layer.setdefault(top, {})[entry.digest] = entry.size
         for position, wanted in wanted_by_layer.items():
             self._extract_to_store(position, wanted)
         return {path: store.read(entry.digest, path) for path, entry in files.items()}
 
-    def _copy_to_store(self, path: str, digest: str) -> bool:
-        """Try the source's quick way to one file. Return whether that gave the right bytes."""
+    def _get_without_layer(self, diff_id: str, path: str, entry: Entry) -> bool:
+        """Try the quick ways to one file of a layer. Return whether the store now has the right bytes."""
+        store = self._workspace.store
+        read = FILES_READ.recall(store, diff_id) or []
+        if entry.digest not in read:
+            FILES_READ.remember(store, diff_id, [*read, entry.digest])
+        if store.read_if_intact(entry.digest) is not None or store.loans.fetch([diff_id], entry.digest, entry.size):
+            return True
         data = self.source.copy_out(path)
-        return data is not None and self._workspace.store.add(data) == digest
+        return data is not None and store.add(data) == entry.digest
 
     def _extract_to_store(self, position: int, sizes: dict[str, int]) -> None:
         """Read a layer until it has given each wanted file. `sizes` has their sizes, by digest.

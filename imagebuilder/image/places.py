@@ -65,6 +65,13 @@ class Places:
             return image
         raise self._nowhere(target, misses + failures, failures)
 
+    def name_of(self, target: str) -> str:
+        """Return a name for what `find` would, without reading an image of the engine's."""
+        if self.workspace.engine.inspect_if_reachable(default_tag(target)):
+            return target
+        assert self.project
+        return self.find(target, self.project.lock(target)).name
+
     def on_this_machine(self, target: str, lock: Lock | None) -> Image | None:
         """Return the target's image in the engine or the store, if one of them has it."""
         platform = lock.platform if lock else None
@@ -86,7 +93,7 @@ class Places:
         if registry := self.site_registry():
             names.append(name_in_registry(registry, lock))
         if restored := RESTORED_FROM.recall(self.workspace.store, lock.digest):
-            names.append(str(restored))
+            names.append(str(restored.reference))
         for name in names:
             yield functools.partial(open_image, self.workspace, ImageRef.remote(name), lock.platform)
         if lock.prebuilt and lock.base.digest:

@@ -21,6 +21,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target_file import target_files
 from imagebuilder.publish.attachments import PROJECT_TYPE, attachment_tag
+from imagebuilder.store.images import RESTORED_FROM, PublishedImage
 from imagebuilder.store.store import WrongHash
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.network.http import bounded
@@ -37,7 +38,7 @@ class Restored(NamedTuple):
     written: list[str]
     kept: list[str]
     fresh: bool
-    """Whether the lock fits the target. If not, it is built with `--lock`."""
+    """Whether the lock fits the target. If not, it is used with `--lock`."""
 
 
 def restore_project(
@@ -82,6 +83,7 @@ def restore_project(
             paths.append(attachment.unpack(built))
         contents = [(path, path.read_bytes()) for path in paths]
         written, kept = copy_into(project, attachment.staged, contents, [target])
+    RESTORED_FROM.remember(workspace.store, lock.digest, PublishedImage(image.id, image.registry_reference))
     state = freshness(project, target, project.target(target), lock).state
     return Restored(target, written, kept, fresh=state == "fresh")
 

@@ -14,6 +14,8 @@ from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Un
 from imagebuilder.fetch.upstream import UpstreamOrShared
 from imagebuilder.image.base import LockedBase
 from imagebuilder.image.image import Image
+from imagebuilder.image.index.published import borrow_base_index
+from imagebuilder.image.places import Places
 from imagebuilder.lock.base_pin import pin_base, swapped_base
 from imagebuilder.lock.debs import pin_debs
 from imagebuilder.lock.moves import BASE, SYSTEM, Moves
@@ -47,6 +49,7 @@ def resolve(
     """
     if moves is None:
         moves = Moves()
+    borrow_base_index(Places(workspace, project), earlier, project.lock_path(name))
     resolution = _Resolution(workspace, project, name, target, earlier, moves, allow_pending)
     return resolution.run(base_image)
 

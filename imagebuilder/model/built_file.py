@@ -20,6 +20,7 @@ _HEADER = """\
 # Each line has a part, its artefact key, and the digest of the files that one build of it installed.
 """
 _LINE = re.compile(r"([a-z0-9][a-z0-9._-]*)\s+(sha256:[0-9a-f]{64})\s+(sha256:[0-9a-f]{64})")
+_BASE_INDEX = "base-index."
 _MERGE_RULE = b"*.built merge=union"
 
 
@@ -30,6 +31,13 @@ class RecordedBuild(NamedTuple):
     key: str
     installed: str
     """The digest of the part's list of files."""
+    where: str = ""
+    """For a base's index, whose key is the base's ID: the repository that it was pushed to."""
+
+
+def base_index_part(version: str) -> str:
+    """Return what a line calls a base's index in this version of the format."""
+    return f"{_BASE_INDEX}{version}"
 
 
 def built_path(lock_path: Path) -> Path:
@@ -43,7 +51,8 @@ def read_built(path: Path) -> set[RecordedBuild]:
         return set()
     builds = set()
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        text = line.partition("#")[0].strip().lower()
+        text, _, comment = line.partition("#")
+        text = text.strip().lower()
         if not text:
             continue
         match = _LINE.fullmatch(text)
@@ -52,7 +61,10 @@ def read_built(path: Path) -> set[RecordedBuild]:
                 f"{path}:{number}: expected a part, its artefact key and a digest",
                 hint="restore the file from version control, or delete the line",
             )
-        builds.add(RecordedBuild(*match.groups()))
+        build = RecordedBuild(*match.groups())
+        if build.part.startswith(_BASE_INDEX):
+            build = build._replace(where=comment.strip())
+        builds.add(build)
     return builds
 
 
@@ -64,8 +76,15 @@ def built_text(builds: Iterable[RecordedBuild]) -> str:
     """
     paragraphs = [_HEADER]
     for _, of_one_part in itertools.groupby(sorted(builds), key=lambda build: build.part):
-        paragraphs.append("".join(" ".join(build) + "\n" for build in of_one_part))
+        paragraphs.append("".join(map(_line_of, of_one_part)))
     return "\n".join(paragraphs)
+
+
+def _line_of(build: RecordedBuild) -> str:
+    line = f"{build.part} {build.key} {build.installed}"
+    if build.where:  # As a comment, which earlier releases pass over.
+        line += f" # {build.where}"
+    return f"{line}\n"
 
 
 def write_built(path: Path, builds: Iterable[RecordedBuild]) -> None:

@@ -79,8 +79,14 @@ def find_site(project: Project, named: Path | None = None) -> Site:
     """Return the site's settings, or the defaults if there is no site file.
 
     The file is the one named outright or by IMAGEBUILDER_SITE, or else the project's site.yaml, or
-    else the user's.
+    else the user's. IMAGEBUILDER_REGISTRY wins over its `registry`.
     """
+    site = _site_in_a_file(project, named)
+    site.registry = plain_registry(os.environ.get("IMAGEBUILDER_REGISTRY", "")) or site.registry
+    return site
+
+
+def _site_in_a_file(project: Project, named: Path | None) -> Site:
     chosen = named or os.environ.get(SITE_VARIABLE)
     if chosen:
         return load_site(Path(os.path.expanduser(chosen)))

@@ -297,6 +297,8 @@ class _Pipeline:
                 self.workspace, self.project, built.image, lock, built.verdict, registry, key=self.options.key
             )
         attempt.pushed = str(pushed.reference)
+        if pushed.base_index:
+            built.builds.add(pushed.base_index)
         return pushed.reference
 
     def _smoke_test(self, attempt: Attempt, lock: Lock, kept: Path, built: Built, pushed: Reference | None) -> None:

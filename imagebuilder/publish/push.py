@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from imagebuilder.common.credentials import without_login
 from imagebuilder.common.digests import digest_of
@@ -16,7 +17,9 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.image import oci
 from imagebuilder.image.destinations.registry import Sender
 from imagebuilder.image.image import PUSHED, Image
-from imagebuilder.model.built_file import built_text
+from imagebuilder.image.index.published import borrow_base_index
+from imagebuilder.image.places import Places
+from imagebuilder.model.built_file import RecordedBuild, built_text
 from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.labels import immutable_tag, is_immutable_tag
 from imagebuilder.model.lock import Lock
@@ -24,6 +27,7 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.publish.attachments import attach, project_files
+from imagebuilder.publish.base_index import publish_base_index
 from imagebuilder.publish.enroot_reference import twin_tag
 from imagebuilder.publish.sbom import sbom_of
 from imagebuilder.publish.sign import SigningKey, sign_image
@@ -52,6 +56,8 @@ class Pushed:
     layers_sent: int
     bytes_sent: int
     signed: bool
+    base_index: RecordedBuild | None
+    """The line for locks/T.built, which the caller writes."""
 
 
 def push_image(
@@ -63,8 +69,9 @@ def push_image(
     registry: str,
     *,
     key: str | None = None,
+    lock_file: Path | None = None,
 ) -> Pushed:
-    """Push an image under its immutable tag, with its project, its SBOM and any signature.
+    """Push an image under its immutable tag, with its project, its SBOM, its base's index and any signature.
 
     It is safe to repeat, and sends only what is missing. `key` is cosign's private key.
     No moving tag is touched.
@@ -83,9 +90,18 @@ def push_image(
         _warn_of_self_reported(workspace.progress, verdict)
     files = project_files(workspace, project, lock)
     sbom_json = sbom_of(image, lock)
-    if builds := vouched_builds(verdict):
-        files[f"locks/{lock.target}.built"] = built_text(builds).encode()
     sender = Sender(workspace, image, lock.base, repository)
+    # First, so that a registry that refuses us does so before anything is compressed.
+    sender.registry.put_blob(image.config_bytes)
+    loan = borrow_base_index(
+        Places(workspace, project, plain_registry(registry)), lock, project.lock_path(lock.target), lock_file
+    )
+    base_index = publish_base_index(workspace, sender.registry, lock.base, loan)
+    builds = vouched_builds(verdict)
+    if base_index:
+        builds.add(base_index)
+    if builds:
+        files[f"locks/{lock.target}.built"] = built_text(builds).encode()
 
     def attach_and_sign(manifest: bytes) -> None:
         subject = Blob.of(oci.media_type_of(manifest), manifest)
@@ -107,6 +123,7 @@ def push_image(
         layers_sent=len(sender.sent),
         bytes_sent=sum(blob.size for blob in sender.sent),
         signed=signing_key is not None,
+        base_index=base_index,
     )
 
 

@@ -75,7 +75,7 @@ class WantedImage:
     def _places(self) -> Iterator[str]:
         """Yield the names under which the image may be, the quickest to run first."""
         site = self.site
-        if site.runtime == "enroot" and site.squashfs:
+        if site.runtime != "docker" and site.squashfs:
             yield from map(str, sorted(Path(site.squashfs).glob("*.sqsh")))
         # A cluster's nodes can pull from a registry, but not from this host.
         if site.slurm:

@@ -21,6 +21,7 @@ from pathlib import Path
 from imagebuilder.common.digests import digest_of, digest_of_file, hex_of
 from imagebuilder.common.errors import Refused
 from imagebuilder.common.files import full_disk_named
+from imagebuilder.store.loans import Loans
 
 
 class Corrupt(Refused):
@@ -71,6 +72,7 @@ class Store:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.loans = Loans()
         self._guard = threading.Lock()
         self._work: Path | None = None
         self._lease = -1

@@ -15,6 +15,7 @@ import msgspec
 
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.index.published import borrow_base_index
 from imagebuilder.image.places import Places
 from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.labels import TARGET_LABEL, is_built_from
@@ -87,6 +88,7 @@ def check_target(
     lock = usable_lock(project, name, target, lock_file)
     register_root(workspace.store, lock, lock_file or project.lock_path(name))
     places = places or Places(workspace, project)
+    borrow_base_index(places, lock, project.lock_path(name), lock_file)
     opened = _named_or_found(places, name, lock, image)
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(name), lock_file)
     locked = LockedTarget(lock, target)
@@ -151,7 +153,9 @@ def verify_selected(
     workspace.progress.warn(
         f"there is no target {name} here, so its imports are not tried and its waivers do not apply"
     )
-    opened = _named_or_found(Places(workspace, project), name, lock, image)
+    places = Places(workspace, project)
+    borrow_base_index(places, lock, lock_file)
+    opened = _named_or_found(places, name, lock, image)
     vouchers = Vouchers.beside(workspace.settings, lock_file)
     return verify_trusted(workspace, opened, LockedTarget(lock), vouchers), opened
 
@@ -181,7 +185,9 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
     status = TargetStatus(name, target.hardware, target.description, lock="missing")
     if lock:
         status.lock = freshness(project, name, target, lock).state
-    image = Places(workspace, project).on_this_machine(name, lock)
+    places = Places(workspace, project)
+    borrow_base_index(places, lock, project.lock_path(name))
+    image = places.on_this_machine(name, lock)
     if image is None:
         if workspace.engine.reachable():
             status.image = "none"

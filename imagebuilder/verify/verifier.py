@@ -15,6 +15,7 @@ from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.target import Waiver, target_checksum
 from imagebuilder.model.verdict import WORKING_TREE, ComponentVerdict, Finding, Verdict
+from imagebuilder.store.loans import Loan
 from imagebuilder.store.records import Record
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -91,7 +92,10 @@ def _static_results(workspace: Workspace, image: Image, locked: LockedTarget) ->
 
         with workspace.progress.task(f"verifying {locked.lock.target}"):
             results = run_static_checks(workspace.store, image, locked)
-        _CHECK_RESULTS.remember(workspace.store, _key(image, locked), results)
+        loans = workspace.store.loans.of_layers(image.config.diff_ids)
+        if not any(loan.used for loan in loans):
+            loans = []
+        _CHECK_RESULTS.remember(workspace.store, _key(image, locked, loans), results)
     return results
 
 
@@ -130,11 +134,18 @@ def _mark_components(components: list[ComponentVerdict], findings: list[Finding]
 
 
 def cached_results(workspace: Workspace, image: Image, locked: LockedTarget) -> CheckResults | None:
-    """Return the store's results of the static checks, if this code has run them on this image and lock."""
-    return _CHECK_RESULTS.recall(workspace.store, _key(image, locked))
+    """Return the store's results of the static checks, if this code has run them on this image and lock.
+
+    What was found with a published index counts only while the project still vouches for that index.
+    """
+    store = workspace.store
+    results = _CHECK_RESULTS.recall(store, _key(image, locked, []))
+    if results is None and (loans := store.loans.of_layers(image.config.diff_ids)):
+        return _CHECK_RESULTS.recall(store, _key(image, locked, loans))
+    return results
 
 
-def _key(image: Image, locked: LockedTarget) -> str:
+def _key(image: Image, locked: LockedTarget, loans: list[Loan]) -> str:
     """Return the key of the cached results. Waivers and evidence are applied afresh, so it lacks them."""
     demands = {}
     for name, component in locked.component_settings.items():
@@ -142,7 +153,8 @@ def _key(image: Image, locked: LockedTarget) -> str:
     checksum = None
     if locked.target:
         checksum = target_checksum(locked.target)
-    return digest_of_value([image.id, locked.lock.digest, demands, checksum, _checks_version()])
+    on_loan = sorted({digest for loan in loans for digest in loan.vouched})
+    return digest_of_value([image.id, locked.lock.digest, demands, checksum, on_loan, _checks_version()])
 
 
 @functools.cache

@@ -21,7 +21,7 @@ def keep_image(workspace: Workspace, lock: Lock, config_bytes: bytes) -> Image:
 
 def name_image(workspace: Workspace, image: Image, name: str) -> None:
     """Give an image a name in the store, and in the engine too if that has the image."""
-    named = ImageName(image.id)
+    named = ImageName(image.id, loaded=bool(image.engine_id))
     if image.engine_id:
         workspace.engine.tag(image.engine_id, name)
     elif older := workspace.engine.inspect_if_reachable(name):

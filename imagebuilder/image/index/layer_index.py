@@ -142,8 +142,14 @@ def index_path(store: Store, diff_id: str) -> Path:
 
 
 def is_indexed(store: Store, diff_id: str) -> bool:
-    """Return whether the store has an intact index of this layer."""
+    """Return whether an intact index of this layer is at hand."""
     with _opened(store, diff_id) as found:
+        return found is not None
+
+
+def is_indexed_here(store: Store, diff_id: str) -> bool:
+    """Return whether the store has an intact index that was made from the layer itself, and is not on loan."""
+    with _opened(store, diff_id, own_only=True) as found:
         return found is not None
 
 
@@ -164,18 +170,27 @@ def load_index(store: Store, diff_id: str) -> LayerIndex | None:
 
 
 @contextlib.contextmanager
-def _opened(store: Store, diff_id: str) -> Iterator[tuple[BinaryIO, _IndexContents] | None]:
+def _opened(store: Store, diff_id: str, own_only: bool = False) -> Iterator[tuple[BinaryIO, _IndexContents] | None]:
     """Give the open index and its table of contents, or None if it is absent or damaged."""
-    path = index_path(store, diff_id)
-    if not store.lease(path):
-        yield None
+    for path in _index_files(store, diff_id, own_only):
+        with path.open("rb") as file:
+            contents = _checked_contents(file)
+            if contents and contents.diff_id == diff_id:
+                yield file, contents
+                return
+    yield None
+
+
+def _index_files(store: Store, diff_id: str, own_only: bool) -> Iterator[Path]:
+    """Yield the store's own index of a layer, and then those that this command has on loan."""
+    own = index_path(store, diff_id)
+    if store.lease(own):
+        yield own
+    if own_only:
         return
-    with path.open("rb") as file:
-        contents = _checked_contents(file)
-        if contents and contents.diff_id == diff_id:
-            yield file, contents
-        else:
-            yield None
+    for loan in store.loans.of_layers([diff_id]):
+        if lent := loan.index_file(diff_id):
+            yield lent
 
 
 def _checked_contents(file: BinaryIO) -> _IndexContents | None:
