@@ -18,6 +18,7 @@ from imagebuilder.image.index.view import View
 from imagebuilder.image.streams import counted
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import Reference, with_lower_case_digest
+from imagebuilder.store.images import IMAGE_NAMES, name_key
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 
@@ -31,10 +32,13 @@ def quick_view(workspace: Workspace, ref: str) -> tuple[str, ImageConfig, View] 
         return None
     Reference.parse(ref)  # Refuses what is no image's name.
     store = workspace.store
-    details = workspace.engine.inspect(with_lower_case_digest(ref))
+    details = workspace.engine.inspect_if_reachable(with_lower_case_digest(ref))
     if details is None or workspace.engine.uses_containerd:
         return None
     image_id = details["Id"]
+    named = IMAGE_NAMES.recall(store, name_key(ref))
+    if named and named.outdates == image_id:  # The name means the store's newer image.
+        return None
     config = _config_of(details)
     if store.has(image_id) and all(store.has(layer) or is_indexed(store, layer) for layer in config.diff_ids):
         return None

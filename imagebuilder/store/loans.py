@@ -6,7 +6,7 @@ count for another, nor for the same one once it has withdrawn its word.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -14,8 +14,8 @@ from typing import Protocol
 class Loan(Protocol):
     """What another machine published of one base. Nothing is downloaded until it is asked for."""
 
-    diff_ids: Sequence[str]
-    vouched: Sequence[str]
+    diff_ids: list[str]
+    vouched: list[str]
     """The digests that the project accepts for it."""
     used: bool
     """Whether it has given an index to this command."""

@@ -14,7 +14,7 @@ from tests.support.images import MANIFEST_TYPE, TinyImage, digest, file, python_
 from tests.support.projects import Scratch, errors
 from tests.support.registry_front import ask, manifest_of, tags_of
 
-TARGET = 'packages = ["dep"]\n[components.alpha]\nwheel = "alpha"\n'
+TARGET = 'packages = ["dep"]\n[components.alpha]\nwheel = "alpha"\nimports = ["alpha"]\n'
 ENTRYPOINT = '#!/bin/sh\nexec "$@"\n'
 
 

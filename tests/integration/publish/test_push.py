@@ -199,7 +199,7 @@ def test_the_image_alone_is_enough_to_rebuild_it(sourced, registry, tmp_path):
     def there(*arguments, **how):
         return imagebuilder(*arguments, cwd=folder, env={**app.env, "IMAGEBUILDER_CACHE": tmp_path / "empty"}, **how)
 
-    assert f"next: imagebuilder build {app.name}\n" in there("init", "--from-image", f"docker://{reference}").stdout
+    assert f"next: imagebuilder verify {app.name}\n" in there("init", "--from-image", f"docker://{reference}").stdout
     files = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
     assert files == {name: (app.root / name).read_text().replace("ci:a-long-secret@", "") for name in files}
     assert len(files) == 6
