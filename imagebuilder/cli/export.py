@@ -87,11 +87,12 @@ def command(
         write_archive(workspace.progress, checked.image, default_tag(checked.lock.target), archive)
         written["archive"] = archive
     if squashfs:
-        from imagebuilder.image.enroot.start_files import changed_by_enroot
+        from imagebuilder.image.enroot.start_files import changed_by_enroot, set_by_rc
         from imagebuilder.squashfs.export import ensure_squashfs
 
         written["squashfs"] = ensure_squashfs(workspace, checked.image, checked.verdict, squashfs).path
-        if names := changed_by_enroot(checked.image.config.env):
+        env = checked.image.config.env
+        if names := sorted(set(changed_by_enroot(env)) - set(set_by_rc(env))):
             workspace.progress.warn(
                 f"enroot would drop or change the value of {', '.join(names)}. `run` and `exec` pass the values "
                 "themselves; in your own srun line, start the command with `env NAME=VALUE`"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ from imagebuilder.common.errors import Refused
 from imagebuilder.common.files import write_atomically
 from imagebuilder.common.progress import Progress
 from imagebuilder.image.contents.python import find_python
+from imagebuilder.image.enroot.start_files import exported_files, set_by_rc
 from imagebuilder.image.enroot.tree import exported_tree
 from imagebuilder.image.image import Image
 from imagebuilder.image.index.entry import Entry, Kind
@@ -30,6 +32,7 @@ from imagebuilder.squashfs.receipt import (
 )
 from imagebuilder.squashfs.writing import only_writer, read_back, written
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.squashfs import Unreadable, start_of
 
 
 class Squashfs(NamedTuple):
@@ -70,6 +73,8 @@ def _why_not_reusable(progress: Progress, path: Path, receipt: Receipt | None, i
         return "it has no receipt"
     if fault := damage(path, receipt, read_all=True):
         return fault
+    if lost := _lost_variables(path, image):
+        return f"enroot would not get the value of {', '.join(lost)} from it"
     if not receipt.read_back:
         fault = read_back(progress, path, exported_tree(image.config, image.view()))
         if fault:
@@ -77,6 +82,17 @@ def _why_not_reusable(progress: Progress, path: Path, receipt: Receipt | None, i
     if receipt.image_id != image.id:
         return "its receipt is of another image"
     return None
+
+
+def _lost_variables(path: Path, image: Image) -> list[str]:
+    """Return the variables that /etc/rc should set, if the file is from a release whose /etc/rc did not."""
+    names = set_by_rc(image.config.env)
+    if names:
+        script = exported_files(image.config)["rc"]
+        with contextlib.suppress(Unreadable):
+            if start_of(path, f"{image.view().resolve('/etc')}/rc", len(script)) == script:
+                return []
+    return names
 
 
 def _renew_receipt(path: Path, receipt: Receipt, verdict: Verdict | None) -> Receipt:

@@ -80,6 +80,7 @@ def read_record(path: Path) -> PullRecord | None:
 
 def _confirm_or_write(workspace: Workspace, image: Image, path: Path) -> tuple[PullRecord, Outcome]:
     # Imported late, as a call on an untouched file needs none of it.
+    from imagebuilder.image.enroot.start_files import changed_by_enroot
     from imagebuilder.image.enroot.tree import imported_tree
     from imagebuilder.squashfs.writing import only_writer, written
 
@@ -94,6 +95,8 @@ def _confirm_or_write(workspace: Workspace, image: Image, path: Path) -> tuple[P
             if fault is None and _stamp(path) == stamp:
                 return _write_record(path, PullRecord(image.name, image.id, digest, stamp)), "kept"
             workspace.progress.warn(f"replacing {path}: {fault or 'it changed while it was read'}")
+        if names := changed_by_enroot(image.config.env):
+            workspace.progress.warn(f"as after `enroot import`, enroot will change the value of {', '.join(names)}")
         tree = imported_tree(image.config, image.view())
         with written(workspace.progress, image, tree, path) as (partial, digest), partial.open("rb") as file:
             partial.replace(path)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.contents.entrypoint import MAX_SCRIPT_BYTES, effects_in, effects_of
+from imagebuilder.image.enroot.start_files import first_exported_files
 from imagebuilder.image.enroot.tree import exported_tree
 from imagebuilder.image.image import Image, find_in_engine, indexed_view, open_image
 from imagebuilder.image.index.entry import Entry, Kind
@@ -64,7 +65,8 @@ def read_now(workspace: Workspace, path: Path, receipt: Receipt, pushed: str | N
     index = _find_index(workspace, receipt, pushed)
     if index is None:
         return Reading(_fault_by_its_own_lists(workspace, path), complete=False)
-    fault = read_back(workspace.progress, path, exported_tree(*index))
+    config, view = index
+    fault = read_back(workspace.progress, path, exported_tree(config, view, first_exported_files(config)))
     if fault is None:
         _INTACT.remember(workspace.store, receipt.sha256, receipt.image_id)
     return Reading(fault, complete=True)

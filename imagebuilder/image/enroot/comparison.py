@@ -6,8 +6,9 @@ import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from imagebuilder.common.files import within
 from imagebuilder.image.config import ImageConfig
-from imagebuilder.image.enroot.start_files import exported_files, imported_files
+from imagebuilder.image.enroot.start_files import exported_files, first_exported_files, imported_files
 from imagebuilder.image.enroot.tree import opened_to_owner, working_folders
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.layer_tree import PLAIN_FOLDER
@@ -37,6 +38,8 @@ def departures(config: ImageConfig, view: View, found: Mapping[str, Entry]) -> d
             fits = _is_start_file(start_files[path], entry)
         elif path in made_folders and _is_made_folder(expected, entry):
             fits = True
+        elif entry is None and within(path, "/dev"):
+            fits = True  # enroot unpacks nothing there.
         else:
             fits = _is_packed_form(path, expected, entry)
         if not fits:
@@ -57,7 +60,7 @@ def departures_between(one: Mapping[str, Entry], other: Mapping[str, Entry]) -> 
 def _closest_start_files(config: ImageConfig, etc: str, found: Mapping[str, Entry]) -> dict[str, Entry]:
     """Return enroot's files in the one form that most of the squashfs's have. Forms may not be mixed."""
     forms = []
-    for files in (*imported_files(config), exported_files(config)):
+    for files in (*imported_files(config), exported_files(config), first_exported_files(config)):
         forms.append({f"{etc}/{name}": _file_of(content) for name, content in files.items()})
     return max(forms, key=lambda form: sum(_is_start_file(form[path], found.get(path)) for path in form))
 
@@ -82,7 +85,7 @@ def _is_packed_form(path: str, expected: Entry | None, found: Entry | None) -> b
     if expected is None:
         return found is None
     if found is None:
-        return expected.kind is Kind.DEVICE or path.startswith("/dev/")
+        return expected.kind is Kind.DEVICE
     if found.kind is not expected.kind or found.sha256 != expected.sha256:
         return False
     if expected.kind is not Kind.FILE and found.link != expected.link:

@@ -25,8 +25,25 @@ def changed_by_enroot(env: Mapping[str, str]) -> list[str]:
     return sorted(name for name, value in env.items() if _CHANGED_BY_ENROOT.search(value))
 
 
+def set_by_rc(env: Mapping[str, str]) -> list[str]:
+    """Return those of them that an exported /etc/rc sets instead: all whose names a shell takes."""
+    return [name for name in changed_by_enroot(env) if name.isascii() and name.isidentifier()]
+
+
 def exported_files(config: ImageConfig) -> StartFiles:
-    """Return the files that `export` writes. They mount no volume, since a run's root is read-only."""
+    """Return the files that `export` writes. They mount no volume, since a run's root is read-only.
+
+    pyxis gives a command the variables of the shell that ran /etc/rc.
+    """
+    return _exported_files(config, [f"export {name}={shlex.quote(config.env[name])}" for name in set_by_rc(config.env)])
+
+
+def first_exported_files(config: ImageConfig) -> StartFiles:
+    """Return the files as release 0.1 wrote them. Its /etc/rc set no variables."""
+    return _exported_files(config, [])
+
+
+def _exported_files(config: ImageConfig, exports: list[str]) -> StartFiles:
     entrypoint = shlex.join(config.runtime.get("Entrypoint") or ())
     default_command = shlex.join(config.runtime.get("Cmd") or ())
     if not entrypoint and not default_command:
@@ -34,6 +51,7 @@ def exported_files(config: ImageConfig) -> StartFiles:
     workdir = shlex.quote(config.runtime.get("WorkingDir") or "/")
     script = [
         f"mkdir -p {workdir} 2>/dev/null; cd {workdir} 2>/dev/null || cd /",
+        *exports,
         # pyxis skips the entrypoint by writing an `exec` into this file.
         "if [ -s /etc/rc.local ]; then . /etc/rc.local; fi",
         f'[ "$#" -gt 0 ] || set -- {default_command}',

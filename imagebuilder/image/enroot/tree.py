@@ -31,10 +31,10 @@ class Tree(NamedTuple):
         return sum(entry.size for entry in self.entries.values())
 
 
-def exported_tree(config: ImageConfig, view: View) -> Tree:
-    """Return what `export` packs. Devices are left out, as enroot leaves them out."""
+def exported_tree(config: ImageConfig, view: View, files: StartFiles | None = None) -> Tree:
+    """Return what `export` packs, or packed when it wrote these `files`. Like enroot, it leaves devices out."""
     entries = {path: entry for path, entry in view.entries.items() if entry.kind is not Kind.DEVICE}
-    return _with_start_files(entries, view, exported_files(config), 0o755)
+    return _with_start_files(entries, view, files or exported_files(config), 0o755)
 
 
 def imported_tree(config: ImageConfig, view: View) -> Tree:

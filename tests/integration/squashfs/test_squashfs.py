@@ -10,10 +10,12 @@ import pytest
 
 from imagebuilder.common.digests import digest_of_file
 from imagebuilder.common.errors import Refused, Unavailable
+from imagebuilder.image.enroot.start_files import first_exported_files
 from imagebuilder.image.image import open_image
 from imagebuilder.model.verdict import Verdict
 from imagebuilder.squashfs.export import ensure_squashfs
 from imagebuilder.store.workspace import Workspace
+from tests.support.cli import imagebuilder
 from tests.support.engine import run_program
 from tests.support.images import TinyImage, file, folder, hard_link, symlink
 
@@ -90,6 +92,27 @@ def test_pyxis_can_skip_the_entrypoint_and_a_missing_working_folder_is_made(pack
     assert start(root, "pwd") == "serving pwd\n"
     (root / "etc/rc.local").write_text('exec "$@"\n')  # What --no-container-entrypoint does.
     assert start(root, "pwd") == f"{tmp_path}/made\n"
+
+
+AWKWARD = {"LINES": "it's\nexec two\n", "LATER": "${HOME}/x", "QUOTED": '"a b"'}
+
+
+def test_values_that_etc_environment_cannot_carry_reach_the_command(pack, tmp_path):
+    root = tmp_path / "unpacked"
+    run_program(["unsquashfs", "-d", root, pack(env=AWKWARD | {"no.name": "a\nb"}).path])
+    (root / "etc/rc.local").write_text('exec "$@"\n')
+    assert start(root, "printenv", "-0", *AWKWARD).split("\0")[:-1] == list(AWKWARD.values())
+    assert pack(env=AWKWARD | {"no.name": "a\nb"}).reused
+
+
+def test_a_file_that_lost_such_values_is_still_its_image_and_export_replaces_it(pack, tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("imagebuilder.image.enroot.tree.exported_files", first_exported_files)
+        old = pack(env=AWKWARD).path
+    [layout] = tmp_path.glob("oci-*")
+    imagebuilder("diff", f"oci:{layout}", old)
+    assert not pack(env=AWKWARD).reused
+    imagebuilder("diff", f"oci:{layout}", old)
 
 
 def test_racing_writers_pack_once_and_a_damaged_file_is_replaced(pack, wrap_sqfstar, tmp_path):
