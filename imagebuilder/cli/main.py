@@ -34,6 +34,7 @@ COMMANDS = {
     "report": "Make tables and plots of results.",
     "push": "Publish a verified image.",
     "export": "Write a verified image as squashfs, an archive or an SBOM.",
+    "pull": "Pin an upstream image, and keep a squashfs of it for enroot.",
     "nightly": "Update, build, verify, smoke-test and promote.",
     "bisect": "Find the pin and the commit that broke a target.",
     "audit": "Find moving references in Dockerfiles, scripts and recipes.",

@@ -111,8 +111,11 @@ def _is_squashfs(image: Image) -> bool:
 
 def _lock_and_image(lock: Lock, image: Image) -> tuple[Facts, Facts]:
     expected, found = expected_and_found(lock, image)
-    if _is_squashfs(image):  # It has no layers.
+    if _is_squashfs(image):
+        # It has no layers, and only its programs tell its platform.
         del expected["base", "layers"], found["base", "layers"]
+        if image.config.platform not in MACHINES:
+            found["image", "platform"] = lock.platform
     return expected, found
 
 
