@@ -152,6 +152,8 @@ class _ImageBuild:
             self._rebuilt += [step.name for step in steps if step.artefact is None]
             image = self._new_image(steps)
         verdict = verify_image(workspace, image, self._locked, vouchers)
+        if verdict.ok:
+            self._share_what_waited(steps)
         return Built(
             image=image,
             verdict=verdict,
@@ -159,6 +161,14 @@ class _ImageBuild:
             builds=builds_to_record(workspace.store, vouchers, steps, verdict),
             checkouts=_checkouts(steps),
         )
+
+    def _share_what_waited(self, steps: list[BuildStep]) -> None:
+        shared = self._workspace.shared
+        if shared is None:
+            return
+        for step in steps:
+            if step.artefact and self._options.vouchers.vouch_for(self._workspace.store, step.artefact):
+                shared.offer_if_held_back(step.name, step.artefact)
 
     def _known_image(self, steps: list[BuildStep]) -> Image | None:
         """Return the image that these artefacts were last assembled into, if it is still where it is wanted."""

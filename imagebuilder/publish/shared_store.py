@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from imagebuilder.build.options import BuildOptions
-from imagebuilder.build.steps import plan_steps
-from imagebuilder.common.errors import BadInput
+from imagebuilder.build.steps import BuildStep, plan_steps
+from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.fetch.inputs import fetch_missing, lock_inputs, shared_entries
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image import oci
@@ -17,7 +17,9 @@ from imagebuilder.image.base import LockedBase
 from imagebuilder.image.destinations.registry import Sender
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
+from imagebuilder.store.held_back import unchecked_credentials
 from imagebuilder.store.shared import base_tag
+from imagebuilder.store.store import Store
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
@@ -55,6 +57,7 @@ def share_lock(workspace: Workspace, project: Project, locked: LockedTarget, *, 
 
     vouchers = Vouchers.beside(workspace.settings, project.lock_path(lock.target))
     steps = plan_steps(workspace.store, lock, BuildOptions(vouchers=vouchers))
+    _refuse_credentials(workspace.store, lock.target, steps)
     artefacts = [(step.name, *shared.artefact_entry(step.artefact)) for step in steps if step.artefact]
     not_built = [step.name for step in steps if not step.artefact]
 
@@ -67,6 +70,15 @@ def share_lock(workspace: Workspace, project: Project, locked: LockedTarget, *, 
         if _send_unless_there(sender, tag, result.base):
             result.new += 1
     return result
+
+
+def _refuse_credentials(store: Store, target: str, steps: list[BuildStep]) -> None:
+    for step in steps:
+        if step.artefact and (paths := unchecked_credentials(store, step.artefact)):
+            raise Refused(
+                f"the build of {step.name} has {paths[0]}, which usually holds a credential",
+                hint=f"`imagebuilder build {target}` shares it if the image passes the check `credentials`",
+            )
 
 
 def _send_unless_there(sender: Sender, tag: str, name: str) -> bool:

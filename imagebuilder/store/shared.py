@@ -31,6 +31,7 @@ from imagebuilder.model.image_ref import plain_registry
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import UserSettings
 from imagebuilder.store.artefacts import Artefact, built_here, installed_digest, keep_artefact
+from imagebuilder.store.held_back import note_passed, unchecked_credentials
 from imagebuilder.store.records import COMMIT_PACKS, Record
 from imagebuilder.store.store import Corrupt, Store, WrongHash
 from imagebuilder.store.vouchers import Vouchers
@@ -165,12 +166,22 @@ class SharedStore:
         return first, blobs
 
     def offer_artefact(self, name: str, artefact: Artefact) -> None:
-        """Share a build, as `offer` does."""
+        """Share a build, as `offer` does, unless it may hold a credential."""
         known = f"{self.repository} {artefact.digest}"
-        if self._writable and not _SHARED.recall(self._store, known):
-            self.offer(f"the build of {name}", *self.artefact_entry(artefact))
-            if self._writable and self._reachable:
-                _SHARED.remember(self._store, known, True)
+        if not self._writable or _SHARED.recall(self._store, known):
+            return
+        if paths := unchecked_credentials(self._store, artefact):
+            self._progress.warn(f"{name} is kept out of the shared store until an image with its {paths[0]} has passed")
+            return
+        self.offer(f"the build of {name}", *self.artefact_entry(artefact))
+        if self._writable and self._reachable:
+            _SHARED.remember(self._store, known, True)
+
+    def offer_if_held_back(self, name: str, artefact: Artefact) -> None:
+        """Share a build that had to wait for the check `credentials`, which its image has now passed."""
+        if unchecked_credentials(self._store, artefact):
+            note_passed(self._store, artefact)
+            self.offer_artefact(name, artefact)
 
     def offer(self, what: str, tag: str, blobs: Sequence[str]) -> None:
         """Upload an entry as `put` does, but only warn of a failure.

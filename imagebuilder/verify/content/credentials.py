@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from imagebuilder.common.credential_files import BELOW_A_HOME, FILES_IN_A_HOME, HOST_KEY, USER_KEY
 from imagebuilder.common.credentials import credential_in, credentials_in
 from imagebuilder.image.index.entry import Kind
 from imagebuilder.model.verdict import Finding
@@ -18,16 +19,6 @@ from imagebuilder.verify.checks.subject import Subject
 
 NAME = "credentials"
 _HINT = "revoke it, and pass it at run time or as a build secret; anyone who can pull the image can read it"
-_FILES_IN_A_HOME = (
-    ".netrc",
-    ".git-credentials",
-    ".pypirc",
-    ".aws/credentials",
-    ".cache/huggingface/token",
-    ".docker/config.json",
-)
-_USER_KEY = r"id_\w+"
-_HOST_KEY = r"ssh_host_\w+_key"
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -80,16 +71,15 @@ def _places_in_the_image(subject: Subject) -> Iterator[str]:
         return [f"{folder}/{name}" for name in view.listdir(folder) if re.fullmatch(pattern, name)]
 
     for home in ("/root", *named("/home", "(?s).+"), _configured_home(subject)):
-        yield from (f"{home}/{name}" for name in _FILES_IN_A_HOME)
-        yield from named(f"{home}/.ssh", _USER_KEY)
-    yield from named("/etc/ssh", _HOST_KEY)
+        yield from (f"{home}/{name}" for name in FILES_IN_A_HOME)
+        yield from named(f"{home}/.ssh", USER_KEY)
+    yield from named("/etc/ssh", HOST_KEY)
 
 
 def _places_in_added_layers(subject: Subject) -> Iterator[str]:
     """Yield such paths among the files that the lock added, even if a later layer hides them."""
     home = f"/root|/home/[^/]+|{re.escape(_configured_home(subject))}"
-    in_a_home = "|".join([*map(re.escape, _FILES_IN_A_HOME), rf"\.ssh/{_USER_KEY}"])
-    place = re.compile(f"({home})/({in_a_home})|/etc/ssh/{_HOST_KEY}")
+    place = re.compile(f"({home})/({BELOW_A_HOME})|/etc/ssh/{HOST_KEY}")
     return filter(place.fullmatch, subject.added_files)
 
 

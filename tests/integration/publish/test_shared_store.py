@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from imagebuilder.model.reference import Reference
 from imagebuilder.tools.registry.writer import RegistryWriter
 from tests.support.engine import docker
@@ -90,6 +92,35 @@ def test_damaged_entries_are_not_used_and_are_mended(sourced, registry):
     assert done.stderr.count("is damaged, and is not used") == 3
     assert done.json["targets"][0]["image_id"] == first["image_id"]
     assert {kind: manifest_of(repository, tag) for kind, tag in tags.items()} == manifests
+
+
+def artefact_tags(repository):
+    return [tag for tag in tags_of(repository) if tag.startswith("artefact-")]
+
+
+@pytest.mark.parametrize("copied", ["greeting.txt /rootfs/root/.netrc", "home /rootfs/root"])
+def test_a_build_with_a_credential_is_never_shared(sourced, registry, copied):
+    app, repository = sourced, share_through(sourced, registry)
+    repo = app.repo("keys", {"greeting.txt": "hello\n", "home/keys/id_rsa": "made up\n"})
+    (repo.path / "home/.ssh").symlink_to("keys")
+    repo.git("add", ".")
+    repo.git("commit", "--message", "Link the keys")
+    app.write({"dockerfiles/keys.Dockerfile": f"FROM scratch\nCOPY --from=src {copied}\n"})
+    app.target(f'[components.keys]\ngit = "{repo.path}"\nref = "main"\ndistribution = false\n')
+
+    refused = app("build", app.name, expect=1)
+    assert "usually holds a credential" in refused.stdout + refused.stderr
+    assert "kept out of the shared store" in refused.stderr
+    assert "usually holds a credential" in app("push", app.name, "--shared", expect=1).stderr
+    assert artefact_tags(repository) == []
+
+
+def test_a_build_that_only_seemed_to_hold_a_credential_is_shared_once_it_has_passed(sourced, registry):
+    app, repository = sourced, share_through(sourced, registry)
+    app.write({"dockerfiles/tool.Dockerfile": "FROM scratch\nCOPY --from=src greeting.txt /rootfs/opt/tests/.netrc\n"})
+    app.build()
+    assert len(artefact_tags(repository)) == 1
+    assert app("push", app.name, "--shared", "--json").json["targets"][0]["new"] == 0
 
 
 def test_a_dead_or_refusing_store_does_not_stop_a_build(sourced, front):
