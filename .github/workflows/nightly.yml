@@ -39,7 +39,9 @@ jobs:
         run: |
           cat nightly/report.md >> "$GITHUB_STEP_SUMMARY"
           cp "locks/$TARGET.lock" nightly/promoted.lock
-          if [ -f "locks/$TARGET.built" ]; then cp "locks/$TARGET.built" nightly/promoted.built; fi
+          for kind in built anchor.lock anchor.built; do
+            if [ -f "locks/$TARGET.$kind" ]; then cp "locks/$TARGET.$kind" "nightly/promoted.$kind"; fi
+          done
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

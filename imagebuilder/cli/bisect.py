@@ -16,6 +16,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.model.lock import read_lock
 from imagebuilder.nightly.bisect.search import bisect
 from imagebuilder.nightly.criterion import Criterion
+from imagebuilder.noise.bisection import DEFAULT_MOST_BISECT_RUNS
 
 
 @click.command("bisect", cls=TakesACommand)
@@ -27,6 +28,14 @@ from imagebuilder.nightly.criterion import Criterion
 @click.option("--smoke", is_flag=True, help="Judge each image by the target's smoke recipe.")
 @gpus_option
 @click.option("--restart", is_flag=True, help="Forget the answers of an earlier run, instead of resuming it.")
+@click.option(
+    "--max-runs",
+    type=click.IntRange(4, 500),
+    default=DEFAULT_MOST_BISECT_RUNS,
+    show_default=True,
+    metavar="N",
+    help="For a slowdown: the most runs to find the change, and again to find the commit.",
+)
 @builder_option
 @json_option
 @click.pass_obj
@@ -40,13 +49,14 @@ def command(
     smoke: bool,
     gpus: int,
     restart: bool,
+    max_runs: int,
     builder: str | None,
     as_json: bool,
 ) -> int:
-    """Find the change between two locks, and then the commit, that broke a target.
+    """Find the change between two locks, and then the commit, that broke a target or slowed it.
 
     Each step is judged by build and verify, and then by the recipe, or by COMMAND run in the image (0 is good, 125
-    is "cannot tell"). Exits 1 if no single change explains the failure.
+    is "cannot tell"). A recipe with a `compare` key finds a slowdown. Exits 1 if no single change explains it.
     """
     given = [choice for choice in (argv, recipe, smoke) if choice]
     if len(given) > 1:
@@ -60,7 +70,9 @@ def command(
     criterion = Criterion(recipe=recipe, command=list(argv), gpus=gpus)
     locks = (read_lock(good), read_lock(bad))
     options = BuildOptions(builder=builder)
-    result = bisect(invocation.workspace, project, name, *locks, criterion, options, restart=restart)
+    result = bisect(
+        invocation.workspace, project, name, *locks, criterion, options, restart=restart, most_runs=max_runs
+    )
     if as_json:
         print_json(result)
     else:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import Refused, Unavailable
-from imagebuilder.nightly.outcome import Attempt, CommitRange, Night, StageFailure, TargetNight
+from imagebuilder.compare.markdown import comparison_markdown
+from imagebuilder.nightly.outcome import Attempt, CommitRange, Night, SpeedCheck, StageFailure, TargetNight
 
 _LINES_SHOWN = 50
 _TITLES = {
@@ -106,13 +107,16 @@ def _attempt(target: TargetNight, attempt: Attempt) -> Iterator[str]:
         "Smoke results": attempt.smoke_results,
     }
     yield from _list([f"{name}: {_code(value)}" for name, value in facts.items() if value])
+    for check in attempt.comparisons:
+        yield from _paragraph(f"Against {_code(check.against)}:")
+        yield from _paragraph(f"#{comparison_markdown(check.result).rstrip()}")
 
     failure = attempt.failure
     if failure is None:
         return
     yield from _failure(failure)
     if attempt.purpose == "candidate" and attempt.kept_as and failure.exit_code == Refused.exit_code:
-        command = _bisect_command(target.target, attempt.kept_as, failure)
+        command = _bisect_command(target.target, attempt.kept_as, failure, attempt.comparisons)
         yield from _paragraph(f"To find the commit: {_code(command)}")
 
 
@@ -122,11 +126,15 @@ def _with_held(attempt: Attempt) -> str:
     return f" with {', '.join(attempt.held)} held"
 
 
-def _bisect_command(target: str, bad_lock: str, failure: StageFailure) -> str:
-    words = ["imagebuilder", "bisect", target, "--good", f"locks/{target}.lock", "--bad", bad_lock]
+def _bisect_command(target: str, bad_lock: str, failure: StageFailure, checks: list[SpeedCheck]) -> str:
+    good_lock = f"locks/{target}.lock"
+    judge = []
     if failure.stage == "smoke":
-        words.append("--smoke")
-    return shlex.join(words)
+        judge = ["--smoke"]
+    elif failure.stage == "compare":
+        good_lock = checks[-1].against
+        judge = ["--recipe", checks[-1].result.recipe]
+    return shlex.join(["imagebuilder", "bisect", target, "--good", good_lock, "--bad", bad_lock, *judge])
 
 
 def _range(commits: CommitRange) -> Iterator[str]:

@@ -6,10 +6,11 @@ from typing import Literal
 
 import msgspec
 
+from imagebuilder.compare.outcome import ComparisonResult
 from imagebuilder.model.lock_changes import PinChange
 
 FORMAT = 1
-Stage = Literal["lock", "build", "verify", "push", "smoke", "promote", "upstream"]
+Stage = Literal["lock", "build", "verify", "push", "smoke", "compare", "promote", "upstream"]
 
 
 class CommitSummary(msgspec.Struct):
@@ -44,6 +45,14 @@ class StageFailure(msgspec.Struct, kw_only=True):
     """Never set for a fault of the machine or the network."""
 
 
+class SpeedCheck(msgspec.Struct):
+    """How a candidate did against one older lock."""
+
+    against: str
+    """The lock's file, from the project's root."""
+    result: ComparisonResult
+
+
 class Attempt(msgspec.Struct, kw_only=True):
     """One try at taking a lock through the stages."""
 
@@ -58,6 +67,7 @@ class Attempt(msgspec.Struct, kw_only=True):
     pushed: str | None = None
     """`name@digest`, once the registry has confirmed it."""
     smoke_results: str | None = None
+    comparisons: list[SpeedCheck] = []
     kept_as: str | None = None
     """The lock file of a candidate that failed, from the project's root."""
     failure: StageFailure | None = None

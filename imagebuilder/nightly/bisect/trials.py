@@ -82,17 +82,29 @@ class TrialRunner:
     def trial(self, lock: Lock) -> Trial:
         """Return how the lock does. A fault of the machine or the network is raised, and not remembered."""
         answer_file = self.folder / f"{short(lock.digest)}.json"
-        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(answer_file.read_bytes(), type=Trial)
-        lock_file = answer_file.with_suffix(".lock")
-        write_atomically(lock_file, lock_text(lock))
-        trial = self._try_lock(lock, lock_file)
-        trial.reason = redact(trial.reason)
+        if remembered := _read_answer(answer_file):
+            return remembered
+        self.builds += 1
+        trial = self.retry(lock)
         write_atomically(answer_file, msgspec.json.encode(trial))
         return trial
 
+    def retry(self, lock: Lock) -> Trial:
+        """Return how the lock does now, whatever is remembered of it."""
+        lock_file = self.folder / f"{short(lock.digest)}.lock"
+        write_atomically(lock_file, lock_text(lock))
+        trial = self._try_lock(lock, lock_file)
+        trial.reason = redact(trial.reason)
+        return trial
+
+    def forget_failed_runs(self) -> None:
+        """Delete the answers for which a bad machine may be to blame."""
+        for answer_file in self.folder.glob("*.json"):
+            trial = _read_answer(answer_file)
+            if trial and trial.reached in ("run", "untestable"):
+                answer_file.unlink()
+
     def _try_lock(self, lock: Lock, lock_file: Path) -> Trial:
-        self.builds += 1
         locked = LockedTarget(lock, self._target)
         try:
             built = build_for_trial(self._workspace, self._project, locked, self._options)
@@ -102,7 +114,7 @@ class TrialRunner:
         try:
             return self._try_image(built, lock, lock_file)
         finally:
-            self._discard(built)
+            discard(self._workspace, self._target, built)
 
     def _try_image(self, built: Built, lock: Lock, lock_file: Path) -> Trial:
         failures = [finding for finding in built.verdict.findings if finding.fails]
@@ -122,13 +134,20 @@ class TrialRunner:
             return Trial("untestable", shortfall.error.message)
         return Trial("run", shortfall.error.message)
 
-    def _discard(self, built: Built) -> None:
-        """Remove the image unless it has a name, as a dozen would fill the engine. Its artefacts stay in the store."""
-        if self._target.prebuilt or not built.image.engine_id:
-            return
-        engine = self._workspace.engine
-        image = str(built.image.engine_id)
-        with contextlib.suppress(Unavailable):
-            details = engine.inspect(image)
-            if details and not details.get("RepoTags") and not details.get("RepoDigests"):
-                engine.untag(image)
+
+def _read_answer(file: Path) -> Trial | None:
+    with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode(file.read_bytes(), type=Trial)
+    return None
+
+
+def discard(workspace: Workspace, target: Target, built: Built) -> None:
+    """Remove the image unless it has a name, as a dozen would fill the engine. Its artefacts stay in the store."""
+    if target.prebuilt or not built.image.engine_id:
+        return
+    engine = workspace.engine
+    image = str(built.image.engine_id)
+    with contextlib.suppress(Unavailable):
+        details = engine.inspect(image)
+        if details and not details.get("RepoTags") and not details.get("RepoDigests"):
+            engine.untag(image)

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from imagebuilder.nightly.bisect.search import first_bad
+from imagebuilder.nightly.bisect.failure import first_bad
 from tests.support.git import Repo
 from tests.support.packages import write_files
 
@@ -32,11 +32,12 @@ def test_moved_locks_become_one_pull_request(tmp_path, monkeypatch):
     origin.git("clone", "--quiet", ".", tmp_path / "clone")
     nights = {f"nightly-{name}/promoted.lock": text for name, text in (("moved", "new"), ("same", "old"))}
     write_files(tmp_path / "nights", nights | {"nightly-moved/report.md": "why", "nightly-same/report.md": "quiet"})
+    write_files(tmp_path / "nights", {"nightly-moved/promoted.anchor.lock": "old"})
     write_files(
         tmp_path / "bin", {"gh": f'#!/bin/sh\n[ "$2" = list ] || {{ echo "$2"; cat "$8"; }} > {tmp_path}/asked'}
     )
     (tmp_path / "bin/gh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     subprocess.run([ROOT / ".github/propose-locks", tmp_path / "nights"], cwd=tmp_path / "clone", check=True)
-    assert origin.git("diff", "--name-only", "main", "nightly-locks") == "locks/moved.lock"
+    assert origin.git("diff", "--name-only", "main", "nightly-locks") == "locks/moved.anchor.lock\nlocks/moved.lock"
     assert (tmp_path / "asked").read_text() == "create\nwhy"

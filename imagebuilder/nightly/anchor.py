@@ -1,0 +1,29 @@
+"""A target's anchor: a lock that stays put, so that many small slowdowns add up to one that shows."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from imagebuilder.model.built_file import built_path, read_built, write_built
+from imagebuilder.model.lock import Lock, read_lock, write_lock
+from imagebuilder.model.project import Project
+from imagebuilder.store.roots import register_root
+from imagebuilder.store.workspace import Workspace
+
+
+def anchor_path(project: Project, name: str) -> Path:
+    """Return the anchor's file. It lies beside the lock, where `prune` looks."""
+    return project.lock_path(name).with_suffix(".anchor.lock")
+
+
+def ensure_anchor(workspace: Workspace, project: Project, lock: Lock) -> Lock:
+    """Return the anchor. If there is none, the target's committed `lock` becomes it, with its list of builds."""
+    path = anchor_path(project, lock.target)
+    if not path.exists():
+        if builds := read_built(built_path(project.lock_path(lock.target))):
+            write_built(built_path(path), builds)
+        write_lock(path, lock)
+        workspace.progress.say(f"{lock.target}: the anchor is now the committed lock; commit locks/{path.name}")
+    anchor = read_lock(path)
+    register_root(workspace.store, anchor, path)
+    return anchor
