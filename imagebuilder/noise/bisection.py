@@ -51,7 +51,7 @@ class Located(msgspec.Struct, frozen=True):
     answer: Literal["located", "unsure", "no slowdown"]
     span: range
     sure: float = 0.0
-    """The probability that the slowdown begins within `span`."""
+    """The probability that the slowdown begins within `span`, at least. Zero if the runs do not show one."""
     track: str = ""
     slowdown: float = 0.0
     """Across `span`, as a fraction."""
@@ -169,11 +169,13 @@ class _Search:
         return min(fitting, key=lambda ends: ends[1] - ends[0], default=(0, self.last))
 
     def _located(self, answer: Literal["located", "unsure"], before: int, after: int) -> Located:
+        if self._chance(before, after) < _ENOUGH:  # Not even that the two ends differ.
+            return Located("unsure", range(1, self.last + 1))
         tolerance = self.track.tolerance
         return Located(
             answer,
             range(before + 1, after + 1),
-            sure=min(self._chance(before, after), _MOST_CLAIMED),
+            sure=_MOST_CLAIMED,
             track=self.track.name,
             slowdown=tolerance.slowdown(self._step(before, after)),
             overall=tolerance.slowdown(self._step(0, self.last)),

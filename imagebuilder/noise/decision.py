@@ -14,7 +14,7 @@ Answer = Literal["passed", "regressed", "undecided"]
 
 LEAST_RUNS = 6
 DEFAULT_MOST_RUNS = 24
-# The chances of each wrong answer at one look. benchmarks/noise.py shows what they add up to.
+# The chances of each wrong answer at one look. benchmarks/noise shows what they add up to.
 _FALSE_ALARM = 0.0015
 _WRONG_PASS = 0.003
 # Looks after this many runs get ever smaller chances, so that going on does not add up to a sure error.

@@ -1,18 +1,12 @@
-"""How often `compare` and `bisect` are right, by seeded simulation through their own decision code.
-
-    python benchmarks/noise.py [compare|bisect] [--trials N] [--seed N]
-
-It prints the tables of docs/noise.md.
-"""
+"""Noisy machines, on which the product's `decide` and `advise` say what to run and when to stop."""
 
 from __future__ import annotations
 
-import argparse
 import math
 import random
 import statistics
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from imagebuilder.noise.bisection import DEFAULT_MOST_BISECT_RUNS, Located, Reading, Track, advise
@@ -22,6 +16,10 @@ from imagebuilder.noise.scale import Tolerance
 
 TOLERANCE = Tolerance("higher", 0.03)
 COMMITS = 64
+ENDINGS = {
+    "compare": ("passed", "regressed", "undecided"),
+    "bisect": ("right commit", "wrong commit", "range", "wrong range", "no slowdown", "undecided"),
+}
 
 
 @dataclass(frozen=True)
@@ -97,28 +95,38 @@ def compare(world: World, histories: list[Noise | None], dice: random.Random) ->
 
 
 def bisect(world: World, histories: list[Noise | None], dice: random.Random) -> tuple[str, int]:
-    """One search: how it ended, and its runs."""
+    """Return how one search ended, and its runs. Like the command, it first shows that the ends differ."""
     run = machine(world, dice)
     culprits = dice.sample(range(1, COMMITS + 1), world.steps)
-    readings: list[list[Reading]] = [[] for _ in histories]
-    tracks = [Track(f"cell {n}", TOLERANCE, readings[n], history) for n, history in enumerate(histories)]
-    while True:
-        runs = len(readings[0])
-        advice = advise(tracks, COMMITS, out_of_runs=runs >= DEFAULT_MOST_BISECT_RUNS)
-        if isinstance(advice, Located):
-            return _ending(advice, culprits if world.drop else []), runs
-        drop = world.drop * sum(advice >= culprit for culprit in culprits) / world.steps
-        for of_cell, figure in zip(readings, run(drop), strict=True):
-            of_cell.append(Reading(advice, figure))
+    runs: list[tuple[int, list[float]]] = []
+
+    def search(commits: Sequence[int]) -> Located:
+        while True:
+            tracks = []
+            for cell, history in enumerate(histories):
+                readings = [Reading(commits.index(commit), figures[cell]) for commit, figures in runs]
+                tracks.append(Track(f"cell {cell}", TOLERANCE, readings, history))
+            advice = advise(tracks, len(commits) - 1, out_of_runs=len(runs) >= DEFAULT_MOST_BISECT_RUNS)
+            if isinstance(advice, Located):
+                return advice
+            passed = sum(commits[advice] >= culprit for culprit in culprits)
+            runs.append((commits[advice], run(world.drop * passed / world.steps)))
+
+    located = search([0, COMMITS])
+    if located.sure:
+        located = search(range(COMMITS + 1))
+    return _ending(located, culprits if world.drop else []), len(runs)
 
 
 def _ending(located: Located, culprits: list[int]) -> str:
     if located.answer == "no slowdown":
         return "no slowdown"
+    if not located.sure:
+        return "undecided"
     holds_one = any(culprit in located.span for culprit in culprits)
     if located.answer == "located":
         return "right commit" if holds_one else "wrong commit"
-    return "range" if holds_one or len(located.span) == COMMITS else "wrong range"
+    return "range" if holds_one else "wrong range"
 
 
 def simulate(kind: str, world: World, trials: int, seed: int) -> tuple[dict[str, float], float]:
@@ -137,70 +145,3 @@ def simulate(kind: str, world: World, trials: int, seed: int) -> tuple[dict[str,
         endings[ending] += 1
         runs.append(count)
     return {ending: endings[ending] / trials for ending in ENDINGS[kind]}, statistics.fmean(runs)
-
-
-ENDINGS = {
-    "compare": ("passed", "regressed", "undecided"),
-    "bisect": ("right commit", "wrong commit", "range", "wrong range", "no slowdown"),
-}
-TRIALS = {"compare": 10_000, "bisect": 1000}
-WORLDS = {
-    "compare": {
-        "No change": World(),
-        "No change, no history": World(history=None),
-        "No change, one earlier comparison": World(earlier=1),
-        "No change, a 12% stall in one run of ten": World(stall=0.12),
-        "No change, stalls that the history has not seen": World(stall=0.12, history=None),
-        "No change, a drift of 5% every 8 runs": World(drift=0.05),
-        "No change, the node turns 5% slower at some run": World(sickness=0.05),
-        "No change, noise that lingers (correlation 0.7)": World(wander=0.7),
-        "No change, 8 cells": World(cells=8),
-        "No change, 2% noise": World(noise=0.02, history=0.02),
-        "No change, 2% noise, a history of 1%": World(noise=0.02),
-        "No change, 10% noise, no history": World(noise=0.1, history=None),
-        "3% drop": World(drop=0.03),
-        "3% drop, no history": World(drop=0.03, history=None),
-        "3% drop, one earlier comparison": World(drop=0.03, earlier=1),
-        "3% drop, stalls": World(drop=0.03, stall=0.12),
-        "3% drop, drift": World(drop=0.03, drift=0.05),
-        "3% drop in one of 8 cells": World(drop=0.03, cells=8),
-        "3% drop, 2% noise": World(drop=0.03, noise=0.02, history=0.02),
-        "3% drop, 2% noise, a history of 1%": World(drop=0.03, noise=0.02),
-        "5% drop": World(drop=0.05),
-        "5% drop, 2% noise": World(drop=0.05, noise=0.02, history=0.02),
-    },
-    "bisect": {
-        "3% step": World(drop=0.03),
-        "3% step, no history": World(drop=0.03, history=None),
-        "3% step in one of 4 cells": World(drop=0.03, cells=4),
-        "3% step, a 12% stall in one run of ten": World(drop=0.03, stall=0.12),
-        "3% step, a drift of 5% every 26 runs": World(drop=0.03, drift=0.05, drift_runs=26),
-        "3% step, the GPU turns 5% slower at some run": World(drop=0.03, sickness=0.05),
-        "3% step, 2% noise, a history of 1%": World(drop=0.03, noise=0.02),
-        "10% step": World(drop=0.1),
-        "Ten steps of 1%": World(drop=0.1, steps=10),
-        "No step": World(),
-        "No step, the GPU turns 5% slower at some run": World(sickness=0.05),
-    },
-}
-
-
-def main() -> None:
-    """Print a Markdown table for each kind."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", nargs="?", choices=list(WORLDS))
-    parser.add_argument("--trials", type=int)
-    parser.add_argument("--seed", type=int, default=2027)
-    parser.add_argument("--only", default="", help="the rows whose name holds this text")
-    options = parser.parse_args()
-    for kind in [options.kind] if options.kind else WORLDS:
-        print(f"\n| Truth | {' | '.join(ENDINGS[kind])} | runs |\n|---|{'---|' * (len(ENDINGS[kind]) + 1)}")
-        for name, world in WORLDS[kind].items():
-            if options.only in name:
-                shares, runs = simulate(kind, world, options.trials or TRIALS[kind], options.seed)
-                cells = " | ".join(f"{share:.2%}" for share in shares.values())
-                print(f"| {name} | {cells} | {runs:.1f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
