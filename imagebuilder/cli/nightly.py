@@ -42,7 +42,7 @@ def command(
     output: Path | None,
     as_json: bool,
 ) -> int:
-    """Move what each target follows; build, verify, push and smoke-test that; and only then take it as the lock."""
+    """Move what each target follows; build, verify, push, smoke-test and compare that; then take it as the lock."""
     project = invocation.project
     folder = project.root / ".imagebuilder/nightly"
     if output:

@@ -30,8 +30,7 @@ def compare_locks(
 
     What keeps it from getting both images is raised. A later error is in the result.
     """
-    if not LEAST_RUNS <= options.most_runs <= MAX_RUNS:
-        raise BadInput(f"a comparison takes from {LEAST_RUNS} to {MAX_RUNS} runs, not {options.most_runs}")
+    require_possible_runs(options.most_runs)
     lineup = line_up(workspace, project, recipe, {"old": old, "new": new}, options)
     with _sitting(workspace, lineup, options) as sitting:
         sitting.log.most_runs = options.most_runs
@@ -56,6 +55,12 @@ def compare_locks(
             log.is_reported = True
             log.save(folder)
     return result
+
+
+def require_possible_runs(most_runs: int) -> None:
+    """Refuse a limit under which there can be no answer, or that a result cannot hold."""
+    if not LEAST_RUNS <= most_runs <= MAX_RUNS:
+        raise BadInput(f"a comparison takes from {LEAST_RUNS} to {MAX_RUNS} runs, not {most_runs}")
 
 
 @contextlib.contextmanager

@@ -70,14 +70,20 @@ class Lineup:
         return digest_of_value([self.cell_keys(), images, self.recipe.compare])
 
 
+def recipe_to_compare(project: Project, recipe: str) -> Recipe:
+    """Return one round of a recipe, which must have `compare`."""
+    loaded = load_recipe(project, recipe)
+    if not loaded.compare:
+        hint = "add a line such as `compare: {metric: output_throughput, margin: 3%}`"
+        raise BadInput(f"{loaded.path} does not say what to compare", hint=hint)
+    return dataclasses.replace(loaded, repeats=1)
+
+
 def line_up(
     workspace: Workspace, project: Project, recipe: str, contenders: Mapping[str, Contender], options: CompareOptions
 ) -> Lineup:
     """Plan the recipe for each contender, by its name, and get its image. All that is quick to refuse comes first."""
-    loaded = dataclasses.replace(load_recipe(project, recipe), repeats=1)
-    if not loaded.compare:
-        hint = "add a line such as `compare: {metric: output_throughput, margin: 3%}`"
-        raise BadInput(f"{loaded.path} does not say what to compare", hint=hint)
+    loaded = recipe_to_compare(project, recipe)
     site = find_site(project, options.site_file)
     results = project.root / "results"
     with workspace.store.scratch() as scratch:

@@ -15,6 +15,7 @@ from msgspec import Meta
 from imagebuilder.common.credentials import without_credentials
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.toml import Table
+from imagebuilder.noise.decision import DEFAULT_MOST_RUNS
 
 Kind = Literal["git", "wheel", "sdist", "archive", "base"]
 BUILT_KINDS: tuple[Kind, ...] = ("git", "sdist", "archive")
@@ -147,6 +148,8 @@ class Waiver(Table, kw_only=True):
 
 class Nightly(Table, kw_only=True):
     smoke: Annotated[str | None, _doc("A recipe that must pass before a candidate is promoted.")] = None
+    compare: Annotated[Text | None, _doc("A recipe with `compare`, in which a candidate must be no slower.")] = None
+    compare_runs: Annotated[int, _doc("The most runs of a cell in one comparison, old and new.")] = DEFAULT_MOST_RUNS
     follow_base: Annotated[bool, _doc("The base's tag moves, and nightly follows it.")] = False
     tag: Annotated[str, _doc("The moving tag.")] = "latest"
 

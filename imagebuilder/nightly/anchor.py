@@ -13,17 +13,18 @@ from imagebuilder.store.workspace import Workspace
 
 def anchor_path(project: Project, name: str) -> Path:
     """Return the anchor's file. It lies beside the lock, where `prune` looks."""
-    return project.lock_path(name).with_suffix(".anchor.lock")
+    return project.lock_path(f"{name}.anchor")
 
 
-def ensure_anchor(workspace: Workspace, project: Project, lock: Lock) -> Lock:
-    """Return the anchor. If there is none, the target's committed `lock` becomes it, with its list of builds."""
-    path = anchor_path(project, lock.target)
+def ensure_anchor(workspace: Workspace, project: Project, name: str, committed: Lock | None) -> Lock | None:
+    """Return the anchor. If there is none, the committed lock becomes it, with its list of builds."""
+    path = anchor_path(project, name)
     if not path.exists():
-        if builds := read_built(built_path(project.lock_path(lock.target))):
-            write_built(built_path(path), builds)
-        write_lock(path, lock)
-        workspace.progress.say(f"{lock.target}: the anchor is now the committed lock; commit locks/{path.name}")
+        if committed is None:
+            return None
+        write_built(built_path(path), read_built(built_path(project.lock_path(name))))
+        write_lock(path, committed)
+        workspace.progress.say(f"{name}: the anchor is now the committed lock; commit locks/{name}.anchor.*")
     anchor = read_lock(path)
     register_root(workspace.store, anchor, path)
     return anchor

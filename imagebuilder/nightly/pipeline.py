@@ -1,6 +1,6 @@
 """Runs a night over several targets, and writes its reports.
 
-For each target: resolve a candidate lock, build, verify, push, smoke-test, and only then promote.
+For each target: resolve a candidate lock, build, verify, push, smoke-test, compare, and only then promote.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from imagebuilder.build.pipeline import Built
 from imagebuilder.build.record import lacks_a_record, record_builds
 from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable, worst_status
 from imagebuilder.common.files import write_atomically
+from imagebuilder.compare.options import Contender
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.image import Image
 from imagebuilder.inspect.differences import differences
@@ -41,6 +42,7 @@ from imagebuilder.nightly.follow import commit_ranges, followed
 from imagebuilder.nightly.markdown import markdown
 from imagebuilder.nightly.moving_tag import MovingTag, is_image_of
 from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
+from imagebuilder.nightly.speed import SpeedGate
 from imagebuilder.publish.push import push_image
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.schedulers.known import scheduler_for
@@ -160,6 +162,8 @@ class _Pipeline:
             self.fresh_lock = self.committed
         self.upstream = Upstream(workspace, project.root, self.target)
         self.tag = MovingTag(workspace, self.name, self.target, options.registry)
+        with _stage("compare"):
+            self.speed_gate = SpeedGate.of(workspace, project, self.name, build)
         for name, component in self.target.components.items():
             if component.hold:
                 night.held[name] = component.hold
@@ -259,6 +263,11 @@ class _Pipeline:
         pushed = self._push(attempt, lock, built)
         if self.target.nightly.smoke:
             self._smoke_test(attempt, lock, kept, built, pushed)
+        # A repair's lock is the committed one, which people have accepted.
+        if self.speed_gate and attempt.purpose == "candidate":
+            with _stage("compare"):
+                candidate = Contender(kept, self._image_to_run(built, pushed))
+                self.speed_gate.require_no_slower(candidate, self.committed, attempt)
         self._promote(lock, built, pushed)
         kept.unlink()
         attempt.kept_as = None
@@ -345,6 +354,9 @@ class _Pipeline:
         if failure.stage == "smoke":
             criterion = Criterion(recipe=self.target.nightly.smoke)
         try:
+            if failure.stage == "compare":
+                criterion = Criterion(recipe=self.target.nightly.compare)
+                good = read_lock(self.project.root / attempt.comparisons[-1].against)
             bad = read_lock(self.project.root / attempt.kept_as)
             found = bisect(self.workspace, self.project, self.name, good, bad, criterion, self.build_options)
             self.night.culprit = found.summary

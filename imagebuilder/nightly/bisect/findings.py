@@ -144,7 +144,7 @@ class Inquiry:
             cause = "a change to how it is built"
             if path.is_rewritten:
                 cause = "the loss of commits that only the good lock has"
-            result.summary = f"{name} {self.verb} through {cause}: it fails at {short(path.fork)} already"
+            result.summary = f"{name} {self.verb} through {cause}: it is bad at {short(path.fork)} already"
         else:
             result.commits = suspects
             result.summary = f"{name} {self.verb} at {first.id}: {first.subject}"

@@ -69,7 +69,8 @@ class SlowdownSearch:
         ]
         located = self._search([before, *between, after])
         if not located.sure:
-            raise Unavailable(f"no commit is blamed: {culprit} seemed slower, and later runs do not bear that out")
+            message = f"no commit is blamed: {culprit} seemed slower, and later runs do not bear that out"
+            raise Unavailable(message, hint=f"{_GO_ON}; --restart forgets earlier runs")
         self._blame_commits(culprit, path, located)
         return located
 
