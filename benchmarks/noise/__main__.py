@@ -1,18 +1,20 @@
 """Prints the tables of docs/comparing.md. `goals` exits 1 if one is missed.
 
-python -m benchmarks.noise [goals|compare|bisect] [--share FRACTION] [--seed N] [--only TEXT]
+python -m benchmarks.noise [goals|compare|bisect|nights] [--share FRACTION] [--seed N] [--only TEXT]
 """
 
 from __future__ import annotations
 
 import argparse
 import math
+import statistics
 import sys
 
 from benchmarks.noise.goals import GOALS, one_against_one
+from benchmarks.noise.nights import NIGHTS, steps_promoted
 from benchmarks.noise.simulation import ENDINGS, World, simulate
 
-TRIALS = {"compare": 10_000, "bisect": 1000}
+TRIALS = {"compare": 10_000, "bisect": 1000, "nights": 500}
 WORLDS = {
     "compare": {
         "No change": World(),
@@ -27,6 +29,8 @@ WORLDS = {
         "No change, 2% noise": World(noise=0.02, history=0.02),
         "No change, 2% noise, a history of 1%": World(noise=0.02),
         "No change, 10% noise, no history": World(noise=0.1, history=None),
+        "1% drop": World(drop=0.01),
+        "2% drop": World(drop=0.02),
         "3% drop": World(drop=0.03),
         "3% drop, no history": World(drop=0.03, history=None),
         "3% drop, one earlier comparison": World(drop=0.03, earlier=1),
@@ -78,16 +82,26 @@ def print_worlds(kind: str, share: float, seed: int, only: str) -> None:
             print(f"| {name} | {cells} | {runs:.1f} |", flush=True)
 
 
+def print_nights(share: float, seed: int) -> None:
+    """Print how much of a creep gets promoted."""
+    print(f"| Steps of 1% promoted, of {NIGHTS} | mean | most |\n|---|---|---|")
+    for name, has_anchor in (("Against the lock alone", False), ("Against the anchor too", True)):
+        steps = steps_promoted(math.ceil(TRIALS["nights"] * share), seed, has_anchor=has_anchor)
+        print(f"| {name} | {statistics.fmean(steps):.1f} | {max(steps)} |", flush=True)
+
+
 def main() -> int:
     """Print one Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", nargs="?", choices=["goals", *WORLDS], default="goals")
+    parser.add_argument("table", nargs="?", choices=["goals", *WORLDS, "nights"], default="goals")
     parser.add_argument("--share", type=float, default=1.0, help="of the 10,000 comparisons or 1000 searches a row")
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--only", default="", help="the rows of compare or bisect whose name holds this text")
     options = parser.parse_args()
     if options.table in WORLDS:
         print_worlds(options.table, options.share, options.seed, options.only)
+    elif options.table == "nights":
+        print_nights(options.share, options.seed)
     elif not print_goals(options.share, options.seed):
         return 1
     return 0

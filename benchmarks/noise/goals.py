@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 import random
+import statistics
 from dataclasses import dataclass
 
 from benchmarks.noise.simulation import COMMITS, TOLERANCE, World, machine
@@ -61,13 +62,13 @@ def _raises_an_alarm(world: World, dice: random.Random) -> bool:
 
 
 def _finds_the_commit(world: World, dice: random.Random) -> bool:
-    """Run each end once, and call a commit bad if its one run is nearer to the bad end's."""
+    """Run each end twice, and call a commit bad if its one run is nearer to the bad end's."""
     run = machine(world, dice)
     culprit = dice.randint(1, COMMITS)
-    [good], [bad] = run(0), run(world.drop)
+    middle = statistics.fmean(run(drop)[0] for drop in (0, world.drop) * 2)
 
     def looks_bad(commit: int) -> bool:
         [figure] = run(world.drop * (commit >= culprit))
-        return figure < (good + bad) / 2
+        return figure < middle
 
     return bisect.bisect_left(range(COMMITS), True, lo=1, key=looks_bad) == culprit

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.noise.goals import GOALS
+from benchmarks.noise.nights import steps_promoted
 from benchmarks.noise.simulation import TOLERANCE, World, simulate
 from imagebuilder.noise.bisection import Reading, Track, advise
 
@@ -19,6 +20,10 @@ def test_each_goal_is_met(goal):
 def test_eight_cells_raise_no_more_false_alarms_than_one():
     shares, _ = simulate("compare", World(cells=8, history=None), 300, SEED)
     assert shares["regressed"] < 0.01
+
+
+def test_only_the_anchor_stops_ten_steps_of_one_percent():
+    assert max(steps_promoted(10, SEED, has_anchor=True)) <= 3 < max(steps_promoted(10, SEED, has_anchor=False))
 
 
 def test_a_gpu_that_turns_slow_blames_no_commit():
