@@ -43,6 +43,7 @@ class Invocation(contextlib.ExitStack):
     def image_named(self, ref: str) -> str:
         """Return the reference as it is, or for the name of a target, one for that target's image."""
         from imagebuilder.common.errors import BadInput
+        from imagebuilder.image.index.published import borrow_base_index
         from imagebuilder.image.places import Places
 
         try:
@@ -51,4 +52,7 @@ class Invocation(contextlib.ExitStack):
             return ref
         if ref not in project.target_names():
             return ref
-        return Places(self.workspace, project).name_of(ref)
+        places = Places(self.workspace, project)
+        with contextlib.suppress(BadInput):  # An image of this machine can be shown while its lock is being merged.
+            borrow_base_index(places, project.lock(ref), project.lock_path(ref))
+        return places.name_of(ref)

@@ -72,6 +72,8 @@ def test_every_command_finds_the_image_in_the_store(team, tmp_path):
     team("export", team.name, "--archive", tmp_path / "image.tar")
     with tarfile.open(tmp_path / "image.tar") as archive:
         assert len(json.load(archive.extractfile("manifest.json"))[0]["Layers"]) == 5
+    squashfs = team("export", team.name, "--squashfs", tmp_path / "images").stdout
+    assert built["image_id"][7:] in squashfs
     assert team("push", team.name, "--registry", team.registry, "--json").json["targets"][0]["layers_sent"] == 3
 
     team("prune", "--max-size", "0")
@@ -171,6 +173,8 @@ def test_a_second_machine_finds_the_published_image(team):
     named = {"IMAGEBUILDER_REGISTRY": team.registry}
     assert team.verify(env=named)["image_id"] == built["image_id"]
     assert team("inspect", team.name, "--json", env=named).json["id"] == built["image_id"]
+    team("export", team.name, "--sbom", "-", env=named)
+    assert team.base_layers_read() == set()
 
     team.next_machine()
     shutil.rmtree(team.root / "locks")
@@ -178,6 +182,15 @@ def test_a_second_machine_finds_the_published_image(team):
     assert f"next: imagebuilder verify {team.name}" in said
     assert team.verify()["image_id"] == built["image_id"]
     assert team.base_layers_read() == set()
+
+
+def test_a_second_machine_runs_the_published_image_with_no_build(real, registry, spare_engine):
+    real.wheel("alpha", "1.0")
+    real.target('[components.alpha]\nwheel = "alpha"')
+    built = real.build("--push", "--registry", registry)
+    second = {**spare_engine, "IMAGEBUILDER_CACHE": real.folder / "second store", "IMAGEBUILDER_REGISTRY": registry}
+    result = real("exec", real.name, "--json", "--", "python3", "-c", "import alpha", env=second).stdout
+    assert built["image_id"] in result
 
 
 def test_push_loads_nothing_and_a_run_loads_the_newer_image(real, registry):
