@@ -1,4 +1,5 @@
 import os
+import runpy
 from pathlib import Path
 
 import setuptools_rust  # noqa: F401
@@ -9,6 +10,8 @@ from setuptools.command.build_ext import build_ext
 
 class CMakeBuild(build_ext):
     def build_extensions(self):
+        if runpy.run_path("vllm/envs.py")["VLLM_USE_PRECOMPILED"]:
+            return
         output = Path(self.build_lib, "vllm").resolve()
         self.spawn(["cmake", "-S", ".", "-B", self.build_temp, "-G", "Ninja", f"-DOUTPUT={output}"])
         self.spawn(["cmake", "--build", self.build_temp, f"-j{int(os.environ.get('MAX_JOBS', '1'))}"])

@@ -1,0 +1,3 @@
+import os
+
+VLLM_USE_PRECOMPILED = bool(os.environ.get("VLLM_PRECOMPILED_WHEEL_LOCATION"))
