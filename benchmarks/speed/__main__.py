@@ -25,8 +25,7 @@ PARTS = ["builds", "start-up", "scaling"]
 def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
     if "builds" in parts:
         race = builds.Race(folder)
-        for number in range(rounds):
-            race.round(push=number == 0)
+        race.run(rounds)
         yield from race.goals()
     if "start-up" in parts:
         yield from start_up.goals(folder)
@@ -37,7 +36,7 @@ def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="by default all")
-    parser.add_argument("--rounds", type=int, default=2, help="of the builds; on two cores one takes 15 minutes")
+    parser.add_argument("--rounds", type=int, default=3, help="of the builds; on two cores three take 3 minutes")
     parser.add_argument("--store", choices=["overlay2", "containerd"], default="overlay2", help="the engine's")
     options = parser.parse_args()
     for name, value in PrivateEngine("speed", options.store).env.items():

@@ -27,7 +27,7 @@ def ours(folder: Path, checkout: Path, pins: Pins) -> list[object]:
         lines += [f"[components.{name}]", table, f'imports = ["{name}"]']
         lines += [] if name == work.WHEEL else ["requires = []"]
     _write(folder / "locks/ours.toml", lines)
-    edited = ["--source", f"{work.LARGEST}={checkout}"] if pins.edited else []
+    edited = ["--source", f"{work.LARGEST}={checkout}"] if pins.edit else []
     return [IMAGEBUILDER, "-C", folder, "build", "ours", "--tag", "ours", *edited]
 
 
@@ -47,7 +47,6 @@ def bake(folder: Path, checkout: Path, pins: Pins) -> list[object]:
     """Stages side by side, ccache at fixed paths, uv to install, no bytecode, and linked copies into the last stage."""
     install = "uv pip install --no-index --no-deps --no-build-isolation --no-cache --target /out"
     lines = [f"FROM {work.BASE} AS tools", _JOBS, "ENV CCACHE_DIR=/ccache PATH=/usr/lib/ccache:$PATH", "WORKDIR /src"]
-    lines.append("ENV CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache")
     for name, version in pins.sources.items():
         mount, path = _mounted(name, version)
         unpack = "" if name == work.LARGEST else f"tar -xf {path} --strip-components=1 && "
@@ -61,7 +60,7 @@ def bake(folder: Path, checkout: Path, pins: Pins) -> list[object]:
     output = ["type=docker,compression=uncompressed"]
     target = {"context": str(folder), "contexts": _contexts(checkout), "tags": ["bake"], "output": output}
     _write(folder / "docker-bake.json", [json.dumps({"target": {"default": target}})])
-    return ["docker", "buildx", "bake", "--progress=quiet", "--file", folder / "docker-bake.json"]
+    return ["docker", "buildx", "bake", "--progress=plain", "--file", folder / "docker-bake.json"]
 
 
 def shortest(folder: Path) -> list[object]:

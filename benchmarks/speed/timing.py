@@ -20,6 +20,7 @@ class Cost(NamedTuple):
     peak_mb: float
     """Of the largest process that the command started; the engine's own are not among them."""
     output: str
+    errors: str
 
 
 def measure(*command: object, cwd: Path | None = None) -> Cost:
@@ -32,7 +33,7 @@ def measure(*command: object, cwd: Path | None = None) -> Cost:
         errors.seek(0)
         if child.returncode:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read()}{errors.read()[-6000:]}")
-        return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
+        return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, output.read(), errors.read())
 
 
 class Goal(NamedTuple):
