@@ -21,9 +21,10 @@ from .options import Compilation
 
 # Set for a compiler's children, so that a compiler which it calls in turn is not cached as well.
 _NESTED = "IMAGEBUILDER_COMPILING"
-_LINE_MARKER = re.compile(rb'^# \d+ "(.*)"[ \d]*$', re.MULTILINE)
+# A pattern that starts with plain text is found several times as fast as one that starts with ^.
+_LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"[ \d]*$', re.MULTILINE)
 _PRAGMA = re.compile(rb"#pragma (.*)")
-_DEFINITION = re.compile(rb"#[ \t]*define[ \t]+(\w+)(.*)")
+_DEFINITION = rb"#[ \t]*define[ \t]+(?:%s)\b(.*)"
 _WORD = re.compile(rb"\w+")
 # The assembler would read a file that the preprocessor never saw.
 _READ_BY_THE_ASSEMBLER = re.compile(rb'\.inc(?:bin|lude\s*["\\])', re.IGNORECASE)
@@ -71,14 +72,13 @@ class _CompilerCall:
         compilation = self.compilation
         with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
             plan = self._plan(scratch)
-            text = self._preprocessed(scratch)
+            text = b"\n" + self._preprocessed(scratch)
         if _reads_unseen_files(text):
             raise Uncacheable
-        names = dict.fromkeys(map(os.fsdecode, _LINE_MARKER.findall(text)))
-        files = {name: entries.read(name) for name in names if os.path.isfile(name)}
+        names = dict.fromkeys(_LINE_MARKER.findall(text))
+        files = [entries.read(name) for name in map(os.fsdecode, names) if os.path.isfile(name)]
         if not files:
             raise Uncacheable
-        steady_text = _LINE_MARKER.sub(lambda marker: self._steady_bytes(marker[0]), text)
         place = [os.getcwd(), sys.argv[0], compilation.output, compilation.dependency_file]
         # The preprocessor's options show in the text, unless the object also records them.
         options = compilation.compiling
@@ -90,9 +90,9 @@ class _CompilerCall:
                 "variables": [self.env.get(name) for name in _VARIABLES],
                 "plan": [self._steady(word) for word in plan],
                 "programs": [entries.file_digest(path) for path in self._programs(plan)],
-                "macros": _macros_in_pragmas(compilation.macros, text, b"\n".join(files.values())),
-                "files": [entries.digest(content) for content in files.values()],
-                "text": entries.digest(steady_text),
+                "macros": _macros_in_pragmas(compilation.macros, text, b"\n".join(files)),
+                "files": [entries.digest(content) for content in files],
+                "text": entries.digest(self._with_steady_markers(text)),
             }
         )
 
@@ -199,6 +199,12 @@ class _CompilerCall:
         """Replace the throwaway folder's name with one that is the same in every build."""
         return text.replace(self.throwaway, _THROWAWAY_NAME)
 
+    def _with_steady_markers(self, text: bytes) -> bytes:
+        """Do so in the line markers only. Elsewhere the name would reach the object."""
+        if os.fsencode(self.throwaway) not in text:
+            return text
+        return _LINE_MARKER.sub(lambda marker: self._steady_bytes(marker[0]), text)
+
     def _steady_bytes(self, text: bytes) -> bytes:
         return text.replace(os.fsencode(self.throwaway), _THROWAWAY_NAME.encode())
 
@@ -223,30 +229,19 @@ def _macros_in_pragmas(macros: list[str], text: bytes, sources: bytes) -> list[s
     A pragma is preprocessed with its macros unexpanded. Other macros show in the text or not at
     all, so a version that is defined for every file recompiles only the files that use it.
     """
-    waiting = _WORD.findall(b" ".join(_PRAGMA.findall(text)))
+    waiting = set(_WORD.findall(b" ".join(_PRAGMA.findall(text))))
     if not (waiting and macros):
         return []
-    bodies = _macro_bodies(macros, sources)
-    reached = set()
+    definitions = sources.replace(b"\\\r\n", b"").replace(b"\\\n", b"")
+    definitions += b"".join(b"\n#define " + os.fsencode(macro[2:]) for macro in macros)
+    reached: set[bytes] = set()
     while waiting:
-        name = waiting.pop()
-        if name not in reached:
-            reached.add(name)
-            body = b" ".join(bodies.get(name, ()))
-            if b"##" in body:  # It makes up names.
-                return macros
-            waiting += _WORD.findall(body)
+        reached |= waiting
+        bodies = b" ".join(re.findall(_DEFINITION % b"|".join(waiting), definitions))
+        if b"##" in bodies:  # It makes up names.
+            return macros
+        waiting = set(_WORD.findall(bodies)) - reached
     return [macro for macro in macros if _macro_name(macro) in reached]
-
-
-def _macro_bodies(macros: list[str], sources: bytes) -> dict[bytes, list[bytes]]:
-    """Return every definition of each macro, from the sources and from the command line."""
-    without_continuations = re.sub(rb"\\\r?\n", b"", sources)
-    given = b"".join(b"\n#define " + os.fsencode(macro[2:]) for macro in macros)
-    bodies: dict[bytes, list[bytes]] = {}
-    for name, body in _DEFINITION.findall(without_continuations + given):
-        bodies.setdefault(name, []).append(body)
-    return bodies
 
 
 def _macro_name(option: str) -> bytes:
