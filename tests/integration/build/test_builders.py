@@ -1,6 +1,7 @@
 """Compiling on a builder that is not the engine's own. The other engine's BuildKit plays the far machine."""
 
 import os
+import shutil
 import socketserver
 import subprocess
 import tempfile
@@ -9,10 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.engine import docker
+from tests.support.engine import docker, has_image
 
 COPY = "FROM base\nCOPY --from=src value /rootfs/opt/value\n"
-JOBS = "FROM base\nARG JOBS\nRUN mkdir -p /rootfs/opt && echo $JOBS > /rootfs/opt/jobs\n"
+JOBS = """\
+FROM base AS compile
+ARG JOBS
+RUN mkdir -p /rootfs/opt && echo $JOBS > /rootfs/opt/jobs
+FROM base
+COPY --from=compile /rootfs /rootfs
+"""
 NO_ENGINE = "unix:///nonexistent/docker.sock"
 # The docker-container driver calls `buildctl debug workers` until that passes, and then talks through `dial-stdio`.
 BUILDCTL = """\
@@ -86,10 +93,10 @@ def published(image, registry):
     return name
 
 
-def with_a_component(project, registry, dockerfile):
+def with_a_component(project, registry, dockerfile, more=""):
     component = f'[components.tool]\ngit = "{project.repo("tool", {"value": "1"}).path}"\nmemory-per-job = 0.01\n'
     project.write({"dockerfiles/tool.Dockerfile": dockerfile})
-    project.target(component, base=f"docker://{published(project.base, registry)}")
+    project.target(component + more, base=f"docker://{published(project.base, registry)}")
 
 
 def test_with_no_engine_the_builder_that_buildx_uses_compiles(tiny, registry, client, far_buildkit):
@@ -104,27 +111,37 @@ def test_with_no_engine_the_builder_that_buildx_uses_compiles(tiny, registry, cl
     assert tiny.verify()["ok"]
 
 
-def test_the_docker_container_driver_compiles_with_the_jobs_of_its_machine(
+def test_with_no_engine_the_docker_container_driver_compiles_with_the_jobs_of_its_machine(
     real, registry, client, far_buildkit, derive_image
 ):
     """The driver is buildx's own. Its container only leads on to the other engine's BuildKit."""
     lines = ["COPY --chmod=755 buildctl /usr/bin/", 'ENTRYPOINT ["sh", "-c", "exec sleep infinity", "sh"]']
     image = published(derive_image(real.base, lines, {"buildctl": BUILDCTL}), registry)
-    with_a_component(real, registry, JOBS)
+    with_a_component(real, registry, JOBS, 'compile-paths = ["value"]\n')
     real.env |= client
     # The driver mounts this volume at /var/lib/buildkit.
     folder = Path(far_buildkit.removeprefix("unix://")).parent
     bind = ["--opt=type=none", "--opt=o=bind", f"--opt=device={folder}"]
     volume = docker("volume", "create", *bind, f"buildx_buildkit_{real.name}0_state")
     driver = ["--driver=docker-container", f"--driver-opt=image={image}", "--driver-opt=network=none"]
-    docker("buildx", "create", f"--name={real.name}", *driver, env=client)
+    docker("buildx", "create", f"--name={real.name}", *driver, client["DOCKER_HOST"], env=client)
     try:
-        assert real.build("--builder", real.name)["ok"]
+        real("build", real.name, "--builder", real.name, env={"DOCKER_HOST": NO_ENGINE})
     finally:
         docker("buildx", "rm", "--keep-state", real.name, env=client)
         docker("volume", "rm", volume)
         docker("rmi", image)
+    assert not has_image(real.name)
+    assert real.build()["rebuilt"] == []
     assert docker("run", "--rm", real.name, "cat", "/opt/jobs") == str(len(os.sched_getaffinity(0)))
+
+
+def test_with_no_docker_at_all_the_error_names_what_needs_a_builder(tiny, registry, tmp_path):
+    with_a_component(tiny, registry, COPY)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    said = tiny("build", tiny.name, env={"DOCKER_HOST": NO_ENGINE, "PATH": tmp_path / "bin"}, expect=3).stderr
+    assert "a builder is needed for tool" in said and "docker" in said
 
 
 def test_a_builder_that_does_not_answer_says_why(tiny):
