@@ -45,6 +45,7 @@ _FREE_TEXT = {
     "error",
     "raw",
     "tainted",
+    "variables",
 }
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
@@ -168,6 +169,14 @@ class OutsideCode(msgspec.Struct, kw_only=True):
         return bool(self.replaces) or self.preloaded
 
 
+class Unplanned(msgspec.Struct, kw_only=True):
+    """What a container had that the plan does not give it, as a cluster's own settings may add."""
+
+    mounts: dict[str, str] = {}
+    """Each one's file system and its path there, by its place in the container."""
+    variables: dict[str, str] = {}
+
+
 class CompiledFile(msgspec.Struct, kw_only=True):
     """A file that appeared or changed in a JIT cache."""
 
@@ -235,6 +244,8 @@ class CellResult(msgspec.Struct, kw_only=True):
     outside_code: list[OutsideCode] | None = None
     unobserved: list[str] = []
     """Why `outside_code` is None, if an attempt was made to record it."""
+    unplanned: dict[str, Unplanned] | None = None
+    """For each process that had anything of the kind."""
     caches: list[CacheUse] | None = None
     load: list[NodeLoad] | None = None
     """How busy each of its nodes was while its benchmark ran."""

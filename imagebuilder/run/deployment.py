@@ -37,11 +37,13 @@ class ProcessFailed(Refused):
 class _RunningProcess:
     process: Process
     output: Path
-    since: float = field(default_factory=time.monotonic)
+    since: float | None = None
+    """When its command started, which can be long after its container was asked for."""
 
     @property
     def seconds(self) -> float:
         """How long it has been running."""
+        assert self.since is not None
         return time.monotonic() - self.since
 
     @property
@@ -104,6 +106,19 @@ class RunningDeployment:
         self._running[process.name] = _RunningProcess(process, folder / output)
         return str(Path(launch.log).relative_to(self.job.path))
 
+    def _await_command(self, name: str) -> None:
+        """Wait until a process's command has started. Stop it if its container is not the image."""
+        running = self._running[name]
+        if running.since is not None:
+            return
+        node = self.nodes[running.process.node]
+        with node.named_in_errors():
+            entry = node.runtime.entry(name)
+        running.since = time.monotonic() - entry.seconds
+        if taints := self.observer.judge_entry(name, entry):
+            self.taints += taints
+            raise self._fail(name, "was stopped, since the node's own settings change its image")
+
     def start_services(self) -> None:
         """Start each service once those before it are ready, and return when all are ready."""
         waiting = list(self.deployment.services)
@@ -117,6 +132,8 @@ class RunningDeployment:
                 self.logs[service.name] = self.start(service, self.folder)
                 self._services.add(service.name)
                 probes_left[service.name] = list(service.ready)
+            for service in due:
+                self._await_command(service.name)
             for name in self._newly_ready(probes_left):
                 ready.add(name)
                 del probes_left[name]
@@ -192,6 +209,7 @@ class RunningDeployment:
 
     def wait(self, name: str) -> int | None:
         """Wait for a process, and return its status, or None if its time runs out."""
+        self._await_command(name)
         pauses = _pauses()
         while True:
             status = self.watch().get(name)

@@ -123,6 +123,7 @@ def require_startable(plan: Plan, site: Site, options: RunOptions, results: Path
     _require_secrets(plan)
     scheduler.require_possible(plan, options)
     runtime.require_mountable(_mounted_paths(plan, results))
+    runtime.require_passable(site, plan.secrets)
     for note in plan.notes:
         progress.say(f"note: {note}")
     check_before_submitting(plan, progress, is_cluster=scheduler.is_cluster)

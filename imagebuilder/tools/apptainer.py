@@ -63,16 +63,6 @@ def try_root(path: str) -> Root:
     )
 
 
-def unpack(squashfs: str, folder: Path) -> None:
-    """Unpack a squashfs as a new folder, for a machine on which this user cannot mount it."""
-    done = process.run(["unsquashfs", "-quiet", "-no-progress", "-no-xattrs", "-dest", folder, squashfs])
-    if done.status:
-        raise Unavailable(
-            f"cannot unpack {squashfs} in {folder.parent}: {done.stderr[-500:]}",
-            hint="set TMPDIR to a local disk with room for it, or get access to /dev/fuse so that it is mounted",
-        )
-
-
 def link_driver_libraries(root: Root, folder: Path) -> None:
     """Fill a folder with links that lead, in a container, to the NVIDIA driver's libraries and no others."""
     listing = _run(root, ["--nv"], ["/bin/sh", "-c", f"cd {_NV_FOLDER} && echo *"])

@@ -47,9 +47,17 @@ def batch_options(settings: Slurm, name: str, nodes: int, gpus_per_node: int) ->
     options += [f"--{option}={value}" for option, value in optional.items() if value]
     if settings.exclusive:
         options.append("--exclusive")
+        # Under DefMemPerCPU even a whole node gives the job only some of its memory.
+        if not _names_memory(settings):
+            options.append("--mem=0")
     if gpus_per_node and settings.request_gpus:
         options.append(f"--gpus-per-node={gpus_per_node}")
     return [*options, *settings.sbatch_options]
+
+
+def _names_memory(settings: Slurm) -> bool:
+    in_options = any(re.match(r"--mem(-per-[cg]pu)?=", option) for option in settings.sbatch_options)
+    return in_options or any(name.startswith("SBATCH_MEM_PER_") for name in os.environ)
 
 
 def submit(options: list[str], script: Path, log: Path) -> str:
@@ -89,6 +97,11 @@ def cancel(job: str) -> None:
     _ask(["scancel", *_cluster(job), number_of(job)])
 
 
+def ask_to_end(job: str) -> None:
+    """Send SIGTERM to a running job's script alone. Cancelling it would kill its steps before they clear up."""
+    _ask(["scancel", *_cluster(job), "--batch", "--signal=TERM", number_of(job)])
+
+
 def allocated_nodes() -> list[str]:
     """Return the names of the nodes of the job that we run in."""
     return _ask(["scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]]).split()
@@ -96,7 +109,8 @@ def allocated_nodes() -> list[str]:
 
 def node_address(node: str) -> str:
     """Return the address at which Slurm reaches a node, or else the node's name."""
-    description = _ask(["scontrol", "--oneliner", "show", "node", node])
+    # This fails where PrivateData hides the nodes from users.
+    description = _run(["scontrol", "--oneliner", "show", "node", node]).text
     if found := re.search(r"\bNodeAddr=(\S+)", description):
         return found[1]
     return node
@@ -106,18 +120,6 @@ def step(settings: Slurm, node: str, name: str) -> list[str]:
     """Return the start of a command that runs one task on a node, with all that the job has there."""
     place = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", "--overlap", "--whole"]
     return ["srun", *place, "--export=ALL", "--quiet", f"--job-name={name}", *settings.srun_options]
-
-
-def terminate_steps(job: str, names: list[str]) -> None:
-    """Send SIGTERM to steps of a job. Signalling their srun would kill them outright."""
-    listed = _ask(["squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %j"])
-    steps = []
-    for line in listed.splitlines():
-        number, _, name = line.partition(" ")
-        if name in names:
-            steps.append(number)
-    if steps:
-        _ask(["scancel", "--signal=TERM", *steps])
 
 
 def _cluster(job: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 import zlib
@@ -34,20 +35,28 @@ class ImageCode(msgspec.Struct):
     """Paths, by the name before `.so`."""
     programs: dict[str, str]
     """Paths on PATH, by name."""
+    other_files: bytes = b""
+    """The path of each further file outside Python's folders, between NULs."""
 
     @classmethod
     def of(cls, image: JobImage, view: View) -> ImageCode:
         """Collect the code of an image, whose files `view` shows."""
         code = cls({}, _packages(image, view), {}, _programs(view, image.env))
+        python_folders = tuple(f"{folder}/" for folder in image.python_folders)
+        others = []
         for path, entry in view.entries.items():
             name = path.rpartition("/")[2]
             is_code = name.endswith((".py", ".pyc", ".pth")) or ".so" in name or entry.mode & 0o111
+            is_hashed = is_code and entry.kind is Kind.FILE
+            if not is_hashed and entry.kind is not Kind.FOLDER and not path.startswith(python_folders):
+                others.append(path)
             if not is_code or entry.kind is Kind.FOLDER or "/__pycache__/" in path:
                 continue
             if entry.kind is Kind.FILE:
                 code.hashes[path] = entry.sha256[:HASH_BYTES]
             if library := LIBRARY.fullmatch(name):
                 code.libraries.setdefault(library[1], path)
+        code.other_files = os.fsencode("\0".join(["", *others, ""]))
         # Programs and libraries are mostly known by a link.
         for path in filter(None, (image.python, *code.programs.values(), *code.libraries.values())):
             if target := view.stat(path):
@@ -59,12 +68,20 @@ class ImageCode(msgspec.Struct):
         hashes = {path: start for path, start in self.hashes.items() if path.isprintable()}
         libraries = {name: path for name, path in self.libraries.items() if path.isprintable()}
         programs = {name: path for name, path in self.programs.items() if path.isprintable()}
-        return zlib.compress(msgspec.msgpack.encode(ImageCode(hashes, self.packages, libraries, programs)), 1)
+        printable = ImageCode(hashes, self.packages, libraries, programs, self.other_files)
+        return zlib.compress(msgspec.msgpack.encode(printable), 1)
 
     @classmethod
     def unpacked(cls, packed: bytes) -> ImageCode:
         """Undo `packed`."""
         return msgspec.msgpack.decode(zlib.decompress(packed), type=cls)
+
+    def has_file_within(self, place: str) -> bool:
+        """Return whether the image has a file at this path, or below it. In Python's folders only code counts."""
+        below = f"{place}/"
+        if place in self.hashes or any(path.startswith(below) for path in self.hashes):
+            return True
+        return any(os.fsencode(text) in self.other_files for text in (f"\0{place}\0", f"\0{below}"))
 
     def modules(self) -> dict[str, str]:
         """Return the file of each module that the image's Python can import, by its full name."""

@@ -11,14 +11,16 @@ from pathlib import Path
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.files import within
 from imagebuilder.model.plan import RESULTS_FOLDER, Mount, Process
-from imagebuilder.model.result import CellResult, OutsideCode, Taint
+from imagebuilder.model.result import CellResult, OutsideCode, Taint, Unplanned
 from imagebuilder.run.checks.taint import MOST_TAINTS
 from imagebuilder.run.job import Job, JobImage
 from imagebuilder.run.node import Node
 from imagebuilder.run.observe.in_container import FOLDER, MODULE_NAME
 from imagebuilder.run.observe.quick_programs import Namesakes
 from imagebuilder.run.observe.stand_ins import StandIns
+from imagebuilder.run.observe.unplanned import taints_of, unplanned_of
 from imagebuilder.run.observe.watcher import FIRST_IMPORT, HOOK, PTH
+from imagebuilder.run.runtimes.entry import Entry
 from imagebuilder.tools.docker.containers import ContainerSpec
 
 
@@ -28,6 +30,7 @@ class _Observed:
 
     process: Process
     folder: Path
+    unplanned: Unplanned | None = None
     is_running: bool = True
     code: list[OutsideCode] = field(default_factory=list)
     gaps: list[str] = field(default_factory=lambda: ["the cell ended before it was looked at"])
@@ -64,6 +67,16 @@ class Observer:
         code = self._stand_ins[process.target].code
         return Namesakes(set(code.programs), set(code.libraries), mounted, search_path)
 
+    def judge_entry(self, name: str, entry: Entry) -> list[Taint]:
+        """Note what a process's container has beyond the plan, and return the taints that follow from it."""
+        observed = self._observed.get(name)
+        if observed is None or not entry.is_known:
+            return []
+        process = observed.process
+        image = self._job.images[process.target]
+        observed.unplanned = unplanned_of(entry, image)
+        return taints_of(entry, process, image, self._stand_ins[process.target].code)[:MOST_TAINTS]
+
     def look(self, name: str) -> list[Taint]:
         """Bring a process's list up to date, and return the taints that follow from it."""
         observed = self._observed.get(name)
@@ -82,6 +95,8 @@ class Observer:
                 _add_once(by_file, code)
         observed.code = _without_unread_twins(by_file)
         observed.gaps = observation.gaps
+        if observed.unplanned is None:
+            observed.gaps.append("its container did not report its mounts and variables")
         taints = [_taint(code, process) for code in observed.code if code.taints]
         return taints[:MOST_TAINTS]
 
@@ -105,9 +120,12 @@ class Observer:
         cell.unobserved = [f"{observed.process.name}: {gap}" for observed in everything for gap in observed.gaps]
         if everything and not cell.unobserved:
             cell.outside_code = [code for observed in everything for code in observed.code]
+        reported = {observed.process.name: observed.unplanned for observed in everything if observed.unplanned}
+        if everything and len(reported) == len(everything):
+            cell.unplanned = {name: added for name, added in reported.items() if added.mounts or added.variables}
         # The next cell needs a look of its own.
         running = [observed for observed in everything if observed.is_running]
-        self._observed = {old.process.name: _Observed(old.process, old.folder) for old in running}
+        self._observed = {old.process.name: _Observed(old.process, old.folder, old.unplanned) for old in running}
 
 
 def hook_mounts(folder: Path, image: JobImage) -> list[Mount]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,13 @@ import msgspec
 from imagebuilder.model.plan import Mount
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.runtimes.runtime import NodeRuntime
-from imagebuilder.run.runtimes.squashfs.check import SquashfsCheck
+from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.run.runtimes.squashfs.runtime import Child, SquashfsNode, SquashfsRuntime
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import apptainer
 from imagebuilder.tools.docker.containers import ContainerSpec
 from imagebuilder.tools.process import Environment
+from imagebuilder.tools.squashfs_copy import unpack
 
 if TYPE_CHECKING:
     from imagebuilder.run.images import FoundImage, ImageFinder
@@ -47,21 +47,20 @@ class ApptainerNode(SquashfsNode):
     """One run's containers on this machine."""
 
     def __init__(self) -> None:
-        super().__init__(SquashfsCheck())
+        super().__init__(NodeFiles(), "Apptainer")
         self._roots: dict[str, apptainer.Root] = {}
         """By the path of the squashfs."""
         self._driver_links: Path | None = None
-        self._scratch = tempfile.TemporaryDirectory(prefix="imagebuilder-")
 
     def _folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch.name))
+        return Path(self._files.new_folder())
 
-    def _make_ready(self, images: list[JobImage]) -> tuple[str, list[str]]:
+    def _make_ready(self, images: list[JobImage]) -> str:
         for image in images:
             assert image.squashfs
             if image.squashfs not in self._roots:
                 self._roots[image.squashfs] = self._open(image.squashfs)
-        return f"apptainer {apptainer.version()}", []
+        return f"apptainer {apptainer.version()}"
 
     def _open(self, squashfs: str) -> apptainer.Root:
         """Have the squashfs mounted in place if this user can, and else unpack it for the whole run."""
@@ -69,16 +68,16 @@ class ApptainerNode(SquashfsNode):
             return apptainer.try_root(squashfs)
         except apptainer.CannotStart:
             copy = self._folder() / "root"
-            apptainer.unpack(squashfs, copy)
+            unpack(squashfs, copy)
             return apptainer.try_root(str(copy))
 
-    def _command(self, spec: ContainerSpec) -> tuple[list[str], Environment]:
-        root = self._roots[spec.image]
-        scratch = [Mount(str(self._folder()), place, True) for place in ("/tmp", "/var/tmp")]
-        spec = msgspec.structs.replace(spec, mounts=[*scratch, *spec.mounts])
+    def _completed(self, spec: ContainerSpec) -> ContainerSpec:
         if spec.gpu_vendor == "nvidia":
-            spec = self._with_driver(root, spec)
-        return apptainer.command(root, spec)
+            return self._with_driver(self._roots[spec.image], spec)
+        return spec
+
+    def _command(self, spec: ContainerSpec) -> tuple[list[str], Environment]:
+        return apptainer.command(self._roots[spec.image], spec)
 
     def _with_driver(self, root: apptainer.Root, spec: ContainerSpec) -> ContainerSpec:
         """Put the node's driver last on the library path, so that what the image names there comes first."""
@@ -90,16 +89,6 @@ class ApptainerNode(SquashfsNode):
         mounts = [*spec.mounts, Mount(str(self._driver_links), _DRIVER_FOLDER)]
         return msgspec.structs.replace(spec, env=spec.env | {"LD_LIBRARY_PATH": library_path}, mounts=mounts)
 
-    def _failure_to_start(self, name: str, status: int, tail: list[str]) -> str | None:
-        if status == 255 and any(line.startswith("FATAL:") for line in tail):
-            return f"Apptainer could not start {name}:"
-        return None
-
     def _ask_to_stop(self, running: dict[str, Child]) -> None:
         for child in running.values():
             child.process.terminate()
-
-    def close(self) -> None:
-        """End every container that is left, and remove their folders."""
-        with self._scratch:
-            super().close()

@@ -18,6 +18,7 @@ from imagebuilder.model.result import Taint
 from imagebuilder.model.site import Site
 from imagebuilder.run.checks.taint import MOST_TAINTS, path_to_report
 from imagebuilder.run.job import JobImage, WrongNode
+from imagebuilder.run.runtimes.entry import Entrance, Entry
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.runtimes.runtime import Launch, NodeRuntime, Runtime
 from imagebuilder.store.workspace import Workspace
@@ -58,6 +59,7 @@ class _Started(NamedTuple):
     spec: ContainerSpec
     image: JobImage
     log: Log
+    entrance: Entrance
 
 
 class DockerNode:
@@ -68,6 +70,7 @@ class DockerNode:
         self._run = run
         self._images: dict[str, JobImage] = {}
         self._engine_ids: dict[str, str] = {}
+        self._volumes: dict[str, list[str]] = {}
         self._started: dict[str, _Started] = {}
         self._keeper: Container | None = None
 
@@ -84,6 +87,8 @@ class DockerNode:
             if image.platform != engine.platform:
                 raise WrongNode(f"{image.target} is built for {image.platform}, and the engine is {engine.platform}")
             self._engine_ids[image.target] = self._find_or_pull(image)
+            details = engine.inspect(self._engine_ids[image.target]) or {}
+            self._volumes[image.target] = list(details.get("Config", {}).get("Volumes") or ())
             self._images[image.target] = image
         return f"docker {engine.version}", notes
 
@@ -137,11 +142,14 @@ class DockerNode:
         target = launch.spec.image
         spec = msgspec.structs.replace(launch.spec, image=self._engine_ids[target])
         log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
+        planned = msgspec.structs.replace(spec, env=self._images[target].env | spec.env)
+        entrance = Entrance(planned, log, also_mounted=self._volumes[target])
+        spec.argv = entrance.argv
         # An interruption must not fall between starting a container and noting it for `close`.
         with signals.deferred():
             shared = None if launch.alone else self._shared_namespace(spec.image)
-            container = Container(self._containers, spec, log.write, processes_of=shared)
-            self._started[spec.name] = _Started(container, spec, self._images[target], log)
+            container = Container(self._containers, spec, entrance.write, processes_of=shared)
+            self._started[spec.name] = _Started(container, spec, self._images[target], log, entrance)
 
     def _shared_namespace(self, image: str) -> str:
         """Return the ID of the container that keeps the node's one PID namespace.
@@ -153,6 +161,10 @@ class DockerNode:
             spec = ContainerSpec(name="pid-namespace", image=image, argv=[])
             self._keeper = Container(self._containers, spec, lambda *_: None, script=NAMESPACE_KEEPER)
         return self._keeper.id
+
+    def entry(self, name: str) -> Entry:
+        """Wait for the command to start, and return how it found its container."""
+        return self._started[name].entrance.wait(lambda: name in self.ended())
 
     def ended(self) -> dict[str, int]:
         """Return the status of each command that has ended. Raise if a container or log is lost."""

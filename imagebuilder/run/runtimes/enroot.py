@@ -1,28 +1,32 @@
-"""The enroot runtime: pyxis starts each container from a squashfs, as a step of our Slurm job."""
+"""The enroot runtime: pyxis unpacks a squashfs once on each node, and starts each container as a step of our job."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import platform
+import re
 from collections.abc import Iterable
+from typing import NamedTuple, cast
 
-from imagebuilder.common.errors import Unavailable
-from imagebuilder.model.site import Slurm
+import msgspec
+
+from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.model.plan import Mount
+from imagebuilder.model.site import Site, Slurm
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.runtimes.entry import Entry
 from imagebuilder.run.runtimes.runtime import NodeRuntime
-from imagebuilder.run.runtimes.squashfs.check import SquashfsCheck
+from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.run.runtimes.squashfs.runtime import Child, SquashfsNode, SquashfsRuntime
 from imagebuilder.tools import enroot, slurm
 from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.janitor import Janitor
 from imagebuilder.tools.process import Environment
 
-# srun's status is the command's, so only its words tell a broken node from a failed benchmark.
-_NEVER_STARTED = (
-    "error: pyxis:",
-    "unrecognized option '--container-",
-    "srun: error: Unable to",
-    "Node failure on",
-)
+_AMD_DEVICES = ("/dev/kfd", "/dev/dri")
+_CONTAINER_OPTION = re.compile(r"--(no-)?container.*")
+_OUTPUT_OPTION = re.compile(r"(--(output|error|label|pty)(=.*)?|-[oel].*)")
 
 
 class EnrootRuntime(SquashfsRuntime):
@@ -30,44 +34,127 @@ class EnrootRuntime(SquashfsRuntime):
 
     needs_slurm = True
 
-    def __init__(self) -> None:
-        # All nodes see the same files, so one check serves them all.
-        self._check = SquashfsCheck()
-
     def require_mountable(self, paths: Iterable[str]) -> None:
         """Refuse a path that pyxis has no way to write."""
         for path in paths:
             enroot.require_mountable(path)
 
-    def open_through_slurm(self, settings: Slurm, node: str) -> NodeRuntime:
+    def require_passable(self, site: Site, secrets: list[str]) -> None:
+        """Refuse a secret that enroot would garble, and an option that would undo ours."""
+        for secret in secrets:
+            enroot.require_passable(secret)
+        assert site.slurm
+        for option in (*site.slurm.sbatch_options, *site.slurm.srun_options):
+            if _CONTAINER_OPTION.fullmatch(option):
+                raise BadInput(
+                    f"the site's {option.partition('=')[0]} would replace an option that imagebuilder gives to pyxis",
+                    hint="use the site file's `mounts`, `env` and `secrets`",
+                )
+        for option in site.slurm.srun_options:
+            if _OUTPUT_OPTION.fullmatch(option):
+                raise BadInput(f"the site's {option} would change what each process prints", hint="leave it out")
+
+    def node_part(self) -> EnrootFiles:
+        """Return what the agent does on a node for this runtime."""
+        return EnrootFiles()
+
+    def open_through_slurm(self, settings: Slurm, node: str, node_part: object) -> NodeRuntime:
         """Return the job steps of one node."""
-        return EnrootNode(settings, node, self._check)
+        return EnrootNode(settings, node, cast(EnrootFiles, node_part))
+
+
+class EnrootFiles(NodeFiles):
+    """Also sees to it that the job's unpacked images leave the node, which pyxis does not do for named ones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._janitor: Janitor | None = None
+
+    def claim_containers(self, job: str, node: str) -> tuple[str, str]:
+        """Have the job's containers removed at its end, and those of dead jobs now.
+
+        Return enroot's version and the node's own name.
+        """
+        version = enroot.version()
+        self._janitor = enroot.janitor_of(_name_prefix(job, node))
+        of_a_job = re.compile("pyxis_.*" + _name_prefix(r"(\d+)", re.escape(node)) + r"\d+")
+        for found in filter(None, map(of_a_job.fullmatch, enroot.containers())):
+            # A job that was put back into the queue has its old number.
+            with contextlib.suppress(Unavailable):
+                if found[1] == job or slurm.has_ended(slurm.state(found[1])[0]):
+                    enroot.remove(found[0])
+        return version, platform.node()
+
+    def close(self) -> None:
+        """Remove all that the run has left on this node."""
+        if self._janitor:
+            self._janitor.close()
+        super().close()
+
+
+def _name_prefix(job: str, node: str) -> str:
+    """Return the start of a job's container names. Nodes may keep their containers in one shared home."""
+    return f"imagebuilder-{job}-{node}_"
+
+
+class _Unpacked(NamedTuple):
+    container: str
+    image_env: dict[str, str]
+    rewritten: list[str]
 
 
 class EnrootNode(SquashfsNode):
     """One run's containers on one node of our Slurm job, each as a step."""
 
-    def __init__(self, settings: Slurm, node: str, check: SquashfsCheck) -> None:
-        super().__init__(check)
+    def __init__(self, settings: Slurm, node: str, files: EnrootFiles) -> None:
+        super().__init__(files, "pyxis")
+        self._enroot_files = files
         self._settings = settings
         self._node = node
+        self._job = os.environ["SLURM_JOB_ID"]
+        self._version = ""
+        self._hostname = ""
+        self._unpacked: dict[str, _Unpacked] = {}
+        """By the path of the squashfs."""
 
-    def _make_ready(self, images: list[JobImage]) -> tuple[str, list[str]]:
-        return "enroot", []
+    def _make_ready(self, images: list[JobImage]) -> str:
+        if not self._version:
+            self._version, self._hostname = self._enroot_files.claim_containers(self._job, self._node)
+        for image in images:
+            assert image.squashfs
+            if image.squashfs not in self._unpacked:
+                container = f"{_name_prefix(self._job, self._node)}{len(self._unpacked)}"
+                rewritten = enroot.unpack(self._srun("unpack"), image.squashfs, container)
+                self._unpacked[image.squashfs] = _Unpacked(container, image.env, rewritten)
+        return f"enroot {self._version}"
+
+    def _completed(self, spec: ContainerSpec) -> ContainerSpec:
+        """Set HOSTNAME as Docker does, and mount the devices, which ENROOT_RESTRICT_DEV would leave out."""
+        spec = msgspec.structs.replace(spec, env={"HOSTNAME": self._hostname} | spec.env)
+        devices = list(spec.devices)
+        if spec.gpu_vendor == "amd":
+            devices += _AMD_DEVICES
+        if not devices:
+            return spec
+        mounts = [Mount(device, device, True) for device in self._files.existing(devices)]
+        return msgspec.structs.replace(spec, mounts=[*spec.mounts, *mounts])
 
     def _command(self, spec: ContainerSpec) -> tuple[list[str], Environment]:
-        command, env_changes = enroot.pyxis_command(spec)
-        srun = slurm.step(self._settings, self._node, self._step_name(spec.name))
-        return [*srun, *command], env_changes
+        unpacked = self._unpacked[spec.image]
+        command, env_changes = enroot.pyxis_command(spec, unpacked.container, unpacked.image_env)
+        return [*self._srun(spec.name), *command], env_changes
 
-    def _failure_to_start(self, name: str, status: int, tail: list[str]) -> str | None:
-        if status != 0 and any(sign in line for line in tail for sign in _NEVER_STARTED):
-            return f"pyxis could not start {name} on {self._node}:"
-        return None
+    def entry(self, name: str) -> Entry:
+        """Wait for the command to start, and return how it found its container."""
+        entry = super().entry(name)
+        entry.rewritten = self._unpacked[self._started[name].squashfs].rewritten
+        return entry
 
     def _ask_to_stop(self, running: dict[str, Child]) -> None:
+        # Not through Slurm: signalling srun kills a step outright, scancel may reach only its top
+        # process, and under enable_stepmgr the controller does not know the steps.
         with contextlib.suppress(Unavailable):
-            slurm.terminate_steps(os.environ["SLURM_JOB_ID"], [self._step_name(name) for name in running])
+            self._files.terminate(list(running))
 
-    def _step_name(self, name: str) -> str:
-        return f"{name}@{self._node}"
+    def _srun(self, name: str) -> list[str]:
+        return slurm.step(self._settings, self._node, f"{name}@{self._node}")

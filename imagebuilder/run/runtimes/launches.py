@@ -118,6 +118,9 @@ def _container_spec(
         # A variable picks its own.
         gpu_ids = [gpu.host_id for gpu in node.facts.gpus]
         defaults |= _visible_gpus(job.site, node, process)
+    elif any(gpu.vendor == "amd" for gpu in node.facts.gpus):
+        # Where a container has the node's whole /dev, nothing else keeps it off the GPUs.
+        defaults["HIP_VISIBLE_DEVICES"] = "-1"
     devices = list(job.site.devices)
     fabric = node.facts.fabric
     # Without them NCCL and UCX use sockets, and say nothing.

@@ -14,11 +14,13 @@ import msgspec
 
 from imagebuilder.model.result import Taint
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.runtimes.entry import Entry
 from imagebuilder.tools.docker.containers import ContainerSpec
 
 if TYPE_CHECKING:
     from imagebuilder.model.site import Site, Slurm
     from imagebuilder.run.images import FoundImage, ImageFinder
+    from imagebuilder.run.runtimes.squashfs.files import NodeFiles
     from imagebuilder.store.workspace import Workspace
     from imagebuilder.tools.host.gpus import Gpu
 
@@ -29,7 +31,8 @@ class Runtime(ABC):
     needs_slurm = False
     """Whether srun itself starts the containers.
 
-    A runtime that sets this implements `open_through_slurm`. Any other implements `open_on_node`.
+    A runtime that sets this implements `node_part` and `open_through_slurm`. Any other implements
+    `open_on_node`.
     """
 
     @abstractmethod
@@ -44,11 +47,19 @@ class Runtime(ABC):
         """Refuse a path that this runtime cannot put into a mount. By default, any path will do."""
         return
 
+    def require_passable(self, site: Site, secrets: list[str]) -> None:
+        """Refuse a site's setting or a secret that this runtime cannot honour. By default, it honours all."""
+        return
+
     def open_on_node(self, workspace: Workspace, run: str) -> NodeRuntime:
         """Return what starts containers on the machine that this process runs on."""
         raise NotImplementedError
 
-    def open_through_slurm(self, settings: Slurm, node: str) -> NodeRuntime:
+    def node_part(self) -> NodeFiles:
+        """Return what must be done on each node itself, although the job starts the containers."""
+        raise NotImplementedError
+
+    def open_through_slurm(self, settings: Slurm, node: str, node_part: object) -> NodeRuntime:
         """Return what starts containers on a node of the Slurm job that this process is."""
         raise NotImplementedError
 
@@ -85,6 +96,9 @@ class NodeRuntime(Protocol):
 
     def start(self, launch: Launch) -> None:
         """Start a container, and return without waiting for its command."""
+
+    def entry(self, name: str) -> Entry:
+        """Wait for a container's command to start, and return how it found the container."""
 
     def ended(self) -> dict[str, int]:
         """Return the exit status of each command that has ended and has not been stopped."""

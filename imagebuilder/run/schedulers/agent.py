@@ -18,13 +18,14 @@ import msgspec
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.run.job import JobFailure
 from imagebuilder.run.machine import Machine
+from imagebuilder.run.runtimes.enroot import EnrootFiles
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import signals
 from imagebuilder.tools.channel import ANSWER, Channel
 
-_PARTS: dict[str, type] = {"machine": Machine, "runtime": NodeRuntime}
+_PARTS: dict[str, type] = {"machine": Machine, "runtime": NodeRuntime, "files": EnrootFiles}
 _ANSWER_SECONDS = 900
 # These take longer the larger the image is, and the agent's own calls to the engine have limits.
 _WITHOUT_TIMEOUT = (
@@ -33,6 +34,10 @@ _WITHOUT_TIMEOUT = (
     "mount_use",
     "differing_files",
     "prepare",
+    "accept",
+    "require_intact",
+    "claim_containers",
+    "close",
     "find_model",
     "taints",
     "open_cache",
@@ -42,7 +47,7 @@ _WITHOUT_TIMEOUT = (
 
 
 class Remote:
-    """A proxy with the methods of an agent's `machine` or `runtime`."""
+    """A proxy with the methods of one of an agent's parts."""
 
     def __init__(self, channel: Channel, part: str) -> None:
         self._channel = channel
@@ -69,7 +74,9 @@ def serve(runtime_name: str, run: str) -> None:
     with Workspace.open() as workspace, contextlib.ExitStack() as stack:
         machine = stack.enter_context(contextlib.closing(Machine(run)))
         parts: dict[str, object] = {"machine": machine}
-        if not runtime.needs_slurm:
+        if runtime.needs_slurm:
+            parts["files"] = stack.enter_context(contextlib.closing(runtime.node_part()))
+        else:
             containers = runtime.open_on_node(workspace, run)
             stack.callback(containers.close)
             parts["runtime"] = containers

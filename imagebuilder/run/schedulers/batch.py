@@ -14,6 +14,7 @@ import msgspec
 
 from imagebuilder.common.credentials import redact
 from imagebuilder.common.declared_secrets import declare_variables
+from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.files import write_atomically
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.site import Slurm
@@ -25,7 +26,7 @@ from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.run.schedulers import agent
-from imagebuilder.tools import channel, signals, slurm
+from imagebuilder.tools import channel, parallel, signals, slurm
 from imagebuilder.tools.docker.containers import GRACE_SECONDS
 
 JOB_FILE = "job.json"
@@ -52,7 +53,13 @@ def main(folder: Path) -> int:
     (folder / JOB_FILE).unlink()
     record = RunRecord.read(job.path)
     record.result.job_id = os.environ["SLURM_JOB_ID"]
-    failure = execute(job, record, _ToLog(), _allocated_nodes(job), in_batch_job=True)
+    try:
+        failure = execute(job, record, _ToLog(), _allocated_nodes(job), in_batch_job=True)
+    except SystemExit:
+        # The submitter signals only this process, so that the nodes are cleared first.
+        with signals.deferred(), contextlib.suppress(Unavailable):
+            slurm.cancel(record.result.job_id)
+        raise
     if failure is None:
         return 0
     for_submitter = JobFailure.of(failure)
@@ -71,13 +78,13 @@ def _allocated_nodes(job: Job) -> Iterator[list[Node]]:
     runtime = runtime_named(job.site.runtime)
     gpus_are_allocated = settings.request_gpus or settings.exclusive
     nodes = []
-    stack = contextlib.ExitStack()
+    stacks = [contextlib.ExitStack() for _ in names]
     try:
-        for name in names:
+        for name, stack in zip(names, stacks, strict=True):
             to_agent = stack.enter_context(_start_agent(job, settings, name))
             machine = cast(Machine, agent.Remote(to_agent, "machine"))
             if runtime.needs_slurm:
-                containers = runtime.open_through_slurm(settings, name)
+                containers = runtime.open_through_slurm(settings, name, agent.Remote(to_agent, "files"))
                 stack.callback(containers.close)
             else:
                 containers = cast(NodeRuntime, agent.Remote(to_agent, "runtime"))
@@ -85,7 +92,7 @@ def _allocated_nodes(job: Job) -> Iterator[list[Node]]:
         yield nodes
     finally:
         with signals.deferred():
-            stack.close()
+            parallel.each(contextlib.ExitStack.close, stacks, workers=len(stacks))
 
 
 def _start_agent(job: Job, settings: Slurm, node: str) -> contextlib.AbstractContextManager[channel.Channel]:

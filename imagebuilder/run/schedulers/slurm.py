@@ -30,6 +30,8 @@ _NUMBER_FILE = "number"
 _LOG_FILE = "job.log"
 # How long Slurm's controller may be away before we give up following the job.
 _CONTROLLER_SECONDS = 600
+# How long a job may take to clear its nodes before it is cancelled.
+_CLEAR_UP_SECONDS = 300
 # How long a shared file system may take to show what a finished job wrote.
 _STALE_SECONDS = 90
 
@@ -111,11 +113,25 @@ def _is_hangup(interruption: BaseException) -> bool:
 
 
 def _cancel(record: RunRecord, folder: Path, number: str, progress: Progress) -> None:
-    slurm.cancel(number)
-    progress.say(f"cancelled job {number}; waiting for its nodes to be cleared")
+    progress.say(f"cancelling job {number}; waiting for its nodes to be cleared")
+    try:
+        _let_clear_up(number)
+    finally:
+        slurm.cancel(number)
     # Silently, or the job's log would be shown again from its start.
-    state = _follow(number, folder, Progress())
-    _conclude(record, folder, number, state)
+    _follow(number, folder, Progress())
+    _conclude(record, folder, number, "CANCELLED")
+
+
+def _let_clear_up(number: str) -> None:
+    """Ask a running job to end by itself. Slurm would kill it before a large image has left its nodes."""
+    with contextlib.suppress(Unavailable):
+        if slurm.state(number)[0] != "RUNNING":
+            return
+        slurm.ask_to_end(number)
+        deadline = time.monotonic() + _CLEAR_UP_SECONDS
+        while slurm.state(number)[0] == "RUNNING" and time.monotonic() < deadline:
+            time.sleep(0.5)
 
 
 def _follow(number: str, folder: Path, progress: Progress) -> str:

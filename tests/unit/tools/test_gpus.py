@@ -116,12 +116,12 @@ def test_rootless_podman_starts_containers_as_its_root_and_on_the_hosts_network(
 
 def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch):
     monkeypatch.setenv("PASS", "open-sesame")
-    words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]))
-    assert "--container-env=NVIDIA_VISIBLE_DEVICES,NVIDIA_DRIVER_CAPABILITIES,PASS" in words
+    words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]), "name", {})
+    assert "--container-env=PASS" in words
     assert "open-sesame" not in " ".join(words) and "PASS" not in env
     for path in ("/data,/etc", '/a"b', "/`id`"):
         with pytest.raises(BadInput, match="cannot mount"):
-            pyxis_command(spec(mounts=[Mount(path, "/data")]))
+            pyxis_command(spec(mounts=[Mount(path, "/data")]), "name", {})
 
 
 A100S = ("GPU-5d5ba0d6-d33d-2b2c-524d-9e3d8d2b8a77", "GPU-5e91edf3-5786-b584-b1c8-7b9cb1b38a1c")

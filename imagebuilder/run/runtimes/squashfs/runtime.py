@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -13,9 +14,10 @@ from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.result import Taint
 from imagebuilder.model.site import Site
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.runtimes.entry import Entrance, Entry
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.runtimes.runtime import Launch, Runtime
-from imagebuilder.run.runtimes.squashfs.check import SquashfsCheck
+from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.tools import signals
 from imagebuilder.tools.channel import Watched
 from imagebuilder.tools.docker.containers import GRACE_SECONDS, ContainerSpec
@@ -45,19 +47,26 @@ class Child(NamedTuple):
 
     process: Watched
     log: Log
+    entrance: Entrance
+    squashfs: str
 
 
 class SquashfsNode(ABC):
     """One run's containers on one node. A subclass says how to start one and how to signal it."""
 
-    def __init__(self, check: SquashfsCheck) -> None:
-        self._check = check
+    def __init__(self, files: NodeFiles, program: str) -> None:
+        self._files = files
+        self._program = program
         self._images: dict[str, JobImage] = {}
         self._started: dict[str, Child] = {}
 
     @abstractmethod
-    def _make_ready(self, images: list[JobImage]) -> tuple[str, list[str]]:
-        """Do what `prepare` has left to do for images that are intact, and return its answer."""
+    def _make_ready(self, images: list[JobImage]) -> str:
+        """Get ready to start images that are intact, and return the runtime's name for the result."""
+
+    def _completed(self, spec: ContainerSpec) -> ContainerSpec:
+        """Return the spec with any mounts and variables that this runtime needs for it."""
+        return spec
 
     @abstractmethod
     def _command(self, spec: ContainerSpec) -> tuple[list[str], Environment]:
@@ -67,31 +76,36 @@ class SquashfsNode(ABC):
         """
 
     @abstractmethod
-    def _failure_to_start(self, name: str, status: int, tail: list[str]) -> str | None:
-        """Return a headline if a child's status is the runtime's own failure, and not the command's."""
-
-    @abstractmethod
     def _ask_to_stop(self, running: dict[str, Child]) -> None:
         """Send SIGTERM to the processes of these containers, without waiting for them."""
 
     def prepare(self, images: list[JobImage]) -> tuple[str, list[str]]:
         """Refuse any squashfs that has changed since it was verified."""
-        for image in images:
-            self._check.require_intact(image)
-            self._images[image.target] = image
-        return self._make_ready(images)
+        warnings = self._files.accept(images)
+        self._images.update((image.target, image) for image in images)
+        return self._make_ready(images), warnings
 
     def start(self, launch: Launch) -> None:
         """Start a container, and return without waiting for its command."""
         image = self._images[launch.spec.image]
-        squashfs = self._check.require_intact(image)
-        env = {**image.env, **launch.spec.env}
-        spec = msgspec.structs.replace(launch.spec, image=squashfs, env=env)
-        command, env_changes = self._command(spec)
+        assert image.squashfs
+        self._files.require_intact(image.squashfs)
+        spec = msgspec.structs.replace(launch.spec, image=image.squashfs, env=image.env | launch.spec.env)
+        # The runtimes mount in the order given, and an outer mount would hide an inner one.
+        spec.mounts = sorted([*self._files.writable_mounts(spec), *spec.mounts], key=lambda mount: mount.destination)
+        spec = self._completed(spec)
         log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
+        entrance = Entrance(spec, log)
+        command, env_changes = self._command(msgspec.structs.replace(spec, argv=entrance.argv))
         # An interruption must not fall between starting a child and noting it for `close`.
         with signals.deferred():
-            self._started[spec.name] = Child(Watched(command, env_changes, log.write), log)
+            process = Watched(command, env_changes, entrance.write)
+            self._started[spec.name] = Child(process, log, entrance, image.squashfs)
+
+    def entry(self, name: str) -> Entry:
+        """Wait for the command to start, and return how it found its container."""
+        child = self._started[name]
+        return child.entrance.wait(lambda: name in self.ended())
 
     def ended(self) -> dict[str, int]:
         """Return the status of each command that has ended. Raise if one never started."""
@@ -104,8 +118,8 @@ class SquashfsNode(ABC):
             statuses[name] = status
             child.process.wait(0)
             tail = child.log.close()
-            if headline := self._failure_to_start(name, status, tail):
-                raise Unavailable("\n  ".join([headline, *tail]))
+            if not child.entrance.has_started:
+                raise Unavailable("\n  ".join([f"{self._program} could not start {name}:", *tail]))
         return statuses
 
     def has_printed(self, name: str, text: str) -> bool:
@@ -129,8 +143,13 @@ class SquashfsNode(ABC):
                 child.process.wait(max(deadline - time.monotonic(), 0))
                 child.process.close()
                 tails[name] = child.log.close()
+            if stopping:
+                self._files.release(list(stopping))
         return tails
 
     def close(self) -> None:
-        """End every container that is left."""
-        self.stop(list(self._started))
+        """End every container that is left, and remove what the run has on the node's disk."""
+        # A node that no longer answers clears itself.
+        with contextlib.suppress(Unavailable):
+            self.stop(list(self._started))
+            self._files.close()

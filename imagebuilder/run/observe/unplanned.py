@@ -1,0 +1,45 @@
+"""Judging what a cluster's own settings added to a container."""
+
+from __future__ import annotations
+
+import re
+
+from imagebuilder.common.files import within
+from imagebuilder.model.plan import Process
+from imagebuilder.model.result import Taint, Unplanned
+from imagebuilder.run.job import JobImage
+from imagebuilder.run.observe.image_code import ImageCode
+from imagebuilder.run.runtimes.entry import Entry
+
+# NVIDIA's hooks mount dozens of the driver's files. The result names the driver itself.
+_OF_THE_DRIVER = re.compile(r"/(usr|lib|lib64|etc)/(.*/)?(libcuda|libnvcuvid|(lib)?nvoptix|[^/]*nvidia).*")
+# Hooks set these to suit the node, as they do /etc/hosts.
+_SETTINGS = re.compile(r"/etc/(ld\.so\.(cache|conf.*)|libibverbs\.d/.*|apt/.*|(passwd|group|g?shadow)-?|rc\.local)")
+
+
+def unplanned_of(entry: Entry, image: JobImage) -> Unplanned:
+    """Return what a result says of a container's entry."""
+    mounts = {place: source for place, source in entry.mounts.items() if not _is_of_the_driver(place, image)}
+    return Unplanned(mounts=mounts, variables=entry.variables)
+
+
+def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) -> list[Taint]:
+    """Return a taint for each mount over the image's files, and each of them that a hook has rewritten."""
+    changes = dict.fromkeys(entry.rewritten, "written by one of the runtime's hooks")
+    for place, source in entry.mounts.items():
+        changes[place] = f"covered by a mount that the plan does not have ({source})"
+    taints = []
+    for path, change in changes.items():
+        if _SETTINGS.fullmatch(path) or _is_of_the_driver(path, image):
+            continue
+        if _is_pythons(path, image) or code.has_file_within(path):
+            taints.append(Taint(target=process.target, path=path, change=change, process=process.name))
+    return taints
+
+
+def _is_pythons(path: str, image: JobImage) -> bool:
+    return any(within(path, folder) for folder in image.python_folders)
+
+
+def _is_of_the_driver(path: str, image: JobImage) -> bool:
+    return bool(_OF_THE_DRIVER.fullmatch(path)) and not _is_pythons(path, image)
