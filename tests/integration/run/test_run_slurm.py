@@ -70,7 +70,7 @@ def test_scancel_leaves_no_container_and_a_closed_terminal_leaves_the_job(bench,
     launcher.send_signal(signal.SIGHUP)
     launcher.wait()
     [job] = cluster.jobs()
-    assert len(bench.containers()) == 2
+    assert len(bench.containers()) == 4  # Each node also has one that keeps its PID namespace.
     assert f"is job {job}, which is RUNNING" in bench.run("--resume", expect=1).stderr
     cluster.ask("scancel", job)
     wait_for(lambda: not cluster.jobs() and not bench.containers(), "the job and its containers to go")
@@ -159,7 +159,7 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
         docker("rmi", f"{name}:v1")
     bench.target = bench.gpu_target
     bench.recipe(**TWO_NODES)
-    assert "found no image" in bench.run(env=NO_ENGINE, expect=3).stderr
+    assert "is Docker running" in bench.run(env=NO_ENGINE, expect=3).stderr
     bench.run("--image", f"docker://{name}:v1@{digests[0]}", env=NO_ENGINE)
     assert bench.log() == "got one two\n"
     image_id = bench.result()["images"][bench.target]["image_id"]
