@@ -60,6 +60,11 @@ def _names_memory(settings: Slurm) -> bool:
     return in_options or any(name.startswith("SBATCH_MEM_PER_") for name in os.environ)
 
 
+def require_acceptable(options: list[str]) -> None:
+    """Raise if Slurm would refuse a job with these options. Nothing is submitted."""
+    _ask(["sbatch", "--test-only", *options, "--wrap=true"])
+
+
 def submit(options: list[str], script: Path, log: Path) -> str:
     """Submit a script, and return the job."""
     output = str(log).replace("%", "%%")  # sbatch expands patterns such as %j in this path.
