@@ -191,7 +191,7 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     assert "not checked for a signature" in bench.run(env={"IMAGEBUILDER_CONFIG": config}, expect=1).stderr
 
     without_pyxis = bench.run(name="values", env={"PATH": cluster.env["PATH"]}, expect=3)
-    assert "pyxis could not start" in without_pyxis.stderr
+    assert "on n1: enroot is not installed" in without_pyxis.stderr
 
     bench.stub("rocm_agent_enumerator", "yes gfx950 | head -n 4")
     show = ["sh", "-c", "echo on $HIP_VISIBLE_DEVICES; $0", "true"]
