@@ -24,7 +24,7 @@ def schemas() -> dict[str, str]:
         schema["$defs"][schema["$ref"].rpartition("/")[2]]["patternProperties"] = {"^x-": {}}
     arm = {"anyOf": [{"$ref": recipe["$ref"]}, {"type": "array", "items": {"$ref": recipe["$ref"]}}]}
     recipe["$defs"]["RecipeBody"]["properties"]["arms"]["additionalProperties"] = arm
-    target["$defs"]["Target"]["properties"]["hardware"]["enum"] = list(HARDWARE)
+    target["$defs"]["Target"]["properties"]["hardware"]["anyOf"][0]["enum"] = list(HARDWARE)
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     named = {"recipe": recipe, "site": site, "target": target}
     return {f"{name}.schema.json": json.dumps(dialect | schema, indent=1) + "\n" for name, schema in named.items()}

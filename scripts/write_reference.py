@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from imagebuilder.cli.main import COMMANDS
-from imagebuilder.model import site, target
+from imagebuilder.model import hardware, site, target
 from imagebuilder.plan.recipe import schema
 
 HEAD = """# Reference
@@ -37,6 +37,7 @@ After the [commands](#commands) come the keys of [targets](#target-keys), [recip
 FILES = {
     "Target keys": {
         "Top level": (target.Target, None),
+        "`hardware`, as a table": (hardware.Hardware, None),
         "`[components.NAME]`; `inputs.NAME` takes the first seven": (target.Component, None),
         "`[dependencies.NAME]`": (target.Dependency, None),
         "`[[waivers]]`": (target.Waiver, None),

@@ -1,4 +1,4 @@
-"""`imagebuilder init`: start a project from shipped targets or from an image."""
+"""`imagebuilder init`: start a project from shipped targets, from an image, or with a blank target."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import click
 from imagebuilder.cli.completion import complete_shipped_target
 from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json
-from imagebuilder.common.errors import BadInput
+from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.files import read_bytes
+from imagebuilder.init.blank import write_blank_target
 from imagebuilder.init.shipped import copy_into, target_contents
 from imagebuilder.lock.related_targets import extended_targets
-from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.hardware import HARDWARE, Hardware, faults_of
 from imagebuilder.model.project import Project
 
 
@@ -31,9 +32,10 @@ class _InitResult(NamedTuple):
 
 @click.command("init")
 @click.argument("targets", nargs=-1, metavar="[TARGET]...", shell_complete=complete_shipped_target)
-@click.option("--base", metavar="IMAGE", help="Build on this image instead. The other pins stay.")
+@click.option("--base", metavar="IMAGE", help="The image to build on. A shipped target keeps its other pins.")
 @click.option("--from-image", metavar="REF", help="Describe an existing image, so that verify and exec guard it.")
-@click.option("--hardware", type=click.Choice(list(HARDWARE), case_sensitive=False), help="With --from-image: its GPU.")
+@click.option("--hardware", metavar="NAME", help=f"What a new target is for: {', '.join(HARDWARE)}.")
+@click.option("--gpu-arch", metavar="ARCH", help="For any other --hardware: its architecture, such as gfx1250.")
 @click.option(
     "-e",
     "--env",
@@ -50,29 +52,39 @@ def command(
     base: str | None,
     from_image: str | None,
     hardware: str | None,
+    gpu_arch: str | None,
     env: tuple[str, ...],
     skip_entrypoint: bool,
     as_json: bool,
 ) -> None:
     """Start a project here, or add to this one: copy shipped targets (by default demo-cpu) with their recipes.
 
+    With --base and --hardware, TARGET is the name of a new, blank target.
+
     With --from-image, TARGET is the name to give it. A docker:// image that `push` published gives back the project
     that built it instead, unless it is given another name or --hardware.
     """
-    if (from_image and (base or len(targets) > 1)) or (hardware and not from_image):
+    if from_image and (base or len(targets) > 1):
         raise click.UsageError("--from-image takes one target's name and --hardware, and no --base")
+    if hardware and not from_image and not (base and len(targets) == 1):
+        raise click.UsageError("a new target takes one name, --base IMAGE and --hardware")
+    if gpu_arch and not hardware:
+        raise click.UsageError("--gpu-arch describes the hardware that --hardware names")
     if (env or skip_entrypoint) and not from_image:
         raise click.UsageError("--env and --skip-entrypoint go with --from-image")
     if not all(re.match(r"[A-Za-z_]\w*=", text) for text in env):
         raise click.BadParameter("expected NAME=VALUE", param_hint="--env")
     project = Project(invocation.directory)
+    machine = _hardware(hardware, gpu_arch)
     if from_image:
         name = targets[0].lower() if targets else None
         started = None
         if not hardware and not env:
             started = _restore(invocation, project, from_image, name)
         if started is None:
-            started = _describe(invocation, project, from_image, name, hardware, env, skip_entrypoint)
+            started = _describe(invocation, project, from_image, name, machine, env, skip_entrypoint)
+    elif machine and base:
+        started = _start_blank(project, targets[0].lower(), base, machine)
     else:
         started = _copy_shipped(project, targets, base)
 
@@ -84,6 +96,31 @@ def command(
     for path in started.kept:
         click.echo(f"kept your own {path}")
     click.echo(f"next: imagebuilder {started.next_command}")
+
+
+def _hardware(name: str | None, gpu_arch: str | None) -> Hardware | None:
+    """Return the hardware that the options name or describe."""
+    if not name:
+        return None
+    name = name.lower()
+    if not gpu_arch and name not in HARDWARE:
+        hint = f"{suggest(name, HARDWARE)}\nother hardware needs --gpu-arch, such as gfx1250 or sm_121"
+        raise BadInput(f"unknown hardware {name!r}", hint=hint)
+    if gpu_arch:
+        described = Hardware(name, "linux/amd64", gpu_arch.lower())
+        for _, fault in faults_of(described):
+            raise BadInput(fault)
+        return HARDWARE.get(name, described)
+    return HARDWARE[name]
+
+
+def _start_blank(project: Project, name: str, base: str, hardware: Hardware) -> _InitResult:
+    # Whoever types a shipped target's name expects its components.
+    if name in Project.shipped().target_names():
+        hint = f"to copy it, leave out --hardware and set that in locks/{name}.toml; for a blank one, take another name"
+        raise BadInput(f"{name} is a shipped target", hint=hint)
+    write_blank_target(project, name, base, hardware)
+    return _InitResult([name], [f"locks/{name}.toml"], [], f"build {name}")
 
 
 def _restore(invocation: Invocation, project: Project, image: str, name: str | None) -> _InitResult | None:
@@ -104,7 +141,7 @@ def _describe(
     project: Project,
     image: str,
     name: str | None,
-    hardware: str | None,
+    hardware: Hardware | None,
     env: tuple[str, ...],
     skip_entrypoint: bool,
 ) -> _InitResult:
@@ -130,7 +167,8 @@ def _shipped_name(shipped: Project, typed: str) -> str:
     try:
         return shipped.target_name(typed)
     except BadInput as error:
-        raise BadInput(f"no shipped target is called {typed!r}", hint=error.hint) from error
+        hint = f"{error.hint}\nto start a blank one: init {typed} --base IMAGE --hardware NAME"
+        raise BadInput(f"no shipped target is called {typed!r}", hint=hint) from error
 
 
 def _contents(shipped: Project, names: list[str], base: str | None) -> Iterator[tuple[Path, bytes]]:

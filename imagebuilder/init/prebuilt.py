@@ -6,42 +6,24 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import write_atomically
-from imagebuilder.common.text import NAME, canonical
+from imagebuilder.common.text import canonical
 from imagebuilder.image.contents import entrypoint
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, open_image
+from imagebuilder.init.blank import check_new_name, hardware_lines
+from imagebuilder.init.components import components_of
 from imagebuilder.lock.resolve import resolve
-from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.hardware import HARDWARE, Hardware
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.lock import write_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import load_target
 from imagebuilder.store.workspace import Workspace
-
-# The distributions that results name. Every file of the image is pinned, whatever stands here.
-_NAMED = (
-    "vllm",
-    "sglang",
-    "tensorrt-llm",
-    "torch",
-    "triton",
-    "lmcache",
-    "mooncake",
-    "nixl",
-    "rixl",
-    "deep-ep",
-    "amd-mori",
-    "mori",
-    "amd-aiter",
-    "aiter",
-    "flydsl",
-    "flashinfer-python",
-    "ai-dynamo",
-    "aiperf",
-)
 
 
 class EntrypointChoices(NamedTuple):
@@ -58,14 +40,16 @@ def write_prebuilt_target(
     project: Project,
     reference: str,
     name: str | None,
-    hardware: str | None,
+    hardware: Hardware | None,
     choices: EntrypointChoices,
 ) -> str:
     """Write a target and a lock that describe the image, and return the target's name."""
-    name = _new_target_name(project, reference, name)
+    name = name or _name_of(reference)
+    check_new_name(project, name)
     platform = None
-    if hardware and hardware != "cpu":
-        platform = HARDWARE[hardware].platform
+    # A plain CPU, or a GPU that we do not know, goes with the image's own platform.
+    if hardware and hardware.name in HARDWARE.keys() - {"cpu"}:
+        platform = hardware.platform
     image = open_image(workspace, reference, platform)
 
     base = reference
@@ -85,36 +69,26 @@ def write_prebuilt_target(
     return name
 
 
-def _new_target_name(project: Project, reference: str, name: str | None) -> str:
-    """Return the given name, or else the last part of the image's, and refuse one that is taken."""
+def _name_of(reference: str) -> str:
+    """Return the last part of the image's name."""
     image = ImageRef(reference)
-    if name is None and not image.in_files:
-        name = canonical(image.reference().repository.rpartition("/")[2])
-    if name is None or not NAME.fullmatch(name):
-        raise BadInput(
-            f"the target for {reference} needs a name of lower-case letters, digits and dashes",
-            hint="write it after `init`",
-        )
-    if project.target_path(name).exists():
-        raise BadInput(
-            f"{project.target_path(name)} exists already",
-            hint="give another name: `init NAME --from-image …`",
-        )
-    return name
+    if image.in_files:
+        raise BadInput(f"the target for {reference} needs a name", hint="write it after `init`")
+    return canonical(image.reference().repository.rpartition("/")[2])
 
 
 def _target_lines(
     image: Image,
     base: str,
-    hardware: str | None,
+    hardware: Hardware | None,
     choices: EntrypointChoices,
 ) -> Iterator[str]:
     import tomli_w
 
     python = find_python(image.view(), image.config.env)
-    distributions = sorted(python.distributions) if python else []
+    distributions = python.distributions if python else {}
     if not hardware:
-        hardware = _evident_hardware(image, distributions)
+        hardware = _evident_hardware(image, list(distributions))
     if choices.env:
         summary = "only variables are added to it"
         additions = "\n" + tomli_w.dumps({"env": choices.env})
@@ -123,24 +97,12 @@ def _target_lines(
         additions = "prebuilt = true\n"
 
     yield f"# An image that was made elsewhere. Its lock pins every byte, and {summary}."
-    yield f'hardware = "{hardware}"'
-    if image.config.platform != HARDWARE[hardware].platform:
-        yield f"platform = {json.dumps(image.config.platform)}"
+    yield hardware_lines(msgspec.structs.replace(hardware, platform=image.config.platform))
     yield f"base = {json.dumps(base)}"
     yield additions
     yield from _entrypoint_waiver(image, choices)
-    for name in filter(_is_named_in_results, distributions):
+    for name in components_of(distributions):
         yield f"[components.{name}]\nfrom-base = true\n"
-
-
-def _is_named_in_results(distribution: str) -> bool:
-    """Return whether it is one of `_NAMED`, or a variant of one such as nixl-cu13."""
-    if not NAME.fullmatch(distribution):
-        return False
-    # torch-c-dlpack-ext and its like are helpers with a file for each torch release, none
-    # of which must load.
-    is_variant = any(distribution.startswith(f"{known}-") for known in _NAMED if known != "torch")
-    return distribution in _NAMED or is_variant
 
 
 def _entrypoint_waiver(image: Image, choices: EntrypointChoices) -> Iterator[str]:
@@ -156,22 +118,20 @@ def _entrypoint_waiver(image: Image, choices: EntrypointChoices) -> Iterator[str
         yield f'[[waivers]]\ncheck = "{entrypoint.CHECK}"\nreason = "adopted with --skip-entrypoint"\n'
 
 
-def _evident_hardware(image: Image, distributions: list[str]) -> str:
-    """Return the hardware if only one fits the image.
+def _evident_hardware(image: Image, distributions: list[str]) -> Hardware:
+    """Return the CPU, for an image with no GPU's software, and refuse any other.
 
     Vendors' images serve several GPUs, and a guess would have verify vouch for the wrong one.
     """
     vendor = _gpu_vendor(image, distributions)
-    if vendor is None:
-        return "cpu"
     platform = image.config.platform
     fitting = [each.name for each in HARDWARE.values() if each.vendor == vendor and each.platform == platform]
-    if len(fitting) != 1:
-        raise BadInput(
-            f"{image.name} does not say which GPU it was validated on",
-            hint=f"add --hardware {' or '.join(fitting)}",
-        )
-    return fitting[0]
+    if vendor is None and fitting:
+        return HARDWARE[fitting[0]]
+    hint = "add --hardware NAME, and --gpu-arch if it is none of ours"
+    if fitting:
+        hint = f"add --hardware {' or '.join(fitting)}"
+    raise BadInput(f"{image.name} does not say which GPU it was validated on", hint=hint)
 
 
 def _gpu_vendor(image: Image, distributions: list[str]) -> str | None:

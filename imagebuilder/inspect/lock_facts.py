@@ -46,7 +46,8 @@ def lock_facts(lock: Lock) -> Facts:
     """Return a lock's facts. Every field that determines the build is in one, so that no change goes unseen."""
     # Each step takes its fields out, and all that are left become settings.
     rest = msgspec.to_builtins(lock)
-    facts = in_group("image", {name: rest.pop(name) for name in ("target", "hardware", "platform")})
+    of_the_image = [name for name in ("target", "hardware", "platform", "gpu-arch") if name in rest]
+    facts = in_group("image", {name: rest.pop(name) for name in of_the_image})
     facts |= in_group("base", dict(_flattened("", rest.pop("base"))))
     for name, pin in rest.pop("components", {}).items():
         identity = _pop_identity(pin)

@@ -17,7 +17,6 @@ from imagebuilder.common.credentials import without_credentials
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.text import COMMIT, NAME
 from imagebuilder.model.env_values import IN_BUILD_ARGS, IN_ENV, order_to_lock
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.lock import (
     BasePin,
     BuildPin,
@@ -40,8 +39,9 @@ def stated_settings(target: Target) -> dict[str, Any]:
     """Return the fields of a lock that the target alone decides."""
     replaced = {name for component in target.components.values() for name in component.replaces}
     return {
-        "hardware": target.hardware,
-        "platform": target.platform or HARDWARE[target.hardware].platform,
+        "hardware": target.built_for.name,
+        "platform": target.built_for.platform,
+        "described_arch": target.described_arch,
         "prebuilt": target.prebuilt,
         "bytecode": target.bytecode,
         "remove_paths": sorted(target.remove_paths),
@@ -256,7 +256,7 @@ def _allows(requirement: str, version: str | None) -> bool:
 def _in_settings(of: str, stated: dict[str, Any], locked: object) -> Iterator[str]:
     for field, value in stated.items():
         found = getattr(locked, field)
-        key = field.replace("_", "-")
+        key = field.replace("described_arch", "gpu-arch").replace("_", "-")
         if isinstance(value, dict):
             for name in sorted(value.keys() | found.keys()):
                 yield from _differ(f"{key}.{name}{of}", value.get(name), found.get(name))

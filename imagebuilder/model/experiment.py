@@ -268,7 +268,7 @@ def _add_plan(facts: Facts, plan: _Data, deployment: _Data, cell: _Data) -> None
         _add_process(facts, process)
         image = plan.get("images", {}).get(process["target"], {})
         _add_data(facts, FactKind.IMAGE_VARIABLE, "", image.get("env", {}))
-        _add_data(facts, FactKind.SETTING, "image", _without(image, {"env", "hardware", "platform"}))
+        _add_data(facts, FactKind.SETTING, "image", _without(image, {"env", "hardware", "platform", "gpu-arch"}))
     _add_data(facts, FactKind.SETTING, "", _without(plan, _NOT_OF_PLAN | {"images", "deployments"}))
     _add_data(facts, FactKind.SETTING, "", _without(deployment, _NOT_OF_DEPLOYMENT | {"services", "cells"}))
     _add_data(facts, FactKind.SETTING, "", _without(cell, {"name", "repeat", "warmup", "benchmark"}))

@@ -20,13 +20,15 @@ from imagebuilder.common.files import read_text, write_atomically
 from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.common.toml import Table, TomlFile, convert
 from imagebuilder.model.guessed_versions import is_guess
-from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.hardware import HARDWARE, Hardware, Platform, faults_of, hardware_of
 from imagebuilder.model.target import BUILT_KINDS, Kind
 
 FORMAT = 1
 MAX_LOCK_BYTES = 32 * 2**20
 _HEADER = "# Written by `imagebuilder lock`. Commit it; to change it, edit the target or use `lock --update`.\n"
-_CASELESS_KEYS = {"commit", "declared-commit", "target", "hardware", "platform", "name", "distribution", "needs"}
+_CASELESS_KEYS = {
+    *("commit", "declared-commit", "target", "hardware", "platform", "gpu-arch", "name", "distribution", "needs"),
+}
 
 Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40}\Z")]
 # These become parts of paths, so a lock from elsewhere must not be able to climb with them.
@@ -206,7 +208,9 @@ class Lock(Table, kw_only=True):
     target: Name
     target_checksum: Digest
     hardware: str
-    platform: Literal["linux/amd64", "linux/arm64"]
+    platform: Platform
+    described_arch: str | None = msgspec.field(default=None, name="gpu-arch")
+    """Only where the target describes its hardware."""
     pending: list[str] = []
     prebuilt: bool = False
     bytecode: bool = False
@@ -232,9 +236,14 @@ class Lock(Table, kw_only=True):
         return digest_of_value(self)
 
     @property
+    def built_for(self) -> Hardware:
+        """Its hardware, with its platform."""
+        return hardware_of(self.hardware, self.platform, self.described_arch)
+
+    @property
     def gpu_arch(self) -> str:
         """The architecture of the hardware's GPUs, or "" for a CPU."""
-        return HARDWARE[self.hardware].gpu_arch
+        return self.built_for.gpu_arch
 
     def installed(self) -> dict[str, ComponentPin]:
         """Return the components that the image holds."""
@@ -269,9 +278,10 @@ def parse_lock(text: str, path: Path) -> Lock:
     file = TomlFile(path, text)
     _check_format(file)
     lock = convert(_in_lower_case(file.data), Lock, file.locate)
-    if lock.hardware not in HARDWARE:
+    if lock.described_arch is None and lock.hardware not in HARDWARE:
         raise BadInput(f"{file.locate(['hardware'])}: unknown hardware {lock.hardware!r}", hint="upgrade imagebuilder")
-    problems = itertools.chain(_words_that_are_not_text(lock), _wrong_orders(lock), _gaps(lock))
+    wrong_hardware = (fault for _, fault in faults_of(lock.built_for))
+    problems = itertools.chain(wrong_hardware, _words_that_are_not_text(lock), _wrong_orders(lock), _gaps(lock))
     if problem := next(problems, None):
         raise BadInput(f"{path}: {problem}", hint="restore the lock from version control, or delete it and lock again")
     return lock

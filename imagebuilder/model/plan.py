@@ -267,6 +267,8 @@ class PlannedImage(Table, kw_only=True):
 
     hardware: str
     platform: str
+    gpu_arch: str | None = None
+    """Only where the target describes its hardware."""
     env: dict[str, str] = {}
     """What the target bakes in."""
 

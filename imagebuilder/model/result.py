@@ -297,6 +297,8 @@ class ImageRecord(msgspec.Struct, kw_only=True):
     """The ID of the base image."""
     hardware: str | None = None
     platform: str | None = None
+    gpu_arch: str | None = None
+    """Only where the target describes its hardware."""
     verified: bool = False
     components: list[ComponentVerdict] = []
     waivers: list[Waiver] = []
@@ -317,6 +319,7 @@ class ImageRecord(msgspec.Struct, kw_only=True):
             base=verdict.base,
             hardware=verdict.hardware,
             platform=verdict.platform,
+            gpu_arch=verdict.gpu_arch,
             verified=verdict.ok,
             components=verdict.components,
             waivers=verdict.waivers,

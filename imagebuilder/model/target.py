@@ -15,6 +15,7 @@ from msgspec import Meta
 from imagebuilder.common.credentials import without_credentials
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.toml import Table
+from imagebuilder.model.hardware import HARDWARE, Hardware, Platform
 from imagebuilder.noise.decision import DEFAULT_MOST_RUNS
 
 Kind = Literal["git", "wheel", "sdist", "archive", "base"]
@@ -159,8 +160,8 @@ class Target(Table, kw_only=True):
 
     extends: Annotated[str | list[str], _doc("Files of shared settings, as paths from this file.")] = []
     description: Annotated[str, _doc("One line for `list`.")] = ""
-    hardware: Annotated[str, _doc("mi300x, mi325x, mi355x, h100, h200, b200, gb200 or cpu.")]
-    platform: Annotated[Literal["linux/amd64", "linux/arm64"] | None, _doc("In place of the hardware's own.")] = None
+    hardware: Annotated[str | Hardware, _doc(f"{', '.join(HARDWARE)}, or a table that describes another.")]
+    platform: Annotated[Platform | None, _doc("In place of the hardware's own.")] = None
     base: Annotated[Text, _doc("A registry reference, or an image that only the local engine has.")]
     prebuilt: Annotated[bool, _doc("The base is the finished image: it is verified and run, never built on.")] = False
     apt: Annotated[list[str], _doc("System packages.")] = []
@@ -174,6 +175,21 @@ class Target(Table, kw_only=True):
     components: Annotated[dict[str, Component], _doc("The named parts.")] = {}
     waivers: Annotated[list[Waiver], _doc("Findings of verify to accept.")] = []
     nightly: Annotated[Nightly, _doc("Settings of the nightly pipeline.")] = msgspec.field(default_factory=Nightly)
+
+    @property
+    def built_for(self) -> Hardware:
+        """Its hardware, with its platform."""
+        hardware = self.hardware
+        if isinstance(hardware, str):
+            hardware = HARDWARE[hardware]
+        return msgspec.structs.replace(hardware, platform=self.platform or hardware.platform)
+
+    @property
+    def described_arch(self) -> str | None:
+        """The GPU's architecture if it describes its hardware, and None if it only names it."""
+        if isinstance(self.hardware, str):
+            return None
+        return self.hardware.gpu_arch
 
 
 # An edit of these keys leaves the lock fresh, as they change no byte of the image.

@@ -15,7 +15,7 @@ from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NAME, NOT_AN_ADDRESS, VARIABLE, canonical
 from imagebuilder.common.toml import KeyPath, TomlFile, convert, merge
 from imagebuilder.model.env_values import names_in
-from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.hardware import HARDWARE, HOW_TO_DESCRIBE, Hardware, faults_of
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.reference import with_lower_case_digest
 from imagebuilder.model.target import SOURCE_KEYS, Component, Dependency, Source, Target
@@ -98,8 +98,10 @@ class _TargetReader:
         for parent in _parents(file, own.pop("extends", [])):
             inherited = merge(inherited, self.merged(parent, (*chain, path.resolve())), join_lists=True)
         # The types have not been checked yet, so any of these may be something else.
-        if isinstance(own.get("platform"), str):
-            own["platform"] = own["platform"].lower()
+        for key in own.keys() & ("platform", "hardware"):
+            own[key] = _in_lower_case(own[key])
+        if "hardware" in own:
+            inherited.pop("hardware", None)  # Two descriptions would merge into a machine that neither means.
         if isinstance(own.get("dependencies"), dict):
             own["dependencies"] = self._by_canonical_name(own["dependencies"], "dependencies")
         if isinstance(own.get("components"), dict):
@@ -116,11 +118,17 @@ class _TargetReader:
             renamed[canonical(name)] = table
         return renamed
 
+    def _hardware(self, hardware: str | Hardware) -> None:
+        if isinstance(hardware, Hardware):
+            for key, fault in faults_of(hardware):
+                self.fail(["hardware", key], fault)
+        elif hardware not in HARDWARE:
+            hint = f"{suggest(hardware, HARDWARE)}\nother hardware can be described: {HOW_TO_DESCRIBE}"
+            self.fail(["hardware"], f"unknown hardware {hardware!r}", hint)
+
     def checked(self, target: Target) -> Target:
         """Check the rules that types cannot say, and bring names to their one spelling."""
-        target.hardware = target.hardware.lower()
-        if target.hardware not in HARDWARE:
-            self.fail(["hardware"], f"unknown hardware {target.hardware!r}", suggest(target.hardware, HARDWARE))
+        self._hardware(target.hardware)
         target.base = with_lower_case_digest(target.base)
         try:
             ImageRef(target.base).reference()
@@ -318,6 +326,15 @@ class _TargetReader:
         if additions:
             message = f"a prebuilt image cannot be changed, and the target asks for {', '.join(sorted(additions))}"
             self.fail(["prebuilt"], message, "drop `prebuilt = true` to build on top of it")
+
+
+def _in_lower_case(value: object) -> object:
+    """Return a text, or the texts of a table, in lower case."""
+    if isinstance(value, dict):
+        return {key: _in_lower_case(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return value.lower()
+    return value
 
 
 def _parents(file: TomlFile, extends: object) -> Iterator[Path]:

@@ -146,6 +146,8 @@ class Verdict(msgspec.Struct, kw_only=True):
     target: str
     hardware: str
     platform: str
+    gpu_arch: str | None = None
+    """Only where the target describes its hardware."""
     lock_digest: str
     image: str
     """As it was named."""

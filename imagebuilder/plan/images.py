@@ -16,7 +16,7 @@ from imagebuilder.common.errors import BadInput, Refused, suggest
 from imagebuilder.common.text import canonical
 from imagebuilder.common.yaml import fail, where_of
 from imagebuilder.model.freshness import freshness
-from imagebuilder.model.hardware import HARDWARE
+from imagebuilder.model.hardware import hardware_of
 from imagebuilder.model.lock import Lock, read_lock
 from imagebuilder.model.plan import PlannedImage
 from imagebuilder.model.project import Project
@@ -55,7 +55,8 @@ class KnownImage:
     @property
     def has_gpus(self) -> bool:
         """Whether it is built for a GPU."""
-        return HARDWARE[self.planned.hardware].vendor is not None
+        planned = self.planned
+        return hardware_of(planned.hardware, planned.platform, planned.gpu_arch).vendor is not None
 
 
 class Images:
@@ -191,7 +192,7 @@ def _holds_from(specifiers: SpecifierSet, version: str) -> bool:
 def _from_lock_alone(name: str, lock: Lock) -> KnownImage:
     installed: dict[str, _Installed] = {}
     _add_pins(installed, lock, components=lock.components)
-    planned = _planned(lock.hardware, lock.platform, lock.env)
+    planned = _planned(lock)
     return KnownImage(name, planned, installed, is_complete=not lock.pending)
 
 
@@ -204,8 +205,7 @@ def _from_target(name: str, target: Target, lock: Lock | None) -> KnownImage:
             installed |= dict.fromkeys(_names(key, component), declared)
     if lock:
         _add_pins(installed, lock, components=target.components)
-    platform = target.platform or HARDWARE[target.hardware].platform
-    planned = _planned(target.hardware, platform, target.env)
+    planned = _planned(target)
     return KnownImage(name, planned, installed, is_complete=lock is not None and not lock.pending)
 
 
@@ -227,10 +227,10 @@ def _add_pins(installed: dict[str, _Installed], lock: Lock, components: Containe
             installed[pin.distribution] = installed[key]
 
 
-def _planned(hardware: str, platform: str, env: dict[str, str]) -> PlannedImage:
-    gpu_arch = HARDWARE[hardware].gpu_arch
-    expanded = {name: value.replace("${GPU_ARCH}", gpu_arch) for name, value in env.items()}
-    return PlannedImage(hardware=hardware, platform=platform, env=expanded)
+def _planned(source: Target | Lock) -> PlannedImage:
+    hardware = source.built_for
+    env = {name: value.replace("${GPU_ARCH}", hardware.gpu_arch) for name, value in source.env.items()}
+    return PlannedImage(hardware=hardware.name, platform=hardware.platform, gpu_arch=source.described_arch, env=env)
 
 
 def _distribution(requirement: str) -> str:

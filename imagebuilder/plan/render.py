@@ -28,7 +28,8 @@ def render_plan(plan: Plan) -> str:
         lines.append(f"  {plan.description}")
 
     for name, image in plan.images.items():
-        lines.append(f"image {name}: {image.hardware}, {image.platform}")
+        built_for = filter(None, (image.hardware, image.platform, image.gpu_arch))
+        lines.append(f"image {name}: {', '.join(built_for)}")
         lines += [f"  {variable}={_quoted(value)}  (image)" for variable, value in image.env.items()]
     renderer = _Renderer()
     for deployment in first_round or plan.deployments:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from imagebuilder.model.hardware import gpu_model
+from imagebuilder.model.hardware import gpu_model, is_cpu
 from imagebuilder.model.result import CellResult, ImageRecord, Measurement, Metrics, Result
 from imagebuilder.report.runs import Run
 
@@ -118,7 +118,8 @@ class Row:
     def built_for(self) -> str | None:
         """The hardware of the image that was measured."""
         named = sorted({image.hardware for image in self.images.values() if image.hardware})
-        gpus = [name for name in named if name != "cpu"]
+        cpus = {image.hardware for image in self.images.values() if is_cpu(image.hardware, image.gpu_arch)}
+        gpus = [name for name in named if name not in cpus]
         return self.about("hardware") or "+".join(gpus or named) or None
 
     def about(self, key: str) -> Any:

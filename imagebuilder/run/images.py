@@ -12,7 +12,6 @@ from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.index.view import View
 from imagebuilder.image.places import Places, name_in_registry
 from imagebuilder.model.freshness import usable_lock
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.project import Project
@@ -138,8 +137,9 @@ class ImageFinder:
         """Fill in what verify found. Without a verdict, only the target's hardware is known."""
         target = self.target()
         if verdict is None:
-            image.hardware = target.hardware
-            image.record.hardware = target.hardware
+            image.hardware = target.built_for.name
+            image.record.hardware = image.hardware
+            image.record.gpu_arch = target.described_arch
             return
         image.hardware = verdict.hardware
         image.record = ImageRecord.of(verdict)
@@ -161,7 +161,7 @@ class ImageFinder:
                     image.imports[module] = name
 
         unlisted = image.imports
-        if HARDWARE[verdict.hardware].vendor:
+        if image.built_for.vendor:
             # Nobody has said that a component's own packages can be imported without a GPU.
             unlisted = image.gpu_imports
         for item in verdict.deferred:

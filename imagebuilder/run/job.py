@@ -15,6 +15,7 @@ import msgspec
 from imagebuilder.common.declared_secrets import is_distinct
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
+from imagebuilder.model.hardware import Hardware, hardware_of
 from imagebuilder.model.image_driver import ImageDriver
 from imagebuilder.model.plan import Plan, Process, Script
 from imagebuilder.model.result import ImageRecord, Result
@@ -53,6 +54,11 @@ class JobImage(msgspec.Struct, kw_only=True):
     """AITER's modules, where a process is told to look for them in another folder."""
     squashfs: str | None = None
     receipt: Receipt | None = None
+
+    @property
+    def built_for(self) -> Hardware:
+        """Its hardware, with its platform."""
+        return hardware_of(self.hardware, self.platform, self.record.gpu_arch)
 
 
 class KeptInput(msgspec.Struct, frozen=True):

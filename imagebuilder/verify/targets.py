@@ -182,7 +182,7 @@ def target_status(workspace: Workspace, project: Project, name: str) -> TargetSt
         lock = project.lock(name)
     except BadInput as error:
         return TargetStatus(name, description=error.message)
-    status = TargetStatus(name, target.hardware, target.description, lock="missing")
+    status = TargetStatus(name, target.built_for.name, target.description, lock="missing")
     if lock:
         status.lock = freshness(project, name, target, lock).state
     places = Places(workspace, project)

@@ -69,6 +69,7 @@ def verify_image(
         ok=not any(finding.fails for finding in findings),
         target=lock.target,
         hardware=lock.hardware,
+        gpu_arch=lock.described_arch,
         platform=lock.platform,
         lock_digest=lock.digest,
         image=image.name,

@@ -22,6 +22,9 @@ _FEATURE_SIGNS = {2: "-", 3: "+"}
 _MAX_ENTRIES = 256
 _MAX_ID = 256
 _TARGET = re.compile(r"-((?:gfx[0-9a-f]+(?:(?:-\d+)?-generic)?|amdgcnspirv)(?::\w+[+-])*)\Z")
+_PT_NOTE = 4
+_NOTE_TAIL_BYTES = 4096
+_TARGET_IN_NOTE = re.compile(rb"amdgcn-amd-amdhsa--(gfx[0-9a-f]+(?:(?:-\d+)?-generic)?)")
 
 # EF_AMDGPU_MACH in LLVM's AMDGPU guide.
 _PROCESSORS = {
@@ -37,12 +40,22 @@ _PROCESSORS = {
 
 def code_object_target(elf: Elf) -> str:
     """Return the target of a code object, such as `gfx942:xnack-`."""
-    target = _PROCESSORS.get(elf.flags & 0xFF, f"amdgpu-{elf.flags & 0xFF:#x}")
+    target = _PROCESSORS.get(elf.flags & 0xFF) or _stated_processor(elf)
     if elf.abi_version >= 2:  # Code object version 4, from which a feature can be "any".
         for feature, shift in (("sramecc", 10), ("xnack", 8)):
             if sign := _FEATURE_SIGNS.get((elf.flags >> shift) & 3):
                 target += f":{feature}{sign}"
     return target
+
+
+def _stated_processor(elf: Elf) -> str:
+    """Return the processor that a code object's metadata names. That serves for GPUs newer than the table."""
+    if note := elf.segment(_PT_NOTE):
+        # The keys are sorted, so the target follows the long list of kernels.
+        length = min(note.size, _NOTE_TAIL_BYTES)
+        if found := _TARGET_IN_NOTE.search(elf.reader.read(note.offset + note.size - length, length)):
+            return found[1].decode()
+    return f"amdgpu-{elf.flags & 0xFF:#x}"
 
 
 def bundle_targets(reader: Reader, start: int, end: int) -> Iterator[GpuCode]:

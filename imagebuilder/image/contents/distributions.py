@@ -53,6 +53,12 @@ class Distribution:
         lines = [line for line in record.replace("\0", "").splitlines() if len(line) < _MAX_RECORD_LINE]
         return {self._real(self.site, row[0]): row[1] if len(row) > 1 else "" for row in csv.reader(lines) if row}
 
+    @property
+    def is_from_a_checkout(self) -> bool:
+        """Whether it was installed from a repository or a folder, and not from a published file."""
+        origin = self._text("direct_url.json") or ""
+        return '"vcs_info"' in origin or '"dir_info"' in origin
+
     def commit_seen(self) -> str | None:
         """Return the commit, or the start of it, that its own files name."""
         found = (

@@ -22,6 +22,7 @@ from imagebuilder.model.target import Target
 SETTINGS = "the target's settings"
 _SETTINGS_FIELDS = (
     "hardware",
+    "described_arch",
     "prebuilt",
     "bytecode",
     "env",

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from imagebuilder.image.index.view import View
 from imagebuilder.model import image_driver
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import Process, shown
 from imagebuilder.model.verdict import Finding
 from imagebuilder.run.job import JobImage, WrongNode
@@ -23,7 +22,7 @@ _RUNTIME = re.compile(r"nvidia_cuda_runtime(?:_cu\d+)?-(\d+)\.(\d+).*\.dist-info
 
 def cuda_of(image: JobImage, view: View) -> tuple[int, int] | None:
     """Return the version of CUDA that an image is for: torch's, or else that of a wheel, or else the base's."""
-    if HARDWARE[image.hardware].vendor != "nvidia":
+    if image.built_for.vendor != "nvidia":
         return None
     names = [name for folder in image.python_folders[1:] for name in view.listdir(folder)]
     for pattern in (_TORCH, _RUNTIME):

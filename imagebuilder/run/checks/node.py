@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagebuilder.common.errors import Refused, Unavailable
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import Process
 from imagebuilder.run.checks.cuda import check_driver
 from imagebuilder.run.job import Job, JobImage, WrongNode
@@ -39,7 +38,7 @@ def _check_platform(image: JobImage, facts: MachineFacts) -> None:
 
 
 def _check_gpu_architecture(image: JobImage, facts: MachineFacts) -> None:
-    hardware = HARDWARE[image.hardware]
+    hardware = image.built_for
     others = sorted({gpu.architecture for gpu in facts.gpus} - {hardware.gpu_arch})
     if others and hardware.vendor:
         raise WrongNode(

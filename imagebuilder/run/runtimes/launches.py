@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from pathlib import Path
 
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import RESULTS_FOLDER, Binding, CountProbe, HttpProbe, LogProbe, Mount, Process, TcpProbe
 from imagebuilder.model.site import Site
 from imagebuilder.run import prebuilt_kernels
@@ -112,7 +111,7 @@ def _container_spec(
     vendor = None
     gpu_ids = []
     if process.gpus:
-        vendor = HARDWARE[image.hardware].vendor
+        vendor = image.built_for.vendor
     if vendor:
         # A container gets the devices of all the run's GPUs, which NCCL needs to reach its peers.
         # A variable picks its own.

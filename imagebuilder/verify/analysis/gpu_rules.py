@@ -6,7 +6,11 @@ import enum
 import re
 from collections.abc import Iterable
 
-_GENERIC_TARGETS = {"gfx9-4-generic": ("gfx942", "gfx950")}
+_GENERIC_TARGETS = {
+    "gfx9-4-generic": ("gfx942", "gfx950"),
+    "gfx11-generic": ("gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"),
+    "gfx12-generic": ("gfx1200", "gfx1201"),
+}
 _CUDA_TARGET = re.compile(r"(sm|compute)_(\d+)([af]?)")
 _CUDA_OF_PTX = {(8, 5): "12.5", (8, 6): "12.7", (8, 7): "12.8", (8, 8): "12.9"}
 

@@ -10,7 +10,7 @@ from imagebuilder.image.contents.distributions import Distribution
 from imagebuilder.image.contents.python import Python, find_python
 from imagebuilder.image.image import Image
 from imagebuilder.image.index.view import View
-from imagebuilder.model.hardware import HARDWARE, Hardware
+from imagebuilder.model.hardware import Hardware
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.target import Component, Target
@@ -62,4 +62,4 @@ class Subject:
     @property
     def hardware(self) -> Hardware:
         """The hardware that the lock is for, with the lock's platform."""
-        return HARDWARE[self.lock.hardware]._replace(platform=self.lock.platform)
+        return self.lock.built_for

@@ -10,7 +10,6 @@ import msgspec
 
 from imagebuilder.image.binary.facts import BinaryFacts, GpuCode, sort_targets
 from imagebuilder.image.index.entry import Trait
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, FindingCode, Severity
 from imagebuilder.verify.analysis.gpu_rules import Fit, best_fit, cuda_for_ptx, is_specialised
@@ -49,7 +48,7 @@ def apply_gpu_code_requirement(finding: Finding, target: Target) -> Finding:
         return finding
     component = target.components.get(finding.component or "")
     if component and component.gpu_code:
-        return _as_required(finding, HARDWARE[target.hardware].gpu_arch)
+        return _as_required(finding, target.built_for.gpu_arch)
     return finding
 
 

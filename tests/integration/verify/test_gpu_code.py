@@ -12,11 +12,14 @@ EXT = f"pkg/_C.{TAG}.so"
     ("targets", "verdicts"),
     [
         (("gfx942",), {"mi300x": [], "mi355x": "error", "h100": "error", "cpu": []}),
-        (("gfx942", "gfx950"), {"mi300x": [], "mi355x": []}),
+        (("gfx942", "gfx950"), {"mi300x": [], "mi350x": [], "mi355x": []}),
         (("gfx942:xnack+",), {"mi300x": "error"}),
         (("sm_90",), {"h100": [], "b200": "error", "mi300x": "error"}),
         (("sm_90a",), {"h200": [], "b200": "error"}),
-        (("sm_100f",), {"h100": "error", "b200": []}),
+        (("sm_100f",), {"h100": "error", "b200": [], "b300": [], "rtx6000pro": "error"}),
+        (("sm_100a",), {"b200": [], "b300": "error"}),
+        (("sm_103a",), {"b200": "error", "b300": []}),
+        (("sm_120",), {"b300": "error", "rtx6000pro": []}),
         (("sm_90", "compute_90"), {"h100": [], "b200": ["warning"]}),
     ],
 )
@@ -145,3 +148,8 @@ def test_a_variant_does_not_excuse_a_library_that_a_main_module_links_too(scene,
     scene.component("pkg", {EXT: kernel("sm_100f"), f"pkg/{name}.abi3.so": module, "pkg/main.abi3.so": module})
     scene.files[f"{SYSTEM}/libkernels.so"] = kernel("sm_90")
     assert only_error(scene.check("gpu-code", "b200")).path == f"{SYSTEM}/libkernels.so"
+
+
+def test_a_code_object_names_a_gpu_that_is_newer_than_our_table(scene, kernel):
+    scene.component("pkg", {"k.co": kernel("gfx1251", form="code-object")}, settings={"gpu_code": True})
+    assert only_error(scene.check("gpu-code", "mi355x")).found == "gfx1251"
