@@ -38,7 +38,7 @@ COMMANDS = {
     "nightly": "Update, build, verify, smoke-test and promote.",
     "bisect": "Find the pin and the commit that broke a target.",
     "audit": "Find moving references in Dockerfiles, scripts and recipes.",
-    "doctor": "Check that this machine can build and run.",
+    "doctor": "Check that this machine can build and run, or that a cluster can run.",
     "prune": "Free disk without losing locked bytes.",
 }
 

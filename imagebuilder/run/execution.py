@@ -10,6 +10,7 @@ from imagebuilder.run.executor import Executor
 from imagebuilder.run.job import Job, JobFailure
 from imagebuilder.run.node import Node
 from imagebuilder.run.record import RunRecord
+from imagebuilder.run.survey import survey
 from imagebuilder.run.turns.taking import take_turns
 from imagebuilder.run.weights.nodes import links_removed
 from imagebuilder.tools import signals
@@ -29,8 +30,7 @@ def execute(
     """
     try:
         with links_removed(job), nodes as opened:
-            executor = Executor(job, record, progress, opened, in_batch_job)
-            failure = take_turns(executor) if job.takes_turns else executor.run()
+            failure = _carry_out(Executor(job, record, progress, opened, in_batch_job))
     except (ImagebuilderError, OSError) as error:
         failure = JobFailure.of(error).error()
     except BaseException as error:
@@ -41,3 +41,14 @@ def execute(
                 record.finish("cancelled", "the run was interrupted")
         raise
     return record.conclude(failure)
+
+
+def _carry_out(executor: Executor) -> ImagebuilderError | None:
+    job = executor.job
+    if job.surveys:
+        survey(job, executor.nodes)
+        if not job.images:
+            return None
+    if job.takes_turns:
+        return take_turns(executor)
+    return executor.run()

@@ -87,6 +87,8 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
     """Whether it is one side of a comparison, whose folder holds its own. The plan is then one round."""
     rivals: list[Job] = []
     """For the first side, the others, which share its nodes."""
+    surveys: bool = False
+    """Whether it is `doctor`'s, which first examines each node. It may then have no images."""
 
     @property
     def path(self) -> Path:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
-
-import msgspec
 
 from imagebuilder.build.compile.resources import GIB
 from imagebuilder.common.credentials import redact
-from imagebuilder.common.errors import ImagebuilderError, Unavailable
+from imagebuilder.common.errors import Unavailable
+from imagebuilder.model.doctor_check import DoctorCheck
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.buildx import Builder
@@ -22,24 +19,14 @@ _DISK_FOR_A_GPU_IMAGE = 100 * GIB
 _GPU_DEVICES = {"AMD": "/dev/kfd", "NVIDIA": "/dev/nvidiactl"}
 
 
-class DoctorCheck(msgspec.Struct):
-    """One line of the doctor's report."""
-
-    name: str
-    state: Literal["ok", "failed", "absent"]
-    """`absent` is something that only some uses need."""
-    detail: str
-    hint: str | None = None
-
-
 def examine_machine(workspace: Workspace) -> list[DoctorCheck]:
     """Check what every use needs, and then what only some do."""
     checks = [
-        _required("engine", lambda: _engine(workspace)),
-        _required("buildx", lambda: _buildx(workspace)),
-        _required("git", repository.require_modern),
-        _required("store", lambda: _store(workspace)),
-        _required("indexes", _indexes),
+        DoctorCheck.of("engine", lambda: _engine(workspace)),
+        DoctorCheck.of("buildx", lambda: _buildx(workspace)),
+        DoctorCheck.of("git", repository.require_modern),
+        DoctorCheck.of("store", lambda: _store(workspace)),
+        DoctorCheck.of("indexes", _indexes),
     ]
     mirrors = [f"{original} → {mirror}" for original, mirror in workspace.settings.mirrors.items()]
     if mirrors:
@@ -52,14 +39,6 @@ def examine_machine(workspace: Workspace) -> list[DoctorCheck]:
         _optional("cosign", shutil.which("cosign"), "signatures"),
     ]
     return checks
-
-
-def _required(name: str, describe: Callable[[], str]) -> DoctorCheck:
-    """Run a check that returns what it found, or raises."""
-    try:
-        return DoctorCheck(name, "ok", redact(describe()))
-    except ImagebuilderError as error:
-        return DoctorCheck(name, "failed", redact(error.message), error.hint)
 
 
 def _optional(name: str, found: str | None, use: str) -> DoctorCheck:

@@ -1,0 +1,1 @@
+"""Whether this machine can build and run, and what at a site would stop a run."""
