@@ -65,7 +65,7 @@ def _check_rdma(running: RunningDeployment, peers: list[Process], proven: set[tu
     trials: dict[tuple[int, str], tuple[Process, list[str], str]] = {}
     for process in peers:
         env = _environment(running, process)
-        if env.get("NCCL_IB_DISABLE") == _ON and not is_asked_for:
+        if _asks_for_sockets(env) and not is_asked_for:
             continue
         node = running.nodes[process.node]
         choice = env.get("NCCL_IB_HCA", "")
@@ -83,6 +83,10 @@ def _check_rdma(running: RunningDeployment, peers: list[Process], proven: set[tu
             report = RdmaReport.parse((running.job.path / log).read_text(errors="replace"))
             refuse_faults(_heading(process), container_faults(report, adapters))
     proven.update(trials)
+
+
+def _asks_for_sockets(env: dict[str, str]) -> bool:
+    return env.get("NCCL_IB_DISABLE") == _ON or env.get("NCCL_NET", "").lower() == "socket"
 
 
 def _setting(running: RunningDeployment, process: Process, choice: str) -> str:
