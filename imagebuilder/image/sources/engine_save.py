@@ -55,7 +55,7 @@ def _read_members(
             if _looks_like_json(content.peek(tar.BLOCK)):
                 if member.size <= MAX_DOCUMENT_BYTES:  # A larger one is an attestation, such as an SBOM.
                     documents[path] = content.read()
-            elif member.name.endswith("layer.tar") or member.name.startswith("blobs/"):
+            elif member.name.endswith(".tar") or member.name.startswith("blobs/"):  # podman writes DIGEST.tar.
                 try:
                     _index_member(workspace.store, member.name, content)
                 except Damaged as error:  # Only the list of contents says whether it was meant as a layer.
