@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from imagebuilder.common.yaml import Scalar
 from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import Deployment, Plan, Process
 from imagebuilder.model.project import Project
@@ -51,16 +52,21 @@ def trial_plan(project: Project, target: str, site: Site, nodes: int) -> Plan:
     call = ["python3", "-c", _CALLER]
     for node in range(nodes):
         name = f"trial{node}"
-        port = f"${{{{ port.{name} }}}}"
+        port = _expression(f"port.{name}")
         listen = ["python3", "-c", _LISTENER, port]
         ready = Ready(port=name)
         services[name] = Service(
             command=listen, node=str(node), gpus=gpus, ready=ready, caches=[_CACHE], timeout=_SECONDS
         )
-        call += [f"${{{{ nodes[{node}].address }}}}", port]
+        call += [_expression(f"nodes[{node}].address"), port]
     client = Benchmark(command=call, timeout=_SECONDS)
     body = RecipeBody(target=target, gpus_per_node=gpus, ports=list(services), services=services, benchmark=client)
     return make_plan(project, Recipe(NAME, project.root, "", target, {"": body}, []), site)
+
+
+def _expression(source: str) -> Scalar:
+    """Return an expression as a recipe's file would give it. No other text is filled in."""
+    return Scalar.at("${{ " + source + " }}", NAME)
 
 
 def plan_without_image(nodes: int, gpus: int) -> Plan:
