@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
 import os
 import shutil
@@ -22,12 +21,10 @@ from imagebuilder.image.image import Image
 from imagebuilder.image.streams import Damaged, counted, read_ahead
 from imagebuilder.squashfs.contents import first_fault
 from imagebuilder.squashfs.flatten import flat_tar
-from imagebuilder.store.store import file_lock
+from imagebuilder.store.store import NoLocks, file_lock
 from imagebuilder.tools.parallel import each
 from imagebuilder.tools.squashfs import packing
 
-# What a file system without locks answers.
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _ABANDONED_AFTER_SECONDS = 6 * 3600
 # Small files wait for Python and large ones for sqfstar, so each needs room to run ahead.
 _CHUNKS_AHEAD = 64
@@ -52,12 +49,8 @@ def only_writer(path: Path, progress: Progress) -> Iterator[None]:
     with contextlib.suppress(PermissionError):
         lock.chmod(0o666)
     with contextlib.ExitStack() as stack:
-        try:
+        with contextlib.suppress(NoLocks):
             stack.enter_context(_lock_or_wait(lock, path, progress))
-        except OSError as error:
-            if error.errno not in _NO_LOCKS:
-                raise
-        else:
             _delete_abandoned(path)
         yield
 

@@ -9,6 +9,7 @@ work/<lease>/         a running command's scratch files, and the list of what it
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -19,9 +20,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from imagebuilder.common.digests import digest_of, digest_of_file, hex_of
-from imagebuilder.common.errors import Refused
+from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.common.files import full_disk_named
 from imagebuilder.store.loans import Loans
+
+# What a file system without locks answers.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_MOVE_THE_STORE = "set IMAGEBUILDER_CACHE to move the store, for example to a local disk"
+
+
+class NoLocks(Unavailable):
+    """A file system has no flock, like Lustre when it is mounted without that option."""
 
 
 class Corrupt(Refused):
@@ -198,9 +207,17 @@ class Store:
 
 
 @contextlib.contextmanager
-def file_lock(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Hold a lock on a file, which is made if need be. Waits until it is free."""
+def file_lock(path: Path, mode: int = fcntl.LOCK_EX, *, hint: str = _MOVE_THE_STORE) -> Iterator[None]:
+    """Hold a lock on a file, which is made if need be. Waits until it is free.
+
+    `hint` says what to do if its file system has no locks.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
-        fcntl.flock(file, mode)
+        try:
+            fcntl.flock(file, mode)
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                raise NoLocks(f"cannot lock {path}: its file system has no file locks", hint=hint) from None
+            raise
         yield

@@ -48,7 +48,7 @@ class CacheHistory:
 
     def locked(self, mode: int = fcntl.LOCK_EX) -> AbstractContextManager[None]:
         """Keep other runs from changing the cache."""
-        return file_lock(self._folder / "lock", mode)
+        return file_lock(self._folder / "lock", mode, hint="set `jit-cache` in the site file to a folder that has them")
 
     def restore(self, copy: Path) -> CacheState:
         """Make a folder hold exactly what the history does. Only what differs is copied."""

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import io
 import os
 import tarfile
@@ -6,7 +8,7 @@ import zipfile
 import pytest
 
 from imagebuilder.common.digests import digest_of
-from imagebuilder.common.errors import BadInput
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.index_settings import PYPI, Index
 from imagebuilder.store import archives
 from imagebuilder.store.records import Record
@@ -123,3 +125,14 @@ def test_index_settings_come_from_uv_where_it_has_any_and_else_from_pip(tmp_path
         "first-index",
         [],
     )
+
+
+def test_a_store_on_a_file_system_with_no_locks_is_named_with_the_variable_that_moves_it(store, monkeypatch):
+    def flock(file, mode):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    for use in (lambda: store.add(b"one"), store.exclusive("work").__enter__):
+        with pytest.raises(Unavailable, match=f"{store.root}.* no file locks") as failure:
+            use()
+        assert "IMAGEBUILDER_CACHE" in failure.value.hint
