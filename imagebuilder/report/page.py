@@ -20,6 +20,7 @@ from imagebuilder.report.nights import timelines
 from imagebuilder.report.outside_code import outside_code
 from imagebuilder.report.rows import Row, one_for_each_cell, run_marks, troubles
 from imagebuilder.report.runs import Run
+from imagebuilder.report.unplanned import added_by_nodes
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MEANINGS = {
@@ -215,6 +216,7 @@ def _facts(result: Result) -> Iterator[tuple[str, Content]]:
         if record.kind != "script":
             yield record.kind.capitalize(), tag("code", f"{record.hub or record.source} {record.digest}")
     yield "Outside code", outside_code(result)
+    yield "Added by the nodes", added_by_nodes(result)
     for target, image in result.images.items():
         yield f"Image {target}", list(_image(image))
 

@@ -21,6 +21,7 @@ from imagebuilder.model.result import (
     InputRecord,
     OutsideCode,
     Result,
+    Unplanned,
     write_result,
 )
 from imagebuilder.report.differences import compare
@@ -51,6 +52,7 @@ def recorded(argv=("serve", "--tp", "8", "--eager"), env=None, cells=(1, 2), wei
         cell.outside_code = [OutsideCode(process="server", kind="library", path="/tmp/a/k.so", sha256=ONE)]
         cell.caches = [CacheUse(path="/jit", role="serve", host="a", found=ONE)]
         cell.site = {}
+        cell.unplanned = {}
     files = [InputFile("config.json", 1, ONE), InputFile("shard-2", 1, weights)]
     record = image(**(parts or {"vllm": "1.0"}))
     record.base, record.platform = ONE, "linux/amd64"
@@ -125,6 +127,13 @@ def test_caches_outside_code_nodes_and_the_site():
     found = table(recorded(), other)
     assert list(found) == ["site privileged", "outside code server", "cache serve /jit", "host name", "host runtime"]
     assert found["cache serve /jit"] == {"cold": "#1 (n-2)", f"warm, 3 files {TWO[7:19]}": "#2 (n-2)"}
+
+
+def test_what_a_cluster_added_is_a_difference():
+    other = recorded()
+    other.cells[0].unplanned = {"server": Unplanned(variables={"NCCL_IB_SL": "3"})}
+    found = table(recorded(), other)
+    assert found == {"run cell unplanned server variables NCCL_IB_SL": {"absent": "#1 (n-1)", "3": "#2 (n-1)"}}
 
 
 def test_servers_that_another_cell_has_used_differ_from_fresh_ones():
