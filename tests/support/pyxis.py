@@ -39,9 +39,8 @@ tmpfs /var/run tmpfs
 tmpfs /var/lock tmpfs
 /etc/hosts /etc/hosts none bind,ro
 /etc/resolv.conf /etc/resolv.conf none bind,ro
-/etc/localtime /etc/localtime none bind,ro,nofail
 """
-RESTRICTED_DEVICES = ("zero", "null", "full", "urandom", "random", "pts", "shm")
+RESTRICTED_DEVICES = ("zero", "null", "full", "urandom", "random", "pts", "ptmx", "tty", "shm")
 LOCK = ".enroot.lock"
 NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
 READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE, DETACH = 1, 32, 4096, 16384, 1 << 18, 2
@@ -228,11 +227,20 @@ def standard_hooks(folder, root, seen):
     user = pwd.getpwuid(os.getuid())
     others = [line for line in (root / "etc/passwd").read_text().splitlines() if f":x:{user.pw_uid}:" not in line]
     (root / "etc/passwd").write_text("\n".join([":".join(map(str, user)), *others, ""]))
+    if os.path.islink("/etc/localtime"):
+        zone = Path("/etc/localtime").resolve()
+        inside(root, zone.parent).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(zone, inside(root, zone))
+        (root / "etc/localtime").unlink(missing_ok=True)
+        (root / "etc/localtime").symlink_to(zone)
     inside(root, user.pw_dir).mkdir(parents=True, exist_ok=True)
     for vendor, off in (("NVIDIA", ("void",)), ("MELLANOX", ("void", "none"))):
         if (seen.get(f"{vendor}_VISIBLE_DEVICES") or "void") not in off:
             given = sorted(f"{name}={value}" for name, value in seen.items() if name.startswith(f"{vendor}_"))
             append(folder / "events", " ".join([node(), "hook", *given]))
+            for cache in ("/etc/ld.so.cache", "/var/cache/ldconfig/aux-cache"):  # Both hooks run ldconfig.
+                inside(root, cache).parent.mkdir(parents=True, exist_ok=True)
+                inside(root, cache).touch()
 
 
 def site_hooks(folder, root, hooks, host, environ):

@@ -14,6 +14,7 @@ from tests.support.engine import run_program
 from tests.support.programs import tool_path
 
 NODES = ("n1", "n2")
+SIZE = "CPUs=2 RealMemory=1000"
 CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 
 
@@ -34,11 +35,12 @@ def free_port():
 class Cluster:
     """`env` makes a command use it. Both nodes are this machine, so they share its engine and its ports.
 
-    `prefix` starts each daemon.
+    `prefix` starts each daemon. `settings` are further lines of slurm.conf.
     """
 
-    def __init__(self, prefix=()):
+    def __init__(self, prefix=(), **settings):
         self.prefix = prefix
+        self.settings = settings
         # Not under pytest's folders: a socket's path must be short.
         self.folder = Path(tempfile.mkdtemp(prefix="slurm-"))
         self.folder.chmod(0o755)
@@ -91,8 +93,8 @@ class Cluster:
             "SlurmdParameters": "config_overrides",
             "ReturnToService": 2,
         }
-        lines = [f"{key}={value}" for key, value in settings.items()]
-        lines += [f"NodeName={n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} CPUs=2" for n in NODES]
+        lines = [f"{key}={value}" for key, value in (settings | self.settings).items()]
+        lines += [f"NodeName={n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} {SIZE}" for n in NODES]
         lines.append(f"PartitionName=bench Nodes={','.join(NODES)} Default=YES State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")

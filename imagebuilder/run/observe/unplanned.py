@@ -12,9 +12,14 @@ from imagebuilder.run.observe.image_code import ImageCode
 from imagebuilder.run.runtimes.entry import Entry
 
 # NVIDIA's hooks mount dozens of the driver's files. The result names the driver itself.
-_OF_THE_DRIVER = re.compile(r"/(usr|lib|lib64|etc)/(.*/)?(libcuda|libnvcuvid|(lib)?nvoptix|[^/]*nvidia).*")
+_OF_THE_DRIVER = re.compile(
+    r"/(usr|lib|lib64|etc)/(.*/)?(libcuda|libnvcuvid|libGLX_indirect|(lib)?nvoptix|[^/]*nvidia).*"
+)
 # Hooks set these to suit the node, as they do /etc/hosts.
-_SETTINGS = re.compile(r"/etc/(ld\.so\.(cache|conf.*)|libibverbs\.d/.*|apt/.*|(passwd|group|g?shadow)-?|rc\.local)")
+_SETTINGS = re.compile(
+    r"/etc/(ld\.so\.(cache|conf.*)|libibverbs\.d/.*|apt/.*|(passwd|group|g?shadow)-?|\.pwd\.lock|rc\.local)"
+    r"|/etc/localtime|/usr/share/zoneinfo/.*|/var/cache/ldconfig/.*"
+)
 
 
 def unplanned_of(entry: Entry, image: JobImage) -> Unplanned:

@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 import msgspec
 
 from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.image.contents.python import DEFAULT_PATH
 from imagebuilder.model.plan import Mount
 from imagebuilder.model.site import Site, Slurm
 from imagebuilder.run.job import JobImage
@@ -19,7 +20,7 @@ from imagebuilder.run.runtimes.entry import Entry
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.run.runtimes.squashfs.runtime import Child, SquashfsNode, SquashfsRuntime
-from imagebuilder.tools import enroot, slurm
+from imagebuilder.tools import enroot, pyxis, slurm
 from imagebuilder.tools.docker.containers import ContainerSpec
 from imagebuilder.tools.janitor import Janitor
 from imagebuilder.tools.process import Environment
@@ -37,12 +38,12 @@ class EnrootRuntime(SquashfsRuntime):
     def require_mountable(self, paths: Iterable[str]) -> None:
         """Refuse a path that pyxis has no way to write."""
         for path in paths:
-            enroot.require_mountable(path)
+            pyxis.require_mountable(path)
 
     def require_passable(self, site: Site, secrets: list[str]) -> None:
         """Refuse a secret that enroot would garble, and an option that would undo ours."""
         for secret in secrets:
-            enroot.require_passable(secret)
+            pyxis.require_passable(secret)
         assert site.slurm
         for option in (*site.slurm.sbatch_options, *site.slurm.srun_options):
             if _CONTAINER_OPTION.fullmatch(option):
@@ -100,7 +101,10 @@ def _name_prefix(job: str, node: str) -> str:
 class _Unpacked(NamedTuple):
     container: str
     image_env: dict[str, str]
-    rewritten: list[str]
+    rewritten: set[str]
+    """The files that hooks have written into it."""
+    tried: list[dict[str, str]]
+    """Each set of variables with which the hooks have been watched."""
 
 
 class EnrootNode(SquashfsNode):
@@ -124,13 +128,13 @@ class EnrootNode(SquashfsNode):
             assert image.squashfs
             if image.squashfs not in self._unpacked:
                 container = f"{_name_prefix(self._job, self._node)}{len(self._unpacked)}"
-                rewritten = enroot.unpack(self._srun("unpack"), image.squashfs, container)
-                self._unpacked[image.squashfs] = _Unpacked(container, image.env, rewritten)
+                rewritten = pyxis.unpack(self._srun("unpack"), image.squashfs, container)
+                self._unpacked[image.squashfs] = _Unpacked(container, image.env, set(rewritten), [pyxis.NO_GPUS])
         return f"enroot {self._version}"
 
     def _completed(self, spec: ContainerSpec) -> ContainerSpec:
-        """Set HOSTNAME as Docker does, and mount the devices, which ENROOT_RESTRICT_DEV would leave out."""
-        spec = msgspec.structs.replace(spec, env={"HOSTNAME": self._hostname} | spec.env)
+        """Set HOSTNAME and PATH as Docker does, and mount the devices, which ENROOT_RESTRICT_DEV would leave out."""
+        spec = msgspec.structs.replace(spec, env={"HOSTNAME": self._hostname, "PATH": DEFAULT_PATH} | spec.env)
         devices = list(spec.devices)
         if spec.gpu_vendor == "amd":
             devices += _AMD_DEVICES
@@ -141,13 +145,25 @@ class EnrootNode(SquashfsNode):
 
     def _command(self, spec: ContainerSpec) -> tuple[list[str], Environment]:
         unpacked = self._unpacked[spec.image]
-        command, env_changes = enroot.pyxis_command(spec, unpacked.container, unpacked.image_env)
+        for_hooks = pyxis.hook_variables(spec, unpacked.image_env)
+        if for_hooks not in unpacked.tried:
+            self._try_hooks(spec.image, for_hooks)
+        command, env_changes = pyxis.step_command(spec, unpacked.container, for_hooks)
         return [*self._srun(spec.name), *command], env_changes
+
+    def _try_hooks(self, squashfs: str, for_hooks: dict[str, str]) -> None:
+        """Note what the hooks write into the image. A site's may act only on containers that have GPUs."""
+        # A step that is still starting would move the time from which files count as rewritten.
+        for name in self._started:
+            self.entry(name)
+        unpacked = self._unpacked[squashfs]
+        unpacked.rewritten.update(pyxis.try_hooks(self._srun("hooks"), squashfs, unpacked.container, for_hooks))
+        unpacked.tried.append(for_hooks)
 
     def entry(self, name: str) -> Entry:
         """Wait for the command to start, and return how it found its container."""
         entry = super().entry(name)
-        entry.rewritten = self._unpacked[self._started[name].squashfs].rewritten
+        entry.rewritten = sorted(self._unpacked[self._started[name].squashfs].rewritten)
         return entry
 
     def _ask_to_stop(self, running: dict[str, Child]) -> None:

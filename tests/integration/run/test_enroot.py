@@ -39,7 +39,7 @@ class Site:
 
 @pytest.fixture(scope="module")
 def cluster():
-    cluster = Cluster()
+    cluster = Cluster(SelectTypeParameters="CR_Core_Memory", DefMemPerCPU=100)
     yield cluster
     cluster.stop()
 
@@ -77,6 +77,8 @@ def test_a_users_settings_do_not_apply_and_the_clusters_are_in_the_result(bench,
     unplanned = bench.result()["cells"][0]["unplanned"]["benchmark"]
     assert unplanned["variables"] == {"NCCL_IB_SL": "3", "UCX_TLS": "rc", "SITE_API_KEY": "***"}
     assert list(unplanned["mounts"]) == ["/lustre"] and unplanned["mounts"]["/lustre"].endswith("checkout/alpha")
+    bench("report", *bench.folders(), "--html", bench.root / "page.html")
+    assert "<code>NCCL_IB_SL=3</code> in benchmark" in (bench.root / "page.html").read_text()
     assert not [file for file in bench.root.rglob("*") if file.is_file() and b"sk4Jq9" in file.read_bytes()]
 
 
@@ -146,18 +148,63 @@ def test_a_failed_start_is_no_verdict_and_what_dead_jobs_left_goes_too(bench, si
     assert sorted(site.left_behind()) == sorted(of_others)
 
 
-def test_devices_and_the_hooks_variables_arrive_where_dev_is_restricted(bench, site):
+def test_devices_arrive_where_dev_is_restricted_and_only_for_those_who_asked(bench, site, tmp_path):
+    # n1 gets a /dev with files in the places of an AMD GPU's, and n2 has none.
+    dev = tmp_path / "dev"
+    (dev / "dri").mkdir(parents=True)
+    for name in ("kfd", "dri/renderD128", "fabric", "other"):
+        (dev / name).touch()
+    lines = [f"/dev/{name} {dev}/{name}" for name in pyxis.RESTRICTED_DEVICES]
+    site.write("n1.fstab", "\n".join([*lines, f"{dev} /dev"]))
     site.write("etc/enroot.conf", "ENROOT_RESTRICT_DEV y")
-    for_hooks = {"MELLANOX_VISIBLE_DEVICES": "0,2", "MELLANOX_MOUNT_DRIVER": "1"}
-    bench.site(**site.settings, devices=["/dev/tty"], env=for_hooks)
-    bench.recipe(benchmark={"command": ["sh", "-c", "ls /dev/tty /dev/ptmx 2> /dev/null; true"]})
+    bench.stub("rocm_agent_enumerator", "echo gfx950")
+    bench.site(**site.settings | {"slurm": {"request-gpus": False}}, devices=["/dev/fabric"])
+    bench.target = bench.gpu_target
+    show = "echo $(ls -d /dev/kfd /dev/dri/* /dev/fabric /dev/other 2> /dev/null) on $HIP_VISIBLE_DEVICES"
+    worker = {"command": ["sh", "-c", f"{show}; exec sleep 600"], "gpus": "1", "ready": {"log": " on "}}
+    bench.recipe(services={"worker": worker}, benchmark={"command": ["sh", "-c", show]})
     bench.run()
-    assert bench.log() == "/dev/tty\n"
+    assert bench.log("worker").splitlines()[0] == "/dev/dri/renderD128 /dev/fabric /dev/kfd on 0"
+    assert bench.log() == "/dev/fabric on -1\n"
+    bench.recipe("far", services={"worker": worker}, benchmark={"command": "true", "node": "1"})
+    assert re.search("on n2: .*/dev/fabric", bench.run(name="far", expect=2).stderr)
+
+
+def test_hooks_get_the_sites_variables_and_what_they_then_rewrite_is_seen(bench, site):
+    bench.site(**site.settings, env={"MELLANOX_VISIBLE_DEVICES": "0,2", "MELLANOX_MOUNT_DRIVER": "1"})
+    site.write("etc/hooks.d/50.sh", '#!/bin/sh\n[ -z "$MELLANOX_MOUNT_DRIVER" ] || echo >> $ENROOT_ROOTFS/usr/bin/tac')
+    bench.recipe(benchmark={"command": "true"})
+    bench.run(expect=1)
     assert set(site.events("hook")) == {"n1 hook MELLANOX_MOUNT_DRIVER=1 MELLANOX_VISIBLE_DEVICES=0,2"}
+    # What enroot's own hooks write is no taint.
+    assert [taint["path"] for taint in bench.result()["cells"][0]["tainted"]] == ["/usr/bin/tac"]
+
+
+@pytest.mark.parametrize(("options", "megabytes"), [([], "1000"), (["--mem=300"], "300")])
+def test_a_whole_node_comes_with_all_its_memory_unless_the_site_names_some(bench, cluster, site, options, megabytes):
+    bench.site(**site.settings | {"slurm": {"sbatch-options": options}})
+    bench.recipe(benchmark=SLEEPER)
+    bench.run("--detach")
+    wait_for(lambda: cluster.ask("squeue", "-h", "--states=RUNNING"), "the job to start")
+    assert f"AllocMem={megabytes} " in cluster.ask("scontrol", "show", "node", "n1")
+
+
+def test_a_cluster_may_hide_its_nodes_and_steps(bench, cluster, site):
+    # Under PrivateData=nodes and enable_stepmgr. The first does not hold for Slurm's own user, who we are.
+    bench.stub("scontrol", f'case "$*" in *"show node"*|*"show step"*) exit 1;; esac; exec {cluster.bin}/scontrol "$@"')
+    bench.stub("squeue", f'case "$*" in *--steps*) exit;; esac; exec {cluster.bin}/squeue "$@"')
+    bench.site(**site.settings, interface="lo")  # The names of these nodes have no addresses.
+    polite = ["sh", "-c", "trap 'echo stopped; exit' TERM; echo up; sleep 600 & wait"]
+    far = {"command": polite, "node": "1", "ready": {"log": "up"}}
+    bench.recipe(services={"far": far}, benchmark={"command": "true"})
+    bench.run()
+    assert bench.log("far").split()[:2] == ["up", "stopped"]
 
 
 def test_a_profile_does_not_apply_and_a_process_can_write_where_docker_lets_it(bench, site, slim_base, derive_image):
     lines = ["COPY profile /etc/profile.d/a.sh", "COPY profile /data/seed", "VOLUME /data"]
+    # enroot's hook overwrites the node's time zone in the image, which is no taint.
+    lines += [f"COPY profile {Path('/etc/localtime').resolve()}", "COPY profile /etc/localtime"]
     base = derive_image(slim_base, lines, {"profile": "export PYTHONPATH=/opt/other"})
     target = bench.root / "locks" / f"{bench.target}.toml"
     target.write_text(target.read_text().replace(slim_base, base))

@@ -164,7 +164,7 @@ def test_enroot_runs_the_squashfs_of_the_verified_digest_and_no_other(bench, clu
     assert bench.log() == "got one two\n"
     image_id = bench.result()["images"][bench.target]["image_id"]
     squashfs = bench.root / "images" / f"{image_id.removeprefix('sha256:')}.sqsh"
-    assert [call["container-image"] for call in enroot() if "container-image" in call] == [str(squashfs)] * 2
+    assert {call["container-image"] for call in enroot()} == {str(squashfs)}
     assert all("container-readonly" in call and "no-container-mount-home" in call for call in enroot())
     assert "BAKED=image" in run_program(["unsquashfs", "-cat", squashfs, "etc/environment"]).stdout
 

@@ -10,8 +10,8 @@ from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.run.machine import Machine
 from imagebuilder.tools.docker.containers import Containers, ContainerSpec, host_options
-from imagebuilder.tools.enroot import pyxis_command
 from imagebuilder.tools.host import gpus
+from imagebuilder.tools.pyxis import step_command
 
 
 @pytest.fixture
@@ -116,12 +116,12 @@ def test_rootless_podman_starts_containers_as_its_root_and_on_the_hosts_network(
 
 def test_pyxis_gets_secrets_by_name_and_no_path_that_it_would_split(monkeypatch):
     monkeypatch.setenv("PASS", "open-sesame")
-    words, env = pyxis_command(spec(gpu_vendor="nvidia", secrets=["PASS"]), "name", {})
+    words, env = step_command(spec(gpu_vendor="nvidia", secrets=["PASS"]), "name", {})
     assert "--container-env=PASS" in words
     assert "open-sesame" not in " ".join(words) and "PASS" not in env
     for path in ("/data,/etc", '/a"b', "/`id`"):
         with pytest.raises(BadInput, match="cannot mount"):
-            pyxis_command(spec(mounts=[Mount(path, "/data")]), "name", {})
+            step_command(spec(mounts=[Mount(path, "/data")]), "name", {})
 
 
 A100S = ("GPU-5d5ba0d6-d33d-2b2c-524d-9e3d8d2b8a77", "GPU-5e91edf3-5786-b584-b1c8-7b9cb1b38a1c")
