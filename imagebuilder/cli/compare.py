@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 @click.command(
     "compare",
-    epilog="Exit status: 0 any slowdown is under the margin, 1 there surely is one of at least half the margin, "
-    "2 bad usage or input, 3 undecided, or an error kept it from measuring. The last line says which.",
+    epilog="Exit status: 0 any slowdown is under the margin, 1 there surely is one, and it measures at least half "
+    "the margin, 2 bad usage or input, 3 undecided, or an error kept it from measuring. "
+    "The last line says which.",
 )
 @click.argument("recipe", shell_complete=complete_recipe)
 @click.option("--old", type=FILE, required=True, metavar="LOCK", help="The lock to compare against.")

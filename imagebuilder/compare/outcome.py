@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
+from imagebuilder.compare.notes import reasons_for_doubt
 from imagebuilder.model.experiment import differences
 from imagebuilder.model.result import Result
 from imagebuilder.noise.decision import Answer, Judgement, Series, Side
@@ -103,7 +104,7 @@ def result_of(folder: Path, log: TurnLog, target: str, old: Result, new: Result)
         findings=[_finding(key, series, judgement) for (key, series), judgement in judged],
         runs_needed=decision.runs_needed,
         changes=[str(difference) for difference in differences(old, new) if difference.kind in OF_THE_IMAGE],
-        notes=_notes(log, old, new),
+        notes=reasons_for_doubt(log, old, new),
     )
     if log.failure:
         result.fail(log.failure.error())
@@ -140,28 +141,3 @@ def _finding(key: SeriesKey, series: Series, judgement: Judgement) -> MetricFind
     elif series.history:
         finding.history = "used"
     return finding
-
-
-def _notes(log: TurnLog, old: Result, new: Result) -> list[str]:
-    notes = []
-    for turn in log.turns:
-        if turn.spoiled:
-            notes.append(f"{log.sides[turn.side]} run {turn.repeat} of {turn.cell} is no sample; {turn.spoiled}")
-    for side, run in zip(log.sides, (old, new), strict=True):
-        if run.self_reported:
-            notes.append(f"the {side} image is self-reported: only it vouches for a compiled part")
-        if any(cell.unobserved for cell in run.cells if cell.status == "passed"):
-            notes.append(f"not all code that ran beside the {side} image is known")
-        notes += _disturbances(side, run)
-    return notes
-
-
-def _disturbances(side: str, run: Result) -> list[str]:
-    """Say in how many runs a node was disturbed. Those still count, as the scatter that they add widens the bounds."""
-    disturbed = [(cell, load) for cell in run.cells for load in cell.load or () if load.disturbances]
-    if not disturbed:
-        return []
-    cell, load = disturbed[0]
-    count = len({cell.name for cell, _ in disturbed})
-    example = f"in {cell.name} on {load.host}, {'; '.join(load.disturbances)}"
-    return [f"a node was disturbed in {count} of {len(run.cells)} {side} runs: {example}"]

@@ -27,6 +27,14 @@ class ComparedMetric(msgspec.Struct, frozen=True):
     name: str
     tolerance: Tolerance
 
+    @property
+    def percentile(self) -> float | None:
+        """Which percentile of a latency it is, if it is one."""
+        latency = _LATENCY.fullmatch(_spelled(self.name))
+        if latency and latency[1].startswith("p"):
+            return float(latency[1].removeprefix("p"))
+        return None
+
     def figures(self, metrics: Metrics) -> dict[str, float]:
         """Return its values in a cell: one under ``, or one for each of several measurements."""
         if self.name in metrics.values:

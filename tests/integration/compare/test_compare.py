@@ -43,6 +43,13 @@ def test_a_slowdown_is_caught_in_six_runs_of_images_that_it_had_to_build(bench):
     assert "default" in bench("report", planted.folder(bench)).stdout
 
 
+def test_a_percentile_of_too_few_requests_says_so(bench):
+    client = "figures = dict(completed=20, failed=0, request_throughput=2, p99_ttft_ms=50, p75_ttft_ms=40)"
+    plant(bench, client, compare={"metric": ["p99_ttft_ms", "p75_ttft_ms"]})
+    notes = [note for note in compare(bench, "new", "--json").json["notes"] if "requests" in note]
+    assert notes == ["p99_ttft_ms comes from as few as 20 requests, and needs 299 to see the tail"]
+
+
 def test_runs_that_were_tainted_or_compiled_are_no_samples(bench):
     # Either would hide the slowdown, or fake one.
     spoil = f"if turn == 1: figures['speed'] = 5; {TAINT}\nif turn == 3: figures['speed'] = 900; open('/jit/k', 'w')"

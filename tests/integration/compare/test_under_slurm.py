@@ -60,6 +60,14 @@ def test_a_cancelled_job_is_no_verdict_and_the_next_goes_on(bench, cluster):
     assert [turn["sitting"] for turn in planted.turns(bench)] == [1, 1, 1, 1, 2, 2]
 
 
+def test_bisect_measures_each_lock_in_a_job(bench, cluster):
+    plant(bench)
+    locks = ["--good", "old.lock", "--bad", "slow.lock"]
+    found = bench("bisect", bench.target, *locks, "--recipe", "bench", "--json").json
+    assert (found["changes"], found["slowdown"]["size"]) == (["alpha"], pytest.approx(0.1))
+    assert len(list((bench.root / "results/bench").glob("measure-*"))) == found["slowdown"]["runs"]
+
+
 @pytest.mark.parametrize("runtime", ["enroot", "apptainer"])
 def test_each_side_runs_its_own_squashfs(bench, cluster, runtime, tmp_path):
     path = bench.env.get("PATH", os.environ["PATH"])
