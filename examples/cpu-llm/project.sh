@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by `run` and `trial`: copy this project to the folder $1, go there, and get its image and its model.
+# Sourced by `run` and `trial`: copy this project to the folder $1, go there, and get its model.
 example=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 repository=${example%/examples/*}
 # shellcheck source=scripts/lib.sh
@@ -14,10 +14,8 @@ if [ ! -d locks ]; then
     if is_debian_root; then
         # Made from Debian's packages, so that no registry is needed.
         base=$("$repository/scripts/bootstrap-base")
-        sed -i "s|^base = .*|base = \"$base\"|" locks/cpu-llm.toml
+        sed -i "s|^base = .*|base = \"$base\"|" locks/_llama-cpp.toml
     fi
 fi
 
-imagebuilder lock cpu-llm
-imagebuilder build cpu-llm
 imagebuilder fetch HuggingFaceTB/SmolLM2-135M-Instruct

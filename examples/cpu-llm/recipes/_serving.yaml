@@ -1,4 +1,4 @@
-# llama.cpp behind vllm-router, for both recipes.
+# llama.cpp behind vllm-router, for `throughput` and `needle`.
 target: cpu-llm
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, revision: main, served-as: smollm2}
 scripts: {serve: serve.sh, to_gguf: to_gguf.py}

@@ -1,0 +1,2 @@
+FROM scratch
+COPY --from=src serve /rootfs/opt/launcher/serve
