@@ -148,7 +148,10 @@ def _add_images(facts: Facts, images: Mapping[str, ImageRecord]) -> None:
         sources = [(part.name, source_of(part), part.sha256) for part in components_of(image)]
         facts.add(FactKind.IMAGE, "ID", FactValue(label, image.image_id, given=digest_of_value(sources)))
         facts.add(FactKind.IMAGE, "base", _hash(image.base) if image.base else UNKNOWN)
-        _add_fields(facts, FactKind.IMAGE, "", image, but=_NOT_OF_IMAGE | {"image_id", "base", "components"})
+        described = {"image_id", "base", "components"}
+        if image.gpu_arch is None:  # That is no gap in the record: the hardware's name says it.
+            described.add("gpu_arch")
+        _add_fields(facts, FactKind.IMAGE, "", image, but=_NOT_OF_IMAGE | described)
 
 
 def _add_component(facts: Facts, component: ComponentVerdict) -> None:
