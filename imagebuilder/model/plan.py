@@ -180,7 +180,7 @@ class Process(Table, kw_only=True):
 
 
 class PlannedPool(Table, kw_only=True):
-    """The vLLM workers of one role. Sizes are for one worker; `gpus` and `nodes` are for all of them."""
+    """An engine's workers of one role. Sizes are for one worker; `gpus` and `nodes` are for all of them."""
 
     workers: int
     tp: int

@@ -18,6 +18,7 @@ from imagebuilder.model.plan import (
     Process,
     Script,
 )
+from imagebuilder.plan.engines.known import section_of
 from imagebuilder.plan.host_files import MODEL_FOLDER
 from imagebuilder.plan.known_clients import client_of, has_option, least_tokens
 from imagebuilder.plan.processes import GENERATED_FOLDER, ProcessMaker, Surroundings
@@ -26,7 +27,6 @@ from imagebuilder.plan.recipe.scope import Scope, check_name
 from imagebuilder.plan.recipe.sweep import Point
 from imagebuilder.plan.resources import MAX_NODES, Gpus, Ports, node_names
 from imagebuilder.plan.templates import ProcessTemplate
-from imagebuilder.plan.vllm.commands import VllmSection
 from imagebuilder.plan.weights import further_model, model_ref
 
 GPUS_PER_NODE = 8
@@ -73,9 +73,9 @@ class _Expansion:
             self.images.check_requirement(image, name, self.scope.string(wanted))
 
         templates = []
-        if body.vllm:
-            section = VllmSection(body, self.scope, self.ports, self.gpus, self.labels, self.images)
-            templates = section.templates()
+        if kind := section_of(body):
+            section = kind(getattr(body, kind.name), body, self.scope, self.ports, self.gpus, self.images)
+            templates = section.expand(self.labels)
         nodes = self._node_count(templates)
         self.scope.names["nodes"] = [node_names(node) for node in range(nodes)]
         for name, service in body.services.items():
@@ -157,8 +157,8 @@ class _Expansion:
             fail(typed, "`node` must name at least one node, and each only once")
         return chosen
 
-    def _node_count(self, vllm_templates: list[ProcessTemplate]) -> int:
-        used = [template.node for template in vllm_templates]
+    def _node_count(self, engine_templates: list[ProcessTemplate]) -> int:
+        used = [template.node for template in engine_templates]
         placed: list[Service | Benchmark] = [*self.body.services.values(), self.body.benchmark]
         for process in placed:
             used += self._nodes_of(process.node, nodes=1)  # `node: all` adds no node by itself.

@@ -58,6 +58,14 @@ class KnownImage:
         planned = self.planned
         return hardware_of(planned.hardware, planned.platform, planned.gpu_arch).vendor is not None
 
+    def is_older(self, name: str, release: str) -> bool:
+        """Return whether it is known to have a version of `name` from before this release."""
+        version = self.installed.get(name, _Installed()).version
+        try:
+            return Version(version or "") < Version(release)
+        except InvalidVersion:
+            return False
+
 
 class Images:
     """The images of one plan.

@@ -26,7 +26,7 @@ from imagebuilder.plan.host_files import HostFiles
 from imagebuilder.plan.images import Images, KnownImage
 from imagebuilder.plan.probes import probes
 from imagebuilder.plan.recipe.command_lines import check_flags_arrive, check_no_variable_is_meant
-from imagebuilder.plan.recipe.schema import RecipeBody, Vllm
+from imagebuilder.plan.recipe.schema import Engine, RecipeBody
 from imagebuilder.plan.recipe.scope import Scope, blamed_on
 from imagebuilder.plan.recipe.values import option_words
 from imagebuilder.plan.resources import Ports, node_names
@@ -113,7 +113,7 @@ class ProcessMaker:
             Layer("recipe", self.body.env, self.body.secrets),
         ]
         for settings in template.settings:
-            if isinstance(settings, Vllm):  # These hold for every role.
+            if isinstance(settings, Engine):  # These hold for every role.
                 layers.append(Layer("recipe", settings.env, settings.secrets))
             else:
                 layers.append(Layer("role", settings.env, settings.secrets))
@@ -182,16 +182,16 @@ def _argv(template: ProcessTemplate, scope: Scope) -> list[Text]:
 
 def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
     """Return the options that are not derived: the defaults, with each level of `flags` laid over them."""
-    derived = set(map(_spelling, template.derived))
-    options = {_spelling(name): (name, value) for name, value in template.defaults.items()}
+    derived = set(map(spelling, template.derived))
+    options = {spelling(name): (name, value) for name, value in template.defaults.items()}
     for settings in template.settings:
         for name, value in settings.flags.items():
             if not _OPTION.fullmatch(name):
                 fail(name, f"{name!r} cannot name an option", "write `name: value`")
             check_option(name, value)
-            key = _spelling(name)
+            key = spelling(name)
             if key in derived:
-                hint = "set the role's sizes, `model`, `connectors` or `ports` instead"
+                hint = "set the role's sizes, `model`, `ports`, or `connectors` or `transfer` instead"
                 fail(name, f"--{key} of {template.name} follows from the rest of the recipe", hint)
             _, below = options.get(key, (name, None))
             if isinstance(below, dict) and isinstance(value, dict):
@@ -200,7 +200,7 @@ def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
     return [option for key, option in options.items() if key not in template.without]
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     """Return one name for all ways of writing an option, so that a role's replaces the common one."""
     plain = name.lstrip("-").replace("_", "-").removeprefix("no-")
     return _LONG_FORMS.get(plain, plain)

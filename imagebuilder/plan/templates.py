@@ -13,7 +13,7 @@ from imagebuilder.plan.recipe.schema import Settings
 
 @dataclass(kw_only=True)
 class ProcessTemplate:
-    """What `services`, `benchmark` and the `vllm` section each become.
+    """What `services`, `benchmark` and an engine's section each become.
 
     `ProcessMaker` completes it.
     """

@@ -24,6 +24,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/v1/models":
             self.answer(200, {"data": [{"id": "tiny"}]})
+        elif self.path in ("/health", "/model_info", "/server_info"):  # What SGLang's router asks of a worker.
+            self.answer(200, {"model_path": "tiny", "served_model_name": "tiny", "dp_size": 1})
         else:
             self.answer(404, {})
 

@@ -132,13 +132,15 @@ def _in_lower_case(data: dict[str, Any]) -> dict[str, Any]:
 
     They are our own words, so `LMCache` is `lmcache`, also where one file changes another's.
     """
-    vllm = data.get("vllm")
-    if not isinstance(vllm, dict):
-        return data
-    for section in ("roles", "connectors"):
-        if isinstance(vllm.get(section), dict):
-            vllm = vllm | {section: _with_lower_keys(vllm[section])}
-    return data | {"vllm": vllm}
+    for name in ("vllm", "sglang"):
+        engine = data.get(name)
+        if not isinstance(engine, dict):
+            continue
+        for section in ("roles", "connectors"):
+            if isinstance(engine.get(section), dict):
+                engine = engine | {section: _with_lower_keys(engine[section])}
+        data = data | {name: engine}
+    return data
 
 
 def _with_lower_keys(table: dict[str, Any]) -> dict[str, Any]:

@@ -102,11 +102,11 @@ class FurtherModel(Table, kw_only=True):
 
 
 class Role(Server, kw_only=True):
-    """vLLM workers that are alike."""
+    """Workers that are alike."""
 
     workers: Annotated[str, doc("How many independent engines.")] = "1"
     nodes: Annotated[str | None, doc("The nodes of the whole pool; by default, as few as hold it.")] = None
-    tp: Annotated[str, doc("Tensor-parallel size.")] = "1"
+    tp: Annotated[str, doc("Tensor-parallel size of one data-parallel rank.")] = "1"
     pp: Annotated[str | None, doc("Pipeline-parallel size.")] = None
     dp: Annotated[str, doc("Data-parallel size of one worker, or `auto` to fill `nodes`.")] = "1"
     dcp: Annotated[str, doc("Decode context-parallel size; it divides `tp`.")] = "1"
@@ -127,14 +127,27 @@ class Dynamo(Table, kw_only=True):
     frontend: Annotated[Server, doc("Dynamo's frontend.")] = msgspec.field(default_factory=Server)
 
 
-class Vllm(Server, kw_only=True):
-    """vLLM servers. Settings here hold for every role."""
+class Engine(Server, kw_only=True):
+    """An engine's servers. Settings here hold for every role."""
 
     roles: Annotated[dict[str, Role], doc("`serve`, or `prefill` and `decode`.")] = {}
+    router: Annotated[Server | None, doc("Put the engine's own router in front.")] = None
+
+
+class Sglang(Engine, kw_only=True):
+    """SGLang servers. Settings here hold for every role."""
+
+    transfer: Annotated[str | None, doc("What carries KV to decode: mooncake, which is the default, nixl or mori.")] = (
+        None
+    )
+
+
+class Vllm(Engine, kw_only=True):
+    """vLLM servers. Settings here hold for every role."""
+
     connectors: Annotated[
         dict[str, Connector], doc("moriio, nixl, lmcache or mooncake. Several go through MultiConnector, in order.")
     ] = {}
-    router: Annotated[Server | None, doc("Put vllm-router in front.")] = None
     dynamo: Annotated[Dynamo | None, doc("Serve through NVIDIA Dynamo.")] = None
 
 
@@ -187,4 +200,5 @@ class RecipeBody(Table, kw_only=True):
     mounts: Annotated[list[HostMount], doc("Host files and folders, for every process.")] = []
     services: Annotated[dict[str, Service], doc("What runs beside the benchmark.")] = {}
     vllm: Annotated[Vllm | None, doc("vLLM servers, derived from roles and sizes.")] = None
+    sglang: Annotated[Sglang | None, doc("SGLang servers, derived from roles and sizes.")] = None
     benchmark: Annotated[Benchmark, doc("What is measured.")]

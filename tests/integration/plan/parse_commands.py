@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import sys
+from unittest import mock
 
 
 def flexible_parser():
@@ -58,7 +59,37 @@ def lmcache_server():
     return parser
 
 
+def sglang_server():
+    from sglang.srt.server_args import ServerArgs
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    ServerArgs.add_cli_args(parser)
+    return parser
+
+
+def sglang_router():
+    from sglang_router.router_args import RouterArgs
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    RouterArgs.add_cli_args(parser)
+    return parser
+
+
+def sglang_client():
+    """Its main function makes the parser, and is stopped where it would use it."""
+    from sglang.benchmark import serving
+
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    stopped = mock.patch.object(parser, "parse_args", side_effect=StopIteration)
+    with stopped, mock.patch.object(serving, "ArgumentParser", return_value=parser), contextlib.suppress(StopIteration):
+        serving.cli_main()
+    return parser
+
+
 PARSERS = {
+    "python3 -m sglang.launch_server": sglang_server,
+    "python3 -m sglang_router.launch_router": sglang_router,
+    "python3 -m sglang.benchmark.serving": sglang_client,
     "vllm serve /model": vllm_serve,
     "python3 -m dynamo.vllm": dynamo_worker,
     "vllm bench serve": vllm_bench,

@@ -18,12 +18,14 @@ ROOT = Path(__file__).parents[3]
 # kimik3-mi300x-mori only names another image, and is compared with kimik3-mi300x.
 KIMI = [name for name in recipe_names(Project(ROOT)) if name.startswith("kimi") and not name.endswith("-mori")]
 MODELS = ("moonshotai/Kimi-K3", "Inferact/Kimi-K3-DSpark", "amd/Kimi-K2.7-Code-MXFP4", "nvidia/Kimi-K2.5-NVFP4")
+SGLANG = [name for name in recipe_names(Project(ROOT)) if name.startswith("sglang")]
 BENCHMARK = "benchmark: {command: [client]}\n"
 _COMPONENTS = ("vllm", "mori", "nixl", "lmcache", "mooncake", "vllm-router", "dynamo", "nats", "etcd")
+_COMPONENTS += ("sglang", "sglang-router")
 
 
 def shipped_plan(name, **site):
-    models = {model: f"/weights/{model}" for model in MODELS}
+    models = {model: f"/weights/{model}" for model in (*MODELS, "Qwen/Qwen3-8B")}
     return make_plan(Project(ROOT), load_recipe(Project(ROOT), name), Site(slurm=Slurm(), models=models, **site))
 
 

@@ -15,9 +15,11 @@ from tests.support.cli import imagebuilder
 from tests.unit.plan.planning import KIMI, ROOT, shipped_plan
 
 GOLDEN = Path(__file__).parent / "golden"
+# The other SGLang recipes only name another image.
+NAMES = [*KIMI, "sglang-h100"]
 
 
-@pytest.mark.parametrize("name", KIMI)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_plan_is_the_golden_one(name):
     plan = shipped_plan(name)
     # These follow the targets and the needle client, and not the recipe.
@@ -31,7 +33,7 @@ def test_the_plan_is_the_golden_one(name):
 
 
 def test_every_golden_plan_has_its_recipe():
-    assert sorted(path.stem for path in GOLDEN.iterdir()) == KIMI
+    assert sorted(path.stem for path in GOLDEN.iterdir()) == NAMES
 
 
 def test_a_dry_run_needs_no_image_site_or_engine():

@@ -1,28 +1,30 @@
-"""Where vLLM's workers go: their parallel sizes, checked and laid over nodes and GPUs."""
+"""Where an engine's workers go: their parallel sizes, checked and laid over nodes and GPUs."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from imagebuilder.common.yaml import fail
 from imagebuilder.model.plan import Placeholder, PlannedPool
-from imagebuilder.plan.recipe.schema import Role, Vllm
+from imagebuilder.plan.recipe.schema import Engine, Role
 from imagebuilder.plan.recipe.scope import Scope
 from imagebuilder.plan.recipe.values import join
 from imagebuilder.plan.resources import MAX_NODES, Gpus, Ports, address
 
 CLIENT_PORT = "http"
 """What the benchmark talks to, on node 0: the router, Dynamo's frontend or the only worker."""
+Given = TypeVar("Given", bound=Engine)
 
 
 @dataclass
-class Cluster:
+class Cluster(Generic[Given]):
     """The workers in their places. Commands, connectors and frontends are all derived from this."""
 
-    given: Vllm
+    engine: str
+    given: Given
     scope: Scope
     ports: Ports
     workers: list[Worker]
@@ -58,7 +60,7 @@ class Cluster:
         """Return the port of a worker's HTTP API."""
         if self.given.router is None:
             return self.ports.reserve(CLIENT_PORT)
-        return self.ports.reserve(worker.port_name("vllm"))
+        return self.ports.reserve(worker.port_name(self.engine))
 
     def url(self, worker: Worker) -> Any:
         """Return the address of a worker's HTTP API."""
@@ -81,7 +83,7 @@ class NodeShare:
 
 @dataclass
 class Worker:
-    """One vLLM engine, which may span several nodes."""
+    """One engine, which may span several nodes."""
 
     role: str
     given: Role

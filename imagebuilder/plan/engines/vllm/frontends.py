@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from imagebuilder.model.plan import CountProbe, HttpProbe, LogProbe, Placeholder, Probe, TcpProbe
+from imagebuilder.plan.engines.layout import CLIENT_PORT, Cluster
 from imagebuilder.plan.environment import Layer
 from imagebuilder.plan.images import ImageRequirement
-from imagebuilder.plan.recipe.schema import Dynamo, Server
+from imagebuilder.plan.recipe.schema import Dynamo, Server, Vllm
 from imagebuilder.plan.recipe.values import join
 from imagebuilder.plan.resources import address
 from imagebuilder.plan.templates import ProcessTemplate
-from imagebuilder.plan.vllm.layout import CLIENT_PORT, Cluster
 
-WORKERS = "vllm"
-"""The group of all worker processes."""
 INFRASTRUCTURE = ["nats", "etcd"]
 DYNAMO = ("dynamo", "ai-dynamo")
 _DYNAMO_COMPONENTS = {
@@ -24,7 +22,7 @@ _DYNAMO_COMPONENTS = {
 }
 
 
-def router(cluster: Cluster, given: Server, transfer: str | None) -> ProcessTemplate:
+def router(cluster: Cluster[Vllm], given: Server, transfer: str | None) -> ProcessTemplate:
     """Return vllm-router. `transfer` names the connector that carries KV from prefill to decode."""
     ports = cluster.ports
     first = cluster.workers[0]
@@ -57,12 +55,12 @@ def router(cluster: Cluster, given: Server, transfer: str | None) -> ProcessTemp
         derived=derived,
         defaults=defaults,
         needs=[ImageRequirement("the router", ("vllm-router",), [given, cluster.given])],
-        after=[WORKERS],
+        after=[cluster.engine],
         ready=ready,
     )
 
 
-def dynamo_env(cluster: Cluster, **more: Any) -> Layer:
+def dynamo_env(cluster: Cluster[Vllm], **more: Any) -> Layer:
     """Return the variables by which a Dynamo process finds etcd and NATS, with `more` added."""
     values = {
         "ETCD_ENDPOINTS": join("http://", address(0), ":", cluster.ports.reserve("etcd")),
@@ -72,7 +70,7 @@ def dynamo_env(cluster: Cluster, **more: Any) -> Layer:
     return Layer("connector", values | more, where="dynamo")
 
 
-def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
+def dynamo_services(cluster: Cluster[Vllm], given: Dynamo) -> list[ProcessTemplate]:
     """Return NATS, etcd and Dynamo's frontend."""
     ports = cluster.ports
     asked_at = [given, cluster.given]
@@ -112,14 +110,14 @@ def dynamo_services(cluster: Cluster, given: Dynamo) -> list[ProcessTemplate]:
             env=[dynamo_env(cluster)],
             needs=[ImageRequirement("Dynamo's frontend", DYNAMO, asked_at)],
             waits_for=list(INFRASTRUCTURE),
-            after=[WORKERS],
+            after=[cluster.engine],
             ready=[_all_registered(cluster, role) for role in cluster.given.roles],
             timeout=1800.0,
         ),
     ]
 
 
-def _all_registered(cluster: Cluster, role: str) -> Probe:
+def _all_registered(cluster: Cluster[Vllm], role: str) -> Probe:
     """Return a probe that the frontend lists each data-parallel rank of each of a role's workers.
 
     The status of /health would not do, as it is 200 as soon as the frontend is up.

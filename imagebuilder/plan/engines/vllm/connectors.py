@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 from imagebuilder.common.errors import suggest
 from imagebuilder.common.yaml import fail, overlay
 from imagebuilder.model.plan import AliveProbe, HttpProbe
+from imagebuilder.plan.engines.layout import CLIENT_PORT, Cluster, NodeShare, Worker
 from imagebuilder.plan.images import ImageRequirement
 from imagebuilder.plan.processes import GENERATED_FOLDER
-from imagebuilder.plan.recipe.schema import Connector, Server
+from imagebuilder.plan.recipe.schema import Connector, Server, Vllm
 from imagebuilder.plan.recipe.values import join, separated
 from imagebuilder.plan.resources import address
 from imagebuilder.plan.templates import ProcessTemplate
-from imagebuilder.plan.vllm.layout import CLIENT_PORT, Cluster, NodeShare, Worker
 
 LOOPBACK = "127.0.0.1"
 _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
@@ -28,7 +28,7 @@ class KvConnector:
     transfers: ClassVar[bool]
     """It carries KV from prefill to decode. The others offload it to host memory."""
 
-    def __init__(self, asked_at: str, given: Connector, cluster: Cluster) -> None:
+    def __init__(self, asked_at: str, given: Connector, cluster: Cluster[Vllm]) -> None:
         self.asked_at = asked_at
         self.given = given
         self.cluster = cluster
@@ -81,7 +81,7 @@ class Moriio(KvConnector):
     components = ("mori", "amd-mori")
     transfers = True
 
-    def __init__(self, asked_at: str, given: Connector, cluster: Cluster) -> None:
+    def __init__(self, asked_at: str, given: Connector, cluster: Cluster[Vllm]) -> None:
         super().__init__(asked_at, given, cluster)
         if cluster.given.router is None:
             fail(asked_at, "moriio finds its peers through vllm-router", "add `router: {}`")
@@ -254,7 +254,7 @@ class Mooncake(KvConnector):
 CONNECTORS: dict[str, type[KvConnector]] = {kind.name: kind for kind in (Moriio, Nixl, Lmcache, Mooncake)}
 
 
-def connectors_of(cluster: Cluster) -> list[KvConnector]:
+def connectors_of(cluster: Cluster[Vllm]) -> list[KvConnector]:
     """Return the recipe's connectors, and refuse those that do not fit its roles."""
     given = cluster.given.connectors
     for name in given:

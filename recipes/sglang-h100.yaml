@@ -1,0 +1,3 @@
+description: Qwen3-8B under SGLang on H100, with and without a prefill worker; 1k tokens in and 1k out
+extends: _sglang
+target: sglang-h100
