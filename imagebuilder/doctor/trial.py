@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from imagebuilder.common.yaml import Scalar
-from imagebuilder.model.hardware import HARDWARE
 from imagebuilder.model.plan import Deployment, Plan, Process
 from imagebuilder.model.project import Project
 from imagebuilder.model.site import Site
@@ -40,7 +39,7 @@ def gpus_to_ask_for(project: Project, target: str | None, site: Site) -> int:
     """Return how many GPUs the job takes on each node."""
     if site.gpus_per_node is not None:
         return site.gpus_per_node
-    if target and HARDWARE[project.target(target).hardware].vendor:
+    if target and project.target(target).built_for.vendor:
         return 1
     return 0
 
