@@ -65,7 +65,7 @@ def complete_target_or_pin(context: click.Context) -> Iterable[str]:
     if not context.params.get("update"):
         return project.target_names()
     selected = project.select(context.params.get("targets") or ())
-    return {pin for name in selected for pin in movable_names(project.target(name), project.lock(name))}
+    return {pin for name in selected for pin in movable_names(project, name)}
 
 
 def complete_file(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -9,6 +9,7 @@ import click
 from imagebuilder.cli.completion import complete_target_or_pin
 from imagebuilder.cli.each_target import TargetOutcome, for_each_target
 from imagebuilder.cli.invocation import Invocation
+from imagebuilder.cli.lock_changes import print_changes, print_heading
 from imagebuilder.cli.models import models_of_recipes, named_models, names_a_model, targets_and_models
 from imagebuilder.cli.options import offline_option
 from imagebuilder.cli.output import json_option, print_indented
@@ -17,8 +18,6 @@ from imagebuilder.model.model_lock import ModelRef, read_model_lock
 
 if TYPE_CHECKING:
     from imagebuilder.lock.moves import Moves
-
-_CHANGES_SHOWN = 30
 
 
 class _LockCommand(click.Command):
@@ -49,6 +48,7 @@ class _LockCommand(click.Command):
     help="Move the pins named after it (components, Python packages, models, `base`, `system`); with none, all.",
 )
 @click.option("--update-name", "names", multiple=True, hidden=True)
+@click.option("--dry-run", is_flag=True, help="Show which pins would move, and write no lock.")
 @click.option("--allow-pending", is_flag=True, help="List what cannot be looked up as pending, instead of failing.")
 @offline_option
 @json_option
@@ -59,13 +59,14 @@ def command(
     check: bool,
     update: bool,
     names: tuple[str, ...],
+    dry_run: bool,
     allow_pending: bool,
     offline: bool,
     as_json: bool,
 ) -> int:
     """Resolve targets, and their recipes' models, to exact pins. Only --update or an edit moves a pin."""
     if check and update:
-        raise click.UsageError("--check changes nothing, so it cannot go with --update")
+        raise click.UsageError("--check changes nothing, so it cannot go with --update; try --update --dry-run")
     selected, models = _select(invocation, targets)
     moving_models = named_models(invocation, [name for name in names if names_a_model(name)])
     by_name = {str(model): model for model in (*models, *moving_models)}
@@ -87,8 +88,8 @@ def command(
 
     def lock(name: str) -> TargetOutcome:
         if model := by_name.get(name):
-            return _lock_model(invocation, model, everything or model in moving_models, as_json)
-        return _lock(invocation, name, moves[name], allow_pending, as_json)
+            return _lock_model(invocation, model, everything or model in moving_models, dry_run, as_json)
+        return _lock(invocation, name, moves[name], allow_pending, dry_run, as_json)
 
     return for_each_target(invocation, [*selected, *by_name], lock, as_json=as_json)
 
@@ -116,19 +117,6 @@ def _check_model(invocation: Invocation, model: ModelRef, quiet: bool) -> Target
     return not stale, {"state": state, "stale": stale, "pending": []}
 
 
-def _lock_model(invocation: Invocation, model: ModelRef, update: bool, quiet: bool) -> TargetOutcome:
-    from imagebuilder.lock.models import lock_model
-
-    lock, written, changes = lock_model(invocation.workspace, invocation.project, model, update=update)
-    if not quiet:
-        if written:
-            click.echo(f"{model}: wrote {model.lock_file}; commit this lock")
-        else:
-            click.echo(f"{model}: the lock is up to date")
-        print_indented(map(str, changes))
-    return True, {"written": written, "commit": lock.commit, "changes": changes, "pending": [], "moved_tags": []}
-
-
 def _check(invocation: Invocation, name: str, quiet: bool) -> TargetOutcome:
     project = invocation.project
     state = freshness(project, name, project.target(name), project.lock(name))
@@ -141,30 +129,40 @@ def _check(invocation: Invocation, name: str, quiet: bool) -> TargetOutcome:
     return not state.stale, {"state": state.state, "stale": state.stale, "pending": state.pending}
 
 
-def _lock(invocation: Invocation, name: str, moves: Moves, allow_pending: bool, quiet: bool) -> TargetOutcome:
+def _lock_model(invocation: Invocation, model: ModelRef, update: bool, dry_run: bool, quiet: bool) -> TargetOutcome:
+    from imagebuilder.lock.models import lock_model
+
+    lock, changed, changes = lock_model(invocation.workspace, invocation.project, model, update=update, dry_run=dry_run)
+    if not quiet:
+        print_heading(str(model), model.lock_file, changed=changed, dry_run=dry_run)
+        print_changes(changes, [])
+    written = changed and not dry_run
+    return True, {"written": written, "commit": lock.commit, "changes": changes, "pending": [], "moved_tags": []}
+
+
+def _lock(
+    invocation: Invocation, name: str, moves: Moves, allow_pending: bool, dry_run: bool, quiet: bool
+) -> TargetOutcome:
+    from imagebuilder.fetch.upstream import Upstream
+    from imagebuilder.lock.commit_ranges import commit_ranges
     from imagebuilder.lock.update import lock_target, moved_tags
 
     workspace, project = invocation.workspace, invocation.project
-    lock, written, changes = lock_target(workspace, project, name, moves, allow_pending=allow_pending)
-    reports = moved_tags(workspace, project, project.target(name), lock)
+    locked = lock_target(workspace, project, name, moves, allow_pending=allow_pending, dry_run=dry_run)
+    upstream = Upstream(workspace, project.root, project.target(name))
+    reports = moved_tags(upstream, locked.lock)
     for report in reports:
         workspace.progress.warn(report)
+    ranges = commit_ranges(upstream, locked.earlier or locked.lock, locked.lock)
     if not quiet:
-        if written:
-            click.echo(f"{name}: wrote locks/{name}.lock; commit this lock")
-        else:
-            click.echo(f"{name}: the lock is up to date")
-        shown = changes
-        if len(changes) > _CHANGES_SHOWN:
-            shown = [change for change in changes if change.group in ("base", "component")]
-        print_indented(map(str, shown))
-        if len(shown) < len(changes):
-            print_indented([f"and {len(changes) - len(shown)} packages"])
-        print_indented(f"pending: {part}" for part in lock.pending)
+        print_heading(name, f"locks/{name}.lock", changed=locked.changed, dry_run=dry_run)
+        print_changes(locked.changes, ranges)
+        print_indented(f"pending: {part}" for part in locked.lock.pending)
     return True, {
-        "written": written,
-        "lock_digest": lock.digest,
-        "changes": changes,
-        "pending": lock.pending,
+        "written": locked.changed and not dry_run,
+        "lock_digest": locked.lock.digest,
+        "changes": locked.changes,
+        "commits": ranges,
+        "pending": locked.lock.pending,
         "moved_tags": reports,
     }

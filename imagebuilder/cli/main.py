@@ -22,6 +22,8 @@ COMMANDS = {
     "init": "Start a project from shipped targets, or from an existing image.",
     "list": "Show the targets and recipes, and the state of each.",
     "lock": "Resolve targets to exact pins.",
+    "outdated": "Show newer releases and commits than the locked ones.",
+    "why": "Show who asked for a package.",
     "fetch": "Fill the store, so that a build needs no network.",
     "build": "Build an image, verify it, and only then tag it.",
     "verify": "Check an image against its lock.",

@@ -17,6 +17,10 @@ MAX_TEXT_BYTES = 4 * 2**20
 CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |\r?$)", re.MULTILINE)
 
 
+class MergeConflict(BadInput):
+    """A file in which git has left conflict markers."""
+
+
 def decode(data: bytes, errors: str = "strict", *, keep_line_ends: bool = False) -> str:
     """Return UTF-8 or UTF-16, with or without a byte-order mark, as text with LF line ends."""
     text = data.decode(json.detect_encoding(data), errors)
@@ -53,7 +57,7 @@ def refuse_conflict_markers(path: Path, text: str) -> None:
     """Refuse text in which git has left a merge conflict."""
     if marker := CONFLICT_MARKER.search(text):
         line = text.count("\n", 0, marker.start()) + 1
-        raise BadInput(f"{path}:{line}: a merge-conflict marker", hint="finish the merge, then try again")
+        raise MergeConflict(f"{path}:{line}: a merge-conflict marker", hint="finish the merge, then try again")
 
 
 @contextlib.contextmanager

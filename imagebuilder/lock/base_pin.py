@@ -25,7 +25,7 @@ def pin_base(
 ) -> LockedBase:
     """Pin the base. This reads its manifest and its config, and no layer yet."""
     if image is None:
-        image = _find(workspace, reference, platform)
+        image = find_base(workspace, reference, platform, or_engines_copy=True)
     if image.config.platform != platform:
         raise Refused(
             f"the base {reference} is for another platform: expected {platform}, found only {image.config.platform}",
@@ -74,8 +74,11 @@ def _is_in_engine(workspace: Workspace, reference: str) -> bool:
     return workspace.engine.reachable() and bool(workspace.engine.inspect(reference))
 
 
-def _find(workspace: Workspace, reference: str, platform: str) -> Image:
-    """Open the base in its registry, or in the engine if it came from none or the registry fails."""
+def find_base(workspace: Workspace, reference: str, platform: str, *, or_engines_copy: bool) -> Image:
+    """Open the base in its registry, or in the engine if it came from none.
+
+    With `or_engines_copy`, the engine also stands in for a registry that fails.
+    """
     wanted = ImageRef(reference).reference()
     local = None
     if not ImageRef(reference).in_registry and _is_in_engine(workspace, reference):
@@ -91,7 +94,7 @@ def _find(workspace: Workspace, reference: str, platform: str) -> Image:
             raise Unavailable("it is not in the engine, and the network is not to be used")
         return open_image(workspace, ImageRef.remote(wanted), platform)
     except Unavailable as error:
-        if local is None:
+        if local is None or not or_engines_copy:
             kind = NotFound if isinstance(error, NotFound) else Unavailable
             raise kind(f"the base {reference}: {error.message}", hint=base_hint(error)) from error
         workspace.progress.warn(f"the registry did not give {reference}, so the engine's copy of it is pinned")

@@ -28,27 +28,30 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 
 class LockedModel(NamedTuple):
-    """The outcome of `lock_model`: the lock, whether its file changed, and the pin if it moved."""
+    """The outcome of `lock_model`: the lock, whether it differs from what its file held, and the pin if it moved."""
 
     lock: ModelLock
-    written: bool
+    changed: bool
     changes: list[PinChange]
 
 
-def lock_model(workspace: Workspace, project: Project, ref: ModelRef, *, update: bool = False) -> LockedModel:
+def lock_model(
+    workspace: Workspace, project: Project, ref: ModelRef, *, update: bool = False, dry_run: bool = False
+) -> LockedModel:
     """Write a model's lock if it has none. With `update`, move it to where its revision is now."""
     earlier = read_model_lock(project, ref)
     if earlier and not update:
-        return LockedModel(earlier, written=False, changes=[])
+        return LockedModel(earlier, changed=False, changes=[])
     if workspace.offline:
         raise Unavailable(f"locking {ref} needs the hub", hint="leave out --offline")
     with workspace.progress.task(f"locking {ref}"):
         lock = _look_up(ref)
     if lock == earlier:
-        return LockedModel(lock, written=False, changes=[])
-    write_model_lock(project, lock)
+        return LockedModel(lock, changed=False, changes=[])
+    if not dry_run:
+        write_model_lock(project, lock)
     old = short(earlier.commit) if earlier else None
-    return LockedModel(lock, written=True, changes=[PinChange("model", ref.name, old, short(lock.commit))])
+    return LockedModel(lock, changed=True, changes=[PinChange("model", ref.name, old, short(lock.commit))])
 
 
 def _look_up(ref: ModelRef) -> ModelLock:

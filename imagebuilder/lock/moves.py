@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.text import canonical
-from imagebuilder.model.lock import Lock, SourcePin
+from imagebuilder.lock.sides import sides_of_lock
+from imagebuilder.model.lock import SourcePin
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Source, Target
 
@@ -67,15 +68,14 @@ def exact_version(requirement: str) -> str | None:
     return None
 
 
-def movable_names(target: Target, lock: Lock | None) -> set[str]:
+def movable_names(project: Project, name: str) -> set[str]:
     """Return the names that `lock --update` takes for this target."""
-    names = {BASE, SYSTEM, *target.components}
-    if lock is None:
-        return names
-    names.update(package.name for package in lock.packages)
-    for pin in lock.components.values():
-        if pin.build:
-            names.update(package.name for package in pin.build.packages)
+    names = {BASE, SYSTEM, *project.target(name).components}
+    for lock in sides_of_lock(project, name):
+        names.update(package.name for package in lock.packages)
+        for pin in lock.components.values():
+            if pin.build:
+                names.update(package.name for package in pin.build.packages)
     return names
 
 
@@ -89,7 +89,7 @@ def asked_moves(
     names = frozenset(map(canonical, typed))
     if not names:
         return {target: Moves(everything=everything) for target in targets}
-    movable = {target: movable_names(project.target(target), project.lock(target)) for target in targets}
+    movable = {target: movable_names(project, target) for target in targets}
     known = set().union(*movable.values())
     unknown = names - known
     if unknown:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.lock.moves import Moves
+from imagebuilder.lock.sides import sides_of_lock
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.freshness import Freshness, freshness, stale_lock, usable_lock
 from imagebuilder.model.lock import Lock, SourcePin, write_lock
@@ -17,13 +18,22 @@ from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 
+if TYPE_CHECKING:
+    from imagebuilder.fetch.upstream import Upstream
+
 
 class Locked(NamedTuple):
-    """The outcome of `lock_target`: the lock, whether its file changed, and the pins that moved."""
+    """The outcome of `lock_target`: the lock, whether it differs from what its file held, and that earlier lock."""
 
     lock: Lock
-    written: bool
-    changes: list[PinChange]
+    changed: bool
+    earlier: Lock | None
+    """In a merge, our side."""
+
+    @property
+    def changes(self) -> list[PinChange]:
+        """The pins that moved."""
+        return pin_changes(self.earlier, self.lock)
 
 
 def lock_target(
@@ -33,29 +43,51 @@ def lock_target(
     moves: Moves | None = None,
     *,
     allow_pending: bool = False,
+    dry_run: bool = False,
 ) -> Locked:
     """Bring a target's lock file up to date. A fresh lock with no `moves` is left as it is."""
     target = project.target(name)
-    earlier = project.lock(name)
-    is_fresh = not moves and _freshness(workspace, project, name, target, earlier).state == "fresh"
-    if earlier and is_fresh and not _has_lost_entries(workspace, target, earlier):
-        # Only if the store has the base, or `lock` would need to fetch it with nothing to do.
-        if workspace.store.has(str(earlier.base.id)):
-            _refuse_unknown_names(workspace, project, target, earlier)
-        locked = Locked(earlier, written=False, changes=[])
+    moves = moves or Moves()
+    sides = sides_of_lock(project, name)
+    if len(sides) == 1 and not moves and _needs_nothing(workspace, project, name, target, sides[0]):
+        lock = sides[0]
     else:
         # Late imports, here and below: a fresh lock needs none of the resolvers.
-        from imagebuilder.lock.related_targets import with_pins_of_relatives
         from imagebuilder.lock.resolve import resolve
 
-        start = earlier
-        if earlier and earlier.pending:
-            start = with_pins_of_relatives(project, name, target.base, earlier)
+        start = _starting_point(project, name, target, sides, moves)
         lock = resolve(workspace, project, name, target, start, moves, allow_pending=allow_pending)
-        written = write_lock(project.lock_path(name), lock)
-        locked = Locked(lock, written, pin_changes(earlier, lock))
-    register_root(workspace.store, locked.lock, project.lock_path(name))
+    locked = Locked(lock, changed=sides != [lock], earlier=next(iter(sides), None))
+    if dry_run:
+        return locked
+    if locked.changed:
+        write_lock(project.lock_path(name), lock)
+    register_root(workspace.store, lock, project.lock_path(name))
     return locked
+
+
+def _needs_nothing(workspace: Workspace, project: Project, name: str, target: Target, lock: Lock) -> bool:
+    is_fresh = _freshness(workspace, project, name, target, lock).state == "fresh"
+    if not is_fresh or _has_lost_entries(workspace, target, lock):
+        return False
+    # Only if the store has the base, or `lock` would need to fetch it with nothing to do.
+    if workspace.store.has(str(lock.base.id)):
+        _refuse_unknown_names(workspace, project, target, lock)
+    return True
+
+
+def _starting_point(project: Project, name: str, target: Target, sides: list[Lock], moves: Moves) -> Lock | None:
+    """Return the pins that are to stay where they can."""
+    from imagebuilder.lock.merging import joined
+    from imagebuilder.lock.related_targets import with_pins_of_relatives
+
+    if not sides:
+        return None
+    if len(sides) == 2:
+        return joined(target, sides[0], sides[1], moves)
+    if sides[0].pending:
+        return with_pins_of_relatives(project, name, target.base, sides[0])
+    return sides[0]
 
 
 def _freshness(
@@ -144,20 +176,18 @@ def lock_for_building(
         raise stale_lock(name, state.stale)
     if locked:
         return usable_lock(project, name, target)
-    lock, _, changes = lock_target(workspace, project, name)
-    for change in changes:
+    completed = lock_target(workspace, project, name)
+    for change in completed.changes:
         if change.group in ("base", "component"):
             workspace.progress.say(f"locked {change}")
     workspace.progress.say(f"wrote locks/{name}.lock; commit this lock")
-    return lock
+    return completed.lock
 
 
-def moved_tags(workspace: Workspace, project: Project, target: Target, lock: Lock) -> list[str]:
+def moved_tags(upstream: Upstream, lock: Lock) -> list[str]:
     """Return a report for each pinned tag that no longer names its pinned commit."""
-    from imagebuilder.fetch.upstream import Upstream
     from imagebuilder.lock.git.pins import moved_tag
 
-    upstream = Upstream(workspace, project.root, target)
     git_pins = []
     for name, pin in lock.components.items():
         sources: list[SourcePin] = [pin]

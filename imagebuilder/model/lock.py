@@ -5,6 +5,7 @@ Format 1. A part that is pending holds only what is known of it; nothing is ever
 
 from __future__ import annotations
 
+import contextlib
 import graphlib
 import itertools
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from msgspec import Meta
 
 from imagebuilder.common.digests import Digest, digest_of_value
 from imagebuilder.common.errors import BadInput
-from imagebuilder.common.files import read_text, write_atomically
+from imagebuilder.common.files import MergeConflict, read_text, write_atomically
 from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.common.toml import Table, TomlFile, convert
 from imagebuilder.model.guessed_versions import is_guess
@@ -268,8 +269,9 @@ class Lock(Table, kw_only=True):
         return [other for other in order if other in needed and other != name]
 
 
-def read_lock(path: Path) -> Lock:
+def read_lock(path: str | Path) -> Lock:
     """Read a lock file, as `parse_lock` does."""
+    path = Path(path)
     return parse_lock(read_text(path, MAX_LOCK_BYTES), path)
 
 
@@ -408,14 +410,11 @@ def lock_text(lock: Lock) -> str:
     return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock, order="deterministic"))
 
 
-def write_lock(path: Path, lock: Lock) -> bool:
-    """Write the lock, and return whether the file changed.
-
-    A file that already says the same is left untouched.
-    """
-    if path.exists() and read_lock(path) == lock:
-        return False
+def write_lock(path: Path, lock: Lock) -> None:
+    """Write the lock. A file that already says the same is left untouched."""
+    with contextlib.suppress(MergeConflict):
+        if path.exists() and read_lock(path) == lock:
+            return
     text = lock_text(lock)
     parse_lock(text, path)  # a file that cannot be read back could not be repaired by locking again
     write_atomically(path, text)
-    return True

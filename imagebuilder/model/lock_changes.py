@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from imagebuilder.common.digests import short
-from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock import ComponentPin, Lock
 from imagebuilder.model.patches import patch_hashes, patch_summary
 
 Group = Literal["base", "component", "package", "system", "model"]
@@ -23,7 +23,7 @@ class PinChange(msgspec.Struct):
 
     def __str__(self) -> str:
         if self.before and self.after and self.after.startswith(f"{self.before} ("):
-            return f"{self.name} {self.after}"  # it was pending
+            return f"{self.name} {self.after}"  # It was pending, or only its other parts changed.
         if self.before and self.after:
             return f"{self.name} {self.before} → {self.after}"
         if self.after:
@@ -37,8 +37,25 @@ def pin_changes(before: Lock | None, after: Lock) -> list[PinChange]:
     if before:
         old = _pins(before)
     new = _pins(after)
+    if before:
+        for name in before.components.keys() & after.components.keys():
+            key: tuple[Group, str] = ("component", name)
+            parts = _other_parts(before.components[name], after.components[name])
+            if parts and old[key] == new[key]:
+                new[key] += f" (with changes to: {', '.join(parts)})"
     changed = [key for key in sorted(old | new) if old.get(key) != new.get(key)]
     return [PinChange(*key, old.get(key), new.get(key)) for key in changed]
+
+
+def _other_parts(before: ComponentPin, after: ComponentPin) -> list[str]:
+    """Name what differs beside the version and the source: the LFS files, or parts of the build."""
+    parts = []
+    if before.git and after.git and before.git.lfs != after.git.lfs:
+        parts.append("lfs")
+    if before.build and after.build:
+        fields = msgspec.structs.fields(after.build)
+        parts += [f.encode_name for f in fields if getattr(before.build, f.name) != getattr(after.build, f.name)]
+    return parts
 
 
 def _pins(lock: Lock) -> dict[tuple[Group, str], str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, suggest
-from imagebuilder.common.files import read_text
+from imagebuilder.common.files import MergeConflict, read_text
 from imagebuilder.common.text import NAME, canonical
 from imagebuilder.model.lock import Lock, ProjectFile, read_lock
 from imagebuilder.model.target import Component, Target
@@ -97,7 +97,11 @@ class Project:
         path = self.lock_path(name)
         if not path.exists():
             return None
-        return read_lock(path)
+        try:
+            return read_lock(path)
+        except MergeConflict as error:
+            error.hint = f"`imagebuilder lock {name}` finishes the merge"
+            raise
 
     def dockerfile_of(self, name: str, component: Component) -> str:
         """Return the Dockerfile that builds a component, as a path from the project's root."""

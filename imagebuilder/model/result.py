@@ -405,8 +405,9 @@ def now() -> str:
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def read_result(path: Path) -> Result:
+def read_result(path: str | Path) -> Result:
     """Read a result.json, and refuse one that is damaged or of another format."""
+    path = Path(path)
     try:
         data = json.loads(read_text(path, MAX_RESULT_BYTES))
     except json.JSONDecodeError as error:

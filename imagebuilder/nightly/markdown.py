@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.compare.markdown import comparison_markdown
-from imagebuilder.nightly.outcome import Attempt, CommitRange, Night, SpeedCheck, StageFailure, TargetNight
+from imagebuilder.lock.commit_ranges import CommitRange
+from imagebuilder.nightly.outcome import Attempt, Night, SpeedCheck, StageFailure, TargetNight
 
 _LINES_SHOWN = 50
 _TITLES = {
@@ -138,16 +139,8 @@ def _bisect_command(target: str, bad_lock: str, failure: StageFailure, checks: l
 
 
 def _range(commits: CommitRange) -> Iterator[str]:
-    if commits.count is None:
-        remark = "history out of reach"
-    elif commits.count == 1:
-        remark = "1 commit"
-    else:
-        remark = f"{commits.count} commits"
-    if commits.rewritten:
-        remark += ", and the branch was rewritten"
     ends = f"{short(commits.before)}..{short(commits.after)}"
-    yield from _paragraph(f"{commits.component} {_code(ends)} ({remark})")
+    yield from _paragraph(f"{commits.component} {_code(ends)} ({commits.remark})")
     yield from _list([_code(f"{short(commit.id)} {commit.subject}") for commit in commits.newest])
 
 

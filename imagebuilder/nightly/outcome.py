@@ -7,31 +7,11 @@ from typing import Literal
 import msgspec
 
 from imagebuilder.compare.outcome import ComparisonResult
+from imagebuilder.lock.commit_ranges import CommitRange
 from imagebuilder.model.lock_changes import PinChange
 
 FORMAT = 1
 Stage = Literal["lock", "build", "verify", "push", "smoke", "compare", "promote", "upstream"]
-
-
-class CommitSummary(msgspec.Struct):
-    """A commit, as a report names it."""
-
-    id: str
-    subject: str
-
-
-class CommitRange(msgspec.Struct, kw_only=True):
-    """The commits by which one component moved."""
-
-    component: str
-    url: str
-    before: str
-    after: str
-    count: int | None = None
-    """None if the history could not be read."""
-    rewritten: bool = False
-    """`before` is no ancestor of `after`, as after a force-push."""
-    newest: list[CommitSummary] = []
 
 
 class StageFailure(msgspec.Struct, kw_only=True):

@@ -23,6 +23,7 @@ from imagebuilder.compare.options import Contender
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.image import Image
 from imagebuilder.inspect.differences import differences
+from imagebuilder.lock.commit_ranges import commit_ranges
 from imagebuilder.lock.moves import BASE, Moves
 from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.freshness import freshness, usable_lock
@@ -38,7 +39,7 @@ from imagebuilder.nightly.availability import lost_pins
 from imagebuilder.nightly.bisect.search import bisect
 from imagebuilder.nightly.blame import build_for_trial
 from imagebuilder.nightly.criterion import Criterion
-from imagebuilder.nightly.follow import commit_ranges, followed
+from imagebuilder.nightly.follow import followed
 from imagebuilder.nightly.markdown import markdown
 from imagebuilder.nightly.moving_tag import MovingTag, is_image_of
 from imagebuilder.nightly.outcome import Attempt, Night, Stage, StageFailure, TargetNight
@@ -230,7 +231,7 @@ class _Pipeline:
                 return []
             attempt.moved = pin_changes(self.committed, candidate)
             if self.committed:
-                attempt.ranges = list(commit_ranges(self.upstream, self.committed, candidate))
+                attempt.ranges = commit_ranges(self.upstream, self.committed, candidate)
             self._prove_and_promote(attempt, candidate)
             self.night.status = "promoted"
         if self.fresh_lock is None:  # There are no pins to go back to.

@@ -57,9 +57,9 @@ def resolve_ref(
 
     refs = upstream.refs(what, pin.url)
     if follow and isinstance(source, Component) and source.follow and not source.commit:
-        pin.ref = _newest_tag(what, refs, source.follow)
+        pin.ref = newest_tag(what, refs, source.follow)
     name = pin.ref or "HEAD"
-    full_name = _full_name(what, name, refs)
+    full_name = full_name_of(what, name, refs)
     if full_name is None:
         if pin.commit:
             pin.ref_kind = "other"
@@ -87,7 +87,7 @@ def resolve_ref(
     return pin
 
 
-def _full_name(what: str, name: str, refs: dict[str, str]) -> str | None:
+def full_name_of(what: str, name: str, refs: dict[str, str]) -> str | None:
     """Return the ref that a name stands for, and refuse a name that stands for two commits."""
     found = [full for full in (f"refs/tags/{name}", f"refs/heads/{name}", name) if full in refs]
     if not found:
@@ -124,7 +124,7 @@ def _expand_short_id(upstream: Upstream, what: str, pin: GitPin, refs: dict[str,
     )
 
 
-def _newest_tag(what: str, refs: dict[str, str], pattern: str) -> str:
+def newest_tag(what: str, refs: dict[str, str], pattern: str) -> str:
     """Return the matching tag with the highest version. A pre-release counts only if all are."""
     tags = (ref.removeprefix("refs/tags/") for ref in refs if ref.startswith("refs/tags/"))
     candidates: list[tuple[Version, str]] = []

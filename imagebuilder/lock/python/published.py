@@ -117,6 +117,20 @@ def choices(
     return upstream.index.choices(requirement.name, has_a_match)
 
 
+def offers_for(
+    upstream: Upstream, pin: PackagePin, requirement: Requirement, interpreter: Interpreter | None
+) -> list[Offer]:
+    """Return the usable files in the place that a pin comes from.
+
+    With `find-links` only that place counts, since an index may have another package of the name.
+    """
+    if pin.find_links:
+        links = upstream.index.page(upstream.url(pin.find_links))
+    else:
+        links = choices(upstream, requirement, interpreter)
+    return usable(links, pin.name, interpreter)
+
+
 def no_match(
     place: str, requirement: Requirement, offers: list[Offer], interpreter: Interpreter | None
 ) -> tuple[str, str]:
@@ -150,18 +164,11 @@ def choose(
     interpreter: Interpreter | None,
     accepts: Callable[[Link], bool] = lambda _link: True,
 ) -> PackagePin:
-    """Put the newest matching file into the store, and return its pin. With no interpreter, it is an sdist.
-
-    With `find-links` only that place counts, since an index may have another package of the name.
-    """
+    """Put the newest matching file into the store, and return its pin. With no interpreter, it is an sdist."""
     pin = known_pin(component)
     requirement = Requirement(component.wheel or component.sdist or "")
     with upstream.asking(what):
-        if pin.find_links:
-            links = upstream.index.page(upstream.url(pin.find_links))
-        else:
-            links = choices(upstream, requirement, interpreter)
-        offers = usable(filter(accepts, links), pin.name, interpreter)
+        offers = [offer for offer in offers_for(upstream, pin, requirement, interpreter) if accepts(offer[1])]
         matches = matching(offers, requirement)
         if pin.sha256:
             # A link that states no hash may be the one. The download checks it.

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput, Refused, Unavailable
+from imagebuilder.lock.commit_ranges import CommitSummary
 from imagebuilder.model.lock import Lock
 from imagebuilder.nightly.bisect import mixed_locks
 from imagebuilder.nightly.bisect.findings import Answer, BisectStep, Inquiry
 from imagebuilder.nightly.bisect.trials import Trial, TrialRunner
-from imagebuilder.nightly.outcome import CommitSummary
 
 _STAGES = ("build", "verify", "run")
 

@@ -10,14 +10,13 @@ from imagebuilder.common.digests import short
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.inspect.differences import package_differences
+from imagebuilder.lock.commit_ranges import CommitSummary, moved_commits
 from imagebuilder.lock.moves import BASE, SYSTEM
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.lock_changes import pin_changes
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.project import Project
 from imagebuilder.nightly.bisect import mixed_locks
-from imagebuilder.nightly.follow import moved_commits
-from imagebuilder.nightly.outcome import CommitSummary
 from imagebuilder.store.workspace import Workspace
 
 Answer = Literal["good", "bad", "skip"]

@@ -1,0 +1,29 @@
+"""Reading a lock that may be in the middle of a merge."""
+
+from __future__ import annotations
+
+import re
+
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import MergeConflict, decode, read_bytes
+from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock, parse_lock
+from imagebuilder.model.project import Project
+
+# The part after ||||||| is the common ancestor's, which git's styles diff3 and zdiff3 add.
+_CONFLICT = re.compile(
+    r"^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}[^\n]*\n.*?)?^={7}\n(?P<theirs>.*?)^>{7}[^\n]*\n?", re.MULTILINE | re.DOTALL
+)
+
+
+def sides_of_lock(project: Project, name: str) -> list[Lock]:
+    """Return a target's lock, or in the middle of a merge both of its sides. With no lock, there are none."""
+    try:
+        return list(filter(None, [project.lock(name)]))
+    except MergeConflict:
+        path = project.lock_path(name)
+    text = decode(read_bytes(path, MAX_LOCK_BYTES))
+    try:
+        return [parse_lock(_CONFLICT.sub(rf"\g<{side}>", text), path) for side in ("ours", "theirs")]
+    except BadInput as error:
+        hint = f"keep one side with `git checkout --ours locks/{name}.lock`, and lock again"
+        raise BadInput(f"{path} has a merge conflict whose sides are not two locks", hint=hint) from error

@@ -1,0 +1,1 @@
+"""Who asked for a package of a lock."""
