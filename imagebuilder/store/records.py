@@ -13,7 +13,6 @@ from typing import Generic, TypeVar
 import msgspec
 
 from imagebuilder.common.digests import digest_of, hex_of
-from imagebuilder.common.files import write_atomically
 from imagebuilder.store.store import Store
 
 T = TypeVar("T")
@@ -49,7 +48,11 @@ class Record(Generic[T]):
         body = msgspec.json.encode(value)
         path = self.path(store, key)
         store.lease(path)
-        write_atomically(path, _checksum(key, body) + b"\n" + body)
+        # No fsync: a record that a power cut tore fails its checksum, as a blob would its hash.
+        with store.scratch() as folder:
+            (folder / "record").write_bytes(_checksum(key, body) + b"\n" + body)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (folder / "record").replace(path)
 
 
 COMMIT_PACKS = Record("commits", str)

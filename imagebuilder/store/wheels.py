@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import posixpath
 import re
 import zipfile
@@ -23,6 +24,7 @@ from imagebuilder.store.archives import DAMAGED, Allowance
 from imagebuilder.store.patching import patched_files
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
+from imagebuilder.tools.parallel import each
 
 _SCHEMES: dict[str, Scheme] = {
     "purelib": "lib",
@@ -31,6 +33,8 @@ _SCHEMES: dict[str, Scheme] = {
     "data": "data",
     "headers": "headers",
 }
+_LARGE_BYTES = 2**20
+_WORKERS = 4
 _INSTALLERS_OWN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER")
 _NOT_A_WHEEL = (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError)
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
@@ -117,8 +121,17 @@ class OpenWheel:
 
     def contents(self) -> WheelContents:
         """Hash every file that the wheel installs."""
-        files = [self._describe(scheme, path) for scheme, path in sorted(self._members)]
+        # Large files are inflated side by side. Small ones would only wait for the interpreter's lock.
+        large = [place for place in self._members if self._is_large(place)]
+        small = [place for place in self._members if not self._is_large(place)]
+        batches = [small, *([place] for place in large)]
+        described = each(lambda batch: [self._describe(*place) for place in batch], batches, _WORKERS)
+        files = sorted(itertools.chain.from_iterable(described))
         return WheelContents(canonical(self.metadata.name), self.metadata.version, self._dist_info, files)
+
+    def _is_large(self, place: tuple[Scheme, str]) -> bool:
+        _, member = self._members[place]
+        return isinstance(member, zipfile.ZipInfo) and member.file_size > _LARGE_BYTES
 
     def _describe(self, scheme: Scheme, path: str) -> WheelFile:
         hasher = hashlib.sha256()

@@ -11,13 +11,14 @@ import io
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, NamedTuple
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.compose.composition import MANIFEST, REMOVALS
 from imagebuilder.compose.planned_tree import Change
 from imagebuilder.image.index.entry import Entry, Kind
+from imagebuilder.image.streams import in_chunks, read_ahead
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
 from imagebuilder.store.records import Record
@@ -118,23 +119,30 @@ def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedCon
 
 def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], contents: PlannedContents) -> None:
     """Write the changes as a layer's tar, in which a removal is an empty file named `.wh.NAME`."""
+    # One thread inflates the wheels while this one hashes and writes.
+    with contextlib.closing(read_ahead(in_chunks(_tar_pieces(changes, contents)))) as chunks:
+        for chunk in chunks:
+            output.write(chunk)
+
+
+def _tar_pieces(changes: Mapping[str, Change], contents: PlannedContents) -> Iterator[bytes]:
     for path in sorted(changes, key=_tar_order):
         entry = changes[path].entry
         if entry is None:
             folder, name = posixpath.split(path)
             whiteout = posixpath.join(folder, f".wh.{name}")
-            output.write(_header(whiteout, Entry(Kind.FILE, 0), 0))
+            yield _header(whiteout, Entry(Kind.FILE, 0), 0)
         elif entry.kind is not Kind.FILE:
-            output.write(_header(path, entry, 0))
+            yield _header(path, entry, 0)
         else:
             first_line, stream, size = contents.open(changes[path])
             with stream:
-                output.write(_header(path, entry, size) + first_line)
+                yield _header(path, entry, size) + first_line
                 while chunk := stream.read(2**20):
-                    output.write(chunk)
+                    yield chunk
             padding = -size % tarfile.BLOCKSIZE
-            output.write(bytes(padding))
-    output.write(bytes(2 * tarfile.BLOCKSIZE))  # Two empty blocks end a tar.
+            yield bytes(padding)
+    yield bytes(2 * tarfile.BLOCKSIZE)  # Two empty blocks end a tar.
 
 
 def _tar_order(path: str) -> bytes:

@@ -13,6 +13,7 @@ from imagebuilder.model.manifest import FileList, Part
 from imagebuilder.store.artefacts import Artefact, build_name, file_list_of, stored_wheels
 from imagebuilder.store.store import Store
 from imagebuilder.store.wheels import StoredWheel
+from imagebuilder.tools.parallel import each
 
 
 class StoredPart(NamedTuple):
@@ -55,22 +56,18 @@ def image_parts(
 
 
 def published_part(
-    store: Store, owner: str, pins: Iterable[PackagePin], patches: Sequence[ProjectFile] = ()
+    store: Store, owner: str, pins: Sequence[PackagePin], patches: Sequence[ProjectFile] = ()
 ) -> StoredPart:
     """Return a part made of published wheels. Refuse one whose files are not those that the lock pins."""
-    wheels = {}
-    files = FileList()
-    for pin in pins:
-        wheel = StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches)
-        contents = wheel.contents()
+    wheels = {pin.name: StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches) for pin in pins}
+    files = FileList(wheels=each(StoredWheel.contents, wheels.values(), workers=4))
+    for pin, contents in zip(pins, files.wheels, strict=True):
         found = contents.digest
         if found != pin.contents:
             raise Refused(
                 f"{pin.filename} does not hold what the lock says: expected {pin.contents}, found {found}",
                 hint=f"the lock was edited; restore it, or run `imagebuilder lock --update {pin.name}`",
             )
-        wheels[pin.name] = wheel
-        files.wheels.append(contents)
     return StoredPart(owner, Part(listing=files), wheels)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import msgspec
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.image import oci
+from imagebuilder.image.destinations.gzipping import write_gzipped
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
 from imagebuilder.image.streams import Hashed, chunks_of, counted, diff_id_of
@@ -194,8 +195,7 @@ class Sender:
             path = folder / "blob"
             title = f"compressing layer {position + 1}"
             with turn, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
-                digest = _write(path, _gzipped(counted(chunks_of(layer), task)))
-            _require_layer(path, diff_id)
+                digest = write_gzipped(counted(chunks_of(layer), task), diff_id, path)
             DIFF_ID_OF_BLOB.remember(self._store, digest, diff_id)
             blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, path.stat().st_size)
             if self._holds(diff_id, blob):
@@ -224,14 +224,6 @@ def _in_dockers_format(config: oci.Descriptor, layers: Sequence[oci.Descriptor])
         config=oci.Descriptor(oci.DOCKER_CONFIG_TYPE, config.digest, config.size),
         layers=[oci.Descriptor(oci.DOCKER_LAYER_TYPE, layer.digest, layer.size) for layer in layers],
     )
-
-
-def _require_layer(path: Path, diff_id: str) -> None:
-    """Raise unless a compressed file unpacks to this layer."""
-    with path.open("rb") as file:
-        found = diff_id_of(chunks_of(file))
-    if found != diff_id:
-        raise Unavailable(f"the layer {diff_id} was damaged as it was compressed", hint="check the store's disk")
 
 
 def _base_copies(workspace: Workspace, pin: BasePin, platform: str) -> dict[str, Copy]:
@@ -263,15 +255,6 @@ def _oci_type(media_type: str) -> str:
         if media_type.endswith(compression):
             return f"{oci.PLAIN_LAYER_TYPE}+{compression}"
     return oci.PLAIN_LAYER_TYPE
-
-
-def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Compress with no time or name in the header, so that the same layer gives the same blob again."""
-    from isal import isal_zlib
-
-    compressor = isal_zlib.compressobj(isal_zlib.ISAL_DEFAULT_COMPRESSION, wbits=31)
-    yield from map(compressor.compress, chunks)
-    yield compressor.flush()
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> str:
