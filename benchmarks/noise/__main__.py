@@ -68,7 +68,8 @@ def print_goals(share: float, seed: int) -> bool:
         plain = one_against_one(goal.kind, goal.world, TRIALS["compare"], seed)
         is_met = goal.is_met(shares, runs)
         all_met &= is_met
-        print(f"| {goal.name} | {plain:.1%} | {goal} | {shares[goal.ending]:.2%} | {runs:.1f} | {is_met} |", flush=True)
+        met = "yes" if is_met else "no"
+        print(f"| {goal.name} | {plain:.1%} | {goal} | {shares[goal.ending]:.2%} | {runs:.1f} | {met} |", flush=True)
     return all_met
 
 
