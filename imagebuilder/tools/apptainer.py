@@ -6,6 +6,7 @@ import csv
 import io
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -26,6 +27,19 @@ _USERS_OWN = re.compile(r"(APPTAINER|SINGULARITY).*")
 # Turning off `bind-paths` takes this away too, and Gloo looks up the node's own name.
 _HOSTS = Mount("/etc/hosts", "/etc/hosts")
 _TRIAL_SECONDS = 120
+_TRIAL_MOUNT = Mount("/dev/shm", "/.imagebuilder-trial")
+# No option overrides these settings, and Apptainer starts the command all the same. It would then
+# read the image's file in place of a mounted one, or find no RDMA adapter and use sockets.
+_NEEDS = {
+    f"-d {_TRIAL_MOUNT.destination}": "leaves out the mounts that it is given (`user bind control` in apptainer.conf)",
+    f"/dev/shm -ef {_TRIAL_MOUNT.destination}": "hides the node's devices (`mount dev` in apptainer.conf)",
+    "-d /sys/class": "hides the node's GPUs and adapters (`mount sys` in apptainer.conf)",
+    "-d /proc/self": "hides the node's processes (`mount proc` in apptainer.conf)",
+    # Its "underlay" makes every folder of the image a mount, and so hides which code came from outside.
+    '"$(stat -c %d /)" = "$(stat -c %d /usr/bin)"': "uses no overlay (`enable overlay` in apptainer.conf)",
+    "! -w /": "makes the image writable (a script around it may add an overlay)",
+}
+_OWN_INSTALL = "ask the site to change that, or put an Apptainer of your own first on PATH; conda-forge has one"
 
 
 class Root(NamedTuple):
@@ -51,15 +65,24 @@ def version() -> str:
 
 
 def try_root(path: str) -> Root:
-    """Start an empty container, as Apptainer is set up to and else in a user namespace. Return what worked."""
+    """Start a container, as Apptainer is set up to and else in a user namespace. Return what worked.
+
+    Refuse an Apptainer whose containers are not what a run needs.
+    """
+    script = "\n".join(f"[ {test} ] || echo {shlex.quote(fault)}" for test, fault in _NEEDS.items())
     for options in ((), ("--userns",)):
         root = Root(path, options)
-        trial = _run(root, ["--no-nv"], ["/usr/bin/env", "/bin/sh", "-c", ":"])
-        if trial.status == 0:
-            return root
+        trial = _run(root, ["--no-nv", _mount_option(_TRIAL_MOUNT)], ["/usr/bin/env", "/bin/sh", "-c", script])
+        if trial.status != 0:
+            continue
+        for fault in _NEEDS.values():
+            if fault in trial.text:
+                raise Unavailable(f"this Apptainer {fault}", hint=_OWN_INSTALL)
+        return root
     raise CannotStart(
         f"Apptainer cannot start a container from {path}: {trial.stderr}",
-        hint="it needs user namespaces or its setuid starter, and a TMPDIR on a local disk that allows programs",
+        hint="it needs user namespaces or its setuid starter, `mount dev = yes` in apptainer.conf, "
+        "and a TMPDIR on a local disk that allows programs",
     )
 
 
@@ -70,7 +93,7 @@ def link_driver_libraries(root: Root, folder: Path) -> None:
     if "libcuda.so.1" not in names:
         raise Unavailable(
             f"Apptainer's --nv does not find the driver's libcuda.so.1. {listing.stderr}".strip(),
-            hint="`ldconfig -p` on the node must list it",
+            hint="`ldconfig -p` on the node must list it, and apptainer.conf must have `use nvidia-container-cli = no`",
         )
     for name in filter(_DRIVER_LIBRARY.fullmatch, names):
         (folder / name).symlink_to(f"{_NV_FOLDER}/{name}")
@@ -79,7 +102,7 @@ def link_driver_libraries(root: Root, folder: Path) -> None:
 def command(root: Root, spec: ContainerSpec) -> tuple[list[str], process.Environment]:
     """Return the command that runs a container and leaves no process, and the changes to our environment."""
     options = ["--nv" if spec.gpu_vendor == "nvidia" else "--no-nv"]
-    options += [f"--mount={_mount_option(mount)}" for mount in (_HOSTS, *spec.mounts)]
+    options += map(_mount_option, (_HOSTS, *spec.mounts))
     container = _exec(root, options, spec.workdir, container_start.with_exact_environment(spec))
     secrets = {f"APPTAINERENV_{name}": value for name, value in container_start.secret_carriers(spec).items()}
     supervised = [sys.executable, "-I", "-S", supervisor.__file__, str(GRACE_SECONDS), *container]
@@ -87,14 +110,14 @@ def command(root: Root, spec: ContainerSpec) -> tuple[list[str], process.Environ
 
 
 def _mount_option(mount: Mount) -> str:
-    """Return a mount as a line of CSV, which unlike `--bind` can hold commas and colons."""
+    """Return a mount's option. It is a line of CSV, which unlike `--bind` can hold commas and colons."""
     require_mountable(mount.source + mount.destination)
     fields = ["type=bind", f"source={mount.source}", f"destination={mount.destination}"]
     if not mount.writable:
         fields.append("ro")
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(fields)
-    return line.getvalue()
+    return f"--mount={line.getvalue()}"
 
 
 def _exec(root: Root, options: list[str], workdir: str, argv: list[str]) -> list[str]:

@@ -41,6 +41,10 @@ class OrdinaryUser:
                 yield ["mount", "--bind", str(needed), str(point)]
         for closed, cover in covers.items():
             yield ["mount", "--rbind", str(cover), str(closed)]
+        # Machines differ in whether users may use FUSE. This one may not, so it cannot mount a squashfs.
+        no_fuse = self.folder / "no-fuse"
+        no_fuse.touch(mode=0)
+        yield ["mount", "--bind", str(no_fuse), "/dev/fuse"]
 
     def new_folder(self):
         """Return an empty folder that the user can reach. `give` makes it the user's."""

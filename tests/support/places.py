@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.support.programs import tool_path
 
 
@@ -22,6 +24,11 @@ PLACES = {
     # Root can use /dev/fuse, and so has the squashfs mounted in place.
     "apptainer-root": Place("apptainer", as_root=True),
 }
+
+
+def only(*places):
+    """Mark a test to run in these places alone."""
+    return pytest.mark.parametrize("placed", places, indirect=True)
 
 
 def path_with_apptainer(path=None):
