@@ -69,7 +69,7 @@ class RootFinder:
         return modules + list(self._other_files(owner, {root.path for root in modules}))
 
     def is_variant(self, root: Root) -> bool:
-        """Return whether a file is named for another torch or CUDA, or Python has source to use instead."""
+        """Return whether a file is for another torch, CUDA or Python, and its package does without it."""
         name = self.inner_path(root)
         for_torch = _FOR_TORCH.search(name)
         if for_torch and self.torch:
@@ -77,7 +77,21 @@ class RootFinder:
         for_cuda = _FOR_CUDA.search(name)
         if for_cuda and self._cuda_major and for_cuda[1] != self._cuda_major:
             return True
-        return bool(root.wrong_tag and self.view.stat(f"{_module_path(root.path)}.py"))
+        module = _module_path(root.path)
+        # Its package picks the copy that is named for the image's CUDA.
+        if self._cuda_major and self.view.stat(root.path.replace(f"{module}.", f"{module}_cu{self._cuda_major}.")):
+            return True
+        return bool(root.wrong_tag and (self.view.stat(f"{module}.py") or self._is_extra_of_its_builder(root)))
+
+    def _is_extra_of_its_builder(self, root: Root) -> bool:
+        """Return whether a wheel for every Python has this module only for the Python that built it."""
+        distribution = root.owner.distribution
+        if distribution is None:
+            return False
+        built_with = re.search(r"Tag: cp(\d+)-abi3-", self.view.read_text(f"{distribution.info_path}/WHEEL") or "")
+        machine = MACHINES[self.subject.lock.platform]
+        is_its_tag = bool(built_with and root.wrong_tag.startswith(f"cpython-{built_with[1]}-{machine}-"))
+        return is_its_tag and any(path.endswith(".abi3.so") for path in root.owner.shared_objects)
 
     def inner_path(self, root: Root) -> str:
         """Return a root's path below its site folder, where it is in one."""

@@ -211,6 +211,12 @@ class TestTorch:
         scene.component("pkg", {EXT: make.module(), f"pkg/{broken}.{TAG}.so": make.module(uses=["gone"])})
         assert severities(scene.check("loadability")) == [expected]
 
+    @pytest.mark.parametrize(("beside", "expected"), [("hook_cu13", "warning"), ("hook_cu12", "error")])
+    def test_a_plain_name_gives_way_to_one_for_this_cuda(self, scene, make, c10, beside, expected):
+        files = {"pkg/hook.abi3.so": make.module(uses=["gone"]), f"pkg/{beside}.abi3.so": make.module()}
+        scene.component("pkg", files)
+        assert severities(scene.check("loadability")) == [expected]
+
     def test_a_component_with_only_modules_for_another_cuda_must_load_one(self, scene, make, c10):
         module = make.module(links=[make.library("libcudart.so.12")])
         scene.component("pkg-cu12", {f"pkg_cu12/_ext.{TAG}.so": module, "pkg.libs/libz.so": make.library("libz.so")})
@@ -269,6 +275,17 @@ class TestWhatMustLoad:
         assert "another Python" in only_error(scene.check("loadability")).message
         scene.component("pkg", {**other, EXT: make.module()})
         assert scene.check("loadability") == []
+
+    @pytest.mark.parametrize(
+        ("tag", "others", "expected"),
+        [("cp310-abi3", ["ops"], "warning"), ("cp310-abi3", [], "error"), ("cp38-abi3", ["ops"], "error")],
+    )
+    def test_an_abi3_wheel_may_have_an_extra_for_the_python_that_built_it(self, scene, make, tag, others, expected):
+        files = {f"pkg/{name}.abi3.so": make.module() for name in others}
+        scene.component("pkg", {**files, "pkg/extra.cpython-310-x86_64-linux-gnu.so": make.module()})
+        [metadata] = (path for path in scene.files if "/pkg-" in path and path.endswith("/METADATA"))
+        scene.files[metadata.replace("METADATA", "WHEEL")] = f"Tag: {tag}-linux_x86_64\n"
+        assert severities(scene.check("loadability")) == [expected]
 
     def test_a_module_is_known_by_its_entry_point_too(self, scene, make, dep):
         scene.component("pkg", {EXT: make.module(), "pkg/engine.so": make.module("engine", links=[dep])})
