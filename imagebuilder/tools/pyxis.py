@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from imagebuilder.common.errors import BadInput, Unavailable
+from imagebuilder.common.errors import BadInput
 from imagebuilder.tools import container_start, process
 from imagebuilder.tools.docker.containers import ContainerSpec
 
@@ -24,14 +24,8 @@ _SET_FOR_PYTORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_P
 # With no folder of settings, the user's own mounts, variables and hooks do not apply. With no login
 # shell, the image's profile does not, as under Docker.
 _SETTINGS = {"ENROOT_CONFIG_PATH": "/dev/null/none", "ENROOT_LOGIN_SHELL": "n"}
-_ISOLATED = ["--container-readonly", "--no-container-mount-home", "--no-container-remap-root"]
-_ISOLATED += ["--no-container-entrypoint"]
-
-# enroot touches its lock file after it has unpacked the image, and before it runs the hooks.
-_LIST_REWRITTEN = """\
-lock=/.enroot.lock; [ -e $lock ] || lock=/.lock
-command -p find / -xdev ! -type d -cnewer $lock -print0 2>/dev/null; exit 0
-"""
+ISOLATED = ["--container-readonly", "--no-container-mount-home", "--no-container-remap-root"]
+ISOLATED += ["--no-container-entrypoint"]
 
 
 def require_mountable(path: str) -> None:
@@ -55,29 +49,6 @@ def require_passable(secret: str) -> None:
         )
 
 
-def unpack(srun: list[str], squashfs: str, container: str) -> list[str]:
-    """Unpack a squashfs as a container that stays. Return the files that the cluster's hooks wrote into it."""
-    return _rewritten(srun, squashfs, f"{container}:create", NO_GPUS)
-
-
-def try_hooks(srun: list[str], squashfs: str, container: str, for_hooks: dict[str, str]) -> list[str]:
-    """Return the files that the hooks write into an unpacked container when they get these variables.
-
-    No other step of the container may be starting.
-    """
-    return _rewritten(srun, squashfs, f"{container}:no_exec", for_hooks)
-
-
-def _rewritten(srun: list[str], squashfs: str, name: str, for_hooks: dict[str, str]) -> list[str]:
-    options = [f"--container-image={squashfs}", f"--container-name={name}", "--container-workdir=/", *_ISOLATED]
-    done = process.run([*srun, *options, "/bin/sh", "-c", _LIST_REWRITTEN], env=enroot_environment() | for_hooks)
-    if done.status:
-        said = done.stderr.splitlines()[-15:]
-        raise Unavailable("\n  ".join([f"pyxis could not start a container from {squashfs}:", *said]))
-    # A site's task prologue may print lines before the first name.
-    return [path.rpartition("\n")[2] for path in os.fsdecode(done.stdout).split("\0")[:-1]]
-
-
 def step_command(
     spec: ContainerSpec, container: str, for_hooks: dict[str, str]
 ) -> tuple[list[str], process.Environment]:
@@ -89,7 +60,7 @@ def step_command(
         f"--container-name={container}:no_exec",
         f"--container-mounts={','.join(_mounts(spec))}",
         f"--container-workdir={spec.workdir}",
-        *_ISOLATED,
+        *ISOLATED,
     ]
     if spec.secrets:
         options.append(f"--container-env={','.join(spec.secrets)}")

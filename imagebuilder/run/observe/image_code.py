@@ -76,12 +76,15 @@ class ImageCode(msgspec.Struct):
         """Undo `packed`."""
         return msgspec.msgpack.decode(zlib.decompress(packed), type=cls)
 
+    def has_code_within(self, place: str) -> bool:
+        """Return whether the image has a module, library or program at this path, or below it."""
+        below = f"{place}/"
+        return place in self.hashes or any(path.startswith(below) for path in self.hashes)
+
     def has_file_within(self, place: str) -> bool:
         """Return whether the image has a file at this path, or below it. In Python's folders only code counts."""
-        below = f"{place}/"
-        if place in self.hashes or any(path.startswith(below) for path in self.hashes):
-            return True
-        return any(os.fsencode(text) in self.other_files for text in (f"\0{place}\0", f"\0{below}"))
+        is_listed = any(os.fsencode(text) in self.other_files for text in (f"\0{place}\0", f"\0{place}/"))
+        return is_listed or self.has_code_within(place)
 
     def modules(self) -> dict[str, str]:
         """Return the file of each module that the image's Python can import, by its full name."""

@@ -18,8 +18,10 @@ _OF_THE_DRIVER = re.compile(
 # Hooks set these to suit the node, as they do /etc/hosts.
 _SETTINGS = re.compile(
     r"/etc/(ld\.so\.(cache|conf.*)|libibverbs\.d/.*|apt/.*|(passwd|group|g?shadow)-?|\.pwd\.lock|rc\.local)"
-    r"|/etc/localtime|/usr/share/zoneinfo/.*|/var/cache/ldconfig/.*"
+    r"|/etc/(localtime|timezone|nsswitch\.conf)|/usr/share/zoneinfo/.*|/var/cache/ldconfig/.*"
 )
+# Many clusters mount their homes, over the shell settings that most images have there.
+_HOMES = ("/home", "/root")
 
 
 def unplanned_of(entry: Entry, image: JobImage) -> Unplanned:
@@ -29,13 +31,15 @@ def unplanned_of(entry: Entry, image: JobImage) -> Unplanned:
 
 
 def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) -> list[Taint]:
-    """Return a taint for each mount over the image's files, and each of them that a hook has rewritten."""
-    changes = dict.fromkeys(entry.rewritten, "written by one of the runtime's hooks")
+    """Return a taint for each mount over the image's files, and each of them that a hook has changed."""
+    changes = dict.fromkeys(entry.rewritten, "written or deleted by one of the runtime's hooks")
     for place, source in entry.mounts.items():
         changes[place] = f"covered by a mount that the plan does not have ({source})"
     taints = []
     for path, change in changes.items():
         if _SETTINGS.fullmatch(path) or _is_of_the_driver(path, image):
+            continue
+        if any(within(path, home) for home in _HOMES) and not code.has_code_within(path):
             continue
         if _is_pythons(path, image) or code.has_file_within(path):
             taints.append(Taint(target=process.target, path=path, change=change, process=process.name))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import platform
 import re
 from collections.abc import Iterable
 from typing import NamedTuple, cast
@@ -16,14 +15,14 @@ from imagebuilder.image.contents.python import DEFAULT_PATH
 from imagebuilder.model.plan import Mount
 from imagebuilder.model.site import Site, Slurm
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.runtimes.enroot_files import EnrootFiles, name_prefix
 from imagebuilder.run.runtimes.entry import Entry
 from imagebuilder.run.runtimes.runtime import NodeRuntime
-from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.run.runtimes.squashfs.runtime import Child, SquashfsNode, SquashfsRuntime
-from imagebuilder.tools import enroot, pyxis, slurm
+from imagebuilder.tools import pyxis, slurm
 from imagebuilder.tools.docker.containers import ContainerSpec
-from imagebuilder.tools.janitor import Janitor
 from imagebuilder.tools.process import Environment
+from imagebuilder.tools.pyxis_unpack import HookTraces, try_hooks, unpack
 
 _AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _CONTAINER_OPTION = re.compile(r"--(no-)?container.*")
@@ -64,45 +63,11 @@ class EnrootRuntime(SquashfsRuntime):
         return EnrootNode(settings, node, cast(EnrootFiles, node_part))
 
 
-class EnrootFiles(NodeFiles):
-    """Also sees to it that the job's unpacked images leave the node, which pyxis does not do for named ones."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._janitor: Janitor | None = None
-
-    def claim_containers(self, job: str, node: str) -> tuple[str, str]:
-        """Have the job's containers removed at its end, and those of dead jobs now.
-
-        Return enroot's version and the node's own name.
-        """
-        version = enroot.version()
-        self._janitor = enroot.janitor_of(_name_prefix(job, node))
-        of_a_job = re.compile("pyxis_.*" + _name_prefix(r"(\d+)", re.escape(node)) + r"\d+")
-        for found in filter(None, map(of_a_job.fullmatch, enroot.containers())):
-            # A job that was put back into the queue has its old number.
-            with contextlib.suppress(Unavailable):
-                if found[1] == job or slurm.has_ended(slurm.state(found[1])[0]):
-                    enroot.remove(found[0])
-        return version, platform.node()
-
-    def close(self) -> None:
-        """Remove all that the run has left on this node."""
-        if self._janitor:
-            self._janitor.close()
-        super().close()
-
-
-def _name_prefix(job: str, node: str) -> str:
-    """Return the start of a job's container names. Nodes may keep their containers in one shared home."""
-    return f"imagebuilder-{job}-{node}_"
-
-
 class _Unpacked(NamedTuple):
     container: str
     image_env: dict[str, str]
     rewritten: set[str]
-    """The files that hooks have written into it."""
+    """The files that hooks have written into it, or deleted."""
     tried: list[dict[str, str]]
     """Each set of variables with which the hooks have been watched."""
 
@@ -127,9 +92,10 @@ class EnrootNode(SquashfsNode):
         for image in images:
             assert image.squashfs
             if image.squashfs not in self._unpacked:
-                container = f"{_name_prefix(self._job, self._node)}{len(self._unpacked)}"
-                rewritten = pyxis.unpack(self._srun("unpack"), image.squashfs, container)
-                self._unpacked[image.squashfs] = _Unpacked(container, image.env, set(rewritten), [pyxis.NO_GPUS])
+                container = f"{name_prefix(self._job, self._node)}{len(self._unpacked)}"
+                traces = unpack(self._srun("unpack"), image.squashfs, container)
+                rewritten = self._changed_paths(image.squashfs, traces)
+                self._unpacked[image.squashfs] = _Unpacked(container, image.env, rewritten, [pyxis.NO_GPUS])
         return f"enroot {self._version}"
 
     def _completed(self, spec: ContainerSpec) -> ContainerSpec:
@@ -157,8 +123,12 @@ class EnrootNode(SquashfsNode):
         for name in self._started:
             self.entry(name)
         unpacked = self._unpacked[squashfs]
-        unpacked.rewritten.update(pyxis.try_hooks(self._srun("hooks"), squashfs, unpacked.container, for_hooks))
+        traces = try_hooks(self._srun("hooks"), squashfs, unpacked.container, for_hooks)
+        unpacked.rewritten.update(self._changed_paths(squashfs, traces))
         unpacked.tried.append(for_hooks)
+
+    def _changed_paths(self, squashfs: str, traces: HookTraces) -> set[str]:
+        return {*traces.written, *self._enroot_files.deleted(squashfs, traces.folders)}
 
     def entry(self, name: str) -> Entry:
         """Wait for the command to start, and return how it found its container."""

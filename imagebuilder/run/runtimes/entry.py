@@ -36,9 +36,9 @@ _MARK = b"\x1e"
 _STDOUT = 1
 
 # What runtimes mount in any container.
-_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp", "/var/run", "/var/lock", "/.singularity.d")
+SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/run", "/tmp", "/var/tmp", "/var/run", "/var/lock", "/.singularity.d")
 _SYSTEM_FILES = ("hosts", "hostname", "resolv.conf", "localtime", "machine-id", "passwd", "group")
-_SYSTEM_MOUNTS = (*_SYSTEM_FOLDERS, *(f"/etc/{name}" for name in _SYSTEM_FILES), "/.enroot.lock", "/.lock")
+_SYSTEM_MOUNTS = (*SYSTEM_FOLDERS, *(f"/etc/{name}" for name in _SYSTEM_FILES), "/.enroot.lock", "/.lock")
 # These describe the shell or the job step, and differ from run to run.
 _OF_THE_MOMENT = re.compile(
     r"_|PWD|OLDPWD|SHLVL|SHELL|TERM|HOSTNAME|PATH|_?SLURMD?_.*|PMIX?_.*|OMPI_MCA_orte_precondition_transports"
@@ -58,7 +58,7 @@ class Entry(msgspec.Struct, kw_only=True):
     variables: dict[str, str] = {}
     """Those that were not asked for, or have another value. Credentials are hidden."""
     rewritten: list[str] = []
-    """The files that the runtime's hooks wrote into the unpacked image."""
+    """The files that the runtime's hooks wrote into the unpacked image, or deleted."""
 
 
 class Entrance:

@@ -18,7 +18,7 @@ import msgspec
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.run.job import JobFailure
 from imagebuilder.run.machine import Machine
-from imagebuilder.run.runtimes.enroot import EnrootFiles
+from imagebuilder.run.runtimes.enroot_files import EnrootFiles
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.store.workspace import Workspace

@@ -85,11 +85,12 @@ def test_a_users_settings_do_not_apply_and_the_clusters_are_in_the_result(bench,
 def test_a_clusters_mount_or_hook_that_covers_the_images_files_taints_before_the_benchmark(bench, site, working_copy):
     # No process loads either as code, so only the comparison with the plan can tell.
     site.write("etc/mounts.d/50.fstab", f"{working_copy} /lib/python3.11/wsgiref\n{working_copy} /usr/share/perl5")
-    site.write("etc/hooks.d/50.sh", f'#!/bin/sh\ncp -p {working_copy}/__init__.py "$ENROOT_ROOTFS"/usr/bin/tac')
+    hook = f'#!/bin/sh\ncd "$ENROOT_ROOTFS"; cp -p {working_copy}/__init__.py usr/bin/tac; rm -f usr/bin/nl'
+    site.write("etc/hooks.d/50.sh", hook)
     bench.recipe(services={"api": SLEEPER}, benchmark={"command": "touch ran"})
     assert "tainted" in bench.run(expect=1).stderr
     tainted = {taint["path"] for taint in bench.result()["cells"][0]["tainted"]}
-    assert tainted == {"/usr/lib/python3.11/wsgiref", "/usr/share/perl5", "/usr/bin/tac"}
+    assert tainted == {"/usr/lib/python3.11/wsgiref", "/usr/share/perl5", "/usr/bin/tac", "/usr/bin/nl"}
     assert not list(bench.root.rglob("ran")) and not site.left_behind()
 
 
@@ -205,6 +206,9 @@ def test_a_profile_does_not_apply_and_a_process_can_write_where_docker_lets_it(b
     lines = ["COPY profile /etc/profile.d/a.sh", "COPY profile /data/seed", "VOLUME /data"]
     # enroot's hook overwrites the node's time zone in the image, which is no taint.
     lines += [f"COPY profile {Path('/etc/localtime').resolve()}", "COPY profile /etc/localtime"]
+    # Nor are the cluster's homes, or the container's own /tmp.
+    lines += ["COPY profile /home/ubuntu/.bashrc", "COPY profile /tmp/left"]
+    site.write("etc/mounts.d/50.fstab", f"{site.scratch} /home")
     base = derive_image(slim_base, lines, {"profile": "export PYTHONPATH=/opt/other"})
     target = bench.root / "locks" / f"{bench.target}.toml"
     target.write_text(target.read_text().replace(slim_base, base))
