@@ -12,9 +12,7 @@ from imagebuilder.image.image import Image
 from imagebuilder.image.index.layers import index_from_store
 from imagebuilder.model.target import Target
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.parallel import each
-
-_WORKERS = 4
+from imagebuilder.tools.parallel import BUSY_WORKERS, each
 
 
 def index_and_load(workspace: Workspace, base: LockedBase, image: Image, target: Target | None, *, load: bool) -> Image:
@@ -29,7 +27,7 @@ def index_and_load(workspace: Workspace, base: LockedBase, image: Image, target:
     if load and target and target.components:
         # tools/docker will use it to start the container in which the components are imported.
         jobs.append(functools.partial(importlib.import_module, "docker"))
-    first, *_ = each(lambda job: job(), jobs, _WORKERS)
+    first, *_ = each(lambda job: job(), jobs, BUSY_WORKERS + load)  # The load mostly waits for the engine.
     if isinstance(first, Image):
         return first
     return image

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import hashlib
 import posixpath
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import msgspec
 
 from imagebuilder.common.errors import Refused
 from imagebuilder.image.index.entry import MAX_LINKS, Entry, Kind
@@ -19,11 +22,21 @@ from imagebuilder.model.wheel import WheelContents, WheelFile, shebang
 
 NEW_FOLDER = Entry(Kind.FOLDER, 0o755)
 _CLEAR_HINT = "`remove-paths` clears it"
-Source = tuple[WheelContents, WheelFile] | bytes | None
+
+
+class InWheel(msgspec.Struct, gc=False):
+    """A file of a wheel. Like `Change`, it is no tuple, since there is one a file and this takes half the memory."""
+
+    wheel: str
+    """The distribution's name."""
+    file: WheelFile
+
+
+Source = InWheel | bytes | None
 """Where a file's bytes are. With None, they are found by their hash."""
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, gc=False):
     """What becomes of one path, and for which part or package."""
 
     owner: str
@@ -81,7 +94,7 @@ class PlannedTree:
         if entry.kind is Kind.FOLDER:
             return self._folder(owner, path, entry)
         parent, name = posixpath.split(path)
-        real = f"{self._folder(owner, parent)}/{name}"
+        real = sys.intern(f"{self._folder(owner, parent)}/{name}")
         if earlier := self.get(real):
             self._replace(owner, real, earlier, entry)
         self._record(real, Change(owner, entry, source))
@@ -91,12 +104,14 @@ class PlannedTree:
         """Return the changes since the last call, with the folders above them, whose modes a layer would else reset."""
         layer = self._layer
         self._layer = {}
-        for path, change in list(layer.items()):
+        for path in list(layer):
             for folder in _parents(path):
                 if folder in layer:
                     break
-                layer[folder] = Change(change.owner, self.get(folder))
-        return {path: change for path, change in layer.items() if not _is_needless_removal(layer, path)}
+                layer[folder] = Change(layer[path].owner, self.get(folder))
+        for path in [path for path in layer if _is_needless_removal(layer, path)]:
+            del layer[path]
+        return layer
 
     def _record(self, path: str, change: Change) -> None:
         self.changes[path] = change
@@ -195,7 +210,7 @@ def wheel_entries(wheel: WheelContents, python: PythonLayout) -> Iterator[tuple[
     """Yield each path that installing the wheel writes, with the wheel's file or the bytes that go there."""
     for file in wheel.files:
         entry = _entry_of_wheel_file(file, python)
-        yield wheel.destination(file, python), entry, (wheel, file)
+        yield wheel.destination(file, python), entry, InWheel(wheel.name, file)
     for path, content in wheel.bookkeeping(python).items():
         yield path, entry_of_bytes(content), content
 

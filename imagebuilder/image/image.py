@@ -71,7 +71,8 @@ class Image:
 
         Docker checks that as it pulls, so a registry's blobs are left unread unless asked for. enroot does not check.
         """
-        if not self.engine_id:
+        # The store names its layers by their diff IDs.
+        if not self.engine_id and not isinstance(self.source, StoreSource):
             every = in_registry_too or not self.source.trusts_index
             self._layers.confirm(len(self.config.diff_ids), every)
 

@@ -24,7 +24,7 @@ from imagebuilder.store.archives import DAMAGED, Allowance
 from imagebuilder.store.patching import patched_files
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
-from imagebuilder.tools.parallel import each
+from imagebuilder.tools.parallel import BUSY_WORKERS, each
 
 _SCHEMES: dict[str, Scheme] = {
     "purelib": "lib",
@@ -34,7 +34,6 @@ _SCHEMES: dict[str, Scheme] = {
     "headers": "headers",
 }
 _LARGE_BYTES = 2**20
-_WORKERS = 4
 _INSTALLERS_OWN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER")
 _NOT_A_WHEEL = (*DAMAGED, isal_zlib.error, NotImplementedError, configparser.Error, UnicodeDecodeError)
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
@@ -125,7 +124,7 @@ class OpenWheel:
         large = [place for place in self._members if self._is_large(place)]
         small = [place for place in self._members if not self._is_large(place)]
         batches = [small, *([place] for place in large)]
-        described = each(lambda batch: [self._describe(*place) for place in batch], batches, _WORKERS)
+        described = each(lambda batch: [self._describe(*place) for place in batch], batches, BUSY_WORKERS)
         files = sorted(itertools.chain.from_iterable(described))
         return WheelContents(canonical(self.metadata.name), self.metadata.version, self._dist_info, files)
 

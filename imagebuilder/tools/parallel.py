@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -14,6 +15,8 @@ from imagebuilder.tools import process
 T = TypeVar("T")
 R = TypeVar("R")
 _UNWIND_SECONDS = 2
+BUSY_WORKERS = min(4, os.cpu_count() or 1)
+"""For work that waits on nothing. More threads than cores would only hold more buffers."""
 
 
 def each(work: Callable[[T], R], items: Iterable[T], workers: int = 8) -> list[R]:

@@ -19,7 +19,7 @@ from imagebuilder.model.lock import ComponentPin, Lock
 from imagebuilder.model.manifest import Part
 from imagebuilder.model.patches import patches_line
 from imagebuilder.store.workspace import Workspace
-from imagebuilder.tools.parallel import each
+from imagebuilder.tools.parallel import BUSY_WORKERS, each
 
 # The time of every file in our layers. A real time would give each build another image ID.
 _CREATED = "1980-01-02T00:00:00Z"
@@ -41,7 +41,7 @@ def assemble(
             return layer_blob(store, changes, contents, reuse=reuse_layers)
 
     with workspace.progress.task("writing layers"):
-        written = each(write, layers.values(), workers=4)
+        written = each(write, layers.values(), BUSY_WORKERS)
     diff_ids = dict(zip(layers, written, strict=True))
     sizes = {name: store.blob_path(diff_id).stat().st_size for name, diff_id in diff_ids.items()}
     in_order = {name: diff_ids[name] for name in largest_first(layers, sizes)}

@@ -69,11 +69,10 @@ class PlannedContents(contextlib.ExitStack):
         if isinstance(source, bytes):
             return OpenFile(b"", io.BytesIO(source), len(source))
         if source:
-            wheel, file = source
             first_line = b""
-            if file.form == "script":
+            if source.file.form == "script":
                 first_line = f"{entry.link}\n".encode()
-            return OpenFile(first_line, self._wheel(wheel.name).stream(file), entry.size)
+            return OpenFile(first_line, self._wheel(source.wheel).stream(source.file), entry.size)
         if bundled := self._from_bundles(change.owner, entry):
             return bundled
         path = self._store.path(entry.digest, f"a patched file of {change.owner}")

@@ -13,7 +13,7 @@ from imagebuilder.model.manifest import FileList, Part
 from imagebuilder.store.artefacts import Artefact, build_name, file_list_of, stored_wheels
 from imagebuilder.store.store import Store
 from imagebuilder.store.wheels import StoredWheel
-from imagebuilder.tools.parallel import each
+from imagebuilder.tools.parallel import BUSY_WORKERS, each
 
 
 class StoredPart(NamedTuple):
@@ -60,7 +60,7 @@ def published_part(
 ) -> StoredPart:
     """Return a part made of published wheels. Refuse one whose files are not those that the lock pins."""
     wheels = {pin.name: StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches) for pin in pins}
-    files = FileList(wheels=each(StoredWheel.contents, wheels.values(), workers=4))
+    files = FileList(wheels=each(StoredWheel.contents, wheels.values(), BUSY_WORKERS))
     for pin, contents in zip(pins, files.wheels, strict=True):
         found = contents.digest
         if found != pin.contents:

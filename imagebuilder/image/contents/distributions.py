@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import posixpath
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,7 +99,7 @@ class Distribution:
         """Return the real path of a listed file. If the file is a symlink itself, that is not followed."""
         plain = f"{folder}/{relative}"
         if plain in self.view.entries:
-            return plain
+            return sys.intern(plain)
         path = posixpath.normpath(posixpath.join(folder, relative))
         if path in self.view.entries:
             return path

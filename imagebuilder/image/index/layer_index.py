@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
+import sys
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -164,7 +165,8 @@ def load_index(store: Store, diff_id: str) -> LayerIndex | None:
             frame = msgspec.msgpack.decode(_part(file, span), type=_Frame)
             for position, link in frame.odd_links.items():
                 frame.entries[position] = replace(frame.entries[position], link=_split(link)[0])
-            index.paths += _split(frame.paths)
+            # Interned, so that the planned files and each RECORD share these strings.
+            index.paths += map(sys.intern, _split(frame.paths))
             index.entries += frame.entries
         return index
 

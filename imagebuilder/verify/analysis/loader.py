@@ -71,6 +71,8 @@ class Loader:
         self.search = search
         self._is_driver = is_driver
         self._bindings: dict[str, tuple[set[str], list[Import]]] = {}
+        self._definers: dict[tuple[str, str], str] = {}
+        """By a symbol's name and version: the path of a library that was seen to define it."""
 
     def link(self, root: Library, process: LoadedProcess, fallback: Fallback, also: Iterable[str] = ()) -> Load:
         """Find the libraries of `root`, and check their symbol versions.
@@ -137,14 +139,22 @@ class Loader:
             providers, pending = self._bindings[library.path]
             if providers <= scope.keys():
                 return unbound(pending, scope.values())
-        pending = [Import(symbol_key(item[0].encode("latin-1")), *item) for item in library.facts.imports()]
         linked = (by_name[name] for name in library.facts.needed if name in by_name)
         candidates = {found.path: found for found in (*linked, *scope.values())}
         providers = set()
+        pending = []
+        # Most modules import the same few hundred symbols, of Python and libc.
+        for name, version, lazy in library.facts.imports():
+            definer = self._definers.get((name, version), "")
+            if definer in candidates:
+                providers.add(definer)
+            else:
+                pending.append(Import(symbol_key(name.encode("latin-1")), name, version, lazy))
         for candidate in candidates.values():
             rest = unbound(pending, [candidate])
-            if len(rest) < len(pending):
+            for bound in set(pending).difference(rest):
                 providers.add(candidate.path)
+                self._definers[bound.name, bound.version] = candidate.path
             pending = rest
             if not pending:
                 break

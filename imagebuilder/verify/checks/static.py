@@ -71,6 +71,9 @@ def run_static_checks(store: Store, image: Image, locked: LockedTarget) -> Check
     image_manifest = read_manifest(subject.view, locked.lock)
     components = versions.describe_components(subject, image_manifest)
     findings = _check_identity(store, subject, image_manifest, components)
+    other_parts = list(_other_parts(subject, image_manifest))
+    built = list(_built_parts(subject, image_manifest))
+    del image_manifest  # Its lists take a third of the memory, and the other checks do not read them.
     _assign_remaining_files(subject)
     for check in CONTENT_CHECKS.values():
         findings += check(subject)
@@ -79,9 +82,9 @@ def run_static_checks(store: Store, image: Image, locked: LockedTarget) -> Check
     return CheckResults(
         checks=[*IDENTITY_CHECKS, *waivable],
         waivable=waivable,
-        components=[*components, *_other_parts(subject, image_manifest)],
+        components=[*components, *other_parts],
         findings=findings,
-        built=list(_built_parts(subject, image_manifest)),
+        built=built,
         top_modules=top_modules(native),
         barriers=find_barriers(native),
         drivers=cuda_driver.image_drivers(subject),

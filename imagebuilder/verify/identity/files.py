@@ -62,15 +62,17 @@ def _first_differences(subject: Subject, tree: PlannedTree) -> Iterator[Finding]
 
 
 def _note_added_files(subject: Subject, layer: dict[str, Change]) -> None:
-    for path, (owner, entry, _) in layer.items():
+    for path, change in layer.items():
+        entry = change.entry
         if entry and entry.kind is Kind.FILE and entry.sha256 != _EMPTY_SHA256:
-            subject.added_files[path] = owner
+            subject.added_files[path] = change.owner
 
 
 def _assign_files(subject: Subject, tree: PlannedTree) -> None:
     installed = subject.lock.installed()
     packages = {package.name for package in subject.lock.packages}
-    for path, (owner, entry, _) in tree.changes.items():
+    for path, change in tree.changes.items():
+        owner, entry = change.owner, change.entry
         if entry is None or entry.kind is Kind.FOLDER:
             continue
         if owner in installed:

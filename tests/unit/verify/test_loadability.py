@@ -109,6 +109,15 @@ def test_weak_symbols_may_be_missing_but_not_those_of_a_newer_python(scene, make
     assert only_error(scene.check("loadability")).message.endswith("undefined symbol PyList_GetItemRef")
 
 
+@pytest.mark.parametrize("careless", ["aaa", "zzz"])
+def test_a_symbol_that_one_module_finds_is_still_missing_for_another(scene, make, dep, needs_dep, careless):
+    scene.component("pkg", {EXT: needs_dep})
+    scene.component(careless, {f"{careless}/_ext.{TAG}.so": make.module(uses=["dep"])})
+    scene.files[f"{SYSTEM}/libdep.so.1"] = dep
+    error = only_error(scene.check("loadability"))
+    assert error.component == careless and error.message.endswith("undefined symbol dep")
+
+
 def test_ld_preload_supplies_symbols(scene, make, dep):
     scene.component("pkg", {EXT: make.module(uses=["dep"])})
     scene.files["/opt/libdep.so.1"] = dep
