@@ -48,6 +48,16 @@ def is_specialised(target: str) -> bool:
     return bool(code and code[3])
 
 
+def ends_specialised(targets: list[str]) -> bool:
+    """Return whether the code for the newest NVIDIA generation among these is all specialised.
+
+    FlashAttention 3 is like that: it has sm_90a, falls back to sm_80, and cannot be built for anything later.
+    """
+    generations = {target: int(code[2]) // 10 for target in targets if (code := _CUDA_TARGET.fullmatch(target))}
+    newest = [target for target, generation in generations.items() if generation == max(generations.values())]
+    return bool(newest) and all(map(is_specialised, newest))
+
+
 def cuda_for_ptx(version: tuple[int, int]) -> str:
     """Return the CUDA release that brought this version of PTX.
 

@@ -75,6 +75,12 @@ def test_beside_a_module_that_fits_only_variants_are_excused(scene, kernel, name
     assert severities(scene.check("gpu-code", "b200")) == [expected]
 
 
+@pytest.mark.parametrize(("plain", "expected"), [("sm_80", "warning"), ("sm_90", "error")])
+def test_a_module_for_one_chip_may_fall_back_to_older_ones(scene, kernel, plain, expected):
+    scene.component("pkg", {EXT: kernel("sm_100f"), "pkg/flash_ops.abi3.so": kernel(plain, "sm_90a")})
+    assert severities(scene.check("gpu-code", "b300")) == [expected]
+
+
 def test_a_variant_that_the_target_imports_must_fit(scene, kernel):
     files = {EXT: kernel("sm_100f"), "pkg/_fa3.abi3.so": kernel("sm_90a")}
     scene.component("pkg", files, settings={"gpu_imports": ["pkg._fa3"]})
