@@ -9,8 +9,8 @@ import time
 import urllib.request
 from pathlib import Path
 
-REQUESTS = 3
-BODY = {"prompt": "Count the words of this line. " * 8, "n_predict": 8, "ignore_eos": True, "temperature": 0}
+REQUESTS = 2
+BODY = {"prompt": "Count the words of this line. " * 2, "n_predict": 4, "ignore_eos": True, "temperature": 0}
 
 
 def ask(url: str) -> int:

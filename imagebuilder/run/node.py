@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from imagebuilder.common.errors import ImagebuilderError
 from imagebuilder.model.plan import Mount, Process
+from imagebuilder.run.job import Job
 from imagebuilder.run.machine import Machine, MachineFacts
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 
@@ -43,3 +44,13 @@ class Node:
         except ImagebuilderError as error:
             error.message = f"on {self.name}: {error.message}"
             raise
+
+
+def name_on_nodes(job: Job) -> str:
+    """Return the name of the folder by whose mounts a node knows the job's processes from strangers.
+
+    The sides of a comparison share their nodes, so for them it is the folder that holds all their runs.
+    """
+    if job.takes_turns:
+        return job.path.parent.name
+    return job.run_id

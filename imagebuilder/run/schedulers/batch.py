@@ -21,7 +21,7 @@ from imagebuilder.model.site import Slurm
 from imagebuilder.run.execution import execute
 from imagebuilder.run.job import Job, JobFailure
 from imagebuilder.run.machine import Machine
-from imagebuilder.run.node import Node
+from imagebuilder.run.node import Node, name_on_nodes
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import NodeRuntime
@@ -97,7 +97,7 @@ def _allocated_nodes(job: Job) -> Iterator[list[Node]]:
 
 def _start_agent(job: Job, settings: Slurm, node: str) -> contextlib.AbstractContextManager[channel.Channel]:
     srun = slurm.step(settings, node, "imagebuilder")
-    program = [sys.executable, "-m", agent.__name__, job.site.runtime, job.run_id]
+    program = [sys.executable, "-m", agent.__name__, job.site.runtime, name_on_nodes(job)]
     # When it is closed, the agent needs the time to stop its containers.
     return channel.opened([*srun, *program], GRACE_SECONDS + 5)
 

@@ -11,7 +11,7 @@ from imagebuilder.model.plan import Plan
 from imagebuilder.run.execution import execute
 from imagebuilder.run.job import Job
 from imagebuilder.run.machine import Machine
-from imagebuilder.run.node import Node
+from imagebuilder.run.node import Node, name_on_nodes
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.runtimes.known import runtime_named
@@ -44,8 +44,8 @@ class LocalScheduler:
 
     @contextlib.contextmanager
     def _this_machine(self, workspace: Workspace, job: Job) -> Iterator[list[Node]]:
-        machine = Machine(job.run_id, workspace.progress)
-        containers = self._runtime.open_on_node(workspace, job.run_id)
+        machine = Machine(name_on_nodes(job), workspace.progress)
+        containers = self._runtime.open_on_node(workspace, name_on_nodes(job))
         try:
             yield [Node(platform.node(), machine, containers)]
         finally:

@@ -11,7 +11,7 @@ from imagebuilder.compare.options import CompareOptions, Contender
 from imagebuilder.model.project import Project
 from imagebuilder.store.workspace import Workspace
 from tests.support import planted
-from tests.support.bench import SITE_PACKAGES
+from tests.support.bench import SITE_PACKAGES, server
 from tests.support.engine import docker
 from tests.support.planted import compare, plant, turns_taken
 from tests.support.slurm import wait_for
@@ -41,6 +41,20 @@ def test_a_slowdown_is_caught_in_six_runs_of_images_that_it_had_to_build(bench):
     assert [cell["name"] for cell in new["cells"]] == ["default", "default@2", "default@3"]
     assert (new["status"], new["verified"]) == ("passed", True)
     assert "default" in bench("report", planted.folder(bench)).stdout
+
+
+def test_the_server_and_the_reads_of_each_side_count_as_its_own(bench):
+    (bench.root / "data").mkdir()
+    (bench.root / "data/prompts").write_text("hello")
+    # A file that stays open counts as read only if a process of the job has it.
+    reader = server("http", "ok", mounts=[{"source": "data", "destination": "/data"}])
+    reader["command"][2] = f"prompts = open('/data/prompts')\n{reader['command'][2]}"
+    plant(bench, ports=["http"], services={"server": reader})
+    compare(bench, "new")
+    for side in ("old", "new"):
+        run = planted.run_of(bench, side)
+        read = run["inputs"][run["cells"][0]["inputs"]["/data"]]
+        assert [file[0] for file in read["files"]] == ["prompts"]
 
 
 def test_a_percentile_of_too_few_requests_says_so(bench):

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.support import planted, pyxis
-from tests.support.bench import SLEEPER
+from tests.support.bench import server
 from tests.support.places import path_with_apptainer
 from tests.support.planted import compare, plant, turns_taken
 from tests.support.slurm import Cluster, wait_for
@@ -30,7 +30,7 @@ def cluster(started_cluster, bench):
 
 def test_one_job_on_two_nodes_decides_by_itself_after_the_terminal_has_closed(bench, cluster):
     wait = "while not os.path.exists('/count/0/go'): time.sleep(0.05)"
-    plant(bench, wait, benchmark={"node": "1"}, services={"near": SLEEPER})
+    plant(bench, wait, benchmark={"node": "1"}, ports=["http"], services={"near": server("http", "ok")})
     launcher = planted.launch(bench, "slow")
     wait_for(lambda: turns_taken(bench), "the first run")
     launcher.send_signal(signal.SIGHUP)
@@ -77,7 +77,7 @@ def test_each_side_runs_its_own_squashfs(bench, cluster, runtime, tmp_path):
     else:
         bench.env["PATH"] = path_with_apptainer(path)
     bench.site(slurm={}, runtime=runtime, squashfs="images")
-    plant(bench)
+    plant(bench, ports=["http"], services={"server": server("http", "ok")})
     try:
         [finding] = compare(bench, "slow", "--json", expect=1).json["findings"]
     finally:
