@@ -12,7 +12,8 @@ from imagebuilder.tools.pyxis import ISOLATED, NO_GPUS, enroot_environment
 # enroot touches its lock file after it has unpacked the image, and before it runs the hooks. A
 # changed folder is printed as FOLDER/., and each name in it as FOLDER/./NAME.
 _LIST_CHANGES = """\
-PATH=/usr/bin:/bin; lock=/.enroot.lock; [ -e $lock ] || lock=/.lock; printf '\\0'
+PATH=/usr/bin:/bin; lock=/.enroot.lock; [ -e $lock ] || lock=/.lock
+find / -maxdepth 0 -cnewer $lock > /dev/null 2>&1 && printf '\\0'
 find / -xdev -cnewer $lock '(' ! -type d -print0 -o -exec find {}/. -maxdepth 1 -print0 ';' ')' 2>/dev/null; exit 0
 """
 
@@ -20,6 +21,8 @@ find / -xdev -cnewer $lock '(' ! -type d -print0 -o -exec find {}/. -maxdepth 1 
 class HookTraces(NamedTuple):
     """What has changed in an unpacked image since a step's hooks began."""
 
+    is_known: bool
+    """False if the image has no `find` that can tell."""
     written: list[str]
     folders: dict[str, list[str]]
     """The names that each changed folder now has."""
@@ -44,7 +47,7 @@ def _traces(srun: list[str], squashfs: str, name: str, for_hooks: dict[str, str]
     if done.status:
         said = done.stderr.splitlines()[-15:]
         raise Unavailable("\n  ".join([f"pyxis could not start a container from {squashfs}:", *said]))
-    traces = HookTraces([], {})
+    traces = HookTraces(b"\0" in done.stdout, [], {})
     # A site's task prologue may print lines before the empty name.
     for path in os.fsdecode(done.stdout).split("\0")[1:-1]:
         folder, separator, name = f"{path}/".partition("/./")

@@ -24,15 +24,17 @@ _SETTINGS = re.compile(
 _HOMES = ("/home", "/root")
 
 
-def unplanned_of(entry: Entry, image: JobImage) -> Unplanned:
-    """Return what a result says of a container's entry."""
+def unplanned_of(entry: Entry, image: JobImage) -> Unplanned | None:
+    """Return what a result says of a container's entry, or None if a part of it is unknown."""
+    if entry.rewritten is None:
+        return None
     mounts = {place: source for place, source in entry.mounts.items() if not _is_of_the_driver(place, image)}
     return Unplanned(mounts=mounts, variables=entry.variables)
 
 
 def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) -> list[Taint]:
     """Return a taint for each mount over the image's files, and each of them that a hook has changed."""
-    changes = dict.fromkeys(entry.rewritten, "written or deleted by one of the runtime's hooks")
+    changes = dict.fromkeys(entry.rewritten or (), "written or deleted by one of the runtime's hooks")
     for place, source in entry.mounts.items():
         changes[place] = f"covered by a mount that the plan does not have ({source})"
     taints = []

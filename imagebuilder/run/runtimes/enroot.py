@@ -66,8 +66,8 @@ class EnrootRuntime(SquashfsRuntime):
 class _Unpacked(NamedTuple):
     container: str
     image_env: dict[str, str]
-    rewritten: set[str]
-    """The files that hooks have written into it, or deleted."""
+    rewritten: set[str] | None
+    """The files that hooks have written into it, or deleted. None if the image cannot tell."""
     tried: list[dict[str, str]]
     """Each set of variables with which the hooks have been watched."""
 
@@ -94,7 +94,9 @@ class EnrootNode(SquashfsNode):
             if image.squashfs not in self._unpacked:
                 container = f"{name_prefix(self._job, self._node)}{len(self._unpacked)}"
                 traces = unpack(self._srun("unpack"), image.squashfs, container)
-                rewritten = self._changed_paths(image.squashfs, traces)
+                rewritten = None
+                if traces.is_known:
+                    rewritten = self._changed_paths(image.squashfs, traces)
                 self._unpacked[image.squashfs] = _Unpacked(container, image.env, rewritten, [pyxis.NO_GPUS])
         return f"enroot {self._version}"
 
@@ -119,10 +121,12 @@ class EnrootNode(SquashfsNode):
 
     def _try_hooks(self, squashfs: str, for_hooks: dict[str, str]) -> None:
         """Note what the hooks write into the image. A site's may act only on containers that have GPUs."""
+        unpacked = self._unpacked[squashfs]
+        if unpacked.rewritten is None:
+            return
         # A step that is still starting would move the time from which files count as rewritten.
         for name in self._started:
             self.entry(name)
-        unpacked = self._unpacked[squashfs]
         traces = try_hooks(self._srun("hooks"), squashfs, unpacked.container, for_hooks)
         unpacked.rewritten.update(self._changed_paths(squashfs, traces))
         unpacked.tried.append(for_hooks)
@@ -133,7 +137,8 @@ class EnrootNode(SquashfsNode):
     def entry(self, name: str) -> Entry:
         """Wait for the command to start, and return how it found its container."""
         entry = super().entry(name)
-        entry.rewritten = sorted(self._unpacked[self._started[name].squashfs].rewritten)
+        rewritten = self._unpacked[self._started[name].squashfs].rewritten
+        entry.rewritten = None if rewritten is None else sorted(rewritten)
         return entry
 
     def _ask_to_stop(self, running: dict[str, Child]) -> None:

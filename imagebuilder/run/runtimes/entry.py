@@ -57,8 +57,8 @@ class Entry(msgspec.Struct, kw_only=True):
     """The source of each mount that was not asked for, by its place."""
     variables: dict[str, str] = {}
     """Those that were not asked for, or have another value. Credentials are hidden."""
-    rewritten: list[str] = []
-    """The files that the runtime's hooks wrote into the unpacked image, or deleted."""
+    rewritten: list[str] | None = []
+    """The files that the runtime's hooks wrote into the unpacked image, or deleted. None if that is unknown."""
 
 
 class Entrance:

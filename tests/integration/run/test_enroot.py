@@ -94,6 +94,14 @@ def test_a_clusters_mount_or_hook_that_covers_the_images_files_taints_before_the
     assert not list(bench.root.rglob("ran")) and not site.left_behind()
 
 
+def test_without_find_what_the_hooks_did_is_unknown_and_never_clean(bench, site):
+    site.write("etc/hooks.d/50.sh", '#!/bin/sh\nrm -f "$ENROOT_ROOTFS"/usr/bin/find')
+    bench.recipe(benchmark={"command": "true"})
+    bench.run()
+    [cell] = bench.result()["cells"]
+    assert cell.get("unplanned") is None and "did not report" in cell["unobserved"][0]
+
+
 def test_each_node_proves_its_own_squashfs(bench, site, tmp_path):
     shared = Path(bench("export", bench.target).stdout.strip())
     own_disk = shutil.copytree(shared.parent, tmp_path / "disk")
