@@ -34,6 +34,7 @@ _CACHED = {
     "index": ("*", r"[0-9a-f]{64}\..+"),
     "records": ("*/*", r"[0-9a-f]{64}"),
     "history": ("*", r"[0-9a-f]{32}"),
+    "bytecode": ("*", r"[0-9a-f]{64}(-unverified)?"),
     "logs": ("*/*", r".+\.log"),
 }
 # A few bytes each, and nothing could make them again.

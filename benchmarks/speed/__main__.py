@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import imagebuilder
-from benchmarks.speed import builds, scaling, start_up, work
+from benchmarks.speed import builds, imports, scaling, start_up, work
 from benchmarks.speed.timing import Goal
 from tests.support.engine import PrivateEngine
 from tests.support.programs import DEV_HOME
 
-PARTS = ["builds", "start-up", "scaling"]
+PARTS = ["builds", "start-up", "imports", "scaling"]
 
 
 def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
@@ -29,6 +29,8 @@ def goals(folder: Path, parts: list[str], rounds: int) -> Iterator[Goal]:
         yield from race.goals()
     if "start-up" in parts:
         yield from start_up.goals(folder)
+    if "imports" in parts:
+        yield from imports.goals(folder)
     if "scaling" in parts:
         yield from scaling.goals(folder)
 
@@ -46,11 +48,14 @@ def main() -> int:
             os.environ[name] = value
     os.environ |= {"BUILDX_GIT_INFO": "0", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}  # As imagebuilder sets for itself.
     compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
-    print(f"base {work.prepare() / 1e9:.2f} GB, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
+    parts = options.only or PARTS
+    if parts != ["imports"]:
+        print(f"base {work.prepare() / 1e9:.2f} GB")
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
     with tempfile.TemporaryDirectory(dir=DEV_HOME) as folder:
         os.environ |= {"IMAGEBUILDER_CACHE": f"{folder}/store", "IMAGEBUILDER_CONFIG": f"{folder}/no-settings"}
         missed = 0
-        for goal in goals(Path(folder), options.only or PARTS, options.rounds):
+        for goal in goals(Path(folder), parts, options.rounds):
             print(goal, flush=True)
             missed += goal.met is False
     return int(missed > 0)

@@ -15,6 +15,7 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.metrics.formats import read_metrics
 from imagebuilder.model.plan import Binding, Cell, Deployment, Process
 from imagebuilder.model.result import CellResult, Phase, Taint
+from imagebuilder.run.bytecode.compiling import keep_bytecode
 from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.links import check_links
 from imagebuilder.run.checks.mounts import check_host_libraries
@@ -160,7 +161,7 @@ class Executor:
 
     @contextlib.contextmanager
     def _open_deployment(self, deployment: Deployment, name: str) -> Iterator[RunningDeployment]:
-        """Give a deployment its ports and its folder. Afterwards, stop it and scrub what it wrote."""
+        """Give a deployment its ports and its folder. Afterwards stop it, scrub what it wrote, and keep bytecode."""
         with reserved_ports(deployment.ports, self.nodes) as ports:
             binding = Binding(
                 run=self.job.run_id,
@@ -177,6 +178,7 @@ class Executor:
                     yield running
             finally:
                 self._scrub(self.unscrubbed)
+        keep_bytecode(running)
 
     def _try_imports(self, running: RunningDeployment) -> None:
         """Try the imports that had to wait for the nodes, on all nodes at once.

@@ -21,6 +21,7 @@ from imagebuilder.model.model_lock import ModelLock
 from imagebuilder.model.plan import CountProbe, HttpProbe, TcpProbe
 from imagebuilder.model.result import Host, HostFile, InputFile, InputRecord, Phase
 from imagebuilder.model.settings import cache_folder
+from imagebuilder.run.bytecode.packs import checked_packs, keep_pack, make_folder_for_packs
 from imagebuilder.run.caches.copies import CacheChanges, CacheCopy, CacheRules, OpenedCache
 from imagebuilder.run.inputs.compare import differing_files
 from imagebuilder.run.inputs.on_node import MountUse, NodeInputs
@@ -148,6 +149,22 @@ class Machine:
     def release_cache(self, copy: str) -> None:
         """Give up a copy that no container has mounted any more."""
         self._caches.pop(copy).release()
+
+    def checked_packs(self, image: str) -> str | None:
+        """Return the folder of the bytecode that this machine keeps for an image, if it has one."""
+        return checked_packs(image)
+
+    def take_compiled(self) -> dict[str, int]:
+        """Return the modules that containers have lacked bytecode for since the last call, with their sizes."""
+        return self._watcher.take_compiled()
+
+    def make_folder_for_packs(self, image: str) -> str:
+        """Return the folder for an image's bytecode, which may be new."""
+        return make_folder_for_packs(image)
+
+    def keep_pack(self, image: str, pack: str) -> None:
+        """Let the image's later containers have this bytecode too."""
+        keep_pack(image, Path(pack))
 
     def begin_observing(self, folder: str, namesakes: Namesakes) -> None:
         """Make a folder with the hook, and note what code runs in the container that will mount it."""

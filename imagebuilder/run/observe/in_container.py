@@ -25,6 +25,8 @@ LOG = "log"
 STARTED = "started"
 """An empty file that was made just before the container."""
 END_OF_REPORT = "\0\n"
+BYTECODE = "bytecode"
+"""The hook's submodule that loads kept bytecode."""
 
 _DELETED = " (deleted)"
 _SCRIPT_RUNNERS = ("sh", "ash", "bash", "dash", "ksh", "zsh", "perl", "ruby", "node")
@@ -240,6 +242,8 @@ class _Hook:
         import io
         import zipimport
 
+        # First, so that what it loads passes through the wrappers below.
+        self._safely(self._use_kept_bytecode)
         loaders: Any = sys.modules["_frozen_importlib_external"]
         self._wrap(loaders.SourceLoader, "get_code", self._source)
         self._wrap_after(loaders.SourceLoader, "get_code", self._source_loaded)
@@ -261,6 +265,14 @@ class _Hook:
             self._safely(self._reporter.process, process)
         atexit.register(self._safely, self._last_look)
         _append_to_log("hooked", start_of_stack("/proc/self"), os.readlink("/proc/self/ns/pid"))
+
+    def _use_kept_bytecode(self) -> None:
+        bytecode = getattr(__import__(f"{MODULE_NAME}.{BYTECODE}"), BYTECODE)
+        bytecode.install(lambda path, size: self._safely(self._compiled, path, size))
+
+    def _compiled(self, path: str, size: int) -> None:
+        if os.path.isabs(path) and not self._reporter.is_outside(path):
+            _append_to_log("compiled", path, str(size))
 
     def _wrap(self, owner: Any, name: str, report: Callable[..., None]) -> None:
         original = getattr(owner, name)

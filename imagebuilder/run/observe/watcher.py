@@ -13,6 +13,7 @@ from typing import Literal
 
 import msgspec
 
+from imagebuilder.run.bytecode import in_container as kept_bytecode
 from imagebuilder.run.observe import in_container
 from imagebuilder.run.observe.in_container import END_OF_REPORT, FOLDER, LOG, STARTED, Reporter, read
 from imagebuilder.run.observe.quick_programs import Namesakes, QuickPrograms
@@ -73,6 +74,8 @@ class _Container:
     """Set once a process has been seen."""
     sightings: set[Sighting] = field(default_factory=set)
     gaps: set[str] = field(default_factory=set)
+    compiled: dict[str, int] = field(default_factory=dict)
+    """The size of each module of the image for which Python found no bytecode, by its path."""
     pythons: dict[str, _Python] = field(default_factory=dict)
     """By the start of the stack."""
     code_sizes: dict[str, list[str]] = field(default_factory=dict)
@@ -91,6 +94,7 @@ class Watcher:
         """By the device and inode of the folder."""
         self._strangers: dict[str, float] = {}
         """When each process that is in none of the containers was first seen."""
+        self._compiled: dict[str, int] = {}
         self._lock = threading.Lock()
         self._changed = threading.Event()
         self._is_running = False
@@ -127,7 +131,14 @@ class Watcher:
             for key, container in list(self._containers.items()):
                 if container.folder == folder:
                     self._containers.pop(key).quick_programs.close()
+                    self._compiled |= container.compiled
         shutil.rmtree(folder, ignore_errors=True)
+
+    def take_compiled(self) -> dict[str, int]:
+        """Return the size of each module that was compiled in the containers which have ended since the last call."""
+        with self._lock:
+            compiled, self._compiled = self._compiled, {}
+        return compiled
 
     def _keep_looking(self) -> None:
         while True:
@@ -184,6 +195,7 @@ def _write_hook(folder: Path) -> None:
     for package, file in ((HOOK, source), (FIRST_IMPORT, source.with_name("first_import.py"))):
         (folder / package).mkdir(parents=True)
         shutil.copyfile(file, folder / package / "__init__.py")
+    shutil.copyfile(kept_bytecode.__file__, folder / HOOK / f"{in_container.BYTECODE}.py")
     (folder / PTH).write_text(f"import {in_container.MODULE_NAME}\n")
     (folder / LOG).touch()
     (folder / STARTED).touch()
@@ -233,6 +245,8 @@ def _read_log(container: _Container, now: float) -> set[str]:
             case ["hooked", stack, pid_namespace]:
                 hooked.add(stack)
                 pid_namespaces.add(pid_namespace)
+            case ["compiled", path, size] if size.isdecimal():
+                container.compiled[path] = int(size)
             case ["failed", error]:
                 gaps.add(f"the hook in Python failed: {error}")
             case fields:

@@ -8,6 +8,8 @@ from pathlib import Path
 from imagebuilder.model.plan import RESULTS_FOLDER, Binding, CountProbe, HttpProbe, LogProbe, Mount, Process, TcpProbe
 from imagebuilder.model.site import Site
 from imagebuilder.run import prebuilt_kernels
+from imagebuilder.run.bytecode.in_container import PACKS_FOLDER
+from imagebuilder.run.bytecode.packs import name_for_packs
 from imagebuilder.run.job import Job, JobImage, script_copy
 from imagebuilder.run.node import Node
 from imagebuilder.run.runtimes.known import runtime_named
@@ -33,6 +35,8 @@ def prepare_launch(
     env = binding.environment(process)
     with node.named_in_errors():
         _make_folders(node, process, mounts)
+        if packs := node.machine.checked_packs(name_for_packs(image.record)):
+            mounts.append(Mount(packs, PACKS_FOLDER))
         _link_prebuilt_kernels(node, image, env, mounts, caches)
     return Launch(
         spec=_container_spec(job, node, process, binding.argv(process), env, mounts),
