@@ -73,8 +73,8 @@ class _Pack:
 
 def install(report: Callable[[str, int], None]) -> None:
     """Load from the mounted packs. `report` gets the path and size of each module that they lack, and is compiled."""
-    if sys.flags.optimize:
-        return
+    if sys.flags.optimize or sys.pycache_prefix:
+        return  # It wants other bytecode, or has a place of its own for it.
     packs = []
     if os.path.isdir(PACKS_FOLDER):
         packs = [_Pack(f"{PACKS_FOLDER}/{name}") for name in os.listdir(PACKS_FOLDER) if not name.startswith(".")]
