@@ -36,7 +36,7 @@ class Log:
         # With nothing to hide, output is passed on at once, before its line has ended.
         self._echoes_whole_lines = bool(declared())
         self._unseen = set(awaited)
-        self._open_lines: dict[int, bytes] = {}
+        self._open_lines: dict[int, bytearray] = collections.defaultdict(bytearray)
         self._tail: collections.deque[str] = collections.deque(maxlen=_TAIL_LINES)
         self._guard = threading.Lock()
         self._error: OSError | None = None
@@ -49,15 +49,18 @@ class Log:
         with self._guard:
             if not self._echoes_whole_lines:
                 self._show(stream, data)
-            data = self._open_lines.get(stream, b"") + data
-            self._unseen -= {text for text in self._unseen if text.encode() in data}
-            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-            if len(data) - end > _LONGEST_LINE:
+            line = self._open_lines[stream]
+            known = len(line)
+            line += data
+            # Only what is new is searched, or a line that never ends would cost more with each piece.
+            self._unseen -= {text for text in self._unseen if _ends_after(line, text.encode(), known)}
+            end = max(line.rfind(b"\n", known), line.rfind(b"\r", known)) + 1
+            if len(line) - end > _LONGEST_LINE:
                 # An endless line is written too, but for an end that may be the start of a secret.
-                data = _hide_secrets(data)
-                end = max(len(data) - _LONGEST_SECRET, 0)
-            self._open_lines[stream] = data[end:]
-            self._keep(stream, data[:end])
+                line[:] = hide_secrets(bytes(line))
+                end = max(len(line) - _LONGEST_SECRET, 0)
+            self._keep(stream, bytes(line[:end]))
+            del line[:end]
 
     def _show(self, stream: int, data: bytes) -> None:
         if not self._echo:
@@ -76,7 +79,7 @@ class Log:
         """Write finished lines to the file, and remember the last of them."""
         if not data or self._file.closed:
             return
-        data = _hide_secrets(data)
+        data = hide_secrets(data)
         if self._echoes_whole_lines:
             self._show(stream, data)
         text = redact_credentials(data.decode(errors="surrogateescape"))
@@ -102,10 +105,15 @@ class Log:
         """Write any unfinished lines, and return the last lines of the log."""
         with self._guard:
             for stream, rest in self._open_lines.items():
-                self._keep(stream, rest)
+                self._keep(stream, bytes(rest))
             self._file.close()
             return list(self._tail)
 
 
-def _hide_secrets(data: bytes) -> bytes:
+def _ends_after(line: bytearray, text: bytes, position: int) -> bool:
+    return line.find(text, max(position - len(text), 0)) >= 0
+
+
+def hide_secrets(data: bytes) -> bytes:
+    """Return output with `***` for each declared secret."""
     return hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
