@@ -21,6 +21,7 @@ from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
 from imagebuilder.model.load import NodeLoad
 from imagebuilder.model.repeats import first_name
+from imagebuilder.model.result_journal import journal_path, replay
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
@@ -406,15 +407,17 @@ def now() -> str:
 
 
 def read_result(path: str | Path) -> Result:
-    """Read a result.json, and refuse one that is damaged or of another format."""
+    """Read a result.json with its journal, and refuse one that is damaged or of another format."""
     path = Path(path)
+    text = read_text(path, MAX_RESULT_BYTES)
     try:
-        data = json.loads(read_text(path, MAX_RESULT_BYTES))
+        data = json.loads(text)
     except json.JSONDecodeError as error:
         raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
     except (RecursionError, ValueError) as error:
         raise BadInput(f"{path}: not valid JSON: {error}") from error
     _check_format(path, data)
+    replay(journal_path(path, text), data, MAX_RESULT_BYTES)
     return convert(data, Result, lambda _keys: str(path))
 
 

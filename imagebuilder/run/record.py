@@ -1,4 +1,4 @@
-"""A run's folder and its result.json, which is whole and true at every moment."""
+"""A run's folder and its record, which is whole and true at every moment."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ from imagebuilder.model.result import (
     Status,
     now,
     read_result,
-    write_result,
 )
 from imagebuilder.model.site import Site
 from imagebuilder.run.job import all_processes, script_copy
 from imagebuilder.run.machine import MachineFacts
+from imagebuilder.run.saving import Saver
 from imagebuilder.run.scrub import scrub_scripts
 
 
@@ -44,6 +44,7 @@ class RunRecord:
     def __init__(self, folder: Path, result: Result) -> None:
         self.folder = folder
         self.result = result
+        self._saver = Saver(folder / RESULT_FILE)
 
     @classmethod
     def read(cls, folder: Path) -> RunRecord:
@@ -183,13 +184,15 @@ class RunRecord:
         cell.status = "running"
         if not cell.started:
             cell.started = now()
-        self.save()
+        self._saver.save_step(self.result, cell)
         return cell
 
     def end(self, name: str, error: str | None) -> None:
         """Mark a cell as failed with that error, or as passed if there is none."""
-        _set_ended(self.cell(name), "failed" if error else "passed", error)
-        self.save()
+        cell = self.cell(name)
+        _set_ended(cell, "failed" if error else "passed", error)
+        self.result.tainted |= bool(cell.tainted)
+        self._saver.save_step(self.result, cell)
 
     def conclude(self, failure: ImagebuilderError | None) -> ImagebuilderError | None:
         """Finish the run, and return why it failed, if it did.
@@ -217,7 +220,7 @@ class RunRecord:
     def save(self) -> None:
         """Write result.json."""
         self.result.tainted = any(cell.tainted for cell in self.result.cells)
-        write_result(self.folder / RESULT_FILE, self.result)
+        self._saver.save(self.result)
 
 
 def new_run_id() -> str:
