@@ -15,6 +15,9 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.model.experiment import Experiment, experiment_of
 from imagebuilder.model.result import RESULT_FILE, CellResult, Result, read_result
 
+_EXEC = "exec"
+"""The folder of `exec`'s runs. They measure nothing, so they are read only if it is named."""
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -62,6 +65,10 @@ def load_runs(paths: Iterable[Path], last: int | None = None, baseline: str | No
         found = list(_result_files(path))
         if not found:
             raise BadInput(f"no {RESULT_FILE} in or below {path}", hint="`imagebuilder run RECIPE` writes one")
+        of_exec = {file for file in found if _EXEC in file.relative_to(path).parts[-3:-2]}
+        if len(of_exec) == len(found):
+            raise BadInput(f"{path} has only runs of `exec`", hint=f"to see those, name {found[0].parents[1]}")
+        found = [file for file in found if file not in of_exec]
         files.update({file.resolve(): file for file in found if file.resolve() not in files})
     results = [(read_result(file), file) for file in files.values()]
     results.sort(key=lambda pair: _order(pair[0]))

@@ -17,6 +17,7 @@ from imagebuilder.model.plan import AliveProbe, Binding, CommandProbe, Deploymen
 from imagebuilder.model.result import Taint
 from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.taint import packages_in_results
+from imagebuilder.run.console import connected
 from imagebuilder.run.job import Job
 from imagebuilder.run.node import Node
 from imagebuilder.run.observe.observer import Observer
@@ -81,6 +82,7 @@ class RunningDeployment:
     taints: list[Taint] = field(default_factory=list)
     _running: dict[str, _RunningProcess] = field(default_factory=dict)
     _services: set[str] = field(default_factory=set)
+    _console: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     @cached_property
     def observer(self) -> Observer:
@@ -102,6 +104,8 @@ class RunningDeployment:
             # Import trials and readiness commands are no part of what is measured.
             if process in self.deployment.processes():
                 self.observer.begin(process, launch.spec, folder)
+            if process is self.deployment.cells[0].benchmark:
+                self._console.enter_context(connected(self.job.input, launch))
             node.runtime.start(launch)
         self._running[process.name] = _RunningProcess(process, folder / output)
         return str(Path(launch.log).relative_to(self.job.path))
@@ -271,6 +275,8 @@ class RunningDeployment:
         for name in names:
             del self._running[name]
             self.observer.end(name)
+        if not self._running:
+            self._console.close()
         return tails
 
     def close(self) -> None:
@@ -286,6 +292,6 @@ class RunningDeployment:
                     self.nodes[index].runtime.stop(by_node[index])
                 self.caches.release(index)
 
-        with signals.deferred():
+        with signals.deferred(), self._console:
             parallel.each(clear, by_node, workers=len(by_node))
             self.observer.end_all()

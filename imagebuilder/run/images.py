@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.index.view import View
 from imagebuilder.image.places import Places, name_in_registry
@@ -19,6 +19,7 @@ from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
+from imagebuilder.run.image_facts import add_python
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.options import RunOptions
 from imagebuilder.store.workspace import Workspace
@@ -33,8 +34,10 @@ class FoundImage(NamedTuple):
     """An image that is ready for a run."""
 
     image: JobImage
-    view: View
-    """Its files, against which the run's mounts are checked."""
+    files_id: str
+    """Stands for all that `view` shows."""
+    view: Callable[[], View]
+    """Gives its files, against which the run's mounts are checked. That takes time in a large image."""
 
 
 @dataclass
@@ -126,12 +129,9 @@ class ImageFinder:
         if image.registry_reference:
             record.registry_reference = str(image.registry_reference)
         described = JobImage(target=self.name, record=record, platform=platform, hardware="", env=image.config.env)
-        if python := find_python(image.view(), image.config.env):
-            described.python = python.layout.executable
-            described.python_folders = [python.stdlib, *python.site_folders]
-            described.editable_packages = python.editable_packages()
+        add_python(self.workspace.store, described, image)
         self.add_verdict(described, verdict)
-        return FoundImage(described, image.view())
+        return FoundImage(described, image.id, image.view)
 
     def add_verdict(self, image: JobImage, verdict: Verdict | None) -> None:
         """Fill in what verify found. Without a verdict, only the target's hardware is known."""

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -21,6 +22,8 @@ from imagebuilder.model.plan import Plan, Process, Script
 from imagebuilder.model.result import ImageRecord, Result
 from imagebuilder.model.site import Site
 from imagebuilder.squashfs.receipt import Receipt
+
+Input = Literal["none", "stream", "terminal"]
 
 
 class WrongNode(Refused):
@@ -52,6 +55,8 @@ class JobImage(msgspec.Struct, kw_only=True):
     """The version of CUDA that it is built for."""
     prebuilt_kernels: list[str] = []
     """AITER's modules, where a process is told to look for them in another folder."""
+    patched: list[str] = []
+    """The places at which an unverified run's mounts change its files."""
     squashfs: str | None = None
     receipt: Receipt | None = None
 
@@ -80,6 +85,8 @@ class Job(msgspec.Struct, kw_only=True, dict=True):
     """The run's folder, `results/RECIPE/RUN`."""
     echo: bool = False
     """Whether the benchmark's output is copied to ours, as for `exec`."""
+    input: Input = "none"
+    """What the benchmark gets of our standard input."""
     kept_inputs: list[KeptInput] = []
     rerun_of: Result | None = None
     """For a rerun, the earlier run, whose inputs the nodes must have."""

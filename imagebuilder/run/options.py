@@ -8,6 +8,7 @@ from pathlib import Path
 
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.result import Result
+from imagebuilder.run.job import Input
 
 Replan = Callable[[Sequence[str], Sequence[str]], Plan]
 """Plans the recipe again, given another --only and further --set options."""
@@ -51,6 +52,8 @@ class RunOptions:
     """Return as soon as the job is in the scheduler's queue."""
     echo: bool = False
     """Copy the benchmark's output to ours as it comes, if it runs on this machine."""
+    input: Input = "none"
+    """What the benchmark gets of our standard input, if it runs on this machine."""
     command: Sequence[str] = ()
     """The command line, for the record."""
     files: Mapping[str, bytes] = field(default_factory=dict)

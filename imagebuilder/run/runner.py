@@ -18,16 +18,13 @@ from imagebuilder.model.result import RESULT_FILE, Result
 from imagebuilder.model.site import Site, find_site
 from imagebuilder.plan import exec_plan, make_plan, require_runnable
 from imagebuilder.plan.recipe.files import load_recipe
-from imagebuilder.run.checks.cuda import cuda_of
-from imagebuilder.run.checks.mounts import check_mounts
+from imagebuilder.run.image_facts import add_code_and_check_mounts
 from imagebuilder.run.images import ImageFinder
 from imagebuilder.run.job import Job, JobImage, WrongNode, all_processes
 from imagebuilder.run.kept_project import image_files, model_locks, recipe_files
 from imagebuilder.run.machine import Machine
-from imagebuilder.run.observe.image_code import ImageCode, standard_libraries
 from imagebuilder.run.options import RunOptions
 from imagebuilder.run.origin import note_origin, remember_own, require_same_images
-from imagebuilder.run.prebuilt_kernels import find_prebuilt_kernels
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.resume import require_kept_inputs, require_same_experiment
 from imagebuilder.run.runtimes.known import runtime_named
@@ -101,6 +98,8 @@ def run_plan(workspace: Workspace, project: Project, plan: Plan, site: Site, opt
             require_not_queued(record)
         echo = options.echo and not scheduler.is_cluster
         job = Job(plan=plan, site=site, images=images, folder=str(record.folder), echo=echo)
+        if not scheduler.is_cluster:
+            job.input = options.input
         if options.repeat:
             job.rerun_of = options.repeat.earlier
         if earlier:
@@ -170,18 +169,17 @@ def _options_for(target: str, plan: Plan, options: RunOptions) -> RunOptions:
 
 def _checked_image(runtime: Runtime, finder: ImageFinder, plan: Plan) -> JobImage:
     """Return a target's image, once it is known that the plan's mounts leave it as it is."""
-    image, view = runtime.image_for(finder)
+    image, files_id, view = runtime.image_for(finder)
     processes = [process for process in all_processes(plan) if process.target == finder.name]
-    check_mounts(processes, image, view)
-    image.standard_libraries = standard_libraries(view)
-    image.cuda = cuda_of(image, view)
-    image.code = ImageCode.of(image, view).packed()
-    image.prebuilt_kernels = find_prebuilt_kernels(processes, image, view)
+    store = finder.workspace.store
+    add_code_and_check_mounts(store, image, files_id, view, processes, may_patch=finder.options.unverified)
     progress = finder.workspace.progress
     if image.record.verified:
         progress.say(f"verified {finder.name}: {image.record.image_id}")
     else:
         progress.warn(f"{finder.name} is NOT verified: running {image.record.image_id} as it is")
+    if image.patched:
+        progress.warn(f"mounts change its files at {', '.join(image.patched)}")
     return image
 
 

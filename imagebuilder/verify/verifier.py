@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import os
-
 import msgspec
 
-from imagebuilder.common.digests import digest_of, digest_of_value
+from imagebuilder.common.code_version import code_version
+from imagebuilder.common.digests import digest_of_value
 from imagebuilder.image.image import Image
 from imagebuilder.model.freshness import require_complete
 from imagebuilder.model.lock import Lock
@@ -155,19 +153,5 @@ def _key(image: Image, locked: LockedTarget, loans: list[Loan]) -> str:
     if locked.target:
         checksum = target_checksum(locked.target)
     on_loan = sorted({digest for loan in loans for digest in loan.vouched})
-    return digest_of_value([image.id, locked.lock.digest, demands, checksum, on_loan, _checks_version()])
-
-
-@functools.cache
-def _checks_version() -> str:
-    """Return a digest of the code, so that nobody has to raise a number when a check changes."""
-    package = os.path.dirname(os.path.dirname(__file__))
-    sources = []
-    for part in ("verify", "compose", "inspect", "image", "model", "common"):
-        # Without pathlib, which would triple a cost that every command pays.
-        for folder, subfolders, names in os.walk(f"{package}/{part}"):
-            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith(".py")):
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    sources.append(file.read())
-    return digest_of(b"".join(sources))
+    code = code_version("verify", "compose", "inspect", "image", "model", "common")
+    return digest_of_value([image.id, locked.lock.digest, demands, checksum, on_loan, code])

@@ -14,19 +14,32 @@ from imagebuilder.run.checks.taint import is_code
 from imagebuilder.run.job import JobImage
 
 _HINT = "mount it somewhere else; to change what the image holds, edit the target and build again"
+_HINT_TO_TRY = f"{_HINT}. To try an edit first, give --unverified"
 
 
-def check_mounts(processes: Iterable[Process], image: JobImage, view: View) -> None:
-    """Refuse a mount that covers the image's files, or from which unverified code would load."""
+def check_mounts(processes: Iterable[Process], image: JobImage, view: View, *, may_patch: bool = False) -> list[str]:
+    """Refuse a mount that covers the image's files, or from which unverified code would load.
+
+    With `may_patch` the user's own mounts may do that, and the real paths of those that do are returned.
+    """
     # The cells of a sweep have the same mounts, and each check walks a part of the image.
     checked = set()
+    patched = set()
     for process in processes:
         for destination, is_ours in _destinations(process).items():
             if (destination, is_ours) in checked:
                 continue
             checked.add((destination, is_ours))
-            _check_destination(process, destination, is_ours, image, view)
+            real = view.resolve(destination)
+            harm = _harm_of_mount(real, is_ours, image, view)
+            if harm and is_ours:
+                raise Refused(f"{process.name}: the mount at {destination} {harm}", hint=_HINT)
+            if harm and not may_patch:
+                raise Refused(f"{process.name}: the mount at {destination} {harm}", hint=_HINT_TO_TRY)
+            if harm:
+                patched.add(real)
         check_search_paths(process, image, view)
+    return sorted(patched)
 
 
 def _destinations(process: Process) -> dict[str, bool]:
@@ -40,16 +53,13 @@ def _destinations(process: Process) -> dict[str, bool]:
     return destinations
 
 
-def _check_destination(process: Process, destination: str, is_ours: bool, image: JobImage, view: View) -> None:
-    real = view.resolve(destination)
-    mount = f"{process.name}: the mount at {destination}"
+def _harm_of_mount(real: str, is_ours: bool, image: JobImage, view: View) -> str | None:
     if covered := _first_file(view, real):
-        raise Refused(f"{mount} would cover verified files of {image.target}, such as {covered}", hint=_HINT)
-    if is_ours:
-        return
+        return f"would cover verified files of {image.target}, such as {covered}"
     holds_python_folder = any(within(folder, real) for folder in image.python_folders)
-    if is_code(real, image) or holds_python_folder:
-        raise Refused(f"{mount} would add unverified code to {image.target}", hint=_HINT)
+    if not is_ours and (is_code(real, image) or holds_python_folder):
+        return f"would add unverified code to {image.target}"
+    return None
 
 
 def _first_file(view: View, top: str) -> str | None:

@@ -97,7 +97,10 @@ class Observer:
         observed.gaps = observation.gaps
         if observed.unplanned is None:
             observed.gaps.append("its container did not report its mounts and variables")
-        taints = [_taint(code, process) for code in observed.code if code.taints]
+        # An unverified run may have asked for an edit. The list still has it.
+        patched = self._job.images[process.target].patched
+        unasked = [code for code in observed.code if not any(within(code.path, place) for place in patched)]
+        taints = [_taint(code, process) for code in unasked if code.taints]
         return taints[:MOST_TAINTS]
 
     def end(self, name: str) -> None:

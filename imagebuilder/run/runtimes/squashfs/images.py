@@ -6,6 +6,7 @@ job needs neither an engine nor the image.
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,4 +139,4 @@ def from_receipt(finder: ImageFinder, path: Path, receipt: Receipt) -> FoundImag
         receipt=receipt,
     )
     finder.add_verdict(image, verdict)
-    return FoundImage(image, outline_of(path))
+    return FoundImage(image, receipt.files_sha256, functools.cache(lambda: outline_of(path)))
