@@ -43,7 +43,7 @@ class Sitting:
         ]
 
     @classmethod
-    def new(cls, workspace: Workspace, lineup: Lineup, kind: str, order: list[int] | None = None) -> Sitting:
+    def new(cls, workspace: Workspace, lineup: Lineup, kind: str) -> Sitting:
         """Make a folder whose name starts with `kind`, with a run for each side."""
         name = new_run_id()
         folder = lineup.results / f"{kind}-{name}"
@@ -54,7 +54,6 @@ class Sitting:
             runs=[f"{name}-{side.name}" for side in lineup.entrants],
             cells=list(cell_keys),
             metrics=lineup.recipe.compare,
-            order=order,
             histories=recall_noise(workspace.store, cell_keys),
         )
         for run in log.runs:

@@ -14,7 +14,7 @@ from imagebuilder.build.pipeline import Built
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.common.files import write_atomically
 from imagebuilder.compare.measuring import measure
-from imagebuilder.compare.options import CompareOptions, Contender
+from imagebuilder.compare.options import Contender
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.nightly.bisect.findings import BisectStep, Inquiry
@@ -85,14 +85,13 @@ class Prober:
         except Refused as error:
             return error.message
         contender = Contender(lock, built.reference)
-        measured = measure(inquiry.workspace, inquiry.project, self._recipe, [contender], CompareOptions())
+        measured = measure(inquiry.workspace, inquiry.project, self._recipe, contender)
         if measured.failure:
-            return measured.failure.message
-        (figures,) = measured.samples
-        self.journal.runs.append((station.name, figures))
+            return measured.failure
+        self.journal.runs.append((station.name, measured.figures))
         self.journal.tolerances |= measured.tolerances
         self.journal.history |= measured.history
-        self._save(_measured_step(station.name, figures))
+        self._save(_measured_step(station.name, measured.figures))
         return None
 
     def skip(self, station: Station, reason: str) -> None:

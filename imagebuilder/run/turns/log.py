@@ -60,15 +60,13 @@ class TurnLog(msgspec.Struct, kw_only=True):
     identity: str
     """The digest of the experiment and its images. Only the same one is resumed."""
     sides: list[str]
-    """What each image is called in messages."""
+    """What each image is called in messages. One alone is measured once; two alternate until there is a verdict."""
     runs: list[str]
     """The name of each side's folder."""
     cells: list[str]
     metrics: list[ComparedMetric]
     most_runs: int = DEFAULT_MOST_RUNS
     """For each cell, of both sides together."""
-    order: list[int] | None = None
-    """The sides to measure, with no verdict. Otherwise old and new alternate until there is one."""
     histories: dict[str, dict[str, Noise]] = {}
     """By kind of node and then by series, as they were when the comparison began."""
     node_kind: str = ""
@@ -115,9 +113,9 @@ class TurnLog(msgspec.Struct, kw_only=True):
 
     def is_complete(self) -> bool:
         """Return whether no more turns are wanted."""
-        if self.order is None or self.failure:
+        if len(self.sides) > 1 or self.failure:
             return not self.open_cells()
-        return sum(1 for turn in self.turns if not turn.spoiled) == len(self.order) * len(self.cells)
+        return sum(1 for turn in self.turns if not turn.spoiled) == len(self.cells)
 
     def open_cells(self) -> set[str]:
         """Return the cells of which another pair of runs is wanted."""

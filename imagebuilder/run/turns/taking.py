@@ -95,10 +95,10 @@ class _Turns:
         log.sittings += 1
         log.node_kind = _node_kind(self._sides[0].result)
         try:
-            if log.order is None:
+            if len(self._sides) > 1:
                 self._alternate()
             else:
-                self._follow(log.order)
+                self._sample(self._sides[0])
         except Unavailable:
             raise
         except ImagebuilderError as error:
@@ -118,17 +118,16 @@ class _Turns:
                     wanted = self._log.open_cells()
             runs += 2
 
-    def _follow(self, order: list[int]) -> None:
-        """Take one clean sample of every cell for each entry of the order."""
-        for number in order:
-            for index in range(len(self._planned)):
-                turns = self._take_turn(self._sides[number], index)
-                while any(turn.spoiled for turn in turns):
-                    # The whole deployment runs again, and each cell is to count once.
-                    for turn in turns:
-                        turn.figures = []
-                        turn.spoiled = turn.spoiled or "another cell on its servers was no sample"
-                    turns = self._take_turn(self._sides[number], index)
+    def _sample(self, side: _Side) -> None:
+        """Take one clean sample of every cell."""
+        for index in range(len(self._planned)):
+            turns = self._take_turn(side, index)
+            while any(turn.spoiled for turn in turns):
+                # The whole deployment runs again, and each cell is to count once.
+                for turn in turns:
+                    turn.figures = []
+                    turn.spoiled = turn.spoiled or "another cell on its servers was no sample"
+                turns = self._take_turn(side, index)
 
     def _take_turn(self, side: _Side, index: int) -> list[Turn]:
         """Run the cells of one deployment on fresh servers, and enter them in the log."""

@@ -6,10 +6,6 @@ import signal
 import pytest
 
 import imagebuilder
-from imagebuilder.compare.measuring import measure
-from imagebuilder.compare.options import CompareOptions, Contender
-from imagebuilder.model.project import Project
-from imagebuilder.store.workspace import Workspace
 from tests.support import planted
 from tests.support.bench import SITE_PACKAGES, server
 from tests.support.engine import docker
@@ -141,13 +137,15 @@ def test_bad_input_is_refused_before_the_runs_are_spent(bench):
     assert turns_taken(bench) == 1
 
 
-def test_samples_on_demand_come_in_the_order_asked_and_are_clean(bench, in_process):
-    plant(bench, f"if turn == 1: {TAINT}")
-    old, slow = (Contender(bench.root / f"{name}.lock") for name in ("old", "slow"))
-    with Workspace.open() as workspace:
-        measured = measure(workspace, Project(bench.root), "bench", [old, slow, old], CompareOptions())
-    assert [sample["speed in default"] for sample in measured.samples] == [100, 90, 100]
-    assert turns_taken(bench) == 4
+def test_bisect_takes_no_sample_from_a_tainted_run(bench):
+    plant(bench, f"if turn == 1: figures['speed'] = 500; {TAINT}")
+    locks = ["--good", "old.lock", "--bad", "slow.lock"]
+    steps = bench("bisect", bench.target, *locks, "--recipe", "bench", "--json").json["steps"]
+    assert {(step["tried"], step["reason"]) for step in steps} == {
+        ("the good lock", "speed in default: 100"),
+        ("the bad lock", "speed in default: 90"),
+    }
+    assert turns_taken(bench) == len(steps) + 1
 
 
 def test_repeats_are_resumed_without_being_named_and_repeated_by_rerun(bench):
