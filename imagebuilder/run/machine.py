@@ -91,7 +91,12 @@ class Machine:
 
         Docker would make them too, but they would then belong to root.
         """
-        if missing := [source for source in sources if not os.path.exists(source)]:
+        missing = [source for source in sources if not os.path.exists(source)]
+        # Another node may have them, so this is no fault of the input.
+        if devices := [source for source in missing if source.startswith("/dev/") and "/shm/" not in source]:
+            hint = "check its drivers, and the site's `devices`"
+            raise Unavailable(f"the node has no {', '.join(devices)}", hint=hint)
+        if missing:
             raise BadInput(f"cannot mount {', '.join(missing)}: no such file or folder", hint="check the site file")
         for folder in folders:
             os.makedirs(folder, exist_ok=True)

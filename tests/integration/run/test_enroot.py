@@ -176,7 +176,7 @@ def test_devices_arrive_where_dev_is_restricted_and_only_for_those_who_asked(ben
     assert bench.log("worker").splitlines()[0] == "/dev/dri/renderD128 /dev/fabric /dev/kfd on 0"
     assert bench.log() == "/dev/fabric on -1\n"
     bench.recipe("far", services={"worker": worker}, benchmark={"command": "true", "node": "1"})
-    assert re.search("on n2: .*/dev/fabric", bench.run(name="far", expect=2).stderr)
+    assert re.search("on n2: .*/dev/fabric", bench.run(name="far", expect=3).stderr)
 
 
 def test_hooks_get_the_sites_variables_and_what_they_then_rewrite_is_seen(bench, site):

@@ -36,4 +36,4 @@ def test_a_node_without_the_adapter_or_an_image_without_verbs_starts_no_service(
 def test_a_node_without_one_of_the_sites_devices_is_refused(bench):
     bench.site(devices=["/dev/absent0"])
     bench.recipe(benchmark={"command": "true"})
-    assert "/dev/absent0: no such file" in bench.run(expect=2).stderr
+    assert "the node has no /dev/absent0" in bench.run(expect=3).stderr
