@@ -192,7 +192,7 @@ class _ImageBuild:
         from imagebuilder.build.compile.replaced_libraries import refuse_links_to_replaced
         from imagebuilder.build.compile.schedule import make_missing
         from imagebuilder.build.failures.preflight import gather_inputs, remember_inputs
-        from imagebuilder.build.load import index_and_load
+        from imagebuilder.build.load import load_while_checking
         from imagebuilder.fetch.upstream import Upstream
         from imagebuilder.image.base import LockedBase
 
@@ -216,7 +216,9 @@ class _ImageBuild:
 
         config = assemble(workspace, lock, base, parts, reuse_layers=not self._options.no_cache)
         image = keep_image(workspace, lock, config)
-        image = index_and_load(workspace, base, image, target, load=self._options.load)
+        del parts  # Verify reads the image's own lists, which are as large.
+        if self._options.load:
+            image = load_while_checking(workspace, base, image, self._locked, self._options.vouchers)
         remember_inputs(compiler, inputs)
         _IMAGES.remember(workspace.store, self._image_key(steps), image.id)
         return image
