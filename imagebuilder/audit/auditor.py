@@ -99,9 +99,7 @@ def _discover(roots: list[str], exclude: Sequence[str], audit: Audit, found: lis
     unreadable: list[OSError] = []
     for root in roots:
         if os.path.isdir(root):
-            for path in files_under(root, exclude, unreadable):
-                if kind := kind_of(path, named=False):
-                    kinds[path] = kind
+            kinds.update(files_under(root, exclude, unreadable))
         elif not os.path.isfile(root):
             raise BadInput(f"{os.path.relpath(root)} is not a file or a folder")
         elif is_excluded(root, exclude):

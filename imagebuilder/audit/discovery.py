@@ -34,16 +34,19 @@ def kind_of(path: str, *, named: bool) -> Kind | None:
         return "script"
     if name.endswith((".yaml", ".yml")):
         return "yaml"
+    is_dockerfile = "file" in name and _DOCKERFILE.search(name)
+    if "." in name and not (named or is_dockerfile):
+        return None
     if _OTHER_ENDINGS.search(name):
         return None
-    if _DOCKERFILE.search(name):
+    if is_dockerfile:
         return "dockerfile"
-    if "." in name and not named:
-        return None
     return _kind_by_content(path, named=named)
 
 
 def _kind_by_content(path: str, *, named: bool) -> Kind | None:
+    if not os.path.isfile(path):  # Opening a pipe would wait for ever.
+        return None
     try:
         with open(path, "rb") as file:
             head = decode(file.read(8192 if named else 128), errors="replace")
@@ -67,8 +70,11 @@ def is_excluded(path: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.filter(candidates, os.path.normpath(pattern)) for pattern in patterns)
 
 
-def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) -> Iterator[str]:
-    """Yield the files below a folder, in order. Errors in listing it are added to `unreadable`."""
+def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) -> Iterator[tuple[str, Kind]]:
+    """Yield the files to audit below a folder, in order, each with its kind.
+
+    Errors in listing it are added to `unreadable`.
+    """
     for parent, folders, files in os.walk(folder, onerror=unreadable.append):
         if "pyvenv.cfg" in files and parent != folder:  # A virtual environment.
             folders.clear()
@@ -78,7 +84,10 @@ def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) 
         folders[:] = sorted(
             name for name in folders if name not in _SKIPPED_FOLDERS and not is_excluded(f"{parent}/{name}", exclude)
         )
+        prefix = os.path.join(parent, "")
         for name in sorted(files):
-            path = os.path.join(parent, name)
-            if os.path.isfile(path) and not is_excluded(path, exclude):
-                yield path
+            path = prefix + name
+            # The name comes first, as it rules out nearly all files without a system call.
+            kind = kind_of(path, named=False)
+            if kind and os.path.isfile(path) and not is_excluded(path, exclude):
+                yield path, kind
