@@ -9,7 +9,11 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from imagebuilder.api import build_target, compare_locks, lock_target, run_recipe, verify_target
+    from imagebuilder.api.build import build_target
+    from imagebuilder.api.compare import compare_locks
+    from imagebuilder.api.lock import lock_target
+    from imagebuilder.api.run import run_recipe
+    from imagebuilder.api.verify import verify_target
     from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
     from imagebuilder.compare.outcome import ComparisonResult
     from imagebuilder.model.lock import Lock, read_lock
@@ -34,12 +38,28 @@ __all__ = [
     "run_recipe",
     "verify_target",
 ]
+_MODULES = {
+    "BadInput": "common.errors",
+    "ComparisonResult": "compare.outcome",
+    "Finding": "model.verdict",
+    "ImagebuilderError": "common.errors",
+    "Lock": "model.lock",
+    "Refused": "common.errors",
+    "Result": "model.result",
+    "Unavailable": "common.errors",
+    "Verdict": "model.verdict",
+    "build_target": "api.build",
+    "compare_locks": "api.compare",
+    "lock_target": "api.lock",
+    "read_lock": "model.lock",
+    "read_result": "model.result",
+    "run_recipe": "api.run",
+    "verify_target": "api.verify",
+}
 
 
 def __getattr__(name: str) -> object:
     """Loaded on first use, since every command imports this package."""
-    if name in __all__:
-        for module in ("common.errors", "model.lock", "model.verdict", "model.result", "api"):
-            if found := getattr(importlib.import_module(f"imagebuilder.{module}"), name, None):
-                return found
-    raise AttributeError(f"module 'imagebuilder' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'imagebuilder' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"imagebuilder.{_MODULES[name]}"), name)
