@@ -6,18 +6,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.timing import Goal
-from benchmarks.squashfs.turns import IMAGEBUILDER, adopt, compared, turn
+from benchmarks.squashfs.turns import IMAGEBUILDER, adopt, compared, pushed, turn
 from tests.support.engine import bootstrap_base
 
 
 def goals(folder: Path, image: str | None, rounds: int) -> Iterator[Goal]:
     image = image or bootstrap_base(compiler=True)
     project = adopt(folder, image)
-    output = folder / "output"
-    export = [*IMAGEBUILDER, "export", "t", "--image", image, "--archive", output / "a.tar"]
+    yield _race("an image in the engine", project, image, image, rounds)
+    with pushed(folder, project, image) as pinned:
+        yield _race("an image in a registry", project, f"docker://{pinned}", image, rounds)
+
+
+def _race(case: str, project: Path, source: str, in_engine: str, rounds: int) -> Goal:
+    output = project.with_name("output")
+    export = [*IMAGEBUILDER, "export", "t", "--image", source, "--archive", output / "a.tar"]
     ours, theirs = [], []
-    for _ in range(rounds + 1):
+    for _ in range(rounds):
         ours.append(turn(output, *export, cwd=project))
-        theirs.append(turn(output, "docker", "save", "--output", output / "a.tar", image))
-    yield compared("export --archive, the first time", ours[:1], "docker save", theirs[:1], None)
-    yield compared("export --archive", ours[1:], "docker save", theirs[1:], 2)
+        theirs.append(turn(output, "docker", "save", "--output", output / "a.tar", in_engine))
+    return compared(f"export --archive of {case}", ours, "docker save", theirs, 2)

@@ -7,21 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.timing import Goal, measure, spread
-from benchmarks.squashfs.turns import IMAGEBUILDER, adopt, compared, turn
+from benchmarks.squashfs.turns import IMAGEBUILDER, adopt, compared, pushed, turn
 from tests.integration.squashfs.upstream import IMPORT
 from tests.support.engine import bootstrap_base
-from tests.support.registry_server import Registry
 
 
 def goals(folder: Path, image: str | None, rounds: int) -> Iterator[Goal]:
     image = image or bootstrap_base(compiler=True)
-    registry = Registry(folder)
-    try:
-        push = ["push", "t", "--image", image, "--registry", registry.address]
-        pinned = measure(*IMAGEBUILDER, *push, cwd=adopt(folder, image)).output.strip()
+    with pushed(folder, adopt(folder, image), image) as pinned:
         yield from _race(folder, pinned, rounds)
-    finally:
-        registry.stop()
 
 
 def _race(folder: Path, pinned: str, rounds: int) -> Iterator[Goal]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import resource
 import shutil
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,19 @@ def adopt(folder: Path, image: str) -> Path:
     measure(*IMAGEBUILDER, "init", "t", "--from-image", image, cwd=project)
     measure(*IMAGEBUILDER, "verify", "t", "--image", image, cwd=project)
     return project
+
+
+@contextlib.contextmanager
+def pushed(folder: Path, project: Path, image: str) -> Iterator[str]:
+    """Give the pinned reference of the adopted image, in a registry on loopback."""
+    from tests.support.registry_server import Registry  # Late, so that `cores` runs without the tests' tools.
+
+    registry = Registry(folder)
+    try:
+        push = ["push", "t", "--image", image, "--registry", registry.address]
+        yield measure(*IMAGEBUILDER, *push, cwd=project).output.strip()
+    finally:
+        registry.stop()
 
 
 def _cpu_seconds() -> float:
