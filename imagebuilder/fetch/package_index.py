@@ -28,7 +28,9 @@ class Link(NamedTuple):
     @property
     def filename(self) -> str:
         """The last part of the address."""
-        return unquote(urlsplit(self.url).path.rpartition("/")[2])
+        # One package's page may have 20,000 links, for which `urlsplit` is too slow.
+        path = self.url.partition("#")[0].partition("?")[0]
+        return unquote(path.rpartition("/")[2])
 
 
 class PackageIndex:
@@ -169,6 +171,8 @@ def with_login_of(page: str, url: str) -> str:
 
     The files of a private index need its login too, and no other host may be given it.
     """
+    if "@" not in page:
+        return url
     source = urlsplit(page)
     target = urlsplit(url)
     source_host = source.netloc.rpartition("@")[2]

@@ -60,6 +60,10 @@ class Interpreter:
             offered = parse_wheel_filename(filename)[3]
         except (InvalidWheelFilename, InvalidVersion):
             return None
+        return self.rank_of_tags(offered)
+
+    def rank_of_tags(self, offered: frozenset[tags.Tag]) -> int | None:
+        """Return `rank` for a wheel whose name is parsed already."""
         return min((self._ranks[tag] for tag in offered if tag in self._ranks), default=None)
 
     @cached_property

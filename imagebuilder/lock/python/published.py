@@ -65,10 +65,10 @@ class _Merit(NamedTuple):
 
 def _wheel_merit(link: Link, name: str, interpreter: Interpreter) -> _Merit | None:
     try:
-        found_name, version, build_tag, _ = parse_wheel_filename(link.filename)
+        found_name, version, build_tag, tags = parse_wheel_filename(link.filename)
     except ValueError:
         return None
-    rank = interpreter.rank(link.filename)
+    rank = interpreter.rank_of_tags(tags)
     if canonical(found_name) != name or rank is None or not _python_fits(link, interpreter):
         return None
     return _Merit(version, -rank, build_tag)
