@@ -8,6 +8,7 @@ from imagebuilder.common.errors import suggest
 from imagebuilder.common.yaml import fail
 from imagebuilder.model.plan import CountProbe, HttpProbe, Labels, Placeholder
 from imagebuilder.plan.engines.layout import CLIENT_PORT, Worker
+from imagebuilder.plan.engines.router import router_template
 from imagebuilder.plan.engines.section import EngineSection
 from imagebuilder.plan.environment import Layer
 from imagebuilder.plan.images import ImageRequirement
@@ -134,30 +135,14 @@ class SglangSection(EngineSection[Sglang]):
     def _router(self, given: Server) -> ProcessTemplate:
         cluster = self.cluster
         command: list[Any] = ["python3", "-m", "sglang_router.launch_router"]
-        derived: dict[str, Any] = {
-            "port": self.ports.reserve(CLIENT_PORT),
-            "prometheus-port": self.ports.reserve("router_metrics"),
-        }
         if cluster.is_disaggregated:
             command.append("--pd-disaggregation")
             for worker in cluster.of("prefill"):
                 command += ["--prefill", cluster.url(worker), self._bootstrap_port(worker)]
             for worker in cluster.of("decode"):
                 command += ["--decode", cluster.url(worker)]
-        else:
-            derived["worker-urls"] = [cluster.url(worker) for worker in cluster.workers]
-        return ProcessTemplate(
-            name="router",
-            role="router",
-            command=command,
-            settings=[given],
-            derived=derived,
-            defaults={"host": "0.0.0.0"},
-            needs=[ImageRequirement("the router", ("sglang-router",), [given, self.given])],
-            after=[self.name],
-            # It answers /health before it has taken on any worker, and /readiness from the first.
-            ready=[
-                CountProbe(CLIENT_PORT, "/workers", "workers", {}, len(cluster.workers)),
-                HttpProbe(CLIENT_PORT, "/readiness"),
-            ],
-        )
+        router = router_template(cluster, given, command)
+        # It answers /health before it has taken on any worker, and /readiness from the first.
+        lists_all = CountProbe(CLIENT_PORT, "/workers", "workers", {}, len(cluster.workers))
+        router.ready = [lists_all, HttpProbe(CLIENT_PORT, "/readiness")]
+        return router

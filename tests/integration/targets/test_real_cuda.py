@@ -39,14 +39,20 @@ set(CUTLASS_DIR {SITE}/flashinfer/data/cutlass CACHE PATH "")
 set(CUTLASS_INCLUDE_DIR ${{CUTLASS_DIR}}/include CACHE PATH "")
 set(CUTLASS_TOOLS_UTIL_INCLUDE_DIR ${{CUTLASS_DIR}}/tools/util/include CACHE PATH "")
 """
+FIRST_USE = """
+from flashinfer.jit.page import gen_page_module
+module = gen_page_module()
+module.build(verbose=False)
+print(module.jit_library_path.exists())
+"""
 
 
 def wheel_hashes(lock):
-    wheels = [*lock["packages"], *(pin["wheel"] for pin in lock["components"].values())]
+    wheels = [*lock["packages"], *(pin["wheel"] for pin in lock["components"].values() if "wheel" in pin)]
     return {wheel["name"]: wheel["sha256"] for wheel in wheels}
 
 
-def build_on_debian(folder, store, target, platform):
+def build_on_debian(folder, store, target, platform, with_gpu_code=("vllm", "lmcache")):
     """The committed wheel pins, on the bootstrapped base. Returns the image's name."""
     project, image = ShippedCopy(folder, target, {"IMAGEBUILDER_CACHE": store}), new_name(target)
     committed = wheel_hashes(project.lock())
@@ -55,7 +61,7 @@ def build_on_debian(folder, store, target, platform):
     built = project.build(image)
     assert wheel_hashes(project.lock()) == committed
     notes = {f["component"]: f["message"] for f in built["verdict"]["findings"] if f["severity"] == "note"}
-    assert all(notes[name].startswith("has GPU code for sm_") for name in ("vllm", "lmcache"))
+    assert all(notes[name].startswith("has GPU code for sm_") for name in with_gpu_code)
     return image
 
 
@@ -78,6 +84,16 @@ def test_vllm_h100(h100_image):
 
 def test_vllm_gb200(engine, store, tmp_path):
     docker("rmi", build_on_debian(tmp_path, store, "vllm-gb200", "linux/arm64"))
+
+
+@pytest.mark.parametrize(("hardware", "platform"), [("h100", "amd64"), ("b300", "amd64"), ("gb300", "arm64")])
+def test_sglang(engine, store, tmp_path, hardware, platform):
+    image = build_on_debian(tmp_path, store, f"sglang-{hardware}", f"linux/{platform}", ("sglang-kernel", "deepep"))
+    try:
+        if hardware == "h100":  # The links make a toolkit that FlashInfer can compile and link with.
+            assert output_of(image, f"FLASHINFER_CUDA_ARCH_LIST=9.0a python3 -c '{FIRST_USE}'").endswith("True")
+    finally:
+        docker("rmi", image)
 
 
 @pytest.fixture

@@ -85,11 +85,13 @@ def test_no_lock_names_a_base_that_only_one_machine_has(target):
     assert not re.match(r"imagebuilder-|localhost|127\.", lock["base"]["reference"])
 
 
-@pytest.mark.parametrize(("target", "machine"), [("vllm-h100", "x86_64"), ("vllm-gb200", "aarch64")])
-def test_the_pypi_targets_pin_every_wheel_for_their_platform(target, machine):
+@pytest.mark.parametrize("target", [name for name in TARGETS if name.startswith(("vllm-", "sglang-"))])
+def test_the_pypi_targets_pin_every_wheel_for_their_platform(target):
     lock = lock_of(target)
-    wheels = [*lock["packages"], *(pin["wheel"] for pin in lock["components"].values())]
-    assert {"torch", "vllm"} <= {wheel["name"] for wheel in wheels}
+    engine, _, hardware = target.partition("-")
+    machine = "aarch64" if hardware.startswith("gb") else "x86_64"
+    wheels = [*lock["packages"], *(pin["wheel"] for pin in lock["components"].values() if "wheel" in pin)]
+    assert {"torch", engine} <= {wheel["name"] for wheel in wheels}
     for wheel in wheels:
         assert wheel["sha256"] and wheel["contents"]
         assert wheel["filename"].endswith((f"{machine}.whl", "-any.whl", "sbsa.whl")), wheel["filename"]
@@ -124,7 +126,12 @@ def test_the_whole_k3_image_is_the_small_one_and_four_more_components():
 @pytest.mark.parametrize("base", [[], ["--base", "example.test/rocm:other"]])
 @pytest.mark.parametrize(
     ("target", "others"),
-    [("kimik3-mi300x-mori", []), ("kimik3-mi300x", ["kimik3-mi300x-mori"]), ("kimik27-mi355x", ["aiperf-client"])],
+    [
+        ("kimik3-mi300x-mori", []),
+        ("kimik3-mi300x", ["kimik3-mi300x-mori"]),
+        ("kimik27-mi355x", ["aiperf-client"]),
+        ("sglang-gb300", []),
+    ],
 )
 def test_init_copies_all_that_a_target_and_its_recipe_need(tmp_path, target, others, base):
     imagebuilder("init", target, *base, cwd=tmp_path)
@@ -133,7 +140,7 @@ def test_init_copies_all_that_a_target_and_its_recipe_need(tmp_path, target, oth
     assert set(project.target_names()) == {target, *others}
     for name in project.target_names():
         assert freshness(project, name, project.target(name), project.lock(name)).stale == []
-    assert len({project.target(name).base for name in project.target_names() if name.startswith("kimi")}) == 1
+    assert len({project.target(name).base for name in project.target_names() if name != "aiperf-client"}) == 1
     assert target in recipe_names(project)
     for recipe in recipe_names(project):
         make_plan(project, load_recipe(project, recipe), Site())

@@ -6,6 +6,7 @@ from typing import Any
 
 from imagebuilder.model.plan import CountProbe, HttpProbe, LogProbe, Placeholder, Probe, TcpProbe
 from imagebuilder.plan.engines.layout import CLIENT_PORT, Cluster
+from imagebuilder.plan.engines.router import router_template
 from imagebuilder.plan.environment import Layer
 from imagebuilder.plan.images import ImageRequirement
 from imagebuilder.plan.recipe.schema import Dynamo, Server, Vllm
@@ -24,40 +25,24 @@ _DYNAMO_COMPONENTS = {
 
 def router(cluster: Cluster[Vllm], given: Server, transfer: str | None) -> ProcessTemplate:
     """Return vllm-router. `transfer` names the connector that carries KV from prefill to decode."""
-    ports = cluster.ports
     first = cluster.workers[0]
     command: list[Any] = ["vllm-router"]
-    derived: dict[str, Any] = {
-        "port": ports.reserve(CLIENT_PORT),
-        "prometheus-port": ports.reserve("router_metrics"),
-    }
-    defaults: dict[str, Any] = {"host": "0.0.0.0"}
-    ready: list[Probe] = [HttpProbe(CLIENT_PORT, "/health")]
     if cluster.is_disaggregated:
         command.append("--vllm-pd-disaggregation")
         for worker in cluster.workers:
             command += [f"--{worker.role}", cluster.url(worker)]
-        defaults["kv-connector"] = transfer
-    else:
-        derived["worker-urls"] = [cluster.url(worker) for worker in cluster.workers]
+    template = router_template(cluster, given, command)
+    template.ready = [HttpProbe(CLIENT_PORT, "/health")]
+    if cluster.is_disaggregated:
+        template.defaults["kv-connector"] = transfer
     if first.pool.dp > 1:
-        defaults["intra-node-data-parallel-size"] = first.local_dp
+        template.defaults["intra-node-data-parallel-size"] = first.local_dp
     if transfer == "moriio":
-        derived["vllm-discovery-address"] = join("0.0.0.0:", ports.reserve("discovery"))
-        defaults["moriio-dp-size"] = first.pool.dp if len(first.parts) > 1 else None
+        template.derived["vllm-discovery-address"] = join("0.0.0.0:", cluster.ports.reserve("discovery"))
+        template.defaults["moriio-dp-size"] = first.pool.dp if len(first.parts) > 1 else None
         # It answers /health before any worker has registered, and /v1/models never.
-        ready = [LogProbe("Add Prefill"), LogProbe("Add Decode")]
-    return ProcessTemplate(
-        name="router",
-        role="router",
-        command=command,
-        settings=[given],
-        derived=derived,
-        defaults=defaults,
-        needs=[ImageRequirement("the router", ("vllm-router",), [given, cluster.given])],
-        after=[cluster.engine],
-        ready=ready,
-    )
+        template.ready = [LogProbe("Add Prefill"), LogProbe("Add Decode")]
+    return template
 
 
 def dynamo_env(cluster: Cluster[Vllm], **more: Any) -> Layer:
