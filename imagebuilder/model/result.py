@@ -6,6 +6,7 @@ remove one, here or in the structs of verify that are embedded. tests/unit/repor
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from datetime import datetime, timezone
@@ -441,19 +442,27 @@ def write_result(path: Path, result: Result) -> None:
     write_atomically(path, msgspec.json.format(compact, indent=2) + b"\n")
 
 
-def recordable(value: Any, is_free_text: bool = False) -> Any:
+def recordable(data: Any, is_free_text: bool = False) -> Any:
     """Return plain data with no credential, and nothing that JSON cannot hold.
 
     Declared secrets are looked for only in free text, not in the names that hold a result together.
     """
-    if isinstance(value, dict):
-        return {recordable(k): recordable(v, is_free_text or k in _FREE_TEXT) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [recordable(item, is_free_text) for item in value]
-    if isinstance(value, str):
-        shown = redact(value) if is_free_text else redact_credentials(value)
+
+    @functools.cache  # A sweep repeats its texts. What is secret may change, so this lasts for one call.
+    def of_text(text: str, is_free_text: bool) -> str:
+        shown = redact(text) if is_free_text else redact_credentials(text)
         # A path or a log line can hold bytes that are not UTF-8.
         return shown.encode(errors="backslashreplace").decode()
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value
+
+    def of_value(value: Any, is_free_text: bool) -> Any:
+        if isinstance(value, str):
+            return of_text(value, is_free_text)
+        if isinstance(value, dict):
+            return {of_value(k, False): of_value(v, is_free_text or k in _FREE_TEXT) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [of_value(item, is_free_text) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)
+        return value
+
+    return of_value(data, is_free_text)
