@@ -47,6 +47,12 @@ _CODE = Record("run-code", _CodeFacts)
 _MOUNTS = Record("run-mounts", _MountFacts)
 
 
+def files_id_of(store: Store, image: Image) -> str:
+    """Return what stands for the image's list of files. A published index counts only while it is vouched for."""
+    on_loan = {digest for loan in store.loans.of_layers(image.config.diff_ids) for digest in loan.vouched}
+    return " ".join([image.id, *sorted(on_loan)])
+
+
 def add_python(store: Store, described: JobImage, image: Image) -> None:
     """Fill in where the image's Python and its packages are."""
 
@@ -57,7 +63,7 @@ def add_python(store: Store, described: JobImage, image: Image) -> None:
         folders = [python.stdlib, *python.site_folders]
         return _PythonFacts(python.layout.executable, folders, python.editable_packages())
 
-    facts = _kept(store, _PYTHON, image.id, find)
+    facts = _kept(store, _PYTHON, files_id_of(store, image), find)
     described.python = facts.executable
     described.python_folders = facts.folders
     described.editable_packages = facts.editable_packages

@@ -19,7 +19,7 @@ from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.site import Site
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Verdict
-from imagebuilder.run.image_facts import add_python
+from imagebuilder.run.image_facts import add_python, files_id_of
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.options import RunOptions
 from imagebuilder.store.workspace import Workspace
@@ -131,7 +131,7 @@ class ImageFinder:
         described = JobImage(target=self.name, record=record, platform=platform, hardware="", env=image.config.env)
         add_python(self.workspace.store, described, image)
         self.add_verdict(described, verdict)
-        return FoundImage(described, image.id, image.view)
+        return FoundImage(described, files_id_of(self.workspace.store, image), image.view)
 
     def add_verdict(self, image: JobImage, verdict: Verdict | None) -> None:
         """Fill in what verify found. Without a verdict, only the target's hardware is known."""
