@@ -23,6 +23,9 @@ from imagebuilder.store.store import Store
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
+from imagebuilder.verify.checks.subject import Subject
+from imagebuilder.verify.content import credentials
+from imagebuilder.verify.waivers import apply_waivers
 
 
 @dataclass
@@ -51,6 +54,8 @@ def share_lock(workspace: Workspace, project: Project, locked: LockedTarget, *, 
 
     upstream = Upstream(workspace, project.root, locked.target)
     base = LockedBase(workspace, lock.base, lock.platform)
+    if with_base:
+        _refuse_credentials_in_base(base, locked)
     needed = list(lock_inputs(upstream, lock, base.apt_roots))
     fetch_missing(upstream, needed, share=False)
     inputs = shared_entries(upstream, needed)
@@ -79,6 +84,15 @@ def _refuse_credentials(store: Store, target: str, steps: list[BuildStep]) -> No
                 f"the build of {step.name} has {paths[0]}, which usually holds a credential",
                 hint=f"`imagebuilder build {target}` shares it if the image passes the check `credentials`",
             )
+
+
+def _refuse_credentials_in_base(base: LockedBase, locked: LockedTarget) -> None:
+    findings = list(credentials.check(Subject(base.image(), locked.lock, locked.target)))
+    if locked.target:
+        apply_waivers(findings, locked.target.waivers, [credentials.NAME], [])
+    for finding in findings:
+        if finding.fails:
+            raise Refused(f"the base is not shared: {finding.message}", hint=finding.hint)
 
 
 def _send_unless_there(sender: Sender, tag: str, name: str) -> bool:

@@ -12,7 +12,10 @@ from collections.abc import Iterator
 
 from imagebuilder.common.credential_files import BELOW_A_HOME, FILES_IN_A_HOME, HOST_KEY, USER_KEY
 from imagebuilder.common.credentials import credential_in, credentials_in
+from imagebuilder.common.digests import digest_of
+from imagebuilder.image.config import ImageConfig, parse_config
 from imagebuilder.image.index.entry import Kind
+from imagebuilder.model.manifest import BASE_CONFIG
 from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.checks.faults import some
 from imagebuilder.verify.checks.subject import Subject
@@ -23,17 +26,30 @@ _HINT = "revoke it, and pass it at run time or as a build secret; anyone who can
 
 def check(subject: Subject) -> Iterator[Finding]:
     """Yield a finding for each place that holds a credential, or usually does."""
-    yield from _in_variables_and_labels(subject)
+    in_the_image = list(_in_variables_and_labels(subject.image.config))
+    for message in in_the_image:
+        yield Finding(check=NAME, message=message, hint=_HINT)
+    yield from _in_the_bases_config(subject, in_the_image)
     yield from _in_history(subject)
     yield from _in_files(subject)
 
 
-def _in_variables_and_labels(subject: Subject) -> Iterator[Finding]:
-    config = subject.image.config
+def _in_the_bases_config(subject: Subject, reported: list[str]) -> Iterator[Finding]:
+    """The image carries a copy of it, so a variable that the target drops or replaces is still published."""
+    copy = subject.view.read(BASE_CONFIG)
+    if copy is None or digest_of(copy) != subject.lock.base.id:  # The checks of identity refuse that.
+        return
+    for message in _in_variables_and_labels(parse_config(copy)):
+        if message not in reported:
+            hint = f"take it out of the base, as `unset-env` leaves it in this file; {_HINT}"
+            yield Finding(check=NAME, path=BASE_CONFIG, message=f"in the base's config, {message}", hint=hint)
+
+
+def _in_variables_and_labels(config: ImageConfig) -> Iterator[str]:
     for place, pairs in (("variable", config.env), ("label", config.labels)):
         for name, value in pairs.items():
             if what := credential_in(name, value):
-                yield Finding(check=NAME, message=f"the {place} {name} holds {what}", hint=_HINT)
+                yield f"the {place} {name} holds {what}"
 
 
 def _in_history(subject: Subject) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Machines with no Docker engine, a base in a real registry, and the base's published index."""
 
+import contextlib
 import json
 import shutil
 import tarfile
@@ -21,13 +22,13 @@ ENTRYPOINT = '#!/bin/sh\nexec "$@"\n'
 class Team(Scratch):
     """A project whose commands run with no engine, on one machine after another."""
 
-    def __init__(self, folder, name, front):
+    def __init__(self, folder, name, front, base_env=None):
         super().__init__(folder, name, f"{front.address}/vendor/{name}:1")
         self.front, self.registry = front, f"{front.address}/team"
         self.repository = f"{self.registry}/{name}"
         self.env |= {"DOCKER_HOST": f"unix://{folder}/none.sock", "DOCKER_CONTEXT": None}
         layers = [{"/etc/unique": name, "/start.sh": file(ENTRYPOINT, 0o755)}, python_files()]
-        self.base_image = TinyImage(layers, compression="gzip", runtime={"Entrypoint": ["/start.sh"]})
+        self.base_image = TinyImage(layers, env=base_env, compression="gzip", runtime={"Entrypoint": ["/start.sh"]})
         vendor = RegistryWriter(Reference.parse(self.base))
         for blob in (*self.base_image.layer_blobs, self.base_image.config):
             vendor.put_blob(blob)
@@ -153,6 +154,17 @@ def test_an_image_that_fails_verify_is_not_pushed(team):
     assert errors(refused["verdict"]) and "pushed" not in refused
     assert tags_of(team.repository) == set()
     assert "--push" in team("build", team.name, "--registry", team.registry, expect=2).stderr
+
+
+def test_a_credential_of_the_base_is_not_published_even_if_the_target_drops_it(tmp_path, unique_name, front):
+    with contextlib.closing(Team(tmp_path, unique_name("app"), front, {"HF_TOKEN": "Zq8mV2xLp0Rw7Kc4"})) as team:
+        team.target(f'unset-env = ["HF_TOKEN"]\n{TARGET}')
+        (error,) = errors(team.push(expect=1)["verdict"], "credentials")
+        assert "HF_TOKEN" in error["message"] and "Zq8" not in json.dumps(error)
+
+        shared = {"IMAGEBUILDER_SHARED_STORE": f"{team.repository}/store"}
+        assert "HF_TOKEN" in team("push", team.name, "--shared", "--with-base", env=shared, expect=1).stderr
+        assert tags_of(team.repository) == tags_of(f"{team.repository}/store") == set()
 
 
 def test_a_damaged_layer_is_written_again_before_it_is_pushed(team):
