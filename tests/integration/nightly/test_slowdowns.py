@@ -145,3 +145,13 @@ def test_a_commit_that_cannot_be_measured_leaves_a_range(real):
 def test_a_bad_lock_that_fails_outright_gets_the_plain_search(real):
     culprit = track(real)["engine"].commit({"value": "broken"})
     assert bisect(real).stdout.startswith(f"engine broke it at {culprit}")
+
+
+def test_a_gpu_that_dies_during_the_plain_search_blames_no_commit(real):
+    engine = track(real)["engine"]
+    engine.commit({"value": "100.0"})
+    culprit = engine.commit({"value": "broken"})
+    # The innocent commit and the two runs after it fail. Then the machine has been mended.
+    plant(real, "assert not 2 <= turn <= 4", compare=None)
+    assert "no commit is blamed: the good lock was good, and is no longer" in bisect(real, expect=3).stderr
+    assert bisect(real).stdout.startswith(f"engine broke it at {culprit}")
