@@ -16,6 +16,7 @@ from imagebuilder.metrics.formats import read_metrics
 from imagebuilder.model.plan import Binding, Cell, Deployment, Process
 from imagebuilder.model.result import CellResult, Phase, Taint
 from imagebuilder.run.bytecode.compiling import keep_bytecode
+from imagebuilder.run.bytecode.packs import loading_prelude
 from imagebuilder.run.caches.tracker import DeploymentCaches
 from imagebuilder.run.checks.links import check_links
 from imagebuilder.run.checks.mounts import check_host_libraries
@@ -317,7 +318,7 @@ def _reserve_gpus(node: Node, processes: list[Process]) -> None:
 
 def _start_import_trial(running: RunningDeployment, like: Process, python: str, modules: list[str]) -> _ImportTrial:
     """Start a process that is like another, but only imports the modules."""
-    argv = list(probe_argv(python, modules))
+    argv = list(probe_argv(python, modules, loading_prelude()))
     process = msgspec.structs.replace(like, name=f"{like.name}.imports", argv=argv, timeout=_IMPORT_SECONDS)
     log = running.start(process, running.folder)
     return _ImportTrial(process, modules, log)

@@ -10,8 +10,22 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.result import ImageRecord
 from imagebuilder.model.settings import cache_folder
+from imagebuilder.run.bytecode import in_container
 from imagebuilder.run.inputs.hashes import hash_files
 from imagebuilder.run.inputs.stamps import list_files
+
+
+def loading_prelude() -> str:
+    """Return the lines that make a Python script load from the packs, in a container that has no hook."""
+    source = Path(in_container.__file__).read_text()
+    return f"""
+import sys
+sys.path[:] = filter(None, sys.path)
+if sys.version_info >= (3, 8):
+    kept = dict(__name__="kept")
+    exec({source!r}, kept)
+    kept["install"](lambda path, size: None)
+"""
 
 
 def name_for_packs(image: ImageRecord) -> str:

@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from imagebuilder.run.bytecode.in_container import PACKS_FOLDER
+from imagebuilder.run.bytecode.packs import loading_prelude
+from imagebuilder.verify.imports import parse_probe, probe_argv
 from tests.support.bench import SITE_PACKAGES, Bench, python
 from tests.support.engine import docker, new_name
 from tests.support.packages import make_wheel
@@ -17,6 +20,13 @@ compiled = []
 sys.addaudithook(lambda event, details: event == "compile" and compiled.append(os.path.basename(details[1])))
 print(*(importlib.import_module(name).VALUE for name in sys.argv[1:]), *compiled)
 """
+UNCOMPILED = """
+import sys
+def refuse(event, details):
+    assert event != "compile", "it was compiled"
+sys.addaudithook(refuse)
+import large
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +35,7 @@ def built(slim_base, tmp_path_factory):
     built = Bench(root / "project", new_name("bytecode"), "", {"IMAGEBUILDER_CACHE": root / "store"})
     (built.root / "locks").mkdir(parents=True)
     (built.root / "wheels").mkdir()
-    files = {"large.py": LARGE, "other.py": LARGE, "broken.py": f"{LARGE}print 'old'"}
+    files = {"large.py": LARGE, "other.py": LARGE, "broken.py": f"{LARGE}print 'old'", "uncompiled.py": UNCOMPILED}
     make_wheel(built.root / "wheels", "large", "1.0", files=files)
     (built.root / f"locks/{built.target}.toml").write_text(TARGET.format(base=slim_base) + 'imports = ["large"]\n')
     built("build", built.target)
@@ -58,6 +68,15 @@ def test_each_module_is_compiled_in_the_first_container_that_imports_it_and_in_n
     assert len(packs(bench)) == 2
     # It was compiled with its assertions.
     assert "large.py" in imports(bench, "large", options=["-e", "PYTHONOPTIMIZE=1"])
+
+
+def test_the_imports_that_a_node_tries_load_kept_bytecode_too(bench):
+    imports(bench, "large")
+    [pack] = packs(bench)
+    argv = probe_argv("python3", ["uncompiled"], loading_prelude())
+    assert "was compiled" in docker("run", "--rm", bench.target, *argv)
+    mount = f"--volume={pack.parent}:{PACKS_FOLDER}:ro"
+    assert parse_probe(docker("run", "--rm", mount, bench.target, *argv)) == {"uncompiled": None}
 
 
 def test_an_edited_module_neither_gives_nor_gets_kept_bytecode(bench):
