@@ -29,7 +29,7 @@ from imagebuilder.run.runtimes.runtime import Launch
 _PLACE = "/.imagebuilder-input"
 # Through `cat`, since a command that opened a named pipe again as /dev/stdin would wait for ever.
 # It runs in the background, so that a command may end before its input does.
-_FROM_PIPE = f'{{ command -p cat {_PLACE} 2>/dev/null & }} | "$@"'
+_FROM_PIPE = f'{{ command -p cat {_PLACE} 2>/dev/null & }} | exec "$@"'
 # Apptainer shares our /dev and opens no mounted device, while Docker has a /dev of its own. A name may
 # thus stand for somebody else's terminal, so ours is known by its device and inode.
 _ON_TERMINAL = """\

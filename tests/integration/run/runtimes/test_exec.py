@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.bench import SITE_PACKAGES, python
 from tests.support.cli import COMMAND
-from tests.support.places import PLACES
+from tests.support.places import PLACES, processes_with
 
 on_this_machine = pytest.mark.parametrize("placed", [name for name in PLACES if not PLACES[name].slurm], indirect=True)
 
@@ -49,8 +49,21 @@ def test_input_arrives_byte_for_byte_also_as_dev_stdin(bench):
 
 
 def test_a_command_may_end_before_its_input_does(bench):
-    with started(bench, "--", "true", stdin=subprocess.PIPE) as child:
+    with started(bench, "--", "echo", "--version", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.wait(120) == 0
+        assert b"coreutils" in child.stdout.read()  # The program ran, and not a shell's builtin.
+
+
+@on_this_machine
+def test_a_command_that_waits_for_input_can_be_cancelled(placed):
+    script = f"echo waiting; exec sh -c 'read line' {placed.root.parent.name}-reader"
+    with started(placed, "--", "sh", "-c", script, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdout.readline() == b"waiting\n"
+        child.terminate()
+        assert child.wait(120) == 143
+    assert placed.result("exec")["status"] == "cancelled"
+    assert not processes_with(f"{placed.root.parent.name}-reader")
+    assert not list((placed.root / "results").rglob(".input"))
 
 
 def test_under_slurm_input_is_refused_and_not_dropped(bench):
