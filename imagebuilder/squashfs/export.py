@@ -135,19 +135,31 @@ def _new_receipt(image: Image, verdict: Verdict | None, digest: str, size: int, 
     return receipt
 
 
+class _OutlineRow(msgspec.Struct, array_like=True, gc=False):
+    """One path of a `.sqsh.files`. Release 0.1 wrote no mode or hash."""
+
+    path: bytes
+    """As bytes, because a path need not be UTF-8."""
+    kind: Kind
+    link: bytes
+    mode: int = 0
+    sha256: bytes = b""
+
+
 def _encode_outline(view: View) -> bytes:
-    """Return the `.sqsh.files` of an image: each path, with its kind and a symlink's target."""
+    """Return the `.sqsh.files` of an image. By its hashes a run tells a copy of a program from a stand-in."""
     rows = []
     for path, entry in sorted(view.entries.items()):
         link = entry.link if entry.kind is Kind.SYMLINK else ""
-        # As bytes, because a path need not be UTF-8.
-        rows.append((os.fsencode(path), entry.kind, os.fsencode(link)))
+        rows.append(_OutlineRow(os.fsencode(path), entry.kind, os.fsencode(link), entry.mode, entry.sha256))
     return zlib.compress(msgspec.msgpack.encode(rows), 1)
 
 
 def outline_of(squashfs: Path) -> View:
-    """Return the image's names and links, with no contents, from the list beside its squashfs."""
+    """Return the image's names, links, modes and hashes, from the list beside its squashfs."""
     packed = zlib.decompress(files_path(squashfs).read_bytes())
-    rows = msgspec.msgpack.decode(packed, type=list[tuple[bytes, Kind, bytes]])
-    entries = {os.fsdecode(path): Entry(kind, 0, link=os.fsdecode(link)) for path, kind, link in rows}
+    rows = msgspec.msgpack.decode(packed, type=list[_OutlineRow])
+    entries = {}
+    for row in rows:
+        entries[os.fsdecode(row.path)] = Entry(row.kind, row.mode, sha256=row.sha256, link=os.fsdecode(row.link))
     return View.of_entries(entries)

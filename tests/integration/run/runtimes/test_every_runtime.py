@@ -10,7 +10,7 @@ import resource
 import signal
 
 from tests.support.bench import SITE_PACKAGES, python, server
-from tests.support.engine import new_name
+from tests.support.engine import new_name, run_program
 from tests.support.packages import write_files
 from tests.support.places import only, processes_with
 from tests.support.slurm import wait_for
@@ -160,6 +160,7 @@ ENDINGS = {
     "own-group": ("trap '' TERM; kill 0; sleep 0.2", 0),
     "stand-in": ("cd /tmp; echo > alpha.py; python3 -c 'import alpha'", 0),
     "quick-stand-in": ("cd /tmp; cp /bin/ls .; echo >> ls; sleep 0.02; ./ls", 0),
+    "exact-copy": ("cd /tmp; cp /bin/sleep .; sleep 0.02; PATH=/tmp sleep 0.3", 0),
 }
 
 
@@ -171,7 +172,7 @@ def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
     cells = {cell["labels"]["arm"]: cell for cell in placed.result()["cells"]}
     expected = {name: status for name, (_, status) in ENDINGS.items()} | {"missing": 127}
     assert {name: cell["exit_code"] for name, cell in cells.items()} == expected
-    assert [name for name, cell in cells.items() if cell["status"] == "passed"] == ["own-group"]
+    assert [name for name, cell in cells.items() if cell["status"] == "passed"] == ["own-group", "exact-copy"]
     taints = {name: [taint["change"] for taint in cell["tainted"]] for name, cell in cells.items() if cell["tainted"]}
     assert taints == {
         "stand-in": [f"run in place of {SITE_PACKAGES}/alpha/__init__.py"],
@@ -190,12 +191,14 @@ def test_ctrl_c_leaves_nothing(placed):
     wait_for(lambda: has_left_nothing(placed), "the processes and their folders to go")
 
 
-@only("docker", "apptainer", "apptainer-root")
 def test_kill_9_leaves_nothing(placed):
     placed.recipe(services={"api": lingering(placed)}, benchmark={"command": "sleep 600"})
     launcher = placed.launch()
     placed.wait_for_log("up\n")
-    launcher.kill()
+    if placed.place.slurm:  # The job outlives the command that submitted it.
+        run_program(["scancel", "--signal=KILL", "--full", f"--user={placed.uid}"], env=placed.env)
+    else:
+        launcher.kill()
     launcher.wait()
     wait_for(lambda: has_left_nothing(placed), "the processes and their folders to go")
 
