@@ -6,20 +6,20 @@ import os
 import platform
 
 from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.docker.supervisor import OPEN_FILES
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CARRIER_PREFIX = "IMAGEBUILDER_PASSED_"
 # An ordinary user cannot go above a hard limit, and then gets that.
-_RAISE_LIMITS = """\
-raise() { ulimit "$1" "$2" 2>/dev/null || ulimit "$1" "$(ulimit -H "$1")"; }
-raise -n 524288; raise -l unlimited; raise -s 65536
-exec "$@"
-"""
+_RAISE = 'raise() { ulimit "$1" "$2" 2>/dev/null || ulimit "$1" "$(ulimit -H "$1")"; }'
 
 
-def with_limits(argv: list[str]) -> list[str]:
-    """Return a command that raises the limits on open files, locked memory and the stack, then runs `argv`."""
-    return ["/bin/sh", "-c", _RAISE_LIMITS, "sh", *argv]
+def with_limits(spec: ContainerSpec, argv: list[str]) -> list[str]:
+    """Return a command that raises the limits that Docker would for this container, then runs `argv`."""
+    lines = [_RAISE, f"raise -n {OPEN_FILES}"]
+    if spec.gpu_vendor or spec.devices:
+        lines.append("raise -l unlimited; raise -s 65536")
+    return ["/bin/sh", "-c", "\n".join([*lines, 'exec "$@"']), "sh", *argv]
 
 
 def with_exact_environment(spec: ContainerSpec) -> list[str]:
@@ -32,7 +32,7 @@ def with_exact_environment(spec: ContainerSpec) -> list[str]:
         command += ["-S", " ".join(f"{name}=${{{_CARRIER_PREFIX}{name}}}" for name in spec.secrets)]
     variables = {"PATH": _DEFAULT_PATH, "HOSTNAME": platform.node(), **spec.env}
     command += [f"{name}={value}" for name, value in variables.items() if name not in spec.secrets]
-    return [*command, *with_limits(spec.argv)]
+    return [*command, *with_limits(spec, spec.argv)]
 
 
 def secret_carriers(spec: ContainerSpec) -> dict[str, str]:

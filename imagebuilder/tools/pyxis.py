@@ -26,6 +26,9 @@ _SET_FOR_PYTORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_P
 _SETTINGS = {"ENROOT_CONFIG_PATH": "/dev/null/none", "ENROOT_LOGIN_SHELL": "n"}
 ISOLATED = ["--container-readonly", "--no-container-mount-home", "--no-container-remap-root"]
 ISOLATED += ["--no-container-entrypoint"]
+# If a step's top process dies of SIGKILL, as when memory runs out, srun drops its last output. So
+# that process is a shell, which outlasts the command and the signals that stop it.
+_OUTLAST = ["/bin/sh", "-c", 'trap : HUP INT TERM; "$@"; exit $?', "sh"]
 
 
 def require_mountable(path: str) -> None:
@@ -69,7 +72,7 @@ def step_command(
     inherited = {name for name in os.environ if _FOR_SRUN.fullmatch(name)}
     inherited = {name for name in inherited if not name.startswith(("SLURM", "MELLANOX_"))}
     hidden = {*inherited, *for_enroot, *_SET_BY_SLURM, *_SET_BY_ENROOT, *_SET_FOR_PYTORCH} - set(spec.secrets)
-    return [*options, *_command(spec, hidden)], _only_for_srun(spec.secrets) | for_enroot
+    return [*options, *_OUTLAST, *_command(spec, hidden)], _only_for_srun(spec.secrets) | for_enroot
 
 
 def enroot_environment() -> dict[str, str | None]:
@@ -115,4 +118,4 @@ def _command(spec: ContainerSpec, hidden: set[str]) -> list[str]:
     # srun would take a lone colon for the start of another step.
     if ":" in argv:
         argv = ["/bin/sh", "-c", f"exec {shlex.join(argv)}"]
-    return [*command, *container_start.with_limits(argv)]
+    return [*command, *container_start.with_limits(spec, argv)]

@@ -163,6 +163,7 @@ def test_amd_gpus_are_shared_out_and_the_images_own_rocm_runs(placed, built):
     )
     placed.stub("rocm_agent_enumerator", "yes gfx950 | head -n 4")
     show = "echo on $HIP_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES$LD_LIBRARY_PATH $(ls /.singularity.d/libs 2>/dev/null)"
+    show += "; ulimit -s"
     service = {"command": ["sh", "-c", f"{show}; sleep 600"], "ready": {"log": "on "}}
     placed.recipe(
         services={"gpu": service | {"gpus": "2"}, "cpu": service},
@@ -171,3 +172,4 @@ def test_amd_gpus_are_shared_out_and_the_images_own_rocm_runs(placed, built):
     placed.hand_over()
     placed.run(env={"ROCR_VISIBLE_DEVICES": "1,2,3", "APPTAINER_ROCM": "1"})
     assert [placed.log(name).splitlines()[0] for name in ("gpu", "cpu", "benchmark")] == ["on 1,2", "on -1", "on 3"]
+    assert placed.log().splitlines()[1] == "65536"

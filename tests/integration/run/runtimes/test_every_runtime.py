@@ -44,6 +44,7 @@ seen = {
     "shared memory": os.stat("/dev/shm").st_dev,
     "localhost": socket.gethostbyname("localhost"),
     "files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+    "stack": resource.getrlimit(resource.RLIMIT_STACK)[0],
     "blocked": int(re.search(r"SigBlk:\\s(\\w+)", status)[1], 16),
 }
 json.dump(seen, open("/results/seen", "w"))
@@ -137,6 +138,7 @@ def test_a_process_sees_what_the_recipe_says_and_nothing_of_the_user(placed):
         "home": False,
         "shared memory": os.stat("/dev/shm").st_dev,
         "localhost": "127.0.0.1",
+        "stack": resource.getrlimit(resource.RLIMIT_STACK)[0],
         "blocked": 0,
     }
     assert placed.seen("stopped") == {"ignored": [False, False]}
@@ -156,7 +158,7 @@ def test_a_process_sees_what_the_recipe_says_and_nothing_of_the_user(placed):
 ENDINGS = {
     "status": ("exit 7", 7),
     "a-runtimes-own-words": ("echo 'FATAL:   x' >&2; echo 'error: pyxis: x' >&2; exit 255", 255),
-    "killed": ("kill -KILL $$", 137),
+    "killed": ("seq 3000; echo last words; kill -KILL $$", 137),
     "own-group": ("trap '' TERM; kill 0; sleep 0.2", 0),
     "stand-in": ("cd /tmp; echo > alpha.py; python3 -c 'import alpha'", 0),
     "quick-stand-in": ("cd /tmp; cp /bin/ls .; echo >> ls; sleep 0.02; ./ls", 0),
@@ -179,6 +181,7 @@ def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
         "quick-stand-in": ["run in place of /usr/bin/ls"],
     }
     assert not any(cell["unobserved"] for cell in cells.values())
+    assert "3000\nlast words\n" in placed.log(cell=list(cells).index("killed"))
 
 
 def test_ctrl_c_leaves_nothing(placed):
