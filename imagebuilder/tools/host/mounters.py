@@ -6,6 +6,22 @@ import contextlib
 import os
 from pathlib import Path
 
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS
+
+END_MOUNTERS = f"""\
+mounters() {{
+  for pid in $(grep -lsF -- "/${{1##*/}}/" /proc/[0-9]*/mountinfo | cut -d/ -f3); do
+    [ -O /proc/$pid ] && ! [ /proc/$pid/ns/mnt -ef /proc/self/ns/mnt ] && echo $pid
+  done
+}}
+for _ in $(seq {GRACE_SECONDS}); do [ -n "$(mounters "$1")" ] || break; sleep 1; done
+for pid in $(mounters "$1"); do kill -KILL $pid; done
+"""
+"""A janitor's script. It gives the containers that have a mount from inside a folder time to end, then kills them.
+
+The folder's name must be random.
+"""
+
 
 def signal_mounters(folders: list[Path], number: int) -> None:
     """Send a signal to each process that has a mount from one of the folders, or from inside it.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from imagebuilder.tools import process
 from imagebuilder.tools.host import reservations
+from imagebuilder.tools.host.mounters import END_MOUNTERS
 from imagebuilder.tools.janitor import Janitor
 
 # An image, or a container, may leave folders that even their owner cannot write to.
@@ -35,7 +36,8 @@ class Scratch:
             if _is_abandoned(earlier):
                 self.remove(earlier)
         path = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-        self._janitor = Janitor(_REMOVE, [str(path)])
+        # Without control groups, Slurm loses sight of a container's daemons.
+        self._janitor = Janitor(END_MOUNTERS + _REMOVE, [str(path)])
         (path / _OWNER_FILE).write_text(reservations.this_process())
         return path
 

@@ -204,6 +204,8 @@ def test_kill_9_leaves_nothing(placed):
         launcher.kill()
     launcher.wait()
     wait_for(lambda: has_left_nothing(placed), "the processes and their folders to go")
+    if not placed.place.slurm:
+        assert placed.seen("stopped"), "the service could not shut down"
 
 
 # HIP's memory sharing knows a peer by its bare process ID, and NCCL's goes through /dev/shm.
