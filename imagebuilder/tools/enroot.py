@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.tools import process
+from imagebuilder.tools.host.mounters import END_MOUNTERS
 from imagebuilder.tools.janitor import Janitor
 from imagebuilder.tools.pyxis import enroot_environment
 
@@ -26,9 +29,12 @@ def remove(container: str) -> None:
     process.run(["enroot", "remove", "--force", container], env=enroot_environment())
 
 
-def janitor_of(part_of_name: str) -> Janitor:
-    """Return a janitor that removes each container of pyxis's whose name has this text."""
-    return Janitor(_REMOVE, [part_of_name], enroot_environment())
+def janitor_of(part_of_name: str, scratch: Path) -> Janitor:
+    """Return a janitor that removes each container of pyxis's whose name has this text.
+
+    It first ends their processes, since the removal takes away the mounts from `scratch` that they are known by.
+    """
+    return Janitor(f"{END_MOUNTERS}shift\n{_REMOVE}", [str(scratch), part_of_name], enroot_environment())
 
 
 def _ask(command: str) -> str:

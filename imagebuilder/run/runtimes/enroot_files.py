@@ -31,7 +31,7 @@ class EnrootFiles(NodeFiles):
         Return enroot's version and the node's own name.
         """
         version = enroot.version()
-        self._janitor = enroot.janitor_of(name_prefix(job, node))
+        self._janitor = enroot.janitor_of(name_prefix(job, node), self._scratch.path)
         of_a_job = re.compile("pyxis_.*" + name_prefix(r"(\d+)", re.escape(node)) + r"\d+")
         for found in filter(None, map(of_a_job.fullmatch, enroot.containers())):
             # A job that was put back into the queue has its old number.
