@@ -99,7 +99,7 @@ def test_without_find_what_the_hooks_did_is_unknown_and_never_clean(bench, site)
     bench.recipe(benchmark={"command": "true"})
     bench.run()
     [cell] = bench.result()["cells"]
-    assert cell.get("unplanned") is None and "did not report" in cell["unobserved"][0]
+    assert cell.get("unplanned") is None and "did not report" in " ".join(cell["unobserved"])
 
 
 def test_each_node_proves_its_own_squashfs(bench, site, tmp_path):

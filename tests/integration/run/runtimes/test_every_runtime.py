@@ -12,7 +12,7 @@ import signal
 from tests.support.bench import SITE_PACKAGES, python, server
 from tests.support.engine import new_name, run_program
 from tests.support.packages import write_files
-from tests.support.places import only, processes_with
+from tests.support.places import processes_with
 from tests.support.slurm import wait_for
 
 AWKWARD = '{"a": [1, 2], \'b\': "$HOME ${HOME} `id`"}  é \\n #\nsecond line'
@@ -167,7 +167,9 @@ ENDINGS = {
 
 
 def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
-    arms = {name: {"benchmark": {"command": ["sh", "-c", script]}} for name, (script, _) in ENDINGS.items()}
+    # A container that ends before the node's first look is rightly reported as unobserved.
+    scripts = {name: f"sleep 0.5; {script}" for name, (script, _) in ENDINGS.items()}
+    arms = {name: {"benchmark": {"command": ["sh", "-c", script]}} for name, script in scripts.items()}
     arms["missing"] = {"benchmark": {"command": ["no-such=program"]}}
     placed.recipe(arms=arms)
     placed.run(expect=1)
@@ -180,7 +182,7 @@ def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
         "stand-in": [f"run in place of {SITE_PACKAGES}/alpha/__init__.py"],
         "quick-stand-in": ["run in place of /usr/bin/ls"],
     }
-    assert not any(cell["unobserved"] for cell in cells.values())
+    assert [gap for name in ENDINGS for gap in cells[name]["unobserved"]] == []
     assert "3000\nlast words\n" in placed.log(cell=list(cells).index("killed"))
 
 
