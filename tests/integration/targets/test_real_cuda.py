@@ -39,11 +39,15 @@ set(CUTLASS_DIR {SITE}/flashinfer/data/cutlass CACHE PATH "")
 set(CUTLASS_INCLUDE_DIR ${{CUTLASS_DIR}}/include CACHE PATH "")
 set(CUTLASS_TOOLS_UTIL_INCLUDE_DIR ${{CUTLASS_DIR}}/tools/util/include CACHE PATH "")
 """
+# An empty library stands for the node's driver.
 FIRST_USE = """
+mkdir -p /.singularity.d/libs
+gcc -shared -xc /dev/null -o /.singularity.d/libs/libcuda.so.1
+FLASHINFER_CUDA_ARCH_LIST=9.0a python3 -c '
 from flashinfer.jit.page import gen_page_module
 module = gen_page_module()
 module.build(verbose=False)
-print(module.jit_library_path.exists())
+print(module.jit_library_path.exists())'
 """
 
 
@@ -91,7 +95,7 @@ def test_sglang(engine, store, tmp_path, hardware, platform):
     image = build_on_debian(tmp_path, store, f"sglang-{hardware}", f"linux/{platform}", ("sglang-kernel", "deepep"))
     try:
         if hardware == "h100":  # The links make a toolkit that FlashInfer can compile and link with.
-            assert output_of(image, f"FLASHINFER_CUDA_ARCH_LIST=9.0a python3 -c '{FIRST_USE}'").endswith("True")
+            assert output_of(image, FIRST_USE).endswith("True")
     finally:
         docker("rmi", image)
 
