@@ -10,7 +10,8 @@ import urllib.request
 from pathlib import Path
 
 REQUESTS = 2
-BODY = {"prompt": "Count the words of this line. " * 2, "n_predict": 4, "ignore_eos": True, "temperature": 0}
+# llama.cpp gains nothing from batching a much shorter prompt, and `trial` would then plant no slowdown.
+BODY = {"prompt": "Count the words of this line. " * 8, "n_predict": 2, "ignore_eos": True, "temperature": 0}
 
 
 def ask(url: str) -> int:
