@@ -12,7 +12,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Literal
 
 from isal import isal_zlib
 
@@ -24,6 +24,7 @@ from imagebuilder.store.archives import DAMAGED, Allowance
 from imagebuilder.store.patching import patched_files
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
+from imagebuilder.store.wheel_record import stated_hashes
 from imagebuilder.tools.parallel import BUSY_WORKERS, each
 
 _SCHEMES: dict[str, Scheme] = {
@@ -59,6 +60,22 @@ class StoredWheel:
             with self.open() as wheel:
                 contents = wheel.contents()
             _CONTENTS.remember(self._store, self._key, contents)
+        return contents
+
+    def locked_contents(self, pinned: str | None) -> WheelContents:
+        """Return `contents`, without inflating the wheel if its RECORD gives the list that a lock pins.
+
+        Verify then compares the files that were installed with that list.
+        """
+        key = f"{self._key} as {pinned}"
+        contents = _CONTENTS.recall(self._store, self._key) or _CONTENTS.recall(self._store, key)
+        if contents:
+            return contents
+        with self.open() as wheel:
+            contents = wheel.contents(by_record=True)
+        if contents.digest != pinned:
+            return self.contents()
+        _CONTENTS.remember(self._store, key, contents)
         return contents
 
     def metadata(self) -> Metadata:
@@ -118,13 +135,17 @@ class OpenWheel:
         self.metadata = parse_metadata(self._text("METADATA"))
         self._add_launchers()
 
-    def contents(self) -> WheelContents:
-        """Hash every file that the wheel installs."""
+    def contents(self, *, by_record: bool = False) -> WheelContents:
+        """Hash every file that the wheel installs, or `by_record` only those whose hash RECORD does not give."""
+        stated = {}
+        if by_record:
+            with contextlib.suppress(KeyError):
+                stated = stated_hashes(self._archive.read(f"{self._dist_info}/RECORD").decode(errors="replace"))
         # Large files are inflated side by side. Small ones would only wait for the interpreter's lock.
         large = [place for place in self._members if self._is_large(place)]
         small = [place for place in self._members if not self._is_large(place)]
         batches = [small, *([place] for place in large)]
-        described = each(lambda batch: [self._describe(*place) for place in batch], batches, BUSY_WORKERS)
+        described = each(lambda batch: [self._describe(*place, stated) for place in batch], batches, BUSY_WORKERS)
         files = sorted(itertools.chain.from_iterable(described))
         return WheelContents(canonical(self.metadata.name), self.metadata.version, self._dist_info, files)
 
@@ -132,7 +153,13 @@ class OpenWheel:
         _, member = self._members[place]
         return isinstance(member, zipfile.ZipInfo) and member.file_size > _LARGE_BYTES
 
-    def _describe(self, scheme: Scheme, path: str) -> WheelFile:
+    def _describe(self, scheme: Scheme, path: str, stated: dict[str, str]) -> WheelFile:
+        name, member = self._members[scheme, path]
+        form: Literal["plain", "executable"] = "plain"
+        if scheme == "scripts" or name in self._executable:
+            form = "executable"
+        if name in stated and scheme != "scripts" and isinstance(member, zipfile.ZipInfo):
+            return WheelFile(scheme, path, stated[name], member.file_size, form)
         hasher = hashlib.sha256()
         size = 0
         with self._open(scheme, path) as stream:
@@ -145,10 +172,7 @@ class OpenWheel:
                 size += len(chunk)
         if is_script:
             return WheelFile(scheme, path, hasher.hexdigest(), size, "script")
-        name, _ = self._members[scheme, path]
-        if scheme == "scripts" or name in self._executable:
-            return WheelFile(scheme, path, hasher.hexdigest(), size, "executable")
-        return WheelFile(scheme, path, hasher.hexdigest(), size, "plain")
+        return WheelFile(scheme, path, hasher.hexdigest(), size, form)
 
     def stream(self, file: WheelFile) -> IO[bytes]:
         """Open the bytes that the file's hash is of: for a script, those after its first line."""

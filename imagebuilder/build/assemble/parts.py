@@ -60,7 +60,7 @@ def published_part(
 ) -> StoredPart:
     """Return a part made of published wheels. Refuse one whose files are not those that the lock pins."""
     wheels = {pin.name: StoredWheel(store, str(pin.sha256), f"{pin.name} ({pin.filename})", patches) for pin in pins}
-    files = FileList(wheels=each(StoredWheel.contents, wheels.values(), BUSY_WORKERS))
+    files = FileList(wheels=each(lambda pin: wheels[pin.name].locked_contents(pin.contents), pins, BUSY_WORKERS))
     for pin, contents in zip(pins, files.wheels, strict=True):
         found = contents.digest
         if found != pin.contents:
