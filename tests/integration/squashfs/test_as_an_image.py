@@ -4,14 +4,6 @@ import pytest
 
 from tests.integration.squashfs.upstream import SITE, enroot_import, repacked, upstream
 from tests.support.cli import imagebuilder
-from tests.support.mock_registry import MockRegistry
-
-
-@pytest.fixture
-def hub():
-    with MockRegistry() as registry:
-        registry.ref = registry.add("v1", upstream())
-        yield registry
 
 
 @pytest.fixture

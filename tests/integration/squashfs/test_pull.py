@@ -27,13 +27,6 @@ ADVICE = Path(__file__).parents[3] / "docs/upstream.md"
 
 
 @pytest.fixture
-def hub():
-    with MockRegistry() as registry:
-        registry.ref = registry.add("v1", upstream())
-        yield registry
-
-
-@pytest.fixture
 def path(tmp_path):
     return tmp_path / "shared/image.sqsh"
 
