@@ -165,7 +165,7 @@ def main():
     peak = max(cost.peak_mb for name, cost in costs.items() if name not in ("syft", "docker run"))
     goals = []
     for ours, peer, goal in (
-        ("first verify", "syft", 10),
+        ("first verify", "syft", 64),
         ("first inspect", "syft", 2),
         ("verify again", "docker run", 1),
     ):
