@@ -22,15 +22,25 @@ from imagebuilder.verify.content.permissions import stop_the_caller
 NAME = "imports"
 _MARK = "imagebuilder-import "
 _SECONDS_A_MODULE = 600
+_MOST_AT_ONCE = 8
 _SIGKILL = 9
 _CRASH = "the import ended Python with signal"
 # A process a module: one import must not help or crash the next. Success is reported only after the import returned.
+# Several run at once, since each may load torch, and a node's GPUs wait meanwhile.
 _SCRIPT = f"""
 import importlib, json, os, sys
 sys.path[:] = filter(None, sys.path)
 def report(name, error):
     os.write(1, ("\\n{_MARK}" + json.dumps([name, error]) + "\\n").encode())
+def await_oldest():
+    name, child = running.pop(0)
+    status = os.waitpid(child, 0)[1]
+    if status:
+        report(name, "{_CRASH} %d" % (status & 127) if status & 127 else "the import ended Python with an exit")
+running = []
 for name in sys.argv[1:]:
+    if len(running) >= min({_MOST_AT_ONCE}, len(os.sched_getaffinity(0))):
+        await_oldest()
     child = os.fork()
     if not child:
         try:
@@ -41,9 +51,9 @@ for name in sys.argv[1:]:
         except BaseException as error:
             report(name, (type(error).__name__ + ": " + str(error))[:2000])
         os._exit(0)
-    status = os.waitpid(child, 0)[1]
-    if status:
-        report(name, "{_CRASH} %d" % (status & 127) if status & 127 else "the import ended Python with an exit")
+    running.append((name, child))
+while running:
+    await_oldest()
 """
 # For a container of our own, whose input ends when we do. Process 1 gets only the signals that it handles.
 _END_WITH_INPUT = """
