@@ -1,0 +1,1 @@
+"""The steps of the trial on a GPU, and the project that they work in."""
