@@ -6,7 +6,6 @@ import csv
 import io
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import NamedTuple
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.tools import container_start, process
+from imagebuilder.tools.apptainer_trial import TRIAL_MOUNT, added_mounts, require_uncovered, trial_command
 from imagebuilder.tools.docker.containers import GRACE_SECONDS, ContainerSpec
 from imagebuilder.tools.host import supervisor
 
@@ -27,19 +27,6 @@ _USERS_OWN = re.compile(r"(APPTAINER|SINGULARITY).*")
 # Turning off `bind-paths` takes this away too, and Gloo looks up the node's own name.
 _HOSTS = Mount("/etc/hosts", "/etc/hosts")
 _TRIAL_SECONDS = 120
-_TRIAL_MOUNT = Mount("/dev/shm", "/.imagebuilder-trial")
-# No option overrides these settings, and Apptainer starts the command all the same. It would then
-# read the image's file in place of a mounted one, or find no RDMA adapter and use sockets.
-_NEEDS = {
-    f"-d {_TRIAL_MOUNT.destination}": "leaves out the mounts that it is given (`user bind control` in apptainer.conf)",
-    f"/dev/shm -ef {_TRIAL_MOUNT.destination}": "hides the node's devices (`mount dev` in apptainer.conf)",
-    "-d /sys/class": "hides the node's GPUs and adapters (`mount sys` in apptainer.conf)",
-    "-d /proc/self": "hides the node's processes (`mount proc` in apptainer.conf)",
-    # Its "underlay" makes every folder of the image a mount, and so hides which code came from outside.
-    '"$(stat -c %d /)" = "$(stat -c %d /usr/bin)"': "uses no overlay (`enable overlay` in apptainer.conf)",
-    "! -w /": "makes the image writable (a script around it may add an overlay)",
-}
-_OWN_INSTALL = "ask the site to change that, or put an Apptainer of your own first on PATH; conda-forge has one"
 
 
 class Root(NamedTuple):
@@ -47,6 +34,8 @@ class Root(NamedTuple):
 
     path: str
     options: tuple[str, ...]
+    added_mounts: tuple[str, ...] = ()
+    """The places in each container where the site mounts something."""
 
 
 class CannotStart(Unavailable):
@@ -69,16 +58,10 @@ def try_root(path: str) -> Root:
 
     Refuse an Apptainer whose containers are not what a run needs.
     """
-    script = "\n".join(f"[ {test} ] || echo {shlex.quote(fault)}" for test, fault in _NEEDS.items())
     for options in ((), ("--userns",)):
-        root = Root(path, options)
-        trial = _run(root, ["--no-nv", _mount_option(_TRIAL_MOUNT)], ["/usr/bin/env", "/bin/sh", "-c", script])
-        if trial.status != 0:
-            continue
-        for fault in _NEEDS.values():
-            if fault in trial.text:
-                raise Unavailable(f"this Apptainer {fault}", hint=_OWN_INSTALL)
-        return root
+        trial = _run(Root(path, options), ["--no-nv", _mount_option(TRIAL_MOUNT)], trial_command())
+        if trial.status == 0:
+            return Root(path, options, added_mounts(trial.stdout))
     raise CannotStart(
         f"Apptainer cannot start a container from {path}: {trial.stderr}",
         hint="it needs user namespaces or its setuid starter, `mount dev = yes` in apptainer.conf, "
@@ -101,6 +84,7 @@ def link_driver_libraries(root: Root, folder: Path) -> None:
 
 def command(root: Root, spec: ContainerSpec) -> tuple[list[str], process.Environment]:
     """Return the command that runs a container and leaves no process, and the changes to our environment."""
+    require_uncovered(spec.mounts, root.added_mounts)
     options = ["--nv" if spec.gpu_vendor == "nvidia" else "--no-nv"]
     options += map(_mount_option, (_HOSTS, *spec.mounts))
     container = _exec(root, options, spec.workdir, container_start.with_exact_environment(spec))

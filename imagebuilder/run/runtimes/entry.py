@@ -20,6 +20,7 @@ from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.files import within
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.host.mount_table import mounts_in
 
 START_SECONDS = 600
 """How long a runtime may take to start a command in an image that is ready."""
@@ -139,15 +140,8 @@ def _outermost(places: set[str]) -> list[str]:
 def _unplanned_mounts(mount_table: str, expected: list[str]) -> dict[str, str]:
     """Return each mount of a mountinfo that lies in no expected place, with its file system and its path there."""
     mounts = {}
-    for line in mount_table.split("\n")[:-1]:
-        fields = [_unescaped(field) for field in line.split(" ")]
-        source, place = fields[3:5]
+    for place, source, file_system, _ in mounts_in(mount_table):
         is_expected = place == "/" or any(within(place, folder) for folder in expected)
         if not is_expected and not _OF_THE_STEP.search(place):
-            file_system = fields[fields.index("-", 5) + 1]
             mounts[place] = f"{file_system} {source}"
     return dict(sorted(mounts.items()))
-
-
-def _unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)

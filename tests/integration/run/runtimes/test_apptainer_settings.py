@@ -93,3 +93,23 @@ def test_a_wrappers_mount_is_in_the_result_and_taints_if_it_covers_the_image(pla
     placed.recipe(benchmark={"command": "true"})
     placed.run(expect=1)
     assert [taint["path"] for taint in placed.result()["cells"][0]["tainted"]] == [f"{SITE_PACKAGES}/alpha"]
+
+
+@only("apptainer")
+def test_a_wrapper_that_would_change_a_run_unseen_is_refused(placed):
+    edit = {f"overlay/upper{SITE_PACKAGES}/alpha/__init__.py": "VALUE = 'edited'", "overlay/work/empty": ""}
+    write_files(placed.root, {"data/shard": "planned", "other/shard": "other", **edit})
+    placed.recipe(benchmark={"command": "touch ran", "mounts": [{"source": "data", "destination": "/in/data"}]})
+    other = placed.root / "other"
+    wrappers = {
+        f"APPTAINER_OVERLAY={placed.root}/overlay:ro": "lays other files over the image",
+        f"APPTAINER_BIND={other}/shard:/in/data/shard": "mounts /in/data/shard, over the run's own /in/data",
+        f"APPTAINER_BIND={other}:/in": "mounts /in, over the run's own /in/data",
+        f"APPTAINER_BIND={other}:/tmp": "mounts /tmp, over the run's own /tmp",
+        "APPTAINER_PID=1": "may add --pid",
+    }
+    for variables, refusal in wrappers.items():
+        wrap(placed, variables)
+        placed.hand_over()
+        assert refusal in placed.run(expect=3).stderr
+    assert not list(placed.root.rglob("ran")) and not list(placed.scratch.iterdir())
