@@ -177,6 +177,8 @@ class Unplanned(msgspec.Struct, kw_only=True):
     mounts: dict[str, str] = {}
     """Each one's file system and its path there, by its place in the container."""
     variables: dict[str, str] = {}
+    files: list[str] = []
+    """The programs and libraries that a hook wrote into the image."""
 
 
 class CompiledFile(msgspec.Struct, kw_only=True):

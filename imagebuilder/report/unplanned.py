@@ -1,4 +1,4 @@
-"""The page's list of the mounts and variables that the nodes' own settings added to a run."""
+"""The page's list of the mounts, variables and files that the nodes' own settings added to a run."""
 
 from __future__ import annotations
 
@@ -23,3 +23,5 @@ def _lines(unplanned: Unplanned) -> Iterator[str]:
         yield f"{place} from {source}"
     for name, value in unplanned.variables.items():
         yield f"{name}={value}"
+    for path in unplanned.files:
+        yield f"{path} from a hook"

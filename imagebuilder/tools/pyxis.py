@@ -24,6 +24,8 @@ _SET_FOR_PYTORCH = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_P
 # With no folder of settings, the user's own mounts, variables and hooks do not apply. With no login
 # shell, the image's profile does not, as under Docker.
 _SETTINGS = {"ENROOT_CONFIG_PATH": "/dev/null/none", "ENROOT_LOGIN_SHELL": "n"}
+# From enroot 4.2 a cluster can give each container namespaces of its own, in which it would reach no other.
+_SETTINGS |= {f"ENROOT_UNSHARE_{kind}": "n" for kind in ("NET", "IPC", "PID", "UTS")}
 ISOLATED = ["--container-readonly", "--no-container-mount-home", "--no-container-remap-root"]
 ISOLATED += ["--no-container-entrypoint"]
 # If a step's top process dies of SIGKILL, as when memory runs out, srun drops its last output. So

@@ -10,11 +10,14 @@ from imagebuilder.tools import process
 from imagebuilder.tools.pyxis import ISOLATED, NO_GPUS, enroot_environment
 
 # enroot touches its lock file after it has unpacked the image, and before it runs the hooks. A
-# changed folder is printed as FOLDER/., and each name in it as FOLDER/./NAME.
+# changed folder is printed as FOLDER/., and each name in it as FOLDER/./NAME. The hooks run
+# ldconfig, whose links lead to a library beside them and are left out.
 _LIST_CHANGES = """\
 PATH=/usr/bin:/bin; lock=/.enroot.lock; [ -e $lock ] || lock=/.lock
 find / -maxdepth 0 -cnewer $lock > /dev/null 2>&1 && printf '\\0'
-find / -xdev -cnewer $lock '(' ! -type d -print0 -o -exec find {}/. -maxdepth 1 -print0 ';' ')' 2>/dev/null; exit 0
+find / -xdev -cnewer $lock '(' -type l -name 'lib*.so*' -lname 'lib*.so*' ! -lname '*/*' \
+    -o ! -type d -print0 -o -exec find {}/. -maxdepth 1 -print0 ';' ')' 2>/dev/null
+exit 0
 """
 
 

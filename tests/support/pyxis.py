@@ -43,6 +43,7 @@ tmpfs /var/lock tmpfs
 RESTRICTED_DEVICES = ("zero", "null", "full", "urandom", "random", "pts", "ptmx", "tty", "shm")
 LOCK = ".enroot.lock"
 NEW_MOUNTS, NEW_USER = 0x20000, 0x10000000
+OPTIONAL_NAMESPACES = {"ENROOT_UNSHARE_NET": 0x40000000, "ENROOT_UNSHARE_IPC": 0x8000000}
 READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE, DETACH = 1, 32, 4096, 16384, 1 << 18, 2
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -182,6 +183,9 @@ def start(folder, root, options, job_env, command):
     kept = [name for name in options.get("container-env", "").split(",") if name in job_env]
 
     unshare()
+    for setting, namespace in OPTIONAL_NAMESPACES.items():
+        if is_on(host.get(setting, "n")):
+            call(libc.unshare(namespace), "unshare")
     mount(root, root, BIND)
     with (root / LOCK).open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -125,7 +125,7 @@ class Observer:
             cell.outside_code = [code for observed in everything for code in observed.code]
         reported = {observed.process.name: observed.unplanned for observed in everything if observed.unplanned}
         if everything and len(reported) == len(everything):
-            cell.unplanned = {name: added for name, added in reported.items() if added.mounts or added.variables}
+            cell.unplanned = {name: added for name, added in reported.items() if added != Unplanned()}
         # The next cell needs a look of its own.
         running = [observed for observed in everything if observed.is_running]
         self._observed = {old.process.name: _Observed(old.process, old.folder, old.unplanned) for old in running}

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 
 from imagebuilder.common.files import within
 from imagebuilder.model.plan import Process
 from imagebuilder.model.result import Taint, Unplanned
+from imagebuilder.run.checks.taint import is_code
 from imagebuilder.run.job import JobImage
-from imagebuilder.run.observe.image_code import ImageCode
+from imagebuilder.run.observe.image_code import LIBRARY, ImageCode
 from imagebuilder.run.runtimes.entry import Entry
 
 # NVIDIA's hooks mount dozens of the driver's files. The result names the driver itself.
 _OF_THE_DRIVER = re.compile(
-    r"/(usr|lib|lib64|etc)/(.*/)?(libcuda|libnvcuvid|libGLX_indirect|(lib)?nvoptix|[^/]*nvidia).*"
+    r"/(usr|lib|lib64|etc)/(.*/)?(libcuda\.|libcudadebugger|libnvcuvid|libGLX_indirect|[^/]*(nvoptix|nvidia))[^/]*"
+    r"|(/usr)?/lib/firmware/nvidia/.*"
 )
 # Hooks set these to suit the node, as they do /etc/hosts.
 _SETTINGS = re.compile(
@@ -22,6 +25,7 @@ _SETTINGS = re.compile(
 )
 # Many clusters mount their homes, over the shell settings that most images have there.
 _HOMES = ("/home", "/root")
+_PRELOAD = "/etc/ld.so.preload"
 
 
 def unplanned_of(entry: Entry, image: JobImage) -> Unplanned | None:
@@ -29,23 +33,39 @@ def unplanned_of(entry: Entry, image: JobImage) -> Unplanned | None:
     if entry.rewritten is None:
         return None
     mounts = {place: source for place, source in entry.mounts.items() if not _is_of_the_driver(place, image)}
-    return Unplanned(mounts=mounts, variables=entry.variables)
+    written = [path for path in entry.rewritten if not _suits_the_node(path, image)]
+    files = [path for path in written if is_code(path, image) or LIBRARY.fullmatch(posixpath.basename(path))]
+    return Unplanned(mounts=mounts, variables=entry.variables, files=files)
 
 
 def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) -> list[Taint]:
-    """Return a taint for each mount over the image's files, and each of them that a hook has changed."""
+    """Return a taint for each mount over the image's files, and each that a hook has changed or displaced."""
     changes = dict.fromkeys(entry.rewritten or (), "written or deleted by one of the runtime's hooks")
     for place, source in entry.mounts.items():
         changes[place] = f"covered by a mount that the plan does not have ({source})"
     taints = []
     for path, change in changes.items():
-        if _SETTINGS.fullmatch(path) or _is_of_the_driver(path, image):
+        if _suits_the_node(path, image):
             continue
         if any(within(path, home) for home in _HOMES) and not code.has_code_within(path):
             continue
-        if _is_pythons(path, image) or code.has_file_within(path):
+        # What runs from a mount is watched. What a hook has written looks like the image's own.
+        displaces = path not in entry.mounts and _displaces(path, image, code)
+        if displaces or _is_pythons(path, image) or code.has_file_within(path):
             taints.append(Taint(target=process.target, path=path, change=change, process=process.name))
     return taints
+
+
+def _displaces(path: str, image: JobImage, code: ImageCode) -> bool:
+    """Return whether the shell or the loader may take a new file in place of one of the image's."""
+    name = posixpath.basename(path)
+    library = LIBRARY.fullmatch(name)
+    is_namesake = name in code.programs or (library is not None and library[1] in code.libraries)
+    return path == _PRELOAD or (is_namesake and is_code(path, image))
+
+
+def _suits_the_node(path: str, image: JobImage) -> bool:
+    return bool(_SETTINGS.fullmatch(path)) or _is_of_the_driver(path, image)
 
 
 def _is_pythons(path: str, image: JobImage) -> bool:

@@ -94,6 +94,39 @@ def test_a_clusters_mount_or_hook_that_covers_the_images_files_taints_before_the
     assert not list(bench.root.rglob("ran")) and not site.left_behind()
 
 
+def test_what_a_hook_adds_is_in_the_result_and_taints_if_it_displaces_the_images(bench, site):
+    # The link is one that ldconfig might make.
+    harmless = "touch bin/site-tool lib/libsite.so share/notes; ln -sf libz.so.1 lib/libz.so.9"
+    site.write("etc/hooks.d/50.sh", f'#!/bin/sh\ncd "$ENROOT_ROOTFS/usr/local"; {harmless}')
+    bench.recipe(benchmark={"command": "true"})
+    bench.run()
+    added = bench.result()["cells"][0]["unplanned"]["benchmark"]
+    assert added["files"] == ["/usr/local/bin/site-tool", "/usr/local/lib/libsite.so"]
+
+    harmful = {"/usr/local/bin/tac", "/usr/local/lib/libbz2.so.9", "/etc/ld.so.preload"}
+    site.write("etc/hooks.d/50.sh", "\n".join(["#!/bin/sh", *(f'touch "$ENROOT_ROOTFS{path}"' for path in harmful)]))
+    bench.recipe("displaced", benchmark={"command": "true"})
+    bench.run(name="displaced", expect=1)
+    assert {taint["path"] for taint in bench.result("displaced")["cells"][0]["tainted"]} == harmful
+
+
+def test_only_the_drivers_own_files_are_left_out_of_the_result(bench, site, working_copy):
+    driver = ["/usr/lib/libcuda.so.580.1", "/usr/lib/libEGL_nvidia.so.0", "/usr/lib/firmware/nvidia/580.1/gsp.bin"]
+    others = ["/usr/lib/libcudart.so.12", "/usr/local/nvidia/lib/libnccl.so.2"]
+    site.write("etc/mounts.d/50.fstab", "\n".join(f"{working_copy}/__init__.py {path}" for path in driver + others))
+    bench.recipe(benchmark={"command": "true"})
+    bench.run()
+    assert list(bench.result()["cells"][0]["unplanned"]["benchmark"]["mounts"]) == others
+
+
+def test_a_cluster_cannot_give_a_container_namespaces_of_its_own(bench, site):
+    site.write("etc/enroot.conf", "ENROOT_UNSHARE_NET yes\nENROOT_UNSHARE_IPC yes")
+    links = ["/proc/self/ns/net", "/proc/self/ns/ipc"]
+    bench.recipe(benchmark={"command": ["readlink", *links]})
+    bench.run()
+    assert bench.log().split() == list(map(os.readlink, links))
+
+
 def test_without_find_what_the_hooks_did_is_unknown_and_never_clean(bench, site):
     site.write("etc/hooks.d/50.sh", '#!/bin/sh\nrm -f "$ENROOT_ROOTFS"/usr/bin/find')
     bench.recipe(benchmark={"command": "true"})
