@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import posixpath
 import re
 from collections.abc import Iterable
 
@@ -12,6 +13,8 @@ _GENERIC_TARGETS = {
     "gfx12-generic": ("gfx1200", "gfx1201"),
 }
 _CUDA_TARGET = re.compile(r"(sm|compute)_(\d+)([af]?)")
+_AMPERE = re.compile(r"(sm|compute)_8\d")
+_FLASH_ATTENTION = re.compile(r"flash|fa3")
 _CUDA_OF_PTX = {(8, 5): "12.5", (8, 6): "12.7", (8, 7): "12.8", (8, 8): "12.9"}
 
 
@@ -48,14 +51,13 @@ def is_specialised(target: str) -> bool:
     return bool(code and code[3])
 
 
-def ends_specialised(targets: list[str]) -> bool:
-    """Return whether the code for the newest NVIDIA generation among these is all specialised.
+def is_flash_attention_3(path: str, targets: Iterable[str]) -> bool:
+    """Return whether a module is FlashAttention 3, which has sm_90a, falls back to Ampere, and has nothing later.
 
-    FlashAttention 3 is like that: it has sm_90a, falls back to sm_80, and cannot be built for anything later.
+    Its name counts too, since any module of a build for A100 and H100 has just these targets.
     """
-    generations = {target: int(code[2]) // 10 for target in targets if (code := _CUDA_TARGET.fullmatch(target))}
-    newest = [target for target, generation in generations.items() if generation == max(generations.values())]
-    return bool(newest) and all(map(is_specialised, newest))
+    not_for_ampere = {target.partition("_")[2] for target in targets if not _AMPERE.fullmatch(target)}
+    return not_for_ampere == {"90a"} and bool(_FLASH_ATTENTION.search(posixpath.basename(path)))
 
 
 def cuda_for_ptx(version: tuple[int, int]) -> str:

@@ -77,21 +77,30 @@ class RootFinder:
         for_cuda = _FOR_CUDA.search(name)
         if for_cuda and self._cuda_major and for_cuda[1] != self._cuda_major:
             return True
-        module = _module_path(root.path)
-        # Its package picks the copy that is named for the image's CUDA.
-        if self._cuda_major and self.view.stat(root.path.replace(f"{module}.", f"{module}_cu{self._cuda_major}.")):
+        if self._has_copy_for_this_cuda(root):
             return True
-        return bool(root.wrong_tag and (self.view.stat(f"{module}.py") or self._is_extra_of_its_builder(root)))
+        if not root.wrong_tag:
+            return False
+        return bool(self.view.stat(f"{_module_path(root.path)}.py")) or self._is_extra_of_its_builder(root)
+
+    def _has_copy_for_this_cuda(self, root: Root) -> bool:
+        """Return whether its package has a module to pick in its place, which then has to load."""
+        module = _module_path(root.path)
+        copy = root.path.replace(f"{module}.", f"{module}_cu{self._cuda_major}.")
+        if not self.view.stat(copy):
+            return False
+        return any(other.path == copy for other in self._modules(root.owner))
 
     def _is_extra_of_its_builder(self, root: Root) -> bool:
-        """Return whether a wheel for every Python has this module only for the Python that built it."""
+        """Return whether a wheel for every Python has this lesser module only for the Python that built it."""
         distribution = root.owner.distribution
         if distribution is None:
             return False
         built_with = re.search(r"Tag: cp(\d+)-abi3-", self.view.read_text(f"{distribution.info_path}/WHEEL") or "")
         machine = MACHINES[self.subject.lock.platform]
         is_its_tag = bool(built_with and root.wrong_tag.startswith(f"cpython-{built_with[1]}-{machine}-"))
-        return is_its_tag and any(path.endswith(".abi3.so") for path in root.owner.shared_objects)
+        portable = [other for other in self._modules(root.owner) if other.path.endswith(".abi3.so")]
+        return is_its_tag and self._size(root) <= sum(map(self._size, portable))
 
     def inner_path(self, root: Root) -> str:
         """Return a root's path below its site folder, where it is in one."""

@@ -12,7 +12,7 @@ from imagebuilder.image.binary.facts import BinaryFacts, GpuCode, sort_targets
 from imagebuilder.image.index.entry import Trait
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, FindingCode, Severity
-from imagebuilder.verify.analysis.gpu_rules import Fit, best_fit, cuda_for_ptx, ends_specialised, is_specialised
+from imagebuilder.verify.analysis.gpu_rules import Fit, best_fit, cuda_for_ptx, is_flash_attention_3, is_specialised
 from imagebuilder.verify.analysis.native import Native, NativeLoad
 from imagebuilder.verify.analysis.owners import Owner
 from imagebuilder.verify.checks.faults import Fault, error_if, findings, some
@@ -237,8 +237,9 @@ class _GpuCodeChecker:
             # vLLM, for one, ships modules for single GPU families beside its main ones, and chooses among them.
             if _NAMED_FOR_A_GPU.search(self.native.finder.inner_path(root)):
                 return not best
+            is_for_one_family = all(map(is_specialised, targets)) or is_flash_attention_3(path, targets)
             # PTX elsewhere is no sign of a build for this GPU: FlashAttention 2 has it in every build of vLLM.
-            return not (best is Fit.NATIVE and ends_specialised(targets))
+            return not (best is Fit.NATIVE and is_for_one_family)
         # With no module to say what matters, a component's own libraries are all that it has to offer.
         return (
             root.owner.role == "component"

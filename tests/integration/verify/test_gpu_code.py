@@ -75,9 +75,18 @@ def test_beside_a_module_that_fits_only_variants_are_excused(scene, kernel, name
     assert severities(scene.check("gpu-code", "b200")) == [expected]
 
 
-@pytest.mark.parametrize(("plain", "expected"), [("sm_80", "warning"), ("sm_90", "error")])
-def test_a_module_for_one_chip_may_fall_back_to_older_ones(scene, kernel, plain, expected):
-    scene.component("pkg", {EXT: kernel("sm_100f"), "pkg/flash_ops.abi3.so": kernel(plain, "sm_90a")})
+@pytest.mark.parametrize(
+    ("name", "targets", "expected"),
+    [
+        ("flash_ops", ["sm_80", "sm_90a"], "warning"),
+        ("flash_ops", ["sm_90", "sm_90a"], "error"),
+        ("flash_ops", ["sm_80", "sm_100a"], "error"),
+        ("_C", ["sm_80", "sm_90a"], "error"),
+        ("_C", ["sm_90", "sm_100a"], "error"),
+    ],
+)
+def test_only_flash_attention_3_may_fall_back_to_older_chips(scene, kernel, name, targets, expected):
+    scene.component("pkg", {EXT: kernel("sm_100f"), f"pkg/{name}.abi3.so": kernel(*targets)})
     assert severities(scene.check("gpu-code", "b300")) == [expected]
 
 

@@ -226,6 +226,11 @@ class TestTorch:
         scene.component("pkg", files)
         assert severities(scene.check("loadability")) == [expected]
 
+    def test_a_plain_name_does_not_give_way_to_a_file_that_need_not_load(self, scene, make, c10):
+        broken = make.module("hook", uses=["gone"])
+        scene.component("pkg", {EXT: make.module(), "pkg/hook.so": broken, "pkg/hook_cu13.so": broken})
+        assert only_error(scene.check("loadability")).path == f"{SITE}/pkg/hook.so"
+
     def test_a_component_with_only_modules_for_another_cuda_must_load_one(self, scene, make, c10):
         module = make.module(links=[make.library("libcudart.so.12")])
         scene.component("pkg-cu12", {f"pkg_cu12/_ext.{TAG}.so": module, "pkg.libs/libz.so": make.library("libz.so")})
@@ -295,6 +300,13 @@ class TestWhatMustLoad:
         [metadata] = (path for path in scene.files if "/pkg-" in path and path.endswith("/METADATA"))
         scene.files[metadata.replace("METADATA", "WHEEL")] = f"Tag: {tag}-linux_x86_64\n"
         assert severities(scene.check("loadability")) == [expected]
+
+    def test_the_main_module_of_an_abi3_wheel_is_no_extra(self, scene, make):
+        main = make.module(source="char kernels[100000] = {1};")
+        scene.component("pkg", {"pkg/helper.abi3.so": make.module(), "pkg/_C.cpython-310-x86_64-linux-gnu.so": main})
+        [metadata] = (path for path in scene.files if "/pkg-" in path and path.endswith("/METADATA"))
+        scene.files[metadata.replace("METADATA", "WHEEL")] = "Tag: cp310-abi3-linux_x86_64\n"
+        assert severities(scene.check("loadability")) == ["error"]
 
     def test_a_module_is_known_by_its_entry_point_too(self, scene, make, dep):
         scene.component("pkg", {EXT: make.module(), "pkg/engine.so": make.module("engine", links=[dep])})
