@@ -172,7 +172,7 @@ def test_a_bad_site_file_is_refused(recipes, site, expected):
 def test_the_examples_in_the_manual_plan(recipes):
     pages = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("recipes.md", "clusters.md"))
     blocks = [block.partition("```")[0] for block in pages.split("```yaml\n")[1:]]
-    for target, like in {"demo-cpu": "cpu", "vllm-h100": "gpu"}.items():
+    for target, like in {"demo-cpu": "cpu", "vllm-h100": "gpu", "sglang-h100": "gpu"}.items():
         recipes.write(f"locks/{target}.toml", (recipes.root / f"locks/{like}.toml").read_text())
     recipes.write("bench/client.py", "")
     whole = [block for block in blocks if block.startswith("target:")]
