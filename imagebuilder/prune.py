@@ -6,13 +6,14 @@ import contextlib
 import fcntl
 import math
 import os
+import platform
 import re
 import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from imagebuilder.fetch.inputs import CommitInput, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
@@ -28,6 +29,7 @@ from imagebuilder.store.workspace import Workspace
 
 DAY = 86400.0
 REPLACED_LOCK_AGE = 30 * DAY
+_LONGEST_COMMAND = 7 * DAY
 # Only what the store itself would have written: its folder is the user's choice, and may hold more.
 _CACHED = {
     "blobs": ("*", r"[0-9a-f]{64}"),
@@ -164,14 +166,28 @@ def _read_leases(root: Path) -> _Leases:
     leases = _Leases()
     for lease in root.glob("work/[0-9]*-*/lease"):
         with contextlib.suppress(FileNotFoundError), lease.open("rb") as file:
-            try:
-                # A command locks its file for as long as it lives.
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                leases.dead_folders.append(lease.parent)
-            except BlockingIOError:
+            if _is_locked(file) or _may_run_elsewhere(lease):
                 leases.any_running = True
                 leases.paths |= {root / os.fsdecode(line) for line in file.read().splitlines()}
+            else:
+                leases.dead_folders.append(lease.parent)
     return leases
+
+
+def _is_locked(lease: BinaryIO) -> bool:
+    """A command locks its file for as long as it lives."""
+    try:
+        fcntl.flock(lease, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
+
+
+def _may_run_elsewhere(lease: Path) -> bool:
+    """Another host's locks may not show here, as under Lustre's `localflock`."""
+    host = lease.with_name("host")
+    is_recent = lease.stat().st_mtime > time.time() - _LONGEST_COMMAND
+    return is_recent and host.exists() and host.read_text() != platform.node()
 
 
 def _locked(store: Store, roots: Roots) -> set[Path]:

@@ -3,7 +3,7 @@
 blobs/<hex>           bytes, named by their sha256
 records/<kind>/<key>  small JSON values; see records.py
 roots/<hex>           the locks in use, whose inputs `prune` keeps
-work/<lease>/         a running command's scratch files, and the list of what it has touched
+work/<lease>/         a running command's scratch files, its host's name, and the list of what it has touched
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import errno
 import fcntl
 import hashlib
 import os
+import platform
 import shutil
 import tempfile
 import threading
@@ -200,6 +201,7 @@ class Store:
                 (self.root / "work").mkdir(parents=True, exist_ok=True)
                 with self.pruning_paused():
                     work = Path(tempfile.mkdtemp(dir=self.root / "work", prefix=f"{os.getpid()}-"))
+                    (work / "host").write_text(platform.node())
                     self._lease = os.open(work / "lease", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                     fcntl.flock(self._lease, fcntl.LOCK_EX)  # the kernel frees it however we end
                 self._work = work

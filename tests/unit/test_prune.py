@@ -179,6 +179,18 @@ with store.scratch() as folder:
     assert list((store.root / "work").iterdir()) == []
 
 
+def test_another_hosts_command_is_not_taken_for_dead_because_its_lock_does_not_show(store, monkeypatch):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("platform.node", lambda: "another-node")
+        elsewhere.setattr("fcntl.flock", lambda *_: None)
+        store.close()
+        store.add(b"used")
+    assert prune(store.root, max_bytes=0).removed == []
+    [lease] = store.root.glob("work/*/lease")
+    os.utime(lease, (0, 0))
+    assert sorted(item.kind for item in prune(store.root, max_bytes=0).removed) == ["blobs", "work"]
+
+
 def test_caches_go_and_files_that_are_not_the_stores_stay(store):
     Record("examinations", int).remember(store, "key", 1)
     ours = [f"index/{'a' * 64}.1", f"history/{'b' * 32}/HEAD", "logs/app/tool.log", "roots/.c.0.partial"]
