@@ -15,8 +15,8 @@ _RAISE = 'raise() { ulimit "$1" "$2" 2>/dev/null || ulimit "$1" "$(ulimit -H "$1
 
 
 def with_limits(spec: ContainerSpec, argv: list[str]) -> list[str]:
-    """Return a command that raises the limits that Docker would for this container, then runs `argv`."""
-    lines = [_RAISE, f"raise -n {OPEN_FILES}"]
+    """Return a command that sets the umask and limits that Docker would for this container, then runs `argv`."""
+    lines = ["umask 022", _RAISE, f"raise -n {OPEN_FILES}"]
     if spec.gpu_vendor or spec.devices:
         lines.append("raise -l unlimited; raise -s 65536")
     return ["/bin/sh", "-c", "\n".join([*lines, 'exec "$@"']), "sh", *argv]

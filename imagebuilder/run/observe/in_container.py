@@ -39,8 +39,15 @@ def read(path: str) -> str:
 
 
 def start_of_stack(process: str) -> str:
-    """Return a number that a process shares with its forks, and that changes with each exec."""
-    return _status_fields(process)[25]
+    """Return a number that a process shares with its forks, and that changes with each exec.
+
+    It is "0" until the kernel has loaded the program, because the stack still moves before that.
+    """
+    fields = _status_fields(process)
+    end_of_data = fields[43]
+    if end_of_data == "0":
+        return "0"
+    return fields[25]
 
 
 def _status_fields(process: str) -> list[str]:
@@ -264,7 +271,7 @@ class _Hook:
         for process in _own_lineage():
             self._safely(self._reporter.process, process)
         atexit.register(self._safely, self._last_look)
-        _append_to_log("hooked", start_of_stack("/proc/self"), os.readlink("/proc/self/ns/pid"))
+        _append_to_log("hooked", start_of_stack("/proc/self"))
 
     def _use_kept_bytecode(self) -> None:
         bytecode = getattr(__import__(f"{MODULE_NAME}.{BYTECODE}"), BYTECODE)

@@ -15,6 +15,7 @@ import msgspec
 
 from imagebuilder.run.bytecode import in_container as kept_bytecode
 from imagebuilder.run.observe import in_container
+from imagebuilder.run.observe.first_look import UNSEEN
 from imagebuilder.run.observe.in_container import END_OF_REPORT, FOLDER, LOG, STARTED, Reporter, read
 from imagebuilder.run.observe.quick_programs import Namesakes, QuickPrograms
 
@@ -198,6 +199,7 @@ def _write_hook(folder: Path) -> None:
     shutil.copyfile(kept_bytecode.__file__, folder / HOOK / f"{in_container.BYTECODE}.py")
     (folder / PTH).write_text(f"import {in_container.MODULE_NAME}\n")
     (folder / LOG).touch()
+    (folder / UNSEEN).touch()
     (folder / STARTED).touch()
     # By this machine's clock, which a file server's may be ahead of.
     now = time.time_ns()
@@ -212,6 +214,7 @@ def _look_at(process: str, container: _Container, now: float) -> None:
         if container.reporter is None:
             container.reporter = Reporter(process, container.add)
             container.quick_programs.hold_scratch_folders(f"{process}/root")
+            (container.folder / UNSEEN).unlink()
         stack = in_container.start_of_stack(process)
         program = os.path.basename(os.readlink(f"{process}/exe"))
         if _PYTHON.fullmatch(program) and stack == in_container.start_of_stack(process) != "0":
@@ -238,13 +241,11 @@ def _read_log(container: _Container, now: float) -> set[str]:
     """Add the hooks' reports to the container's sightings. Return what the log shows to be missing."""
     gaps = set()
     hooked = set()
-    pid_namespaces = set()
     # The text after the last end is a report that is still being written.
     for report in read(str(container.folder / LOG)).split(END_OF_REPORT)[:-1]:
         match report.split("\0"):
-            case ["hooked", stack, pid_namespace]:
+            case ["hooked", stack]:
                 hooked.add(stack)
-                pid_namespaces.add(pid_namespace)
             case ["compiled", path, size] if size.isdecimal():
                 container.compiled[path] = int(size)
             case ["failed", error]:
@@ -254,8 +255,7 @@ def _read_log(container: _Container, now: float) -> set[str]:
                     container.add(*fields)
                 except (ValueError, msgspec.ValidationError):
                     gaps.add("the hook's log is damaged")
-    # Under enroot a quick command may end between two looks. Its hook then shows that we could have seen it.
-    if container.reporter is None and os.readlink("/proc/self/ns/pid") not in pid_namespaces:
+    if container.reporter is None:
         gaps.add("none of its processes was seen from the node")
     for stack, python in container.pythons.items():
         if stack not in hooked and _had_time_for_hook(python, now):

@@ -14,6 +14,7 @@ from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.result import Taint
 from imagebuilder.model.site import Site
 from imagebuilder.run.job import JobImage
+from imagebuilder.run.observe.first_look import after_first_look
 from imagebuilder.run.runtimes.entry import Entrance, Entry
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.runtimes.runtime import Launch, Runtime
@@ -96,7 +97,7 @@ class SquashfsNode(ABC):
         spec = self._completed(spec)
         log = Log(launch.log, launch.hidden, launch.awaited, launch.echo)
         entrance = Entrance(spec, log)
-        command, env_changes = self._command(msgspec.structs.replace(spec, argv=entrance.argv))
+        command, env_changes = self._command(msgspec.structs.replace(spec, argv=after_first_look(entrance.argv)))
         # An interruption must not fall between starting a child and noting it for `close`.
         with signals.deferred():
             process = Watched(command, env_changes, entrance.write)

@@ -45,6 +45,7 @@ seen = {
     "localhost": socket.gethostbyname("localhost"),
     "files": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     "stack": resource.getrlimit(resource.RLIMIT_STACK)[0],
+    "umask": os.umask(0o022),
     "blocked": int(re.search(r"SigBlk:\\s(\\w+)", status)[1], 16),
 }
 json.dump(seen, open("/results/seen", "w"))
@@ -103,6 +104,7 @@ def test_a_process_sees_what_the_recipe_says_and_nothing_of_the_user(placed):
         },
     )
     users_own = settings_of_the_user(home)
+    placed.prefix = (*placed.prefix, "sh", "-c", 'umask 077; exec "$@"', "sh")
     placed.hand_over()
     done = placed.run("-e", "TYPED=a=b c", env={"PASS": SECRET, "USER": "ann", "LOGNAME": "ann", **users_own})
 
@@ -139,6 +141,7 @@ def test_a_process_sees_what_the_recipe_says_and_nothing_of_the_user(placed):
         "shared memory": os.stat("/dev/shm").st_dev,
         "localhost": "127.0.0.1",
         "stack": resource.getrlimit(resource.RLIMIT_STACK)[0],
+        "umask": 0o022,
         "blocked": 0,
     }
     assert placed.seen("stopped") == {"ignored": [False, False]}
@@ -167,9 +170,7 @@ ENDINGS = {
 
 
 def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
-    # A container that ends before the node's first look is rightly reported as unobserved.
-    scripts = {name: f"sleep 0.5; {script}" for name, (script, _) in ENDINGS.items()}
-    arms = {name: {"benchmark": {"command": ["sh", "-c", script]}} for name, script in scripts.items()}
+    arms = {name: {"benchmark": {"command": ["sh", "-c", script]}} for name, (script, _) in ENDINGS.items()}
     arms["missing"] = {"benchmark": {"command": ["no-such=program"]}}
     placed.recipe(arms=arms)
     placed.run(expect=1)
