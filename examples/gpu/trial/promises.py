@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trial import machine_image
-from trial.project import KERNELS, Trial, ask_driver, expect
+from trial.project import KERNELS, Broken, Trial, ask_driver, expect
 
 _KERNEL_FILE = "rms_norm_kernel.cubin"
 _SCRIPT = re.compile(rb"/imagebuilder/.*/(server|ask)\.py\0")
@@ -96,7 +96,12 @@ def kill_9(trial: Trial) -> str:
 def other_gpu(trial: Trial) -> str:
     """An image for another GPU is refused before its server starts."""
     other = "h100" if "b200" in trial.hardware else "b200"
-    trial.adopt("other", "other", other)
+    try:
+        trial.adopt("other", "other", other)
+    except Broken:
+        if trial.has_gpu or "is a CPU-only build" not in trial.log.read_text():
+            raise
+        return f"verify already refuses this machine's CPU-only torch for {other}"
     recipe = "extends: quick.yaml\ntarget: other\nvars: {device: cuda, gpus: 1}\n"
     (trial.root / "recipes/other.yaml").write_text(recipe)
     status, cause = (1, "is built for sm_") if trial.has_gpu else (3, "the node offers 0")
