@@ -27,6 +27,7 @@ from imagebuilder.run.inputs.tracker import RunInputs
 from imagebuilder.run.job import Job, JobImage, all_processes
 from imagebuilder.run.load import load_recorded
 from imagebuilder.run.node import Node
+from imagebuilder.run.observe.unplanned import is_of_the_cluster
 from imagebuilder.run.ports import reserved_ports
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.resume import require_kept_inputs
@@ -342,6 +343,8 @@ def _tainted_error(taints: list[Taint], other_error: ImagebuilderError | None) -
     lines = [f"{taint.process}: {taint.path} was {taint.change}" for taint in taints[:_TAINTS_SHOWN]]
     heading = "tainted: the cell did not run only the verified image"
     hint = "put what the run needs into the target, or declare the folder as a cache"
+    if any(map(is_of_the_cluster, taints)):
+        hint = "the cluster's settings for its runtime do this; have them changed, or use an Apptainer of your own"
     if all(taint.input for taint in taints):
         heading = "tainted: an input changed during the run"
         hint = "leave inputs alone during a run; what the run itself rewrites belongs in /results or a cache"

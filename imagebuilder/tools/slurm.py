@@ -27,10 +27,11 @@ _ENDED = {
     "FORGOTTEN",  # Our own word: see `state`.
 }
 # Defaults from a user's profile that would hide our job, make it an array or a container, or
-# divert what its steps print.
+# divert what its steps print. Others would pin or slow its processes, and no result would say so.
 _IN_THE_WAY = re.compile(
     r"(SQUEUE|SCANCEL|PYXIS)_.*|SBATCH_(ARRAY_INX|WAIT|ERROR|CONTAINER.*)|SRUN_(INPUT|OUTPUT|ERROR|CONTAINER.*)"
     r"|SLURM_(STD(IN|OUT|ERR)MODE|LABELIO)"
+    r"|(SLURM|SBATCH)_((CPU|MEM|GPU|TRES)_BIND.*|(CPU|GPU)_FREQ.*|HINT|THREADS_PER_CORE|TASK_(PRO|EPI)LOG)"
 )
 # If we run inside a job, sbatch would pass that job's description on, and srun reads much of it
 # as its options.

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.result import CompiledFile, Phase
 from imagebuilder.run.caches.contents import Contents, compiled_files, is_passing, read_contents
 from imagebuilder.run.caches.history import CacheHistory, CacheState, DamagedHistory
@@ -60,8 +61,14 @@ class CacheCopy:
     def __init__(self, cache: Path) -> None:
         self._cache = cache
         self._history = CacheHistory(cache)
-        with self._history.locked():
-            self.folder = _claim(cache / "copies")
+        try:
+            with self._history.locked():
+                self.folder = _claim(cache / "copies")
+        except OSError as error:
+            raise Unavailable(
+                f"cannot keep a JIT cache in {cache}: {error.strerror}",
+                hint="set `jit-cache` in the site file to a folder that you can write to on every node",
+            ) from None
         self._kept: Contents = {}
         self._seen: Contents = {}
         self._stamps: dict[str, Stamp] = {}

@@ -26,6 +26,8 @@ _SETTINGS = re.compile(
 # Many clusters mount their homes, over the shell settings that most images have there.
 _HOMES = ("/home", "/root")
 _PRELOAD = "/etc/ld.so.preload"
+_BY_A_HOOK = "written or deleted by one of the runtime's hooks"
+_BY_A_MOUNT = "covered by a mount that the plan does not have"
 
 
 def unplanned_of(entry: Entry, image: JobImage) -> Unplanned | None:
@@ -40,9 +42,9 @@ def unplanned_of(entry: Entry, image: JobImage) -> Unplanned | None:
 
 def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) -> list[Taint]:
     """Return a taint for each mount over the image's files, and each that a hook has changed or displaced."""
-    changes = dict.fromkeys(entry.rewritten or (), "written or deleted by one of the runtime's hooks")
+    changes = dict.fromkeys(entry.rewritten or (), _BY_A_HOOK)
     for place, source in entry.mounts.items():
-        changes[place] = f"covered by a mount that the plan does not have ({source})"
+        changes[place] = f"{_BY_A_MOUNT} ({source})"
     taints = []
     for path, change in changes.items():
         if _suits_the_node(path, image):
@@ -54,6 +56,11 @@ def taints_of(entry: Entry, process: Process, image: JobImage, code: ImageCode) 
         if displaces or _is_pythons(path, image) or code.has_file_within(path):
             taints.append(Taint(target=process.target, path=path, change=change, process=process.name))
     return taints
+
+
+def is_of_the_cluster(taint: Taint) -> bool:
+    """Return whether a taint is one of `taints_of`, which no recipe can mend."""
+    return taint.change.startswith((_BY_A_HOOK, _BY_A_MOUNT))
 
 
 def _displaces(path: str, image: JobImage, code: ImageCode) -> bool:

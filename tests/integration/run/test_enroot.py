@@ -127,8 +127,17 @@ def test_a_cluster_cannot_give_a_container_namespaces_of_its_own(bench, site):
     assert bench.log().split() == list(map(os.readlink, links))
 
 
-def test_without_find_what_the_hooks_did_is_unknown_and_never_clean(bench, site):
-    site.write("etc/hooks.d/50.sh", '#!/bin/sh\nrm -f "$ENROOT_ROOTFS"/usr/bin/find')
+def test_a_users_defaults_for_slurm_neither_pin_nor_prepare_a_process(bench, site):
+    site.write("prolog", "#!/bin/sh\necho export OF_THE_PROLOG=1")
+    defaults = {"SLURM_CPU_BIND": "map_cpu:0", "SLURM_MEM_BIND": "local", "SLURM_TASK_PROLOG": site.folder / "prolog"}
+    bench.recipe(benchmark={"command": "env"})
+    bench.run(env=defaults)
+    assert "BAKED=image" in bench.log() and not re.search("map_cpu|MEM_BIND|PROLOG", bench.log())
+
+
+@pytest.mark.parametrize("blinding", ["rm -f usr/bin/find", "touch -d @$(date +%s) .enroot.lock"])
+def test_without_find_or_fine_times_what_the_hooks_did_is_unknown_and_never_clean(bench, site, blinding):
+    site.write("etc/hooks.d/50.sh", f'#!/bin/sh\ncd "$ENROOT_ROOTFS"; {blinding}')
     bench.recipe(benchmark={"command": "true"})
     bench.run()
     [cell] = bench.result()["cells"]

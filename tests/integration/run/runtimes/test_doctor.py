@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.bench import SITE_PACKAGES
+
 ON_A_CLUSTER = pytest.mark.parametrize("placed", ["enroot", "apptainer-slurm"], indirect=True)
 UNDER_APPTAINER = pytest.mark.parametrize("placed", ["apptainer-slurm"], indirect=True)
 
@@ -50,6 +52,20 @@ def test_what_slurm_would_refuse_takes_no_job_and_a_job_that_cannot_start_is_exp
     placed.site(slurm={"python": "/absent/python"})
     said = doctor(placed, expect=1)["job", "failed"]
     assert "/absent/python" in said and "slurm.python" in said
+
+
+@pytest.mark.parametrize("placed", ["enroot"], indirect=True)
+def test_a_container_that_cannot_run_comes_with_the_remedy_for_its_cause(placed):
+    def failure():
+        return doctor(placed, "--nodes", "1", expect=1)["containers", "failed"]
+
+    pyxis = placed.root.parent / "pyxis"
+    (pyxis / "etc/mounts.d/50.fstab").write_text(f"{placed.root}/locks {SITE_PACKAGES}/alpha")
+    assert "the cluster's settings" in failure()
+    placed.site(**{"jit-cache": "/proc/absent"})
+    assert "set `jit-cache`" in failure()
+    (pyxis / "srun").unlink()
+    assert "needs the plugin pyxis" in failure()
 
 
 @UNDER_APPTAINER
