@@ -4,6 +4,7 @@ import errno
 import mmap
 import os
 import py_compile
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -63,8 +64,15 @@ def test_short_reads_open_files_and_maps_count_and_nothing_else(mount):
     assert mount.seen() == ([], {})
 
 
-def test_a_colleague_who_loads_and_downloads_models_leaves_no_trace(mount, monkeypatch):
-    monkeypatch.setattr(open_files, "_processes", lambda run: [Path(f"/proc/{os.getppid()}")])
+@pytest.fixture
+def idle_run(mount, monkeypatch):
+    """Lets a child stand for the run. The parent of a test may be a process that it cannot look into."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        monkeypatch.setattr(open_files, "_processes", lambda run: [Path(f"/proc/{child.pid}")])
+        yield
+
+
+def test_a_colleague_who_loads_and_downloads_models_leaves_no_trace(mount, idle_run):
     mount.write(f"{OURS}/blobs/a", "models--org--theirs/refs/main")
     mount.watch(writable=True)
     mount.read("models--org--theirs/refs/main")
