@@ -148,6 +148,7 @@ class RunRecord:
                 cells[planned.name] = planned
         self.result.cells = list(cells.values())
         self.result.expanded_recipe = _with_earlier_cells(msgspec.to_builtins(plan), self.result.expanded_recipe)
+        self._saver.note_other_change()
 
     def note_hosts(self, nodes: Mapping[str, MachineFacts]) -> None:
         """Enter the nodes and their host libraries, with the run as running."""

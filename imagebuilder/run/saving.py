@@ -37,6 +37,10 @@ class Saver:
         self._due = started + _PATIENCE * (time.monotonic() - started)
         self._saved_inputs = dict(result.inputs)
 
+    def note_other_change(self) -> None:
+        """Have the next step write all of the record, as a journal holds only cells and inputs."""
+        self._journal = None
+
     def save_step(self, result: Result, cell: CellResult) -> None:
         """Save a change to one cell, and to the inputs. Nothing else may have changed since the last save."""
         self._steps += 1

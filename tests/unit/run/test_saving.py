@@ -6,7 +6,9 @@ import pytest
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.result import CellResult, InputRecord, Taint, read_result
+from imagebuilder.model.site import Site
 from imagebuilder.run.record import RunRecord
+from tests.unit.plan.planning import shipped_plan
 
 
 @pytest.fixture
@@ -63,3 +65,13 @@ def test_a_journal_holds_no_credential_and_damage_is_named(sweep):
     journal.write_text("[]\n")
     with pytest.raises(BadInput, match="is damaged"):
         stored(sweep)
+
+
+def test_a_cell_that_is_listed_when_its_turn_comes_is_never_stored_without_its_plan(sweep):
+    sweep.list_cells(shipped_plan("sglang-h100"), Site())
+    name = sweep.result.cells[-1].name
+    sweep.begin(name)
+    sweep.end(name, None)
+    found = stored(sweep)
+    assert [cell.name for cell in found.cells] == [cell.name for cell in sweep.result.cells]
+    assert found.expanded_recipe["deployments"][-1]["cells"][-1]["name"] == name
