@@ -29,8 +29,8 @@ class ImageName(msgspec.Struct):
     """What a name such as `T:latest` stands for."""
 
     image_id: str
-    loaded: bool = False
-    """Whether an engine had the image too, when it was named."""
+    engine_id: str | None = None
+    """The engine's ID of it, if an engine had the image too when it was named."""
     outdates: str | None = None
     """The engine's ID of an older image that kept the name there, as the newer one was not loaded."""
 
@@ -60,7 +60,7 @@ def only_copy(store: Store, name: str) -> Iterator[Path]:
     """Yield the files of the image that has this name, unless it was loaded into an engine."""
     key = name_key(name)
     named = IMAGE_NAMES.recall(store, key)
-    if named is None or named.loaded:
+    if named is None or named.engine_id:
         return
     if stored := whole_image(store, named.image_id):
         yield IMAGE_NAMES.path(store, key)

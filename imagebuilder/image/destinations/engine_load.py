@@ -18,10 +18,11 @@ from imagebuilder.image.config import parse_config
 from imagebuilder.image.image import Image, find_in_engine, find_in_store
 from imagebuilder.image.sources.engine import remember_images
 from imagebuilder.image.sources.layout import LAYOUT_VERSION, ListedImage, blob_file
-from imagebuilder.image.sources.stored import StoreSource
+from imagebuilder.image.sources.stored import BUILD_AGAIN, StoreSource
 from imagebuilder.image.streams import chunks_of, counted
 from imagebuilder.image.tar import BLOCK
 from imagebuilder.store.records import Record
+from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.engine import LoadRefused
 
@@ -53,7 +54,11 @@ def load_from_store(workspace: Workspace, image_id: str) -> Image | None:
     if image is None:
         return None
     assert isinstance(image.source, StoreSource)
-    return load_image(workspace, image.source.base.in_engine(), image.config_bytes)
+    try:
+        return load_image(workspace, image.source.base.in_engine(), image.config_bytes)
+    except Corrupt as error:
+        # Only a build can write an added layer again.
+        raise Corrupt(error.message, hint=BUILD_AGAIN) from error
 
 
 def _load_new_layers(workspace: Workspace, base: Image, config_bytes: bytes, diff_ids: list[str]) -> Image:

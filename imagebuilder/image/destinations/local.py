@@ -21,11 +21,15 @@ def keep_image(workspace: Workspace, lock: Lock, config_bytes: bytes) -> Image:
 
 def name_image(workspace: Workspace, image: Image, name: str) -> None:
     """Give an image a name in the store, and in the engine too if that has the image."""
-    named = ImageName(image.id, loaded=bool(image.engine_id))
+    key = name_key(name)
+    earlier = IMAGE_NAMES.recall(workspace.store, key)
+    named = ImageName(image.id, image.engine_id)
     if image.engine_id:
         workspace.engine.tag(image.engine_id, name)
     elif older := workspace.engine.inspect_if_reachable(name):
         named.outdates = older["Id"]
-    key = name_key(name)
-    if IMAGE_NAMES.recall(workspace.store, key) != named:
+    elif earlier and not workspace.engine.reachable():
+        # The engine may be down, or on another machine that shares this store. There the name stays as it was.
+        named.outdates = earlier.engine_id or earlier.outdates
+    if earlier != named:
         IMAGE_NAMES.remember(workspace.store, key, named)

@@ -16,6 +16,8 @@ from imagebuilder.store.workspace import Workspace
 if TYPE_CHECKING:
     from imagebuilder.image.base import LockedBase
 
+BUILD_AGAIN = "build the image again"
+
 
 class StoreSource(ImageSource):
     """An image that was assembled here. `Layers` reads the added layers from the store itself."""
@@ -60,4 +62,4 @@ class StoreSource(ImageSource):
         if store.has(diff_id):
             with contextlib.suppress(Corrupt):
                 store.path(diff_id)
-        return Corrupt(f"the store's copy of the layer {diff_id} is corrupt", hint="build the image again")
+        return Corrupt(f"the store's copy of the layer {diff_id} is corrupt", hint=BUILD_AGAIN)

@@ -224,3 +224,28 @@ def test_push_loads_nothing_and_a_run_loads_the_newer_image(real, registry):
     docker("tag", older, f"{real.name}:kept")
     docker("tag", real.base, real.name)
     assert errors(real.verify(expect=1))
+
+
+def test_an_image_built_while_the_engine_was_out_of_reach_is_the_newer_one(team):
+    away = dict(team.env)
+    del team.env["DOCKER_HOST"], team.env["DOCKER_CONTEXT"]
+    team.build()
+    for version in ("2.0", "3.0"):
+        team.wheel("alpha", version)
+        team("lock", "--update", "alpha", env=away)
+        newer = team.build(env=away)["image_id"]
+        assert team.verify()["image_id"] == newer
+
+
+def test_a_damaged_layer_never_leaves_the_store_and_the_error_says_how_to_mend_it(team, tmp_path):
+    def refuses(*command):
+        config = json.loads((team.store / "blobs" / team.push()["image_id"][7:]).read_bytes())
+        layer = team.store / "blobs" / config["rootfs"]["diff_ids"][3][7:]
+        layer.write_bytes(layer.read_bytes().replace(b"Version: 1.0", b"Version: 6.0"))
+        assert "build the image again" in team(*command, expect=1).stderr
+
+    refuses("export", team.name, "--archive", tmp_path / "image.tar")
+    refuses("export", team.name, "--squashfs", tmp_path / "images")
+    assert not [*tmp_path.glob("*.tar"), *tmp_path.glob("images/*.sqsh")]
+    del team.env["DOCKER_HOST"], team.env["DOCKER_CONTEXT"]
+    refuses("exec", team.name, "--", "true")
