@@ -40,6 +40,7 @@ _LONG_FORMS = {
     "tp": "tensor-parallel-size",
     "pp": "pipeline-parallel-size",
     "dp": "data-parallel-size",
+    "dcp": "decode-context-parallel-size",
 }
 
 
@@ -183,6 +184,7 @@ def _argv(template: ProcessTemplate, scope: Scope) -> list[Text]:
 def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
     """Return the options that are not derived: the defaults, with each level of `flags` laid over them."""
     derived = set(map(spelling, template.derived))
+    sizes = [name for name in derived if name.endswith("-size")]
     options = {spelling(name): (name, value) for name, value in template.defaults.items()}
     for settings in template.settings:
         for name, value in settings.flags.items():
@@ -190,7 +192,8 @@ def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
                 fail(name, f"{name!r} cannot name an option", "write `name: value`")
             check_option(name, value)
             key = spelling(name)
-            if key in derived:
+            # The engines' parsers take `--tensor-parallel` for `--tensor-parallel-size`, and the last one given wins.
+            if key in derived or any(size.startswith(key) for size in sizes):
                 hint = "set the role's sizes, `model`, `ports`, or `connectors` or `transfer` instead"
                 fail(name, f"--{key} of {template.name} follows from the rest of the recipe", hint)
             _, below = options.get(key, (name, None))

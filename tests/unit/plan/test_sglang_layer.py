@@ -61,6 +61,8 @@ def test_workers_across_nodes_meet_at_their_first_and_the_router_knows_each(reci
     ("section", "said"),
     [
         *((f"{{roles: {{serve: {{}}}}, flags: {{{name}: 2}}}}", "follows from") for name in ("tp", "tp_size", "ep")),
+        ("{roles: {serve: {tp: 8}}, flags: {expert-parallel: 8}}", "follows from"),
+        ("{roles: {serve: {tp: 8}}, flags: {attn-dp: 8}}", "follows from"),
         ("{roles: {serve: {workers: 2}}}", "add `router"),
         ("{roles: {serve: {tp: 3}}}", "does not divide"),
         ("{roles: {serve: {}}, transfer: nixl}", "does not have those roles"),

@@ -40,6 +40,8 @@ _RESERVED = dict.fromkeys(
         "decode-context-parallel-size",
         "prefill-context-parallel-size",
         "enable-expert-parallel",
+        "ep",
+        "pcp",
     )
 )
 
