@@ -17,7 +17,9 @@ from imagebuilder.common.files import read_bytes
 from imagebuilder.init.blank import write_blank_target
 from imagebuilder.init.shipped import copy_into, target_contents
 from imagebuilder.lock.related_targets import extended_targets
+from imagebuilder.model.enroot_uri import EnrootUri
 from imagebuilder.model.hardware import HARDWARE, Hardware, faults_of
+from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.project import Project
 
 
@@ -77,6 +79,7 @@ def command(
     project = Project(invocation.directory)
     machine = _hardware(hardware, gpu_arch)
     if from_image:
+        from_image = _in_dockers_spelling(from_image)
         name = targets[0].lower() if targets else None
         started = None
         if not hardware and not env:
@@ -96,6 +99,17 @@ def command(
     for path in started.kept:
         click.echo(f"kept your own {path}")
     click.echo(f"next: imagebuilder {started.next_command}")
+
+
+def _in_dockers_spelling(image: str) -> str:
+    """Return an image that was copied from a launcher for enroot as a target can name it."""
+    ref = ImageRef(image)
+    if ref.is_squashfs and not ref.has_prefix:
+        hint = f"give the image as docker://REF; `imagebuilder verify --image {image}` then compares the file with it"
+        raise BadInput(f"{image} is a squashfs, which has lost the layers that a lock pins", hint=hint)
+    if ref.in_files or "#" not in image:
+        return image
+    return ImageRef.remote(EnrootUri.parse(image).reference).text
 
 
 def _hardware(name: str | None, gpu_arch: str | None) -> Hardware | None:

@@ -63,6 +63,13 @@ def test_a_file_that_is_cut_short_or_absent_is_an_error(hub, imported):
     assert "no such file" in imagebuilder("inspect", imported.with_name("absent.sqsh"), expect=3).stderr
 
 
+def test_init_takes_a_launchers_spelling_and_says_why_not_its_file(hub, imported, tmp_path):
+    refused = imagebuilder("init", "t", "--from-image", imported, cwd=tmp_path, expect=2)
+    assert "give the image as docker://REF" in refused.stderr
+    imagebuilder("init", "t", "--from-image", hub.ref.replace("/team", "#team"), "--skip-entrypoint", cwd=tmp_path)
+    assert f'base = "{hub.ref}"' in (tmp_path / "locks/t.toml").read_text()
+
+
 def test_verify_holds_any_squashfs_to_the_lock(hub, imported, tmp_path):
     def run(*arguments, **how):
         return imagebuilder(*arguments, cwd=tmp_path, **how)
