@@ -27,8 +27,6 @@ def comparison_markdown(result: ComparisonResult) -> str:
         sides = {"old": result.old, "new": result.new}
         rows = [[name, short(side.image_id), short(side.lock_digest or "")] for name, side in sides.items()]
         blocks.append(markdown_table(ReportTable(["side", "image", "lock"], rows)))
-        if result.old.image_id == result.new.image_id:
-            blocks.append("Both sides ran the same image.")
     if result.changes:
         blocks += ["What differs between the images:", _bullets(result.changes)]
     if result.notes:

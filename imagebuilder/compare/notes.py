@@ -10,6 +10,8 @@ from imagebuilder.run.turns.log import TurnLog
 def reasons_for_doubt(log: TurnLog, old: Result, new: Result) -> list[str]:
     """Return a line for each."""
     notes = []
+    if _image_ids(old) == _image_ids(new):
+        notes.append("both sides ran the same image")
     for turn in log.turns:
         if turn.spoiled:
             notes.append(f"{log.sides[turn.side]} run {turn.repeat} of {turn.cell} is no sample; {turn.spoiled}")
@@ -20,6 +22,10 @@ def reasons_for_doubt(log: TurnLog, old: Result, new: Result) -> list[str]:
             notes.append(f"not all code that ran beside the {side} image is known")
         notes += _disturbances(side, run)
     return notes + _thin_tails(log, old, new)
+
+
+def _image_ids(run: Result) -> dict[str, str]:
+    return {target: image.image_id for target, image in run.images.items()}
 
 
 def _disturbances(side: str, run: Result) -> list[str]:

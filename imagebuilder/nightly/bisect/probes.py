@@ -13,8 +13,10 @@ from imagebuilder.build.options import BuildOptions
 from imagebuilder.build.pipeline import Built
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.common.files import write_atomically
+from imagebuilder.compare.conditions import Conditions, changed
 from imagebuilder.compare.measuring import measure
 from imagebuilder.compare.options import Contender
+from imagebuilder.model.facts import some_of
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.nightly.bisect.findings import BisectStep, Inquiry
@@ -41,6 +43,7 @@ class _Journal(msgspec.Struct):
     """With the reason."""
     tolerances: dict[str, Tolerance] = {}
     history: dict[str, Noise] = {}
+    conditions: Conditions = {}
 
 
 class Prober:
@@ -52,6 +55,7 @@ class Prober:
         self._options = options
         self._file = folder / "measured.json"
         self._built: dict[str, tuple[Lock, Built]] = {}
+        self._has_measured = False
         self.journal = _Journal()
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             self.journal = msgspec.json.decode(self._file.read_bytes(), type=_Journal)
@@ -88,6 +92,7 @@ class Prober:
         measured = measure(inquiry.workspace, inquiry.project, self._recipe, contender)
         if measured.failure:
             return measured.failure
+        self._keep_to_one_experiment(measured.conditions)
         self.journal.runs.append((station.name, measured.figures))
         self.journal.tolerances |= measured.tolerances
         self.journal.history |= measured.history
@@ -103,6 +108,18 @@ class Prober:
         """Remove the images."""
         for _, built in self._built.values():
             discard(self._inquiry.workspace, self._inquiry.target, built)
+
+    def _keep_to_one_experiment(self, conditions: Conditions) -> None:
+        """Drop an earlier command's runs if they were of another experiment, and refuse a change within this one."""
+        if names := changed(self.journal.conditions, conditions):
+            if self._has_measured:
+                hint = "put it back and the same command goes on; otherwise it starts afresh"
+                raise BadInput(f"no commit is blamed: {some_of(names)} changed during the search", hint=hint)
+            self._inquiry.workspace.progress.warn(f"starting afresh: {some_of(names)} changed since the earlier runs")
+            self.journal = _Journal()
+            self._inquiry.result.steps.clear()
+        self.journal.conditions |= conditions
+        self._has_measured = True
 
     def _build(self, station: Station) -> tuple[Lock, Built]:
         if station.name not in self._built:

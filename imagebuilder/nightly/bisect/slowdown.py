@@ -37,6 +37,9 @@ class SlowdownSearch:
     def run(self) -> None:
         """Find the change, and then the commit."""
         inquiry = self.inquiry
+        if self.prober.journal.runs:
+            # Only a run can tell whether the nodes still have the inputs of the earlier ones.
+            self._probe_end(self.stations[0])
         change = self._search(self.stations)
         if change.answer == "no slowdown":
             hint = "`imagebuilder compare` shows the figures; --restart forgets earlier runs"

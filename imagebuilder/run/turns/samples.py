@@ -6,8 +6,9 @@ import math
 
 from imagebuilder.common.errors import BadInput, Refused, suggest
 from imagebuilder.model.compared import SERVING_METRICS, ComparedMetric
+from imagebuilder.model.facts import some_of
 from imagebuilder.model.result import CellResult, Metrics
-from imagebuilder.run.turns.log import SeriesKey
+from imagebuilder.run.turns.log import SeriesKey, Turn
 
 _NAMES_SUGGESTED = 30
 
@@ -42,6 +43,21 @@ def figures_of(cell: CellResult, metrics: list[ComparedMetric]) -> list[tuple[Se
                 raise Refused(f"{cell.name} reports {value:g} for {metric.name}", hint=hint)
             figures.append((SeriesKey(cell.point_name, metric.name, part), value))
     return figures
+
+
+def require_same_figures(turn: Turn, earlier: list[Turn]) -> None:
+    """Refuse a sample that has other measurements than its cell had before.
+
+    An image that now and then leaves one out would otherwise pass on its complete runs.
+    """
+    first = next((each for each in earlier if each.cell == turn.cell and each.figures), None)
+    if first is None:
+        return
+    if uneven := dict(first.figures).keys() ^ dict(turn.figures).keys():
+        raise Refused(
+            f"only some runs report {some_of(sorted(map(str, uneven)))}",
+            hint="every run must make the same measurements, and those of one concurrency must keep their files' names",
+        )
 
 
 def _names_in(measured: Metrics) -> list[str]:

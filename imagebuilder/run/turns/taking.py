@@ -18,7 +18,7 @@ from imagebuilder.run.job import Job, JobFailure
 from imagebuilder.run.record import RunRecord
 from imagebuilder.run.turns.log import SIDES, Turn, TurnLog
 from imagebuilder.run.turns.sameness import require_same_cells
-from imagebuilder.run.turns.samples import figures_of, is_only_tainted, why_spoiled
+from imagebuilder.run.turns.samples import figures_of, is_only_tainted, require_same_figures, why_spoiled
 from imagebuilder.run.weights.nodes import links_removed
 from imagebuilder.tools import signals
 
@@ -162,6 +162,8 @@ class _Turns:
             turn.spoiled = why_spoiled(cell)
             if not turn.spoiled:
                 turn.figures = figures_of(cell, self._log.metrics)
+        if not turn.spoiled:
+            require_same_figures(turn, self._log.turns)
         return turn
 
     def _tell(self, turn: Turn) -> None:

@@ -158,3 +158,50 @@ def test_repeats_are_resumed_without_being_named_and_repeated_by_rerun(bench):
     [first] = bench.folders()
     again = json.loads(bench("rerun", first, "--json").stdout)
     assert ([cell["status"] for cell in again["cells"]], again["origin"]["departures"]) == (["passed"] * 3, [])
+
+
+SWEEP = """
+for load in [1, 8, 64][: {count}]:
+    summary = dict(completed=20, failed=0, request_throughput=2, max_concurrency=load)
+    json.dump(summary, open(f"/results/{{load}}.json", "w"))
+"""
+
+
+def test_an_image_that_now_and_then_leaves_out_a_measurement_does_not_pass(bench):
+    plant(bench, SWEEP.format(count="2 if turn == 2 else 3"), compare="request_throughput")
+    result = compare(bench, "new", "--json", expect=3).json
+    assert (result["verdict"], turns_taken(bench)) == ("unmeasured", 3)
+    assert "only some runs report request_throughput in default (concurrency 64)" in result["error"]
+
+
+def test_it_says_so_if_both_sides_are_one_image(bench):
+    plant(bench)
+    said = bench("compare", "bench", "--old", "new.lock", "--markdown", "pr.md")
+    for text in (said.stdout, (bench.root / "pr.md").read_text()):
+        assert "both sides ran the same image" in text
+
+
+def test_bisect_takes_no_runs_of_other_inputs_for_its_own(bench):
+    data = bench.root / "data"
+    data.mkdir()
+    # Only long prompts show the slowdown. A file that stays open is sure to be seen as read.
+    client = "prompts = open('/data/prompts'); time.sleep(0.2)\nif prompts.read() == 'short': figures['speed'] = 100"
+    plant(bench, client, benchmark={"mounts": [{"source": "data", "destination": "/data"}]})
+    arguments = ["bisect", bench.target, "--good", "old.lock", "--bad", "slow.lock", "--recipe", "bench"]
+    (data / "prompts").write_text("short")
+    assert "not slower" in bench(*arguments, expect=1).stderr
+
+    (data / "prompts").write_text("rather long")
+    said = bench(*arguments, "--json")
+    assert "/data/prompts" in said.stderr and said.json["summary"].startswith("alpha slowed it")
+    bad_runs = {step["reason"] for step in said.json["steps"] if step["tried"] == "the bad lock"}
+    assert bad_runs == {"speed in default: 90"}
+
+
+def test_bisect_blames_nothing_if_the_site_changes_under_it(bench):
+    # The first benchmark edits the site file, as its user might meanwhile.
+    client = "open('/project/site.yaml', 'w').write('env: {SLOW: \"1\"}')\nfigures['speed'] = 100"
+    client += " - 20 * ('SLOW' in os.environ)"
+    plant(bench, client, benchmark={"mounts": [{"source": ".", "destination": "/project", "writable": True}]})
+    said = bench("bisect", bench.target, "--good", "old.lock", "--bad", "slow.lock", "--recipe", "bench", expect=2)
+    assert "no commit is blamed: the site changed during the search" in said.stderr

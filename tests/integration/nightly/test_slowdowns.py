@@ -120,10 +120,10 @@ def test_a_night_finds_the_component_and_the_commit_under_noise(real):
     assert outcome["culprit"].startswith(f"engine slowed it at {commits[1]}: Go at 90 (speed in default is ")
     assert "98% sure" in outcome["culprit"]
 
-    # By hand, the same search is resumed, and has nothing left to run.
+    # By hand, the same search is resumed, and only runs the good end once more.
     turns = turns_taken(real)
     found = bisect(real, "--json").json
-    assert (found["commits"][0]["id"], found["builds"], turns_taken(real)) == (commits[1], 0, turns)
+    assert (found["commits"][0]["id"], found["builds"], turns_taken(real)) == (commits[1], 1, turns + 1)
     assert found["slowdown"]["size"] == pytest.approx(0.1, abs=0.02)
 
 
