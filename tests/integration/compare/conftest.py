@@ -40,4 +40,4 @@ def bench(locked, tmp_path):
     yield bench
     for launcher in bench.launchers:
         launcher.terminate()
-        launcher.communicate()
+        launcher.communicate(timeout=120)  # Without one, a second call fails.
