@@ -51,6 +51,18 @@ def is_specialised(target: str) -> bool:
     return bool(code and code[3])
 
 
+def tuned_only_for_siblings(targets: Iterable[str], gpu: str) -> list[str]:
+    """Return the specialised targets of the GPU's own generation, if none of them runs on it.
+
+    A build for B200 is like that on B300: sm_100 runs there, and sm_100a does not.
+    """
+    generation = f"{gpu.removeprefix('sm_')[:-1]}[0-9][af]"
+    tuned = [target for target in targets if re.fullmatch(f"(sm|compute)_{generation}", target)]
+    if best_fit(tuned, gpu):
+        return []
+    return tuned
+
+
 def is_flash_attention_3(path: str, targets: Iterable[str]) -> bool:
     """Return whether a module is FlashAttention 3, which has sm_90a, falls back to Ampere, and has nothing later.
 

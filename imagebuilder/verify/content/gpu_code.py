@@ -12,7 +12,14 @@ from imagebuilder.image.binary.facts import BinaryFacts, GpuCode, sort_targets
 from imagebuilder.image.index.entry import Trait
 from imagebuilder.model.target import Target
 from imagebuilder.model.verdict import Finding, FindingCode, Severity
-from imagebuilder.verify.analysis.gpu_rules import Fit, best_fit, cuda_for_ptx, is_flash_attention_3, is_specialised
+from imagebuilder.verify.analysis.gpu_rules import (
+    Fit,
+    best_fit,
+    cuda_for_ptx,
+    is_flash_attention_3,
+    is_specialised,
+    tuned_only_for_siblings,
+)
 from imagebuilder.verify.analysis.native import Native, NativeLoad
 from imagebuilder.verify.analysis.owners import Owner
 from imagebuilder.verify.checks.faults import Fault, error_if, findings, some
@@ -195,7 +202,7 @@ class _GpuCodeChecker:
         if fit is Fit.JIT:
             return Fault(path, owner, "warning", self._needs_compiling(facts), self.gpu, found)
         if is_a_components:
-            return self._partly_built(path, owner, facts)
+            return self._partly_built(path, owner, facts) or self._tuned_for_a_sibling(path, owner, targets)
         return None
 
     def _for_other_gpus(self, attempt: NativeLoad, path: str, targets: list[str]) -> Fault:
@@ -261,3 +268,11 @@ class _GpuCodeChecker:
             return None
         problem = f"has no code for {self.gpu} in {lacking} of its {total} compiled source files"
         return Fault(path, owner, "warning", problem, hint="their kernels will not launch; build it from a clean tree")
+
+    def _tuned_for_a_sibling(self, path: str, owner: str, targets: list[str]) -> Fault | None:
+        """Warn of a file whose plain kernels run here, while its fastest ones are for another chip of the family."""
+        tuned = tuned_only_for_siblings(targets, self.gpu)
+        if not tuned:
+            return None
+        problem = f"has kernels for {some(tuned)} that will not launch on {self.gpu}, and none in their place"
+        return Fault(path, owner, "warning", problem, hint=f"build it for {self.gpu}a too, or for the family")

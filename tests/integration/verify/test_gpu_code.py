@@ -90,6 +90,21 @@ def test_only_flash_attention_3_may_fall_back_to_older_chips(scene, kernel, name
     assert severities(scene.check("gpu-code", "b300")) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("tuned", "hardware", "expected"),
+    [
+        (["sm_100a"], "b300", ["warning"]),
+        (["sm_100a"], "b200", []),
+        (["sm_100a", "sm_103a"], "b300", []),
+        (["sm_100a", "sm_103f"], "b300", []),
+        (["sm_90a", "sm_120a"], "b300", []),
+    ],
+)
+def test_a_build_for_b200_does_not_pass_on_b300_without_a_word(scene, kernel, tuned, hardware, expected):
+    scene.component("pkg", {EXT: kernel("sm_100", *tuned)})
+    assert severities(scene.check("gpu-code", hardware)) == expected
+
+
 def test_a_variant_that_the_target_imports_must_fit(scene, kernel):
     files = {EXT: kernel("sm_100f"), "pkg/_fa3.abi3.so": kernel("sm_90a")}
     scene.component("pkg", files, settings={"gpu_imports": ["pkg._fa3"]})
