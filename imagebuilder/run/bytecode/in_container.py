@@ -71,13 +71,26 @@ class _Pack:
             return marshal.loads(os.pread(file.fileno(), size, self._codes_start + start))
 
 
+def _mounted_packs() -> list[_Pack]:
+    """Return those that can be opened. `prune` may remove any of them at any time, also from another node."""
+    try:
+        names = [name for name in os.listdir(PACKS_FOLDER) if not name.startswith(".")]
+    except OSError:
+        return []
+    packs = []
+    for name in names:
+        try:
+            packs.append(_Pack(f"{PACKS_FOLDER}/{name}"))
+        except OSError:
+            continue
+    return packs
+
+
 def install(report: Callable[[str, int], None]) -> None:
     """Load from the mounted packs. `report` gets the path and size of each module that they lack, and is compiled."""
     if sys.flags.optimize or sys.pycache_prefix:
         return  # It wants other bytecode, or has a place of its own for it.
-    packs = []
-    if os.path.isdir(PACKS_FOLDER):
-        packs = [_Pack(f"{PACKS_FOLDER}/{name}") for name in os.listdir(PACKS_FOLDER) if not name.startswith(".")]
+    packs = _mounted_packs()
     get_code = _loaders.SourceLoader.get_code
     source_to_code = _loaders.SourceLoader.source_to_code
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from pathlib import Path
 
+from imagebuilder.common.errors import BadInput
 from imagebuilder.model.plan import RESULTS_FOLDER, Binding, CountProbe, HttpProbe, LogProbe, Mount, Process, TcpProbe
 from imagebuilder.model.site import Site
 from imagebuilder.run import prebuilt_kernels
@@ -35,8 +36,7 @@ def prepare_launch(
     env = binding.environment(process)
     with node.named_in_errors():
         _make_folders(node, process, mounts)
-        if packs := node.machine.checked_packs(name_for_packs(image.record)):
-            mounts.append(Mount(packs, PACKS_FOLDER))
+        mounts += _kept_bytecode(job.site, node, image)
         _link_prebuilt_kernels(node, image, env, mounts, caches)
     return Launch(
         spec=_container_spec(job, node, process, binding.argv(process), env, mounts),
@@ -46,6 +46,18 @@ def prepare_launch(
         awaited=[probe.text for probe in process.ready if isinstance(probe, LogProbe)],
         probed=any(isinstance(probe, HttpProbe | TcpProbe | CountProbe) for probe in process.ready),
     )
+
+
+def _kept_bytecode(site: Site, node: Node, image: JobImage) -> list[Mount]:
+    """Return the mount of the image's packs, if it has any. Those that another runtime kept may be out of reach."""
+    packs = node.machine.checked_packs(name_for_packs(image.record))
+    if packs is None:
+        return []
+    try:
+        runtime_named(site.runtime).require_mountable([packs])
+    except BadInput:
+        return []
+    return [Mount(packs, PACKS_FOLDER)]
 
 
 def _write_generated_files(files: dict[str, str], folder: Path) -> list[Mount]:

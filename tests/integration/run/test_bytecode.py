@@ -112,6 +112,14 @@ def test_a_pack_that_was_changed_on_the_disk_is_made_again(bench):
     assert imports(bench, "large") == ["locked"]
 
 
+def test_what_cannot_be_opened_among_the_packs_is_passed_over(bench):
+    imports(bench, "large")
+    [pack] = packs(bench)
+    (pack.parent / "folder").mkdir()
+    done = bench("exec", bench.target, "--", *python(IMPORT, "large"))
+    assert done.stdout.split() == ["locked"] and "warning" not in done.stderr
+
+
 def test_a_module_that_does_not_compile_keeps_its_error_and_is_tried_once(bench):
     script = "try: import broken\nexcept SyntaxError as error: print(error.lineno)"
     for _ in range(2):

@@ -3,6 +3,7 @@
 import shutil
 
 from tests.support.bench import python
+from tests.support.places import only
 
 # With a prefix that is set late, Python finds none of the base's bytecode, as in an image that has none.
 COUNT = """
@@ -23,3 +24,16 @@ def test_the_second_run_compiles_nothing(placed):
         assert "not kept" not in placed.run(name=name).text
         assert f"compiled {count}" in placed.log(name=name)
         assert not list(placed.folders(name)[0].glob(".bytecode-*"))
+
+
+@only("enroot")
+def test_packs_at_a_path_that_the_runtime_cannot_mount_are_left_out(placed):
+    store = placed.env["IMAGEBUILDER_CACHE"]
+    for name in ("first", "second"):
+        placed.recipe(name, benchmark={"command": python(COUNT)})
+    placed.hand_over()
+    placed.run(name="first")
+    awkward = placed.root / "the store"
+    awkward.symlink_to(store)
+    placed.run(name="second", env={"IMAGEBUILDER_CACHE": awkward})
+    assert "compiled 1" in placed.log(name="second")
