@@ -92,6 +92,24 @@ def test_the_stage_sees_only_its_paths_and_follows_all_that_changes_them(real):
     assert inside(real, "cd /opt/seen/csrc; cat kernel.c vendored/lib.h") == ["two", "new"]
 
 
+def test_a_new_mode_name_link_or_argument_compiles_again(tiny):
+    dockerfile = SHOW_ALL.replace("ARG VERSION", "ARG VERSION FLAG")
+    repo = track(tiny, dockerfile=dockerfile)
+    assert compiles(tiny)
+    csrc = repo.path / "csrc"
+    for change in (
+        lambda: (csrc / "kernel.c").chmod(0o755),
+        lambda: (csrc / "kernel.c").rename(csrc / "renamed.c"),
+        lambda: (csrc / "link").symlink_to("renamed.c"),
+        lambda: (csrc / "renamed.c").unlink(),
+    ):
+        change()
+        repo.commit()
+        assert compiles(tiny)
+    track(tiny, more='build-args = { FLAG = "1" }\n', dockerfile=dockerfile, repo=repo)
+    assert compiles(tiny)
+
+
 def test_a_lock_with_another_commits_digest_still_gives_this_commits_kernels(real):
     repo = track(real)
     assert compiles(real)

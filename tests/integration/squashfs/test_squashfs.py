@@ -79,6 +79,16 @@ def test_it_holds_what_a_container_would_see(pack, tmp_path):
     assert not list(outside.iterdir())
 
 
+def test_large_files_are_read_back_whatever_their_names_and_links(pack, tmp_path):
+    large = {f"/opt/{name}": name * 2**20 for name in ("a", "a+b", "a b", "[a]", "-a", "deep/er/a")}
+    links = {f"/{name}/twin": hard_link("/opt/a") for name in ("first", "la st", "usr")}
+    packed = pack([large | links | {"/opt/deep/small": "x", "/via": symlink("opt/deep")}])
+    root = tmp_path / "unpacked"
+    run_program(["unsquashfs", "-d", root, packed.path])
+    assert {path: (root / path[1:]).read_text() for path in large} == large
+    assert (root / "la st/twin").samefile(root / "opt/a")
+
+
 def start(root, *command):
     """As enroot does, through /etc/rc."""
     script = (root / "etc/rc").read_text().replace("/etc/rc.local", f"{root}/etc/rc.local")
