@@ -122,6 +122,15 @@ def test_an_index_that_fails_its_hash_is_passed_over(team):
         assert team.base_layers_read()
 
 
+def test_an_index_that_the_registry_lacks_is_passed_over(team):
+    built = team.push()
+    team.built_file.write_text(team.built_file.read_text().replace(team.index_digest(), digest(b"never pushed")))
+    team.next_machine()
+    done = team("build", team.name, "--json")
+    assert "passing over the published index" in done.stderr
+    assert done.json["targets"][0]["image_id"] == built["image_id"]
+
+
 def test_what_an_index_showed_counts_only_while_the_project_vouches_for_it(team):
     pushed = team.push()["pushed"]["reference"]
     team.next_machine()
