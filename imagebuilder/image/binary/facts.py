@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-EXTRACTOR_VERSION = 4
+EXTRACTOR_VERSION = 5
 """Part of each index's name. Raise it whenever the same file would give other facts."""
 
 Vendor = Literal["amd", "nvidia"]

@@ -33,3 +33,16 @@ def test_a_released_project_image_and_store_still_work(sample, tmp_path):
         ("vllm", "0.24.0+rocm723", "base"),
         ("dependencies", None, "lock"),
     ]
+
+
+def test_an_index_of_0_1_0_is_made_again_as_it_could_not_name_the_code_of_newer_gpus(tmp_path):
+    sample = Path(__file__).parent / "format-1"
+    (tmp_path / "image.tar").write_bytes(gzip.decompress((sample / "image.tar.gz").read_bytes()))
+    store = tmp_path / "store"
+
+    def indexes_after_inspect():
+        imagebuilder("inspect", f"docker-archive:{tmp_path / 'image.tar'}", env={"IMAGEBUILDER_CACHE": store})
+        return set(store.glob("index/*"))
+
+    released = {index.rename(index.with_name(f"{index.name[:64]}.1.4")) for index in indexes_after_inspect()}
+    assert released < indexes_after_inspect()
