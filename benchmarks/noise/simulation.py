@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from imagebuilder.noise.bisection import DEFAULT_MOST_BISECT_RUNS, Located, Reading, Track, advise
+from imagebuilder.noise.bisection import DEFAULT_MOST_BISECT_RUNS, LEAST_TO_BLAME, Located, Reading, Track, advise
 from imagebuilder.noise.decision import DEFAULT_MOST_RUNS, Decision, Sample, Series, decide, side_of_run
 from imagebuilder.noise.history import Noise
 from imagebuilder.noise.scale import Tolerance
@@ -100,13 +100,14 @@ def bisect(world: World, histories: list[Noise | None], dice: random.Random) -> 
     culprits = dice.sample(range(1, COMMITS + 1), world.steps)
     runs: list[tuple[int, list[float]]] = []
 
-    def search(commits: Sequence[int]) -> Located:
+    def search(commits: Sequence[int], least_runs: int = 0) -> Located:
         while True:
             tracks = []
             for cell, history in enumerate(histories):
                 readings = [Reading(commits.index(commit), figures[cell]) for commit, figures in runs]
                 tracks.append(Track(f"cell {cell}", TOLERANCE, readings, history))
-            advice = advise(tracks, len(commits) - 1, out_of_runs=len(runs) >= DEFAULT_MOST_BISECT_RUNS)
+            out_of_runs = len(runs) >= DEFAULT_MOST_BISECT_RUNS
+            advice = advise(tracks, len(commits) - 1, out_of_runs=out_of_runs, least_runs=least_runs)
             if isinstance(advice, Located):
                 return advice
             passed = sum(commits[advice] >= culprit for culprit in culprits)
@@ -114,7 +115,7 @@ def bisect(world: World, histories: list[Noise | None], dice: random.Random) -> 
 
     located = search([0, COMMITS])
     if located.sure:
-        located = search(range(COMMITS + 1))
+        located = search(range(COMMITS + 1), LEAST_TO_BLAME)
     return _ending(located, culprits if world.drop else []), len(runs)
 
 

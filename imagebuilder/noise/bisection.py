@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _ENOUGH = 0.998
 _MOST_CLAIMED = 0.99
 DEFAULT_MOST_BISECT_RUNS = 60
+LEAST_TO_BLAME = 8
+"""Fewer runs say too little of the noise: two stalls of one end would look like a step."""
 _LEAST_AT_EACH_END = 2
 _LEAST_AT_EACH_EDGE = 2
 # The good end runs again after this many other runs, so that a change of the machine shows.
@@ -62,11 +64,12 @@ class Located(msgspec.Struct, frozen=True):
 
 
 def advise(
-    tracks: Sequence[Track], last: int, skipped: Collection[int] = (), *, out_of_runs: bool = False
+    tracks: Sequence[Track], last: int, skipped: Collection[int] = (), *, out_of_runs: bool = False, least_runs: int = 0
 ) -> int | Located:
     """Return the position to run next, or the answer. With `out_of_runs`, always the answer.
 
     It follows the track that is most surely slower. Positions in `skipped` cannot be run.
+    It locates nothing in fewer than `least_runs`.
     """
     from imagebuilder.noise.posterior import posterior
 
@@ -91,7 +94,7 @@ def advise(
         if len(ready) < len(tracks):
             return Located("unsure", range(1, last + 1))
         return Located("no slowdown", range(0))
-    return max(suspects, key=lambda search: search.belief.log_odds).advise(out_of_runs)
+    return max(suspects, key=lambda search: search.belief.log_odds).advise(out_of_runs, least_runs)
 
 
 def _lacking_end(track: Track, last: int) -> int | None:
@@ -115,13 +118,14 @@ class _Search:
         for reading, cost in zip(track.readings, belief.steadied.tolist(), strict=True):
             self.costs.setdefault(reading.position, []).append(cost)
 
-    def advise(self, out_of_runs: bool) -> int | Located:
+    def advise(self, out_of_runs: bool, least_runs: int) -> int | Located:
         likeliest = int(self.belief.first_slow.argmax())
         before = max(position for position in self.runnable if position < likeliest)
         after = min(position for position in self.runnable if position >= likeliest)
         is_sure = self._chance(before, after) >= _ENOUGH
         thin = [edge for edge in (after, before) if self._runs(edge) < _LEAST_AT_EACH_EDGE]
-        if is_sure and not thin and self._holds_the_step(before, after):
+        has_enough = not thin and len(self.track.readings) >= least_runs
+        if is_sure and has_enough and self._holds_the_step(before, after):
             return self._located("located", before, after)
         if out_of_runs:
             return self._located("unsure", *self._widened(before, after))

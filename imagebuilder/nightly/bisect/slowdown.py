@@ -9,7 +9,7 @@ from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.nightly.bisect import mixed_locks
 from imagebuilder.nightly.bisect.findings import CommitPath, Inquiry, Slowdown
 from imagebuilder.nightly.bisect.probes import Prober, Station
-from imagebuilder.noise.bisection import Located, advise
+from imagebuilder.noise.bisection import LEAST_TO_BLAME, Located, advise
 
 _GOOD, _BAD = "the good lock", "the bad lock"
 _GO_ON = "a larger --max-runs goes on from here"
@@ -65,16 +65,22 @@ class SlowdownSearch:
         lock = after.lock()
         path = self.inquiry.blame_change(culprit, lock)
         if path is None:
+            self._search_to_blame(culprit, [before, after])
             return None
         between = [
             Station(f"{culprit} at {short(commit.id)}", partial(self.inquiry.at_commit, lock, culprit, commit.id))
             for commit in path.commits[:-1]
         ]
-        located = self._search([before, *between, after])
+        located = self._search_to_blame(culprit, [before, *between, after])
+        self._blame_commits(culprit, path, located)
+        return located
+
+    def _search_to_blame(self, culprit: str, stations: list[Station]) -> Located:
+        """Search within a change that seemed slower. Refuse to blame it unless the runs still say so."""
+        located = self._search(stations, LEAST_TO_BLAME)
         if not located.sure:
             message = f"no commit is blamed: {culprit} seemed slower, and later runs do not bear that out"
             raise Unavailable(message, hint=f"{_GO_ON}; --restart forgets earlier runs")
-        self._blame_commits(culprit, path, located)
         return located
 
     def _blame_commits(self, name: str, path: CommitPath, located: Located) -> None:
@@ -105,7 +111,7 @@ class SlowdownSearch:
             remarks.append(_GO_ON)
         result.summary += f" ({'; '.join(remarks)})"
 
-    def _search(self, stations: list[Station]) -> Located:
+    def _search(self, stations: list[Station], least_runs: int = 0) -> Located:
         """Measure where the runs so far advise, until there is an answer."""
         last = len(stations) - 1
         while True:
@@ -113,7 +119,8 @@ class SlowdownSearch:
                 position for position in range(1, last) if stations[position].name in self.prober.journal.skipped
             }
             out_of_runs = self.prober.runs_at(*stations) >= self.most_runs
-            advice = advise(self.prober.tracks(stations), last, skipped, out_of_runs=out_of_runs)
+            tracks = self.prober.tracks(stations)
+            advice = advise(tracks, last, skipped, out_of_runs=out_of_runs, least_runs=least_runs)
             if isinstance(advice, Located):
                 return advice
             station = stations[advice]

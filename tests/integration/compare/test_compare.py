@@ -205,3 +205,9 @@ def test_bisect_blames_nothing_if_the_site_changes_under_it(bench):
     plant(bench, client, benchmark={"mounts": [{"source": ".", "destination": "/project", "writable": True}]})
     said = bench("bisect", bench.target, "--good", "old.lock", "--bad", "slow.lock", "--recipe", "bench", expect=2)
     assert "no commit is blamed: the site changed during the search" in said.stderr
+
+
+def test_bisect_blames_no_package_for_two_stalls(bench):
+    plant(bench, "figures['speed'] = 88 if turn in (1, 2) else 100")
+    said = bench("bisect", bench.target, "--good", "old.lock", "--bad", "slow.lock", "--recipe", "bench", expect=3)
+    assert "alpha seemed slower, and later runs do not bear that out" in said.stderr
