@@ -211,3 +211,18 @@ def test_bisect_blames_no_package_for_two_stalls(bench):
     plant(bench, "figures['speed'] = 88 if turn in (1, 2) else 100")
     said = bench("bisect", bench.target, "--good", "old.lock", "--bad", "slow.lock", "--recipe", "bench", expect=3)
     assert "alpha seemed slower, and later runs do not bear that out" in said.stderr
+
+
+def test_a_killed_comparison_of_other_inputs_is_not_resumed(bench):
+    (bench.root / "data").mkdir()
+    (bench.root / "data/prompts").write_text("short")
+    client = "prompts = open('/data/prompts'); time.sleep(600 if turn == 2 else 0.2)"
+    plant(bench, client, benchmark={"mounts": [{"source": "data", "destination": "/data"}]})
+    launcher = planted.launch(bench, "new")
+    wait_for(lambda: turns_taken(bench) == 3, "the third run")
+    launcher.send_signal(signal.SIGKILL)
+    launcher.wait()
+
+    (bench.root / "data/prompts").write_text("rather long")
+    assert "starting afresh" in compare(bench, "new").stderr
+    assert turns_taken(bench) == 3 + 6
