@@ -10,6 +10,8 @@ from imagebuilder.report.contents import ReportContents
 from imagebuilder.report.rows import troubles
 
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$]")
+# GitHub takes these for a user and an issue, even behind a backslash. A space of no width prevents that.
+_LINKED = re.compile(r"(?<!\w)(@(?=\w)|#(?=\d))")
 
 
 def report_markdown(report: ReportContents) -> str:
@@ -46,4 +48,5 @@ def markdown_table(table: tables.ReportTable) -> str:
 def markdown_text(text: str) -> str:
     """Return the text on one line, with no markup in it."""
     one_line = escape_controls(" ".join(text.split()))
-    return _SPECIAL.sub(r"\\\g<0>", one_line)
+    escaped = _SPECIAL.sub(r"\\\g<0>", one_line)
+    return _LINKED.sub(r"\g<0>&#8203;", escaped)

@@ -7,6 +7,7 @@ import pytest
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.model.result import CellResult, Host, HostFile, Metrics, Taint
+from imagebuilder.report.markdown import markdown_text
 from tests.support.cli import imagebuilder
 from tests.support.results import image, needle_cell, save_run, serving_cell
 
@@ -158,3 +159,7 @@ def test_an_output_overwrites_no_result_and_no_other_output(tmp_path, options):
     before = path.read_bytes()
     outcome = imagebuilder("report", ".", *(word.format(result=path) for word in options), cwd=tmp_path, expect=2)
     assert (outcome.stdout, path.read_bytes()) == ("", before)
+
+
+def test_markdown_names_no_user_and_no_issue_of_github():
+    assert markdown_text("@team, run #1, a@b") == "@&#8203;team, run #&#8203;1, a@b"
