@@ -185,9 +185,9 @@ def _is_locked(lease: BinaryIO) -> bool:
 
 def _may_run_elsewhere(lease: Path) -> bool:
     """Another host's locks may not show here, as under Lustre's `localflock`."""
-    host = lease.with_name("host")
+    hosts = [mark.name.removeprefix("host.") for mark in lease.parent.glob("host.*")]
     is_recent = lease.stat().st_mtime > time.time() - _LONGEST_COMMAND
-    return is_recent and host.exists() and host.read_text() != platform.node()
+    return is_recent and any(host != platform.node() for host in hosts)
 
 
 def _locked(store: Store, roots: Roots) -> set[Path]:

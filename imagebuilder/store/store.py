@@ -201,7 +201,7 @@ class Store:
                 (self.root / "work").mkdir(parents=True, exist_ok=True)
                 with self.pruning_paused():
                     work = Path(tempfile.mkdtemp(dir=self.root / "work", prefix=f"{os.getpid()}-"))
-                    (work / "host").write_text(platform.node())
+                    (work / f"host.{platform.node()}").touch()  # Empty, so that it can be made on a full disk.
                     self._lease = os.open(work / "lease", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
                     fcntl.flock(self._lease, fcntl.LOCK_EX)  # the kernel frees it however we end
                 self._work = work
