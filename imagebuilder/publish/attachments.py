@@ -55,14 +55,14 @@ def attach(
     manifests = {}
     for kind, artifact_type, layers in attachments:
         manifest = artifact_manifest(registry, artifact_type, layers, subject)
-        _put_unless_immutable(progress, registry, manifest, attachment_tag(subject.digest, kind))
+        put_unless_immutable(progress, registry, manifest, attachment_tag(subject.digest, kind))
         manifests[artifact_type] = manifest
     # The list only helps other tools to find them; we go by the tags.
     with contextlib.suppress(AgainstPolicy):
         list_as_referrers(registry, subject.digest, manifests)
 
 
-def _put_unless_immutable(progress: Progress, registry: RegistryWriter, manifest: bytes, tag: str) -> None:
+def put_unless_immutable(progress: Progress, registry: RegistryWriter, manifest: bytes, tag: str) -> None:
     """Tag an attachment. If the registry's tags are immutable, the first attachment stands.
 
     That one was made for the same image, and so for the same lock.

@@ -15,12 +15,12 @@ from imagebuilder.image.index.layer_index import INDEX_VERSION, index_path, is_i
 from imagebuilder.image.index.published import IndexListing, ListedIndex, PublishedIndex
 from imagebuilder.model.built_file import RecordedBuild, base_index_part
 from imagebuilder.model.lock import BasePin
-from imagebuilder.publish.attachments import attachment_tag
+from imagebuilder.publish.attachments import attachment_tag, put_unless_immutable
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
-from imagebuilder.tools.registry.oci_artifact import MANIFEST_TYPE, Blob, artifact_manifest
+from imagebuilder.tools.registry.oci_artifact import Blob, artifact_manifest
 from imagebuilder.tools.registry.writer import RegistryWriter
 
 INDEX_TYPE = "application/vnd.imagebuilder.base-index.v1"
@@ -60,7 +60,7 @@ def publish_base_index(
         blobs = each(place, files, _WORKERS)
         # A registry keeps only the blobs that a tagged manifest lists.
         manifest = artifact_manifest(registry, INDEX_TYPE, blobs)
-        registry.put_manifest(manifest, MANIFEST_TYPE, attachment_tag(digest_of(manifest), "base-index"))
+        put_unless_immutable(workspace.progress, registry, manifest, attachment_tag(digest_of(manifest), "base-index"))
     except Unavailable as error:
         workspace.progress.warn(f"the base's index is not published, so other machines read the base: {error.message}")
         return None

@@ -57,10 +57,11 @@ def test_a_squashfs_goes_to_the_sites_folder(tiny, tmp_path):
 
 
 def test_variables_that_enroot_would_change_are_named(tiny, tiny_base, tmp_path):
-    env = {"LINES": "a\nb", "QUOTED": '"a"', "TEMPLATE": "${HOME}/a", "PLAIN": 'a "b" $c', "PATH": "/usr/local/bin"}
+    """/etc/rc carries such values, but only under names that a shell takes."""
+    env = {"a.lines": "a\nb", "b.quoted": '"a"', "TEMPLATE": "${HOME}/a", "PLAIN": 'a "b" $c', "PATH": "/usr/local/bin"}
     tiny.target("prebuilt = true", base=tiny_base(env=env))
     tiny("lock")
-    assert "value of LINES, QUOTED, TEMPLATE. " in tiny("export", tiny.name, "--squashfs", tmp_path / "images").stderr
+    assert "value of a.lines, b.quoted. " in tiny("export", tiny.name, "--squashfs", tmp_path / "images").stderr
 
 
 def test_an_image_that_fails_verify_is_not_written(tiny, derive_image, tmp_path):

@@ -153,7 +153,8 @@ def test_a_blob_that_comes_back_changed_fails_every_push(tiny, front, mark):
     front.alter = alter
     for store in (tiny.folder / "a store", tiny.folder / "a store", tiny.folder / "another store"):
         assert "other bytes" in push(tiny, front.address, env={"IMAGEBUILDER_CACHE": store}, expect=3).stderr
-    assert tags_of(f"{front.behind}/{tiny.name}") == set()
+    # The base's index came back whole, and names no image.
+    assert [tag for tag in tags_of(f"{front.behind}/{tiny.name}") if not tag.endswith(".base-index")] == []
 
 
 def test_the_shared_store_names_nothing_that_comes_back_changed(tiny, front):

@@ -51,7 +51,8 @@ def test_two_nodes_from_a_registry_and_a_submitting_host_with_no_engine(bench, c
     bench.site(slurm={"sbatch-options": [nodes_engine]}, registry=registry)
     bench.root = bench.root.rename(bench.root.with_name("100%j it's $(here)"))
     bench.recipe(**TWO_NODES)
-    said = bench.run(env=NO_ENGINE).stderr
+    # Nor has the store, from which the nodes would load it first.
+    said = bench.run(env={**NO_ENGINE, "IMAGEBUILDER_CACHE": bench.root / "empty store"}).stderr
     result = bench.result()
     assert bench.log() == "got one two\n"
     assert (result["status"], result["executor"]) == ("passed", "slurm+docker")
