@@ -45,7 +45,8 @@ def start_of_stack(process: str) -> str:
     """
     fields = _status_fields(process)
     end_of_data = fields[43]
-    if end_of_data == "0":
+    # The kernel prints the stack first, so the loading may have ended between the two fields.
+    if end_of_data == "0" or _status_fields(process)[25] != fields[25]:
         return "0"
     return fields[25]
 
