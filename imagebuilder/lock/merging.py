@@ -16,7 +16,7 @@ from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput
 from imagebuilder.lock.moves import BASE, Moves
 from imagebuilder.model.contradictions import in_base, in_source
-from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, Lock, PackagePin, SourcePin
+from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, Lock, PackagePin
 from imagebuilder.model.pending import PendingPart
 from imagebuilder.model.target import Target
 
@@ -72,9 +72,7 @@ class _Chooser:
 
 def _identity(pin: ComponentPin) -> str:
     """Return the commits and hashes of a component's source and inputs, shortened. A pending one has none."""
-    sources: list[SourcePin] = [pin]
-    if pin.build:
-        sources += pin.build.inputs.values()
+    sources = pin.stated_sources()
     ids = [source.git.commit for source in sources if source.git]
     ids += [file.sha256 for file in (pin.wheel, pin.sdist, *(source.file for source in sources)) if file]
     return " ".join(short(each) for each in ids if each)

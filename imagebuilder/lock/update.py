@@ -10,7 +10,7 @@ from imagebuilder.lock.moves import Moves
 from imagebuilder.lock.sides import sides_of_lock
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.freshness import Freshness, freshness, stale_lock, usable_lock
-from imagebuilder.model.lock import Lock, SourcePin, write_lock
+from imagebuilder.model.lock import Lock, write_lock
 from imagebuilder.model.lock_changes import PinChange, pin_changes
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
@@ -190,9 +190,6 @@ def moved_tags(upstream: Upstream, lock: Lock) -> list[str]:
 
     git_pins = []
     for name, pin in lock.components.items():
-        sources: list[SourcePin] = [pin]
-        if pin.build:
-            sources += pin.build.inputs.values()
-        git_pins += [(name, source.git) for source in sources if source.git]
+        git_pins += [(name, source.git) for source in pin.stated_sources() if source.git]
     reports = each(lambda item: moved_tag(upstream, *item), git_pins)
     return [report for report in reports if report]

@@ -201,6 +201,12 @@ class ComponentPin(SourcePin, kw_only=True):
         """The one file that the component comes from, if it does."""
         return self.wheel or self.sdist or self.file
 
+    def stated_sources(self) -> list[SourcePin]:
+        """Return the sources that the target names: its own, and its inputs."""
+        if self.build:
+            return [self, *self.build.inputs.values()]
+        return [self]
+
 
 class Lock(Table, kw_only=True):
     """A whole lock. The names, order and defaults of all fields in this module feed its digest."""
