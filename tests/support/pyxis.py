@@ -13,6 +13,7 @@ Its folder holds what a test may change or look at:
     events         a line for each `create` and `remove`, and for each run of a vendor's hook
 """
 
+import contextlib
 import ctypes
 import fcntl
 import json
@@ -142,8 +143,9 @@ def named_container(folder, options, job_env, command):
 
 def running_in(root):
     for process in Path("/proc").glob("[0-9]*"):
-        if os.path.exists(process / "root") and (process / "root").samefile(root):
-            return process.name
+        with contextlib.suppress(OSError):  # It may end at any moment.
+            if (process / "root").samefile(root):
+                return process.name
     return None
 
 

@@ -70,9 +70,13 @@ class QuickPrograms:
 
     def hold_scratch_folders(self, root: str) -> None:
         """Open the container's scratch folders, which enroot drops as soon as its command ends."""
+        # By its descriptor, since a folder must not seem missing because the process has just ended.
+        held_root = os.open(root, os.O_PATH)
         for folder in _SCRATCH_FOLDERS:
             with contextlib.suppress(OSError):
-                self._scratch[folder] = os.open(root + folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+                flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+                self._scratch[folder] = os.open(folder.lstrip("/"), flags, dir_fd=held_root)
+        os.close(held_root)
 
     def reports(self) -> Iterator[Report]:
         """Yield the namesakes that have run."""

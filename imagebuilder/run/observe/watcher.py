@@ -212,8 +212,9 @@ def _look_at(process: str, container: _Container, now: float) -> None:
         if not _has_entered(process):
             return
         if container.reporter is None:
-            container.reporter = Reporter(process, container.add)
+            reporter = Reporter(process, container.add)
             container.quick_programs.hold_scratch_folders(f"{process}/root")
+            container.reporter = reporter
             (container.folder / UNSEEN).unlink()
         stack = in_container.start_of_stack(process)
         program = os.path.basename(os.readlink(f"{process}/exe"))
@@ -226,7 +227,9 @@ def _look_at(process: str, container: _Container, now: float) -> None:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return  # It has just ended.
     except Exception as error:
-        container.gaps.add(f"a process could not be read: {error!r}")
+        # One that is ending has no root any more, and its files in /proc fail in other ways too.
+        if os.path.exists(f"{process}/root"):
+            container.gaps.add(f"a process could not be read: {error!r}")
 
 
 def _has_entered(process: str) -> bool:
