@@ -81,6 +81,8 @@ class LockedBase:
 
     def in_engine(self) -> Image:
         """Return the engine's copy, pulled by its digest if need be. A tag never stands in."""
+        from imagebuilder.tools.docker.pull import pull
+
         with self._guard:
             if image := self.local():
                 return image
@@ -91,7 +93,7 @@ class LockedBase:
             reference = self._workspace.settings.mirrored_image(found)
             self._workspace.progress.say(f"pulling the base {reference}")
             with self._workspace.progress.task("pulling the base") as task:
-                self._workspace.engine.pull(reference, self.platform, task)
+                pull(self._workspace.engine, reference, self.platform, task)
             self._in_engine = self._checked(open_image(self._workspace, str(reference), self.platform))
             return self._in_engine
 

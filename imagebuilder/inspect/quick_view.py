@@ -21,6 +21,7 @@ from imagebuilder.model.reference import Reference, with_lower_case_digest
 from imagebuilder.store.images import IMAGE_NAMES, name_key
 from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.docker import one_off
 
 _EXPORTS = Record("export", str)
 """By image ID: the digest under which its export is indexed."""
@@ -78,7 +79,7 @@ def _index_export(workspace: Workspace, ref: str, details: dict[str, Any], platf
     try:
         with (
             workspace.progress.task(f"reading {ref} from the engine", details.get("Size")) as task,
-            engine.container(image_id, ["-"], platform=platform) as name,
+            one_off.container(engine, image_id, ["-"], platform=platform) as name,
         ):
             chunks = engine.download(f"export {ref}", f"/containers/{name}/export")
             digest = index_layer(store, counted(chunks, task))

@@ -11,6 +11,7 @@ from imagebuilder.image.base import LockedBase
 from imagebuilder.image.contents.system_packages import apt_source_files
 from imagebuilder.lock.proxies import proxy_variables
 from imagebuilder.model.lock import DebPin
+from imagebuilder.tools.docker.one_off import run_captured
 
 _TIMEOUT_SECONDS = 900
 # It installs nothing, and prints a `_LINE` for each file that apt would download.
@@ -79,7 +80,8 @@ def _ask_apt(
         "EARLIER": " ".join(f"{deb.name}={deb.version}" for deb in earlier),
     }
     with upstream.asking(what), upstream.workspace.progress.task(f"resolving {what}"):
-        done = upstream.workspace.engine.run_captured(
+        done = run_captured(
+            upstream.workspace.engine,
             str(base.in_engine().engine_id),
             ["/bin/sh", "-c", _SCRIPT, "sh", *packages],
             platform=base.platform,

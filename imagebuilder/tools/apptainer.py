@@ -15,7 +15,8 @@ from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.model.plan import Mount
 from imagebuilder.tools import container_start, process
 from imagebuilder.tools.apptainer_trial import TRIAL_MOUNT, added_mounts, require_uncovered, trial_command
-from imagebuilder.tools.docker.containers import GRACE_SECONDS, ContainerSpec
+from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS
 from imagebuilder.tools.host import supervisor
 
 _NV_FOLDER = "/.singularity.d/libs"

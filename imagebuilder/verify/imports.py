@@ -16,6 +16,7 @@ from imagebuilder.store.records import Record
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.container_user import ROOT, User, caller, remaps_users, user_in, user_variables
 from imagebuilder.tools.docker.engine import CannotRun
+from imagebuilder.tools.docker.one_off import run_captured
 from imagebuilder.verify.checks.results import CheckResults
 from imagebuilder.verify.content.permissions import stop_the_caller
 
@@ -268,7 +269,8 @@ class _ImportRunner:
         executable = python.executable if python else "python3"
         user = self._user()
         with self._workspace.progress.task(f"importing {', '.join(modules)}"):
-            done = self._workspace.engine.run_captured(
+            done = run_captured(
+                self._workspace.engine,
                 str(self._image.engine_id),
                 probe_argv(executable, modules, _END_WITH_INPUT),
                 platform=self._lock.platform,

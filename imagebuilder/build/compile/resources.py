@@ -10,6 +10,7 @@ from pathlib import Path
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.image import Image
 from imagebuilder.tools.docker.engine import CannotRun, Engine
+from imagebuilder.tools.docker.one_off import run_captured
 
 GIB = 2**30
 _USABLE_MEMORY = 0.8
@@ -63,7 +64,7 @@ def _containerd_disk(engine: Engine, base: Image) -> tuple[int, int] | None:
     The engine does not say where containerd's root is, but a container's root is on it.
     """
     try:
-        done = engine.run_captured(str(base.engine_id), ["df", "-Pk", "/"], platform=base.config.platform, timeout=120)
+        done = run_captured(engine, str(base.engine_id), ["df", "-Pk", "/"], platform=base.config.platform, timeout=120)
     except CannotRun:
         return None
     found = _DF_LINE.search(done.text)

@@ -76,9 +76,10 @@ class EngineSource(ImageSource):
 
         from imagebuilder.image import tar
         from imagebuilder.image.streams import ChunkReader
+        from imagebuilder.tools.docker import one_off
 
         engine = self._workspace.engine
-        container = engine.container(self.engine_id, ["-"], platform=self._listed.platform)
+        container = one_off.container(engine, self.engine_id, ["-"], platform=self._listed.platform)
         with contextlib.suppress(Unavailable), container as name:
             address = f"/containers/{name}/archive?path={quote(path, errors='surrogateescape')}"
             source = ChunkReader(engine.download(f"copy {path}", address))

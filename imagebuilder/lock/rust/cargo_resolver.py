@@ -18,6 +18,7 @@ from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.image.base import LockedBase
 from imagebuilder.lock.proxies import proxy_variables
 from imagebuilder.model.lock import ComponentPin, FilePin
+from imagebuilder.tools.docker.one_off import run_captured
 from imagebuilder.tools.network import trust
 
 _INDEX = "https://index.crates.io/"
@@ -53,7 +54,8 @@ def generate_lock(
     env = proxy_variables() | {"MANIFEST": f"/.imagebuilder/src/{manifest}"}
     with upstream.asking(what), upstream.workspace.progress.task(f"resolving {what}"):
         with upstream.store.scratch() as scratch:
-            done = upstream.workspace.engine.run_captured(
+            done = run_captured(
+                upstream.workspace.engine,
                 str(base.in_engine().engine_id),
                 ["/bin/sh", "-c", _SCRIPT, "sh", *_mirror_options(upstream)],
                 platform=base.platform,

@@ -28,10 +28,18 @@ def is_code(path: str, image: JobImage) -> bool:
     """Return whether Python, the shell or the loader would find a file here without being told."""
     if any(within(path, folder) for folder in image.python_folders):
         return True
-    search_path = f"{image.env.get('PATH', '')}:/usr/bin:/usr/sbin:{image.env.get('LD_LIBRARY_PATH', '')}"
-    if posixpath.dirname(path) in map(posixpath.normpath, search_path.split(":")):
+    if posixpath.dirname(path) in _searched_folders(image):
         return True
     return _LOADER.match(path) is not None
+
+
+def _searched_folders(image: JobImage) -> list[str]:
+    search_path = f"{image.env.get('PATH', '')}:/usr/bin:/usr/sbin:{image.env.get('LD_LIBRARY_PATH', '')}"
+    return [posixpath.normpath(folder) for folder in search_path.split(":")]
+
+
+def _holds_code(path: str, image: JobImage) -> bool:
+    return any(within(folder, path) for folder in (*image.python_folders, *_searched_folders(image)))
 
 
 def path_to_report(path: str, change: str, image: JobImage, mounted: Iterable[str]) -> str | None:
@@ -43,7 +51,7 @@ def path_to_report(path: str, change: str, image: JobImage, mounted: Iterable[st
         package = _PACKAGE_METADATA.search(path)
         if package:
             return path[: package.end()]
-    if is_code(path, image):
+    if is_code(path, image) or (change == "deleted" and _holds_code(path, image)):
         return path
     if change == "added" or any(within(path, folder) for folder in _SCRATCH):
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,9 +23,11 @@ from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.runtimes.runtime import Launch, NodeRuntime, Runtime
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools import signals
-from imagebuilder.tools.docker.container_files import changes, file_state
-from imagebuilder.tools.docker.containers import GRACE_SECONDS, Container, Containers, ContainerSpec
-from imagebuilder.tools.docker.supervisor import NAMESPACE_KEEPER
+from imagebuilder.tools.docker.container import Container
+from imagebuilder.tools.docker.container_files import Change, changes, file_state
+from imagebuilder.tools.docker.containers import Containers, ContainerSpec
+from imagebuilder.tools.docker.pull import pull
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS, NAMESPACE_KEEPER
 from imagebuilder.tools.host import reservations
 from imagebuilder.tools.host.gpus import Gpu
 
@@ -126,7 +128,7 @@ class DockerNode:
         reference = self._workspace.settings.mirrored_image(pinned)
         if engine.inspect(str(reference)) is None:
             with self._workspace.progress.task(f"pulling {reference}") as task:
-                engine.pull(reference, image.platform, task)
+                pull(engine, reference, image.platform, task)
         details = engine.inspect(str(reference)) or {}
         engine_id = str(details.get("Id"))
         # An engine calls an image by its config's digest or its manifest's. Either proves which
@@ -185,7 +187,14 @@ class DockerNode:
     def taints(self, name: str) -> list[Taint]:
         """Return the changes that the container's own command made to the image's files."""
         started = self._started[name]
-        suspects = self._suspects(started)
+        glance = started.container.layer.glance()
+        if glance and not _suspects(started, glance.possible_changes):
+            return []
+        listed = changes(self._workspace.engine, started.container.id)
+        if glance:
+            # The engine overlooks a file that has kept its size and modification time.
+            listed |= {path: "changed" for path in glance.written if path not in listed}
+        suspects = _suspects(started, listed.items())
         if not suspects:
             return []
         # An idle twin has the image's own bytes, and shows what the runtime itself does:
@@ -196,16 +205,6 @@ class DockerNode:
             return self._confirm(suspects, started.container, twin)
         finally:
             twin.remove(0)
-
-    def _suspects(self, started: _Started) -> dict[str, Taint]:
-        """Return each path that the engine lists as changed, with the taint that it would be."""
-        image = started.image
-        mounted = [mount.destination for mount in started.spec.mounts]
-        suspects = {}
-        for path, change in changes(self._workspace.engine, started.container.id).items():
-            if reported := path_to_report(path, change, image, mounted):
-                suspects[path] = Taint(target=image.target, path=reported, change=change, process=started.spec.name)
-        return suspects
 
     def _confirm(self, suspects: dict[str, Taint], container: Container, twin: Container) -> list[Taint]:
         """Keep the suspects in which the container really differs from its idle twin."""
@@ -246,3 +245,14 @@ class DockerNode:
                 self._keeper = None
             if self._images:
                 self._containers.remove_own()
+
+
+def _suspects(started: _Started, listed: Iterable[tuple[str, Change]]) -> dict[str, Taint]:
+    """Return each changed path that is not harmless, with the taint that it would be."""
+    image = started.image
+    mounted = [mount.destination for mount in started.spec.mounts]
+    suspects = {}
+    for path, change in listed:
+        if reported := path_to_report(path, change, image, mounted):
+            suspects[path] = Taint(target=image.target, path=reported, change=change, process=started.spec.name)
+    return suspects

@@ -27,7 +27,7 @@ from imagebuilder.run.runtimes.known import runtime_named
 from imagebuilder.run.runtimes.runtime import NodeRuntime
 from imagebuilder.run.schedulers import agent
 from imagebuilder.tools import channel, parallel, signals, slurm
-from imagebuilder.tools.docker.containers import GRACE_SECONDS
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS
 
 JOB_FILE = "job.json"
 FAILURE_FILE = "failure.json"

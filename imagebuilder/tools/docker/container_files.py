@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import io
 import json
 import tarfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import quote
+
+from imagebuilder.tools.docker.connection import Declined
 
 if TYPE_CHECKING:
     from imagebuilder.tools.docker.engine import Engine
@@ -42,22 +44,21 @@ def changes(engine: Engine, container: str) -> dict[str, Change]:
 
 def file_state(engine: Engine, container: str, path: str) -> FileState | None:
     """Return the state of a path in a container, or None if nothing is there."""
-    from docker.errors import NotFound
-
-    with engine.call(f"read {path} from a container"):
-        try:
-            chunks: Any = engine.api.get_archive(container, path)[0]
-        except NotFound:
-            return None
-        stream = io.BufferedReader(_ChunkReader(chunks))
-        with contextlib.closing(chunks), tarfile.open(fileobj=stream, mode="r|") as archive:
+    address = f"/containers/{container}/archive?path={quote(path, errors='surrogateescape')}"
+    chunks = engine.download(f"read {path} from a container", address)
+    try:
+        with tarfile.open(fileobj=io.BufferedReader(_ChunkReader(chunks)), mode="r|") as archive:
             member = archive.next()
             if member is None:
                 return None
             sha256 = _hash_of(archive, member)
-            # The engine keeps the container locked until the whole answer is read.
-            for _ in chunks:
-                pass
+    except Declined as error:
+        if error.status != 404:
+            raise
+        return None
+    # The engine keeps the container locked until the whole answer is read.
+    for _ in chunks:
+        pass
     return FileState(member.isdir(), member.mode, member.linkname, sha256)
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,11 +12,9 @@ import msgspec
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.model.plan import Mount
-from imagebuilder.tools import signals
-from imagebuilder.tools.docker.attachment import STDERR, Attachment
+from imagebuilder.tools.docker import container_calls
 from imagebuilder.tools.docker.container_user import is_podman, is_rootless, remaps_users, user_in
-from imagebuilder.tools.docker.supervisor import GRACE_SECONDS as GRACE_SECONDS
-from imagebuilder.tools.docker.supervisor import OPEN_FILES, SUPERVISOR
+from imagebuilder.tools.docker.supervisor import OPEN_FILES
 from imagebuilder.tools.host import reservations
 
 if TYPE_CHECKING:
@@ -150,43 +145,22 @@ class Containers:
             "Labels": self.labels,
             "OpenStdin": True,
             "StdinOnce": True,
-            "Healthcheck": {"Test": ["NONE"]},
             "HostConfig": host_config,
         }
         name = f"imagebuilder-{spec.name}-{os.urandom(4).hex()}"
         name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
         self._unanswered = True
-        with self.engine.call(f"create the container for {spec.name}"):
-            api: Any = self.engine.api
-            created: str = api.create_container_from_config(config, name)["Id"]
+        created = container_calls.create(self.engine, f"create the container for {spec.name}", config, name=name)
         self._unanswered = False
         return created
-
-    def remove(self, container: str) -> None:
-        """Remove a container, and return once it is gone."""
-        from docker.errors import APIError
-
-        deadline = time.monotonic() + 60
-        with self.engine.call("remove a container"):
-            while True:
-                try:
-                    self.engine.api.remove_container(container, v=True, force=True)
-                    return
-                except APIError as error:
-                    if error.status_code == 404:
-                        return
-                    already_being_removed = error.status_code == 409
-                    if not already_being_removed or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.05)
 
     def remove_leftovers(self) -> list[str]:
         """Remove the containers whose launchers are certainly dead, and return their runs."""
         runs = set()
-        for found in self._labelled(OWNER_LABEL):
+        for found in container_calls.labelled(self.engine, OWNER_LABEL):
             labels = found["Labels"]
             if reservations.has_ended(labels[OWNER_LABEL]):
-                self.remove(found["Id"])
+                container_calls.remove(self.engine, found["Id"])
                 runs.add(labels.get(RUN_LABEL, ""))
         return sorted(runs)
 
@@ -197,92 +171,9 @@ class Containers:
         """
         labels = [f"{name}={value}" for name, value in self.labels.items()]
         deadline = time.monotonic() + 3
-        own = self._labelled(*labels)
+        own = container_calls.labelled(self.engine, *labels)
         while not own and self._unanswered and time.monotonic() < deadline:
             time.sleep(0.25)  # The engine may still be creating it.
-            own = self._labelled(*labels)
+            own = container_calls.labelled(self.engine, *labels)
         for found in own:
-            self.remove(found["Id"])
-
-    def _labelled(self, *labels: str) -> list[dict[str, Any]]:
-        with self.engine.call("list containers"):
-            return list(self.engine.api.containers(all=True, filters={"label": list(labels)}))
-
-
-class Container:
-    """A started container. `status` is its command's, once that has ended."""
-
-    def __init__(
-        self,
-        containers: Containers,
-        spec: ContainerSpec,
-        on_output: Callable[[int, bytes], None],
-        *,
-        script: str = SUPERVISOR,
-        processes_of: str | None = None,
-    ) -> None:
-        self._containers = containers
-        self._on_output = on_output
-        self.status: int | None = None
-        self.error: OSError | None = None
-        mark = f"imagebuilder-{os.urandom(4).hex()}"
-        self._report_start = f"\x1e{mark} ".encode()
-        engine = containers.engine
-        with signals.deferred():
-            self.id = containers.create(spec, script.replace("MARK", mark), processes_of)
-            with engine.call(f"start the container for {spec.name}"):
-                self._attachment = Attachment(engine.api, self.id)
-                engine.api.start(self.id)
-            self._reader = threading.Thread(target=self._read, daemon=True)
-            self._reader.start()
-
-    @property
-    def connected(self) -> bool:
-        """Whether the connection to the container is still open."""
-        return self._reader.is_alive()
-
-    def _read(self) -> None:
-        held_back = b""
-        try:
-            for stream, data in self._attachment.output():
-                if stream == STDERR and self.status is None:
-                    data, held_back = self._take_report(held_back + data)
-                self._on_output(stream, data)
-        except OSError as error:
-            self.error = error
-
-    def _take_report(self, data: bytes) -> tuple[bytes, bytes]:
-        """Take the supervisor's report of the status out of some output.
-
-        Return the output to pass on, and an end to hold back because a report may start in it.
-        """
-        if report := re.search(re.escape(self._report_start) + rb"(\d{3})", data):
-            self.status = int(report[1])
-            return data[: report.start()] + data[report.end() :], b""
-        report_length = len(self._report_start) + 3
-        start = data.rfind(b"\x1e", -report_length)
-        if start < 0:
-            return data, b""
-        return data[:start], data[start:]
-
-    def ask_to_stop(self) -> None:
-        """Tell the supervisor to end the container's processes, without waiting for that."""
-        with contextlib.suppress(OSError):
-            self._attachment.send(b"\n\n")  # A line for each of the supervisor's readers.
-
-    def remove(self, deadline: float) -> None:
-        """Wait until `deadline` for the last of the container's output, and then remove it."""
-        self._reader.join(max(deadline - time.monotonic(), 0))
-        with contextlib.closing(self._attachment):
-            self._containers.remove(self.id)
-            self._reader.join(2)
-
-    def lost(self, name: str, tail: list[str]) -> Unavailable:
-        """Return the error for a container that went before it reported a status."""
-        headline = f"lost the container of {name}"
-        if self.error:
-            headline += f": {self.error}"
-        return Unavailable(
-            "\n  ".join([headline, *tail]),
-            hint=f"did the engine at {self._containers.engine.address} stop, or did someone remove the container?",
-        )
+            container_calls.remove(self.engine, found["Id"])

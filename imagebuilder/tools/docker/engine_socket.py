@@ -19,20 +19,36 @@ class Answer(NamedTuple):
     read: Callable[[int], bytes]
 
 
-def ask_briefly(address: str, method: str, path: str, timeout: float) -> tuple[int, bytes]:
-    """Send a request that has no body, and return the status and the whole answer.
+def ask_briefly(address: str, method: str, path: str, timeout: float, body: bytes) -> tuple[int, bytes]:
+    """Send a request, whose body is JSON or empty, and return the status and the whole answer.
 
     This avoids http.client, whose import of `ssl` and `email` would slow a repeated verify.
     An answer in HTTP/1.0 has no chunks, and ends when the connection does.
     """
-    request = f"{method} {path} HTTP/1.0\r\nHost: docker\r\nContent-Length: 0\r\n\r\n"
+    headers = f"Host: docker\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     with _connected(address, timeout) as connection, connection.makefile("rb") as stream:
-        connection.sendall(request.encode())
-        head, end_of_head, body = stream.read().partition(b"\r\n\r\n")
-    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
-    if not status or not end_of_head:
+        connection.sendall(f"{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n".encode() + body)
+        return _read_head(stream), stream.read()
+
+
+def upgraded(address: str, path: str, timeout: float) -> socket.socket:
+    """Send a POST that turns its connection into a plain stream, and return that."""
+    headers = "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0"
+    # Unbuffered, so that nothing is read beyond the head.
+    with _connected(address, timeout) as connection, connection.makefile("rb", buffering=0) as stream:
+        connection.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        status = _read_head(stream)
+        if status >= 300:
+            raise ConnectionError(f"it answered with status {status}")
+        return connection.dup()
+
+
+def _read_head(lines: Iterator[bytes]) -> int:
+    """Read an answer as far as its body, and return its status."""
+    status = re.match(rb"HTTP/1\.[01] (\d{3})", next(lines, b""))
+    if not status or b"\r\n" not in lines:
         raise ConnectionError("it closed the connection without an answer")
-    return int(status[1]), body
+    return int(status[1])
 
 
 @contextlib.contextmanager

@@ -7,6 +7,14 @@ removes the container.
 
 GRACE_SECONDS = 10
 OPEN_FILES = 524288
+WAITING = 999
+"""Reported in the place of a status, while a script waits for the line that lets it begin."""
+
+# The launcher looks at the container as the runtime made it, before anything else can change it.
+_BEGIN = f"""\
+exec 3<&0 </dev/null
+printf '\\036MARK {WAITING}' >&2
+read -r _ <&3 || exit"""
 
 # Runs a command.
 #
@@ -21,7 +29,7 @@ OPEN_FILES = 524288
 #
 # The traps are for scripts that end with `kill 0`.
 SUPERVISOR = f"""\
-exec 3<&0 </dev/null
+{_BEGIN}
 ulimit -Sn {OPEN_FILES} 2>/dev/null || ulimit -Sn "$(ulimit -Hn)"
 trap : HUP INT TERM
 signal_own() (
@@ -45,7 +53,7 @@ signal_own KILL >/dev/null 2>&1
 #
 # The kernel kills the whole namespace when this ends, so it leaves the others their period of grace.
 NAMESPACE_KEEPER = f"""\
-exec 3<&0 </dev/null
+{_BEGIN}
 until {{ read -r _ <&3; exit 0; }} & wait $!; do :; done
 for _ in {" ".join(map(str, range(GRACE_SECONDS + 1)))}; do
   kill -0 -1 2>/dev/null || exit 0

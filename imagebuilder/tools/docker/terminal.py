@@ -6,18 +6,14 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from imagebuilder.tools import process
+from imagebuilder.tools.docker import one_off
 from imagebuilder.tools.docker.engine import Engine
 
 
 def attach(engine: Engine, image: str, argv: Sequence[str], platform: str, env: Mapping[str, str], network: str) -> int:
     """Run a container to its end, with a terminal if our input is one, and return its status."""
-    options = {
-        "host_config": {"NetworkMode": network, "LogConfig": {"Type": "none"}},
-        "environment": dict(env),
-        "stdin_open": True,
-        "tty": sys.stdin.isatty(),
-    }
-    with engine.container(image, argv, platform=platform, **options) as name:
+    config = one_off.attached_config(env, network) | {"Tty": sys.stdin.isatty()}
+    with one_off.container(engine, image, argv, platform=platform, config=config) as name:
         command = ["docker", "start", "--attach", "--interactive", name]
         with process.started(command, env=engine.cli_env, stdin=None) as child:
             return child.wait()

@@ -12,6 +12,8 @@ from imagebuilder.image.image import find_in_engine, open_image
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.engine import CannotRun, Engine, LoadRefused
+from imagebuilder.tools.docker.one_off import run_captured
+from imagebuilder.tools.docker.pull import pull
 from tests.support.cli import imagebuilder
 from tests.support.engine import bootstrap_base, docker
 from tests.support.images import TinyImage, digest, distribution_files, file, make_tar, python_files, symlink
@@ -141,8 +143,8 @@ def test_pulling_by_digest(workspace, each_engine):
         registry.add("v1", tiny, TinyImage([{"arm": ""}], platform="linux/arm64"))
         pinned = Reference.parse(f"{registry.address}/team/image@{digest(tiny.manifest)}")
         with pytest.raises(NotFound):
-            workspace.engine.pull(pinned.at(digest(b"gone")), "linux/amd64", Task())
-        workspace.engine.pull(pinned, "linux/amd64", Task())
+            pull(workspace.engine, pinned.at(digest(b"gone")), "linux/amd64", Task())
+        pull(workspace.engine, pinned, "linux/amd64", Task())
     try:
         image = open_image(workspace, str(pinned._replace(tag="v1")))
         assert (image.id, image.registry_reference) == (tiny.id, pinned)
@@ -157,7 +159,7 @@ def test_one_platform_pulled_from_an_index_can_be_built_on(workspace, platform):
         name = registry.add("v1", *images.values()).removeprefix("docker://")
         if workspace.engine.uses_containerd and platform != workspace.engine.platform:
             name = name.replace(":v1", f"@{digest(images[platform].manifest)}")  # It cannot save that by its tag.
-        workspace.engine.pull(Reference.parse(name), platform, Task())
+        pull(workspace.engine, Reference.parse(name), platform, Task())
     try:
         base = open_image(workspace, name, platform)
         assert base.id == images[platform].id
@@ -173,7 +175,7 @@ def test_running_a_program(workspace, each_engine):
     base = engine.inspect(bootstrap_base(each_engine))["Id"]
 
     def run(*argv, **options):
-        return engine.run_captured(base, argv, platform=engine.platform, **{"timeout": 60, **options})
+        return run_captured(engine, base, argv, platform=engine.platform, **{"timeout": 60, **options})
 
     script = 'echo "$A $(id -u) $(ls /sys/class/net | grep -c eth)"; echo problem >&2; exit 4'
     assert run("sh", "-c", script, env={"A": "a b"}, user="12") == (4, b"a b 12 0\n", "problem")
@@ -187,7 +189,7 @@ def test_running_a_program(workspace, each_engine):
 def test_a_program_that_the_processor_cannot_run(workspace, put):
     name = put(TinyImage([{"program": file(b"\x7fELF" + os.urandom(8), 0o755)}], runtime={"Entrypoint": ["/absent"]}))
     with pytest.raises(CannotRun):
-        workspace.engine.run_captured(name, ["/program"], platform="linux/amd64", timeout=60)
+        run_captured(workspace.engine, name, ["/program"], platform="linux/amd64", timeout=60)
 
 
 def test_an_engines_image_of_another_platform_than_the_one_asked_for_is_an_error(each_engine, put):

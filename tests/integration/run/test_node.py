@@ -61,4 +61,5 @@ def test_a_command_gets_more_open_files_than_docker_29_gives(slim_base):
     container = ["docker", "run", "--rm", "-i", "--network=none", "--ulimit=nofile=1024:4096", slim_base]
     command = [*container, "sh", "-c", SUPERVISOR, "sh", "sh", "-c", "ulimit -Sn"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as supervised:
+        print(file=supervised.stdin, flush=True)
         assert supervised.stdout.readline() == "4096\n"

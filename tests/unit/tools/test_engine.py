@@ -13,6 +13,8 @@ from imagebuilder.common.errors import BadInput, NotFound, Unavailable
 from imagebuilder.common.progress import Task
 from imagebuilder.model.reference import Reference
 from imagebuilder.tools.docker.engine import Engine, LoadRefused
+from imagebuilder.tools.docker.one_off import run_captured
+from imagebuilder.tools.docker.pull import pull
 from imagebuilder.tools.network.http import Denied, RateLimited
 from tests.support.cli import imagebuilder
 
@@ -136,7 +138,7 @@ def test_an_error_record_after_200_fails_the_pull(daemon, error, kind):
     daemon.answers["/images/create"] = [{"status": "Pulling"}, {"error": error, "errorDetail": {"message": error}}]
     daemon.answers["/json"] = [{"Id": "an older copy"}]
     with pytest.raises(Unavailable, match=error) as failure:
-        Engine().pull(Reference.parse("registry.invalid/team/image:1"), "linux/amd64", Task())
+        pull(Engine(), Reference.parse("registry.invalid/team/image:1"), "linux/amd64", Task())
     assert type(failure.value) is kind
 
 
@@ -146,9 +148,9 @@ def test_a_pull_must_leave_the_image_and_ignores_other_registries_logins(daemon,
     daemon.answers["/images/create"] = [{"status": "Pulling"}]
     reference = Reference.parse("registry.invalid/team/image:1")
     with pytest.raises(Unavailable, match="the image is not there"):
-        Engine().pull(reference, "linux/amd64", Task())
+        pull(Engine(), reference, "linux/amd64", Task())
     daemon.answers["/json"] = [{"Id": "pulled"}]
-    Engine().pull(reference, "linux/amd64", Task())
+    pull(Engine(), reference, "linux/amd64", Task())
 
 
 def test_an_error_record_fails_a_load(daemon):
@@ -164,6 +166,6 @@ def test_a_container_whose_creation_timed_out_is_removed(daemon, monkeypatch):
     monkeypatch.setenv("IMAGEBUILDER_TIMEOUT", "1")
     daemon.answers["/containers/create"] = None
     with pytest.raises(Unavailable, match="cannot create a container: timed out"):
-        Engine().run_captured("sha256:0", ["true"], platform="linux/amd64", timeout=5)
+        run_captured(Engine(), "sha256:0", ["true"], platform="linux/amd64", timeout=5)
     name = re.search(r"name=([\w-]+)", " ".join(daemon.asked))[1]
     assert daemon.asked[-1].startswith(f"DELETE /containers/{name}?force=1")

@@ -21,7 +21,8 @@ from imagebuilder.run.runtimes.runtime import Launch, Runtime
 from imagebuilder.run.runtimes.squashfs.files import NodeFiles
 from imagebuilder.tools import signals
 from imagebuilder.tools.channel import Watched
-from imagebuilder.tools.docker.containers import GRACE_SECONDS, ContainerSpec
+from imagebuilder.tools.docker.containers import ContainerSpec
+from imagebuilder.tools.docker.supervisor import GRACE_SECONDS
 from imagebuilder.tools.host.gpus import Gpu
 from imagebuilder.tools.process import Environment
 
