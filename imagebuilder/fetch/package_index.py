@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from imagebuilder.common.errors import NotFound, Unavailable
 from imagebuilder.common.text import canonical
@@ -154,11 +154,17 @@ def _remote_page(url: str) -> list[Link]:
 
 def _json_link(file: dict[str, Any], page_url: str) -> Link:
     """Read one file's entry in an index's JSON page (PEP 691)."""
-    url = urljoin(page_url, file["url"])
+    url = _absolute(file["url"], page_url)
     digest = None
     if "sha256" in file.get("hashes", {}):
         digest = f"sha256:{file['hashes']['sha256']}".lower()
     return Link(url, digest, bool(file.get("yanked")), file.get("requires-python"))
+
+
+def _absolute(url: str, page_url: str) -> str:
+    if url.startswith("https://"):  # As on PyPI, where `urljoin` would be half the time of reading a page.
+        return url
+    return urljoin(page_url, url)
 
 
 def _is_safe(link: Link) -> bool:
@@ -200,7 +206,7 @@ class _LinkParser(HTMLParser):
         href = values.get("href")
         if tag != "a" or not href:
             return
-        url, fragment = urldefrag(urljoin(self._page_url, href))
+        url, _, fragment = _absolute(href, self._page_url).partition("#")
         digest = None
         if fragment.startswith("sha256="):
             digest = fragment.replace("=", ":").lower()

@@ -56,15 +56,28 @@ class Interpreter:
 
     def rank(self, filename: str) -> int | None:
         """Return how well a wheel fits, where lower is better, or None if it does not run here."""
-        try:
-            offered = parse_wheel_filename(filename)[3]
-        except (InvalidWheelFilename, InvalidVersion):
-            return None
-        return self.rank_of_tags(offered)
+        # An index's page has thousands of wheels with a few dozen endings, and most do not run here.
+        ending = "-".join(filename.rsplit("-", 3)[1:])
+        if ending not in self._ranks_by_ending:
+            self._ranks_by_ending[ending] = self._rank_of_ending(ending)
+        rank = self._ranks_by_ending[ending]
+        if rank is not None:
+            try:
+                parse_wheel_filename(filename)
+            except (InvalidWheelFilename, InvalidVersion):
+                return None
+        return rank
 
-    def rank_of_tags(self, offered: frozenset[tags.Tag]) -> int | None:
-        """Return `rank` for a wheel whose name is parsed already."""
+    def _rank_of_ending(self, ending: str) -> int | None:
+        try:
+            offered = parse_wheel_filename(f"any-0-{ending}")[3]
+        except InvalidWheelFilename:
+            return None
         return min((self._ranks[tag] for tag in offered if tag in self._ranks), default=None)
+
+    @cached_property
+    def _ranks_by_ending(self) -> dict[str, int | None]:
+        return {}
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:

@@ -64,12 +64,11 @@ class _Merit(NamedTuple):
 
 
 def _wheel_merit(link: Link, name: str, interpreter: Interpreter) -> _Merit | None:
-    try:
-        found_name, version, build_tag, tags = parse_wheel_filename(link.filename)
-    except ValueError:
+    rank = interpreter.rank(link.filename)
+    if rank is None:
         return None
-    rank = interpreter.rank_of_tags(tags)
-    if canonical(found_name) != name or rank is None or not _python_fits(link, interpreter):
+    found_name, version, build_tag, _ = parse_wheel_filename(link.filename)
+    if canonical(found_name) != name or not _python_fits(link, interpreter):
         return None
     return _Merit(version, -rank, build_tag)
 
