@@ -192,6 +192,9 @@ def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
                 fail(name, f"{name!r} cannot name an option", "write `name: value`")
             check_option(name, value)
             key = spelling(name)
+            if sizes and key == "config":
+                message = f"the file that --config gives {template.name} could set parallel sizes that no result names"
+                fail(name, message, "write its options under `flags`")
             # The engines' parsers take `--tensor-parallel` for `--tensor-parallel-size`, and the last one given wins.
             if key in derived or any(size.startswith(key) for size in sizes):
                 hint = "set the role's sizes, `model`, `ports`, or `connectors` or `transfer` instead"

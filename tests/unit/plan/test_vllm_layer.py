@@ -99,6 +99,7 @@ REFUSED = [
     ("roles: {prefill: {}}", "the roles are"),
     ("roles: {serve: {workers: 2}}", "need something in front"),
     ("roles: {serve: {}}, flags: {tensor_parallel_size: 2}", "follows from the rest"),
+    ("roles: {serve: {}}, flags: {config: /sizes.yaml}", "could set parallel sizes"),
     ("roles: {serve: {}}, flags: {-dp: 2}", "follows from the rest"),
     ("roles: {serve: {tp: 8}}, flags: {tensor-parallel: 4}", "--tensor-parallel of serve follows"),
     ("roles: {serve: {tp: 8}}, flags: {-dcp: 2}", "--decode-context-parallel-size of serve follows"),
