@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
 
@@ -22,8 +23,7 @@ _GPU_DEVICES = {"AMD": "/dev/kfd", "NVIDIA": "/dev/nvidiactl"}
 def examine_machine(workspace: Workspace) -> list[DoctorCheck]:
     """Check what every use needs, and then what only some do."""
     checks = [
-        DoctorCheck.of("engine", lambda: _engine(workspace)),
-        DoctorCheck.of("buildx", lambda: _buildx(workspace)),
+        *_docker(workspace),
         DoctorCheck.of("git", repository.require_modern),
         DoctorCheck.of("store", lambda: _store(workspace)),
         DoctorCheck.of("indexes", _indexes),
@@ -39,6 +39,14 @@ def examine_machine(workspace: Workspace) -> list[DoctorCheck]:
         _optional("cosign", shutil.which("cosign"), "signatures"),
     ]
     return checks
+
+
+def _docker(workspace: Workspace) -> list[DoctorCheck]:
+    """A Docker that does not answer is a fault. A machine without one can still do much."""
+    is_expected = shutil.which("docker") or os.environ.get("DOCKER_HOST")
+    if not is_expected and not workspace.engine.reachable():
+        return [_optional("engine", None, "`runtime: docker`"), _optional("buildx", None, "compiling sources")]
+    return [DoctorCheck.of("engine", lambda: _engine(workspace)), DoctorCheck.of("buildx", lambda: _buildx(workspace))]
 
 
 def _optional(name: str, found: str | None, use: str) -> DoctorCheck:

@@ -11,6 +11,7 @@ from imagebuilder.image.image import open_image
 from imagebuilder.store.workspace import Workspace
 from tests.support.cli import imagebuilder
 from tests.support.images import TinyImage, python_files, symlink
+from tests.unit.tools.test_engine import write_context
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,12 @@ def test_without_an_engine_list_still_works_and_doctor_says_what_is_wrong(tmp_pa
     checks = {c["name"]: c for c in imagebuilder("doctor", "--json", env=env, expect=1).json["checks"]}
     assert checks["engine"]["state"] == "failed" and "none.sock" in checks["engine"]["detail"]
     assert checks["git"]["state"] == "ok"
+
+
+def test_doctor_passes_a_machine_that_has_no_docker(tmp_path):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    (tmp_path / "config.json").write_text('{"currentContext": "none"}')
+    write_context(tmp_path, "none", f"unix://{tmp_path}/none.sock")
+    env = {"PATH": tmp_path, "DOCKER_CONFIG": tmp_path, "DOCKER_HOST": None, "DOCKER_CONTEXT": None}
+    states = {check["name"]: check["state"] for check in imagebuilder("doctor", "--json", env=env).json["checks"]}
+    assert (states["engine"], states["buildx"]) == ("absent", "absent")
