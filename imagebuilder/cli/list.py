@@ -18,7 +18,10 @@ from imagebuilder.verify.targets import target_status
 @json_option
 @click.pass_obj
 def command(invocation: Invocation, shipped: bool, as_json: bool) -> None:
-    """Show the targets and recipes: is the lock fresh, the image built, and verified?"""
+    """Show the targets and recipes: is the lock fresh, the image built, and verified?
+
+    It tells what is on this machine, and asks no registry for an image.
+    """
     project = Project.shipped() if shipped else invocation.project
     targets = [target_status(invocation.workspace, project, name) for name in project.target_names()]
     recipes = [_recipe(project, name) for name in recipe_names(project)]

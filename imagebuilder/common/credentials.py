@@ -236,10 +236,16 @@ def redact_credentials(text: str) -> str:
 
 def without_our_credentials(text: str) -> str:
     """Return the text with `***` for each credential that our own environment holds."""
-    for name in os.environ:
-        if names_a_secret(name) and is_given_to_a_secret_name(name, os.environ[name]):
+    for name in _secret_names(tuple(os.environb)):
+        if is_given_to_a_secret_name(name, os.environ[name]):
             text = text.replace(os.environ[name], "***")
     return text
+
+
+@functools.lru_cache(maxsize=1)
+def _secret_names(names: tuple[bytes, ...]) -> list[str]:
+    """Cached, since every text of a result is searched."""
+    return list(filter(names_a_secret, map(os.fsdecode, names)))
 
 
 def shown_value(name: str, value: str) -> str:

@@ -243,6 +243,7 @@ class RunningDeployment:
             who = f"{name} on {node.name}"
         tail = self.stop([name])[name]
         if self.job.echo:
+            who = "the command"
             tail = []  # The user has just seen it.
         return ProcessFailed("\n  ".join([f"{who} {what}", *tail]))
 
