@@ -2,13 +2,13 @@
 
     python benchmarks/audit.py [FOLDER]
 
-Without a folder, the files are generated in the shapes and proportions of a benchmarking repository. Both sides run
-in this process, in turns, and the best processor time of each counts. Parsing means reading each file and building
-its tree with the parsers that audit uses, the shell of each RUN included. Auditing includes finding the files and
-writing the report.
+Without a folder, the files are generated in the shapes and proportions of a benchmarking repository. The two sides
+take turns, each run in a new process so that no cache is warm, and the best processor time of each counts. Starting
+Python and importing are left out. Parsing means reading each file and building its tree with the parsers that audit
+uses, the shell of each RUN included. Auditing includes finding the files and writing the report.
 """
 
-import gc
+import multiprocessing
 import sys
 import tempfile
 import time
@@ -151,19 +151,26 @@ def only_parse(kinds):
             continue
 
 
-def seconds(work):
-    gc.collect()
+def report(folder):
+    list(formats.as_text(audit_paths([folder])))
+
+
+def seconds(work, argument):
     start = time.process_time()
-    work()
+    work(argument)
     return time.process_time() - start
+
+
+def seconds_in_a_new_process(work, argument):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(seconds, (work, argument))
 
 
 def measure(folder):
     audit = audit_paths([folder])
     kinds = {path: kind_of(path, named=False) for path in audit.files}
     rounds = [
-        (seconds(lambda: only_parse(kinds)), seconds(lambda: list(formats.as_text(audit_paths([folder])))))
-        for _ in range(ROUNDS)
+        (seconds_in_a_new_process(only_parse, kinds), seconds_in_a_new_process(report, folder)) for _ in range(ROUNDS)
     ]
     parsing, auditing = map(min, zip(*rounds, strict=True))
     print(formats.summary(audit))
