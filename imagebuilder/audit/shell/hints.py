@@ -29,26 +29,45 @@ _CHANGING = (
     *("patch", "hotfix", "write", "open(", "copy", "sed ", "cp ", "site", "packages"),
 )
 _BENCHMARKING = ("serv", "bench", "perf", "dynamo.", "entrypoints", "guidellm", "sglang_router")
-_BENCHMARK = re.compile(
-    r"\b(vllm[\"']? +(serve|bench)|sglang serve|trtllm-(serve|bench)|(aiperf|genai-perf) profile|lmdeploy serve"
-    r"|guidellm benchmark|(vllm|atom)\.entrypoints|sglang\.(launch|bench)_|sglang_router\.|run_benchmark_serving"
-    r"|dynamo\.(vllm|sglang|trtllm|frontend)|bench(mark)?_(serving|throughput|latency)\w*\.py|benchmark_lib\.sh)"
-)
+# How each name starts, and how it goes on.
+_BENCHMARK_NAMES = {
+    "vllm": r"""["']? +(serve|bench)|\.entrypoints""",
+    "atom": r"\.entrypoints",
+    "sglang": r" serve|\.(launch|bench)_|_router\.",
+    "trtllm": r"-(serve|bench)",
+    "aiperf": r" profile",
+    "genai": r"-perf profile",
+    "lmdeploy": r" serve",
+    "guidellm": r" benchmark",
+    "dynamo": r"\.(vllm|sglang|trtllm|frontend)",
+    "run_benchmark": r"_serving",
+    "bench": r"(mark)?_(serving|throughput|latency)\w*\.py|mark_lib\.sh",
+}
+# A search skips ahead to plain text at the start of a pattern, so the word's boundary is tested after that text.
+_BENCHMARKS = {start: re.compile(rf"{start}(?<!\w{start})({rest})") for start, rest in _BENCHMARK_NAMES.items()}
 _MODEL_NAME = re.compile(r"""(?:^|[\s="']|:-)\w[\w.-]*/[\w.-]+(?:$|[\s"')};])""")
 
 
 @lru_cache(maxsize=8192)
 def hints_in(text: str) -> int:
-    """Return the flags above that apply to this text."""
+    """Return the flags above that apply to this text.
+
+    What fetches is always looked at, so beside FETCHES only BENCHMARKS is sought.
+    """
     text = text.lower()
     has = text.__contains__
     hints = 0
+    if any(map(has, _BENCHMARKING)) and any(_BENCHMARKS[start].search(text) for start in filter(has, _BENCHMARKS)):
+        hints |= BENCHMARKS
     if any(map(has, _FETCHING)):
-        hints |= FETCHES
+        return hints | FETCHES
     if any(map(has, _CHANGING)):
         hints |= CHANGES
-    if any(map(has, _BENCHMARKING)) and _BENCHMARK.search(text):
-        hints |= BENCHMARKS
     if "/" in text and _MODEL_NAME.search(text):
         hints |= MODEL_NAME
     return hints
+
+
+def may_fetch(text: str) -> bool:
+    """Return whether FETCHES applies to this text, without seeking the other flags."""
+    return any(map(text.lower().__contains__, _FETCHING))

@@ -49,6 +49,8 @@ _HARMLESS = frozenset({"true", ":", "echo", "printf"})
 _EMPTINESS_TEST = re.compile(r"""\[\[? +(-[nz]) +"?\$\{?(\w+)(?::?-)?\}?"? +\]\]?""")
 _EMPTY = frozenset({"", "=", '=""', "=''", "=()"})
 _OPTION_VALUE = re.compile(r"\$\{?([12]|OPTARG)\b")
+_NO_NAME_BEFORE = re.compile(r"(?<![\w-])")
+_NO_NAME_AFTER = re.compile(r"(?![\w-])")
 # For these, the checks need to know which program reads the output.
 _OUTPUT_MATTERS = ("curl", "wget", "sudo", "sha256sum", "sha512sum")
 
@@ -122,10 +124,13 @@ class ShellInterpreter:
 
         A library's functions are called from elsewhere, with arguments that we do not know.
         """
-        fetching = {name for name, function in self.functions.items() if function.hints & FETCHES}
+        own = [function for function in self.functions.values() if function.source.path == path]
+        if self._called.issuperset(own):
+            return
+        fetching = {name for name, function in self.functions.items() if function.may_fetch}
         is_program = self.is_job or any(call.program != "sh" for call in self.calls)
-        for function in list(self.functions.values()):
-            if function in self._called or function.source.path != path:
+        for function in own:
+            if function in self._called:
                 continue
             if is_program and not self.dispatches and not _is_named_elsewhere(function):
                 continue
@@ -332,8 +337,18 @@ class ShellInterpreter:
 
 def _is_named_elsewhere(function: Function) -> bool:
     """Return whether the name occurs outside the function, as in `trap` or `export -f`."""
-    name = re.compile(rf"(?<![\w-]){re.escape(function.name)}(?![\w-])")
-    return len(name.findall(function.source.text)) > len(name.findall(function.text))
+    return _times_named(function.name, function.source.text) > _times_named(function.name, function.text)
+
+
+def _times_named(name: str, text: str) -> int:
+    """Count a name where it is not part of a longer one."""
+    count = 0
+    start = text.find(name)
+    while start >= 0:
+        if _NO_NAME_BEFORE.match(text, start) and _NO_NAME_AFTER.match(text, start + len(name)):
+            count += 1
+        start = text.find(name, start + 1)
+    return count
 
 
 def _without_value(source: ShellSource, assignment: Assignment) -> Word:

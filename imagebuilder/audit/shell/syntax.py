@@ -17,7 +17,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Tree
 
 from imagebuilder.audit.findings import Place
-from imagebuilder.audit.shell.hints import hints_in
+from imagebuilder.audit.shell.hints import hints_in, may_fetch
 
 # Substitutions are searched only in statements that could hold a call worth following.
 _WORTH_FOLLOWING = (
@@ -218,9 +218,9 @@ class Function:
         return self.source.of(self.node)
 
     @cached_property
-    def hints(self) -> int:
-        """What its text could be about."""
-        return hints_in(self.text)
+    def may_fetch(self) -> bool:
+        """Whether its own text may fetch something."""
+        return may_fetch(self.text)
 
     @cached_property
     def body(self) -> list[Statement]:
