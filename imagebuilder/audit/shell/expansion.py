@@ -9,17 +9,12 @@ from tree_sitter import Node
 
 from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.syntax import ShellSource
+from imagebuilder.audit.shell.templates import Concatenation, Parameter, Quoted, Template, quoted_template
 from imagebuilder.audit.shell.variables import ARGUMENTS, Branch, Pick, Variables, look_up
 from imagebuilder.audit.words import OPEN, Word, unknown
 
-_PLAIN = frozenset({"word", "number", "test_operator", "extglob_pattern", "regex", "variable_name"})
-_PARAMETERS = frozenset({"simple_expansion", "expansion"})
-_SUBSTITUTIONS = frozenset({"command_substitution", "process_substitution", "arithmetic_expansion"})
-_PARAMETER = re.compile(r"(?s)(?!.*\d{99})\$\{?(\w+|[@*])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|,,|\^\^|:)?(.*?)\}?")
 _OPTION = re.compile(r"--[\w-]+=")
 _BARE = re.compile(r"\$\w+")
-_ESCAPE = re.compile(r"(?s)\\(.)")
-_ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])')
 # Past these a value is unknown, so that a script which doubles a variable again and again stays cheap.
 _MOST_CHARACTERS = 65536
 _MOST_WORDS = 1024
@@ -39,35 +34,28 @@ class Expander:
 
     def words(self, nodes: list[Node]) -> list[Word]:
         """Expand a command's nodes into its words."""
-        return [word for node in nodes if node.type != "comment" for word in self.fields(node)][:_MOST_WORDS]
+        words: list[Word] = []
+        for node in nodes:
+            if node.type != "comment":
+                words += self._fields(self.source.template(node), quoted=False)
+        return words[:_MOST_WORDS]
 
     def scalar(self, node: Node) -> Word:
         """Expand a node into one word, as on the right of an assignment."""
-        return self._joined(self.fields(node, quoted=True), node, " ")
+        return self._joined(self._fields(self.source.template(node), quoted=True), node, " ")
 
-    def fields(self, node: Node, *, quoted: bool = False) -> list[Word]:
-        """Expand one node. Unless it is quoted, a variable's value is split at white space."""
-        kind = node.type
-        if kind == "command_name":
-            return self.words(node.children)
-        if kind == "string":
-            return self._interpolated(node, node.start_byte + 1, node.end_byte - 1)
-        if kind == "concatenation":
-            return self._concatenated(node, quoted)
-        if kind in _PARAMETERS:
-            words = self._parameter(node)
+    def _fields(self, template: Template, *, quoted: bool) -> list[Word]:
+        """Expand one template. Unless it is quoted, a variable's value is split at white space."""
+        if isinstance(template, Quoted):
+            return self._interpolated(template)
+        if isinstance(template, Parameter):
+            words = self._parameter(template)
             if quoted:
                 return words
             return [word.with_text(part) for word in words for part in word.text.split()]
-        text = self.source.of(node)
-        if kind in _SUBSTITUTIONS or (kind in _PLAIN and "$" in text.replace("\\$", "")):
-            text = unknown(text)
-        elif kind in ("raw_string", "ansi_c_string"):
-            script = self.source.with_continuations(node.start_byte + 1, node.end_byte - 1)
-            return [Word(text[text.index("'") + 1 : -1], self._place(node), (), script)]
-        elif "\\" in text:
-            text = _ESCAPE.sub(r"\1", text.replace("\\\n", ""))
-        return [Word(text, self._place(node))]
+        if isinstance(template, Concatenation):
+            return self._concatenated(template, quoted)
+        return [template]
 
     def heredoc(self, redirect: Node) -> Word | None:
         """Return the text of a here-document."""
@@ -77,7 +65,8 @@ class Expander:
         delimiter = self.source.of(parts.get("heredoc_start", body))
         if not delimiter.replace("-", "_").isidentifier():  # A quoted delimiter turns expansion off.
             return Word(self.source.of(body), self._place(body))
-        word = self._joined(self._interpolated(body, body.start_byte, body.end_byte), body, " ")
+        template = quoted_template(self.source, body, body.start_byte, body.end_byte)
+        word = self._joined(self._interpolated(template), body, " ")
         return word._replace(place=self._place(body))
 
     def _place(self, node: Node) -> Place:
@@ -95,50 +84,37 @@ class Expander:
         via = {step: None for word in words for step in word.via}
         return Word(text, self._place(node), tuple(via), script)
 
-    def _interpolated(self, node: Node, start: int, end: int) -> list[Word]:
+    def _interpolated(self, template: Quoted) -> list[Word]:
         """Expand the inside of double quotes, or of a here-document."""
-        inner = [child for child in node.named_children if child.type not in ("string_content", "heredoc_content")]
-        parts: list[Word] = []
-        for child in inner:
-            # The grammar counts white space before a `$` as part of the expansion.
-            text = self.source.data[child.start_byte : child.end_byte]
-            parts += self._literal(node, start, child.end_byte - len(text.lstrip(b" \t\n\\")))
-            words = self.fields(child, quoted=True)
-            start = child.end_byte
-            if len(inner) == 1 and not parts and start == end:  # "$@" stays several words.
-                return words
-            parts.append(self._joined(words, child, " "))
-        return [self._joined(parts + self._literal(node, start, end), node)]
+        if len(template.parts) == 1:  # "$@" stays several words.
+            return self._fields(template.parts[0], quoted=True)
+        words = []
+        for part in template.parts:
+            if isinstance(part, Word):
+                words.append(part)
+            else:
+                words.append(self._joined(self._fields(part, quoted=True), part.node, " "))
+        return [self._joined(words, template.node)]
 
-    def _literal(self, node: Node, start: int, end: int) -> list[Word]:
-        if start >= end:
-            return []
-        text = self.source.with_continuations(start, end) or self.source.data[start:end].decode(errors="replace")
-        if "\\" not in text:
-            return [Word(text, self._place(node))]
-        script = _ESCAPE_IN_QUOTES.sub(r"\1", text)
-        return [Word(script.replace("\\\n", ""), self._place(node), (), script)]
-
-    def _concatenated(self, node: Node, quoted: bool) -> list[Word]:
+    def _concatenated(self, template: Concatenation, quoted: bool) -> list[Word]:
         """Expand parts that touch. A part that splits into words starts a new word at each split."""
         fields: list[list[Word]] = [[]]
-        for child in node.children:
-            words = self.fields(child, quoted=quoted)
+        for part in template.parts:
+            words = self._fields(part, quoted=quoted)
             fields[-1] += words[:1]
             fields += [[word] for word in words[1:]]
-        words = [self._joined(parts, node) for parts in fields if parts]
+        words = [self._joined(parts, template.node) for parts in fields if parts]
         if len(fields[0]) == 2 and _OPTION.fullmatch(fields[0][0].text):  # The value of `--branch=$REF` is REF's.
             words[0] = words[0]._replace(place=fields[0][1].place)
         return words
 
-    def _parameter(self, node: Node) -> list[Word]:
+    def _parameter(self, parameter: Parameter) -> list[Word]:
         """Expand `$NAME` or `${NAME…}`."""
-        text = self.source.of(node).lstrip(" \t\n\\")
-        match = _PARAMETER.fullmatch(text)
-        if not match:
-            return [Word(unknown(text), self._place(node))]
-        name, index, operator, operand = match.groups("")
-        value = self._value(name, index)
+        value = self._value(parameter.name, parameter.index)
+        if value is not None and not parameter.operator:
+            return value
+        node, text, name = parameter.node, parameter.text, parameter.name
+        index, operator, operand = parameter.index, parameter.operator, parameter.operand
         empty = value is None or (operator.startswith(":") and not any(word.text for word in value))
         action = operator.lstrip(":")
         if action in ("-", "=") and (empty or _handed_on(value)):
@@ -157,7 +133,7 @@ class Expander:
             if name in "@*":  # Arguments count from 1.
                 start = max(start - 1, 0)
             return value[start:]
-        if not operator or action in ("-", "=", "?"):
+        if action in ("-", "=", "?"):
             return value
         words = []
         for word in value:
@@ -186,7 +162,7 @@ class Expander:
         start = node.end_byte - 1 - len(text.encode())
         children = [child for child in node.named_children if child.start_byte >= start]
         if len(children) == 1:
-            return self.fields(children[0], quoted=True)
+            return self._fields(self.source.template(children[0]), quoted=True)
         return [self._joined([self.scalar(child) for child in children], node)]
 
 

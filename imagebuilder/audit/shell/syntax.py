@@ -1,7 +1,7 @@
 """tree-sitter's syntax tree, reduced to the statements that decide what a script calls.
 
 The grammar nests `&&`, `||`, `|` and redirections in an order that is not the shell's, so a chain is flattened and
-grouped again here. Words stay tree nodes: most are never looked at.
+grouped again here. Words stay tree nodes until they are expanded: most never are.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from tree_sitter import Language, Node, Parser, Tree
 
 from imagebuilder.audit.findings import Place
 from imagebuilder.audit.shell.hints import hints_in, may_fetch
+from imagebuilder.audit.shell.templates import Template, template_of
 
 # Substitutions are searched only in statements that could hold a call worth following.
 _WORTH_FOLLOWING = (
@@ -72,6 +73,7 @@ class ShellSource:
         self.may_substitute = ("(" in text or "`" in text) and any(map(text.__contains__, _WORTH_FOLLOWING))
         self._first_line = first_line
         self._line_at = line_at
+        self._templates: dict[int, Template] = {}
 
     @cached_property
     def root(self) -> Node:
@@ -113,6 +115,13 @@ class ShellSource:
     def of(self, node: Node) -> str:
         """Return the text of a node."""
         return self.data[node.start_byte : node.end_byte].decode(errors="replace")
+
+    def template(self, node: Node) -> Template:
+        """Return a word as it is written."""
+        template = self._templates.get(node.id)
+        if template is None:
+            template = self._templates[node.id] = template_of(self, node)
+        return template
 
     @cached_property
     def first_error(self) -> Place | None:
