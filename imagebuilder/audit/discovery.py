@@ -29,7 +29,7 @@ def kind_of(path: str, *, named: bool) -> Kind | None:
 
     `named`: the user gave this very file, so it is worth a look inside whatever it is called.
     """
-    name = os.path.basename(path).lower()
+    name = path.rpartition(os.sep)[2].lower()
     if name.endswith(_SCRIPT_ENDINGS):
         return "script"
     if name.endswith((".yaml", ".yml")):
@@ -75,19 +75,40 @@ def files_under(folder: str, exclude: Sequence[str], unreadable: list[OSError]) 
 
     Errors in listing it are added to `unreadable`.
     """
-    for parent, folders, files in os.walk(folder, onerror=unreadable.append):
-        if "pyvenv.cfg" in files and parent != folder:  # A virtual environment.
-            folders.clear()
+    pending = [folder]
+    while pending:
+        parent = pending.pop()
+        try:
+            folders, files = _listed(parent)
+        except OSError as error:
+            unreadable.append(error)
             continue
-        if "result.json" in files and "project" in folders:  # A run's copies of the project's own files.
-            folders.remove("project")
-        folders[:] = sorted(
-            name for name in folders if name not in _SKIPPED_FOLDERS and not is_excluded(f"{parent}/{name}", exclude)
-        )
         prefix = os.path.join(parent, "")
-        for name in sorted(files):
-            path = prefix + name
+        if prefix + "pyvenv.cfg" in files and parent != folder:  # A virtual environment.
+            continue
+        skipped = _SKIPPED_FOLDERS
+        if prefix + "result.json" in files:  # A run's copies of the project's own files.
+            skipped |= {"project"}
+        for name in sorted(folders, reverse=True):
+            if name not in skipped and not is_excluded(prefix + name, exclude):
+                pending.append(prefix + name)
+        for path in sorted(files):
             # The name comes first, as it rules out nearly all files without a system call.
             kind = kind_of(path, named=False)
             if kind and os.path.isfile(path) and not is_excluded(path, exclude):
                 yield path, kind
+
+
+def _listed(folder: str) -> tuple[list[str], list[str]]:
+    """Return the names of a folder's folders, and the paths of all else.
+
+    `os.walk` would ask the system once more about each folder, to learn whether it is a link.
+    """
+    folders, files = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.name)
+            else:
+                files.append(entry.path)
+    return folders, files
