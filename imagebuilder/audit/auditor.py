@@ -14,7 +14,7 @@ from imagebuilder.audit import inferencex, recipes, srtslurm
 from imagebuilder.audit.baseline import Baseline
 from imagebuilder.audit.discovery import Kind, files_under, is_excluded, kind_of
 from imagebuilder.audit.dockerfiles import audit_dockerfile, audit_inline_dockerfile
-from imagebuilder.audit.findings import AuditFinding, Place, finding
+from imagebuilder.audit.findings import AuditFinding, Place, finding, redacted
 from imagebuilder.audit.neighbours import Neighbours
 from imagebuilder.audit.repeats import distinct, folded, without_settled_unknowns
 from imagebuilder.audit.rules import RULES, SEVERITIES
@@ -51,6 +51,7 @@ def audit_paths(
     paths: Sequence[Path], *, exclude: Sequence[str] = (), baseline: Path | None = None, update_baseline: bool = False
 ) -> Audit:
     """Audit these files and folders."""
+    redacted.cache_clear()
     known = None
     if baseline:
         known = Baseline(baseline, may_be_new=update_baseline)

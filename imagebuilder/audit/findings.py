@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from imagebuilder.audit.rules import RULES
 from imagebuilder.common.credentials import redact
+
+redacted = lru_cache(maxsize=8192)(redact)
+"""Findings repeat their texts. Each audit clears this, since what is secret depends on the environment."""
 
 
 class Place(NamedTuple):
@@ -41,9 +45,9 @@ class AuditFinding:
 
 def finding(rule: str, place: Place, message: str, related: Iterable[Place] = (), **values: str) -> AuditFinding:
     """Make a finding, with credentials taken out of its message and values."""
-    values = {key: redact(value) for key, value in values.items()}
+    values = {key: redacted(value) for key, value in values.items()}
     others = tuple(each for each in dict.fromkeys(related) if each != place)
-    return AuditFinding(rule, place, redact(message), values, others)
+    return AuditFinding(rule, place, redacted(message), values, others)
 
 
 def listed(names: list[str], limit: int = 6) -> str:
