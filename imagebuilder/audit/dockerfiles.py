@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from imagebuilder.audit.checks.downloads import check_url
 from imagebuilder.audit.checks.git import Clones
@@ -29,6 +29,7 @@ _WORD = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.|\S)+""")
 _QUOTED_OR_SPECIAL = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\$\{[^{}]*\}|\\.)|[\s;&|<>()`#]""")
 _ONE_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _GIT_ADDRESS = re.compile(r"(git@[^#?]+|(?:git|ssh)://[^#?]+|https?://[^#?]+\.git)(?:\?([^#]*))?(?:#([^:]*).*)?")
+_WILDCARD = re.compile(r"[*?[]")
 _OTHER_INTERPRETER = re.compile(r"#!(?!.*\b(ba|da|z)?sh\b)")
 
 
@@ -194,7 +195,7 @@ class _DockerfileWalk:
         if name in self.stages or name == "scratch" or name.isdecimal():
             return
         pattern = re.sub(f"{OPEN}[^{CLOSE}]*{CLOSE}", "*", name)
-        if pattern.strip("*") and fnmatch.filter(self.stages, pattern):  # FROM build-${TARGETARCH}
+        if pattern.strip("*") and any(_matches(stage, pattern) for stage in self.stages):  # FROM build-${TARGETARCH}
             return
         if name in CONTEXTS and self.tree.in_project(self.path):  # The lock pins each of them.
             return
@@ -273,7 +274,7 @@ class _DockerfileWalk:
         The build context is taken to be the Dockerfile's folder or one above it.
         """
         for destination, source in reversed(copies):
-            if source and destination != path and fnmatch.fnmatchcase(path, destination):
+            if source and destination != path and _matches(path, destination):
                 source = posixpath.join(posixpath.dirname(source), posixpath.basename(path))
             elif path != destination and not path.startswith(destination.rstrip("/") + "/"):
                 continue
@@ -295,9 +296,21 @@ class _DockerfileWalk:
 
     def _find_file(self, call: Call, name: Word) -> Word | None:
         path = self._in_context(self.copies_seen_by[id(call)], call.path(name.text))
-        if path is None or Clones(self.building.calls, in_image=False).around(call.path(name.text)):
+        if path is None or self._clones.around(call.path(name.text)):
             return None
         return Word(self.tree.text(path), Place(path, 1))
+
+    @cached_property
+    def _clones(self) -> Clones:
+        """What the build clones. Only the checks ask, once every instruction is walked."""
+        return Clones(self.building.calls, in_image=False)
+
+
+def _matches(text: str, pattern: str) -> bool:
+    """Return whether the text fits a pattern. Most have no wildcard, and are not worth compiling."""
+    if _WILDCARD.search(pattern):
+        return fnmatch.fnmatchcase(text, pattern)
+    return text == pattern
 
 
 def _settings(text: str, separator: str) -> dict[str, str]:

@@ -21,6 +21,7 @@ from imagebuilder.audit.shell.calls import (
 )
 from imagebuilder.audit.words import Word, spelled_out, unknown, wholly_unknown
 
+_MAY_DOWNLOAD = HUB_CLIENTS | BENCHMARKS | ENGINES | {"python"}
 _REVISION = ("--revision", "--hf_revision")
 _MODEL = ("--model", "--model-path", "--model_path", "--model-id")
 # What else a server downloads, and the option that pins it.
@@ -78,6 +79,8 @@ def check_models(calls: list[Call]) -> Iterator[AuditFinding]:
     reported: set[str] = set()
     folders: set[str | None] = set()
     for call in calls:
+        if call.program not in _MAY_DOWNLOAD:
+            continue
         if any(word.text.lower() in ("1", "true", "yes", "on") for word in call.environment("HF_HUB_OFFLINE")):
             continue
         for download in (*_by_client(call), *_by_python(call)):
@@ -100,8 +103,10 @@ def _revision(options: Options, operands: list[Word]) -> Word | None:
 
 def _module(call: Call) -> str:
     """Return the module that `python -m` runs, or the empty string."""
+    if call.program != "python":
+        return ""
     texts = call.texts[:4]
-    if call.program != "python" or "-m" not in texts[:-1]:
+    if "-m" not in texts[:-1]:
         return ""
     return texts[texts.index("-m") + 1]
 
