@@ -64,6 +64,7 @@ def audit_paths(
     with _rare_collections():
         for path, kind in files:
             found += _audit_file(neighbours, path, kind, audit, named=path in neighbours.tree.roots)
+            gc.collect(0)  # A walk leaves cycles, which hold its syntax trees.
     if not audit.files:
         raise BadInput(
             f"nothing to audit in {', '.join(map(str, paths))}",
@@ -85,7 +86,7 @@ def audit_paths(
 
 @contextlib.contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Collect garbage rarely: parsed files stay alive to the end, and each collection would scan them."""
+    """Let Python collect garbage only rarely: in the middle of a file, nearly all that it would scan is in use."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)
     try:

@@ -70,13 +70,14 @@ def _find(tree: Tree, path: str, calls: list[Call], directory: str, name: Word) 
 
 def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
     """Audit a script file. `at_start`: it is known to run when a job starts."""
-    source = tree.script(path)
+    text = tree.text(path)
     directives = []
-    if "#SBATCH" in source.text:
-        directives = list(_SBATCH.finditer(source.text))
+    if "#SBATCH" in text:
+        directives = list(_SBATCH.finditer(text))
     shell = interpreter_for(tree, is_job=at_start or bool(directives))
-    shell.run(source, Context())
-    shell.run_uncalled(path)
+    with tree.borrowed_script(path) as source:
+        shell.run(source, Context())
+        shell.run_uncalled(path)
     audited = audit_shell(tree, shell)
     audited.findings = list(_without_open_parameters(audited.findings, shell))
     audited.sourced = {call.place for call in shell.calls if call.place.path != path and not call.context.child}
@@ -84,7 +85,7 @@ def audit_script(tree: Tree, path: str, *, at_start: bool = False) -> Audited:
         image = directive[1]
         if not image:
             continue
-        place = Place(path, source.text.count("\n", 0, directive.start()) + 1)
+        place = Place(path, text.count("\n", 0, directive.start()) + 1)
         if found := check_image(Word(image, place), place):
             audited.findings.append(found)
     for found in audited.findings:

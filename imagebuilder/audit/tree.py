@@ -1,7 +1,8 @@
-"""The files of one audit: each is read and parsed once, and found the way its neighbours name it."""
+"""The files of one audit: each is read once, and found the way its neighbours name it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -40,6 +41,19 @@ class Tree:
         if path not in self._scripts:
             self._scripts[path] = ShellSource(path, self.text(path))
         return self._scripts[path]
+
+    @contextlib.contextmanager
+    def borrowed_script(self, path: str) -> Iterator[ShellSource]:
+        """Give a file as shell for one block. It is kept only if something has asked for it before.
+
+        Syntax trees are large, and most scripts are named by no other.
+        """
+        is_shared = path in self._scripts
+        try:
+            yield self.script(path)
+        finally:
+            if not is_shared:
+                self._scripts.pop(path, None)
 
     def readable(self, path: str) -> bool:
         """Return whether the path is a file that can be read as text."""
