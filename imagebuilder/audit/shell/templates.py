@@ -64,9 +64,9 @@ def template_of(source: ShellSource, node: Node) -> Template:
     kind = node.type
     if kind == "string":
         return quoted_template(source, node, node.start_byte + 1, node.end_byte - 1)
-    if kind == "command_name":
+    if kind == "command_name" and node.child_count == 1:
         return template_of(source, node.children[0])
-    if kind == "concatenation":
+    if kind in ("concatenation", "command_name"):
         return Concatenation(node, [template_of(source, child) for child in node.children])
     if kind in _PARAMETERS:
         return _parameter(source, node)
