@@ -49,8 +49,6 @@ _HARMLESS = frozenset({"true", ":", "echo", "printf"})
 _EMPTINESS_TEST = re.compile(r"""\[\[? +(-[nz]) +"?\$\{?(\w+)(?::?-)?\}?"? +\]\]?""")
 _EMPTY = frozenset({"", "=", '=""', "=''", "=()"})
 _OPTION_VALUE = re.compile(r"\$\{?([12]|OPTARG)\b")
-_NO_NAME_BEFORE = re.compile(r"(?<![\w-])")
-_NO_NAME_AFTER = re.compile(r"(?![\w-])")
 # For these, the checks need to know which program reads the output.
 _OUTPUT_MATTERS = ("curl", "wget", "sudo", "sha256sum", "sha512sum")
 
@@ -337,18 +335,10 @@ class ShellInterpreter:
 
 def _is_named_elsewhere(function: Function) -> bool:
     """Return whether the name occurs outside the function, as in `trap` or `export -f`."""
-    return _times_named(function.name, function.source.text) > _times_named(function.name, function.text)
-
-
-def _times_named(name: str, text: str) -> int:
-    """Count a name where it is not part of a longer one."""
-    count = 0
-    start = text.find(name)
-    while start >= 0:
-        if _NO_NAME_BEFORE.match(text, start) and _NO_NAME_AFTER.match(text, start + len(name)):
-            count += 1
-        start = text.find(name, start + 1)
-    return count
+    escaped = re.escape(function.name)
+    # With the name first, the search skips ahead to it.
+    name = re.compile(rf"{escaped}(?<![\w-]{escaped})(?![\w-])")
+    return len(name.findall(function.source.text)) > len(name.findall(function.text))
 
 
 def _without_value(source: ShellSource, assignment: Assignment) -> Word:
