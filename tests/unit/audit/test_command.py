@@ -98,6 +98,13 @@ def test_no_credential_is_shown_or_stored(audit, repository, tmp_path):
     assert "hunter22" not in shown + (tmp_path / "known.json").read_text()
 
 
+def test_a_secret_that_is_set_between_two_audits_is_hidden_in_the_second(check, monkeypatch):
+    files = {"a.sh": "curl -O https://example.org/Zq81LmPw04/a.tgz  #! download-unchecked"}
+    assert "Zq81LmPw04" in check(files)[0].message
+    monkeypatch.setenv("HF_TOKEN", "Zq81LmPw04")
+    assert "Zq81LmPw04" not in check(files)[0].message
+
+
 def test_waivers(check):
     check(
         {
@@ -173,6 +180,14 @@ def test_bad_input(audit, repository, arguments, message):
 
 def test_one_bad_file_in_a_repository_is_unknown_and_the_rest_is_audited(check):
     check({"Dockerfile": "FROM scratch\nRUN <<END  #! unknown", "a.sh": "pip install a  #! pip-unpinned"})
+
+
+def test_a_linked_file_is_read_and_a_linked_folder_is_not(repository, tmp_path):
+    repository({"top/a.sh": "true", "elsewhere/b.sh": "true"})
+    (tmp_path / "top/c.sh").symlink_to("../elsewhere/b.sh")
+    (tmp_path / "top/folder.sh").symlink_to("../elsewhere")
+    (tmp_path / "top/loop.sh").symlink_to("loop.sh")
+    assert audit_paths([tmp_path / "top"]).files == {str(tmp_path / "top/a.sh"), str(tmp_path / "top/c.sh")}
 
 
 def test_which_files_are_read(repository, tmp_path):

@@ -23,6 +23,12 @@ def test_a_function_that_nothing_calls_is_not_judged_by_its_arguments(check, bod
     check({"lib.sh": f"get() {{\n {body}\n}}"})
 
 
+@pytest.mark.parametrize("caller", ["a.sh", "z.sh"])
+def test_a_library_is_followed_whether_it_is_audited_before_or_after_its_caller(check, caller):
+    library = 'source lib.sh\nget() { curl -O "https://example.org/$1.tgz"; }  #! download-unchecked'
+    check({"lib.sh": library, caller: "source lib.sh\nget tool"})
+
+
 def test_it_is_judged_where_another_script_calls_it(check):
     library = 'get() { curl -O "https://example.org/$1.tgz"; }  #! download-unchecked'
     [found] = check({"lib.sh": library, "a.sh": "source lib.sh\nget tool"})
