@@ -15,13 +15,16 @@ from typing import IO
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.tools import process
 
-_OPTIONS = ["-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-root-mode", "755", "-mem", "512M"]
+_OPTIONS = ["-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-root-mode", "755"]
 # Quick both ways. sqfstar 4.5 cannot be given a level for zstd, whose default is slow.
 _COMPRESSION = ["-comp", "lz4"]
 # With little memory, 4.7.5 can damage a file as it looks for duplicates. Versions 4.7 to 4.7.4
 # can damage sparse files.
 _SAFELY = ["-no-duplicates", "-no-sparse"]
-_READING = ["-quiet", "-no-progress", "-no-xattrs", "-strict-errors", "-no-wildcards", "-da", "32", "-fr", "64"]
+_READING = ["-quiet", "-no-progress", "-no-xattrs", "-strict-errors", "-no-wildcards", "-da", "8", "-fr", "32"]
+# Both programs fill all the buffers that they may have, and each new page costs them a fault.
+_MIB_FOR_A_CORE = 64
+_MAX_MIB = 512
 _MAX_THREADS_OF_A_READER = 4
 _CHUNK_BYTES = 2**20
 MAGIC = b"hsqs"
@@ -37,7 +40,8 @@ def packing(path: Path) -> Iterator[IO[bytes]]:
     """Yield a stream to write a tar to. Once the block has ended, `path` is that tar's squashfs."""
     _require("sqfstar")
     _require("unsquashfs")  # Before the work is done that it has to check.
-    argv = ["sqfstar", *_COMPRESSION, *_SAFELY, *_OPTIONS, str(path)]
+    memory = min(_MIB_FOR_A_CORE * max(usable_cores(), 2), _MAX_MIB)
+    argv = ["sqfstar", *_COMPRESSION, *_SAFELY, *_OPTIONS, "-mem", f"{memory}M", str(path)]
     with tempfile.TemporaryFile() as log:
         with process.started(argv, stdin=subprocess.PIPE, stdout=log, stderr=log) as child:
             assert child.stdin
