@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image import oci
 from imagebuilder.image.sources.source import ImageSource
-from imagebuilder.image.streams import Damaged, Hashed
+from imagebuilder.image.streams import Damaged, Hashed, read_ahead
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.docker.config import find_login
@@ -43,8 +43,8 @@ class RegistrySource(ImageSource):
         self.config_bytes = bounded(self._checked(document.config), oci.MAX_DOCUMENT_BYTES, f"the config of {name}")
 
     def blob(self, position: int) -> Iterator[bytes]:
-        """Download a layer, and check it against its digest."""
-        return self._checked(self.descriptors[position])
+        """Download a layer, and check it against its digest. Whoever inflates it is the slowest, and need not wait."""
+        return read_ahead(self._checked(self.descriptors[position]))
 
     def blob_key(self, position: int) -> str:
         """Return the layer's digest."""
