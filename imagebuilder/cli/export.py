@@ -13,7 +13,6 @@ from imagebuilder.common.files import write_atomically
 from imagebuilder.image.destinations.archive import write_archive
 from imagebuilder.model.labels import default_tag
 from imagebuilder.model.site import find_site
-from imagebuilder.publish.sbom import sbom_of
 from imagebuilder.verify.targets import check_target
 
 _STDOUT = Path("-")
@@ -78,11 +77,15 @@ def command(
     checked = check_target(workspace, project, target, image=image, lock_file=lock_file)
     checked.require_ok()
     written = {}
-    if sbom == _STDOUT:
-        click.echo(sbom_of(checked.image, checked.lock), nl=False)
-    elif sbom:
-        write_atomically(sbom, sbom_of(checked.image, checked.lock))
-        written["sbom"] = sbom
+    if sbom:
+        from imagebuilder.publish.sbom import sbom_of
+
+        document = sbom_of(checked.image, checked.lock)
+        if sbom == _STDOUT:
+            click.echo(document, nl=False)
+        else:
+            write_atomically(sbom, document)
+            written["sbom"] = sbom
     if archive:
         write_archive(workspace.progress, checked.image, default_tag(checked.lock.target), archive)
         written["archive"] = archive
