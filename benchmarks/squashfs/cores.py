@@ -13,10 +13,10 @@ from pathlib import Path
 from benchmarks.speed.timing import Goal
 from benchmarks.squashfs.turns import IMAGEBUILDER, adopt, compared, turn
 from imagebuilder.common.digests import digest_of_file
-from imagebuilder.common.progress import Progress
+from imagebuilder.common.progress import Progress, Task
 from imagebuilder.image.enroot.tree import exported_tree
 from imagebuilder.image.image import open_image
-from imagebuilder.squashfs.flatten import flat_tar
+from imagebuilder.squashfs.flatten import flat_tar, write_pieces
 from imagebuilder.squashfs.writing import read_back
 from imagebuilder.store.workspace import Workspace
 
@@ -34,7 +34,7 @@ def goals(folder: Path, image: str | None, rounds: int) -> Iterator[Goal]:
         opened = open_image(workspace, image)
         tree = exported_tree(opened.config, opened.view())
         started = time.perf_counter()
-        file.writelines(flat_tar(opened, tree, folder, quick=True))
+        write_pieces(flat_tar(opened, tree, folder, quick=True), file, Task())
     took = time.perf_counter() - started
     yield Goal(None, f"{tree.size / 1e9:.2f} GB in {len(tree.entries):,} paths, made into one tar in {took:.2f} s")
     ours, alone, flushed = [], [], []

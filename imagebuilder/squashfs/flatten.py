@@ -6,30 +6,50 @@ Names and modes come from the index, so the layers' whiteouts need not be worked
 from __future__ import annotations
 
 import hashlib
+import itertools
 import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import IO, cast
 
 from imagebuilder.common.errors import Unavailable
+from imagebuilder.common.progress import Task
 from imagebuilder.image import tar, tar_headers
 from imagebuilder.image.enroot.tree import Tree
+from imagebuilder.image.extent import Extent
 from imagebuilder.image.image import Image
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.streams import CHUNK_BYTES, ChunkReader, drain, in_chunks, read_ahead
+from imagebuilder.squashfs.skimming import skimmed
 
 _IN_MEMORY_BYTES = 128 * 2**20
 _LATEST_TIME = 2**32 - 1
+Piece = bytes | Extent
 
 
-def flat_tar(image: Image, tree: Tree, scratch: Path, *, quick: bool) -> Iterator[bytes]:
+def flat_tar(image: Image, tree: Tree, scratch: Path, *, quick: bool) -> Iterator[Piece]:
     """Yield the tree as a tar. The caller must compare what it makes of that with the tree.
 
     `quick` hashes nothing, and takes a layer's first file of the right name and size. That goes
     wrong where a layer is damaged, or has one path twice. Otherwise layers and files are hashed,
     and a large file passes through the folder `scratch`.
     """
-    return in_chunks(_Flattener(image, tree, scratch, quick).pieces())
+    for kind, run in itertools.groupby(_Flattener(image, tree, scratch, quick).pieces(), type):
+        if kind is Extent:
+            yield from run
+        else:
+            yield from in_chunks(cast(Iterator[bytes], run))
+
+
+def write_pieces(pieces: Iterable[Piece], output: IO[bytes], task: Task) -> None:
+    """Write what `flat_tar` yields, and count it on a progress bar."""
+    for piece in pieces:
+        if isinstance(piece, Extent):
+            piece.send(output)
+        else:
+            output.write(piece)
+        task.advance(len(piece))
 
 
 class _Flattener:
@@ -41,7 +61,7 @@ class _Flattener:
         self._scratch = scratch
         self._quick = quick
 
-    def pieces(self) -> Iterator[bytes]:
+    def pieces(self) -> Iterator[Piece]:
         for path, entry in self._tree.entries.items():
             if entry.kind is not Kind.FILE:
                 yield tar_headers.header(path, entry)
@@ -76,21 +96,26 @@ class _Flattener:
         yield from tar.members(source)
         drain(source.rest())  # A layer is compared with its digest at its end.
 
-    def _copy_by_name(self, position: int, pending: dict[str, Entry]) -> Iterator[bytes]:
+    def _members_with_extents(self, position: int) -> Iterator[tuple[tar.Member, Extent | None]]:
+        if layer := self._image.layer_extent(position):
+            return skimmed(layer)
+        return ((member, None) for member in self._members(position))
+
+    def _copy_by_name(self, position: int, pending: dict[str, Entry]) -> Iterator[Piece]:
         written: dict[str, Entry] = {}
-        for member in self._members(position):
+        for member, extent in self._members_with_extents(position):
             path = _path(member.name)
             entry = pending.get(path)
             if entry is None:
                 continue
             if member.type == tar.FILE and member.size == entry.size:
                 written[path] = pending.pop(path)
-                yield from _file(path, entry, _time_of(member), member.content)
+                yield from _file(path, entry, _time_of(member), [extent] if extent else member.content)
             elif member.type == tar.HARD_LINK and written.get(_path(member.link)) == entry:
                 del pending[path]
                 yield tar_headers.hard_link_header(path, _path(member.link), entry.mode, _time_of(member))
 
-    def _copy_by_hash(self, position: int, pending: dict[str, Entry]) -> Iterator[bytes]:
+    def _copy_by_hash(self, position: int, pending: dict[str, Entry]) -> Iterator[Piece]:
         by_size = _by_size_and_hash(pending)
         for member in self._members(position):
             if member.type != tar.FILE or not by_size.get(member.size):
@@ -116,7 +141,7 @@ def _by_size_and_hash(files: Mapping[str, Entry]) -> dict[int, dict[bytes, list[
     return by_size
 
 
-def _file(path: str, entry: Entry, mtime: int, content: Iterable[bytes]) -> Iterator[bytes]:
+def _file(path: str, entry: Entry, mtime: int, content: Iterable[Piece]) -> Iterator[Piece]:
     yield tar_headers.header(path, entry, mtime)
     yield from content
     yield tar_headers.padding(entry.size)

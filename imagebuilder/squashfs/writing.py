@@ -18,16 +18,16 @@ from imagebuilder.common.flushing import flushing
 from imagebuilder.common.progress import Progress
 from imagebuilder.image.enroot.tree import Tree
 from imagebuilder.image.image import Image
-from imagebuilder.image.streams import Damaged, counted, read_ahead
+from imagebuilder.image.streams import Damaged, read_ahead
 from imagebuilder.squashfs.contents import first_fault
-from imagebuilder.squashfs.flatten import flat_tar
+from imagebuilder.squashfs.flatten import flat_tar, write_pieces
 from imagebuilder.store.store import NoLocks, file_lock
 from imagebuilder.tools.parallel import each
 from imagebuilder.tools.squashfs import packing
 
 _ABANDONED_AFTER_SECONDS = 6 * 3600
 # Small files wait for Python and large ones for sqfstar, so each needs room to run ahead.
-_CHUNKS_AHEAD = 64
+_PIECES_AHEAD = 64
 
 
 class _NotWhole(Unavailable):
@@ -119,14 +119,14 @@ def read_back(progress: Progress, path: Path, tree: Tree) -> str | None:
 
 
 def _pack(progress: Progress, image: Image, tree: Tree, path: Path, quick: bool) -> None:
-    chunks = read_ahead(flat_tar(image, tree, path.parent, quick=quick), _CHUNKS_AHEAD)
+    pieces = read_ahead(flat_tar(image, tree, path.parent, quick=quick), _PIECES_AHEAD)  # type: ignore[arg-type]
     with (
         progress.task(f"writing the squashfs of {short(image.id)}", tree.size) as task,
-        contextlib.closing(chunks),
+        contextlib.closing(pieces),
         flushing(path),
         packing(path) as tar,
     ):
-        tar.writelines(counted(chunks, task))
+        write_pieces(pieces, tar, task)
     with path.open("rb+") as file:
         flush_to_disk(file)
 

@@ -7,16 +7,16 @@ import os
 import posixpath
 import tarfile
 import tempfile
-import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from imagebuilder.common.errors import BadInput, NotFound, Unavailable
 from imagebuilder.image import oci
+from imagebuilder.image.extent import Extent, OpenFile
 from imagebuilder.image.sources.layout import ListedImage, list_images
 from imagebuilder.image.sources.source import ImageSource
-from imagebuilder.image.streams import CHUNK_BYTES, Damaged, chunks_of, compression_of, counted, decompressed
+from imagebuilder.image.streams import Damaged, chunks_of, compression_of, counted, decompressed
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.archives import BoundedHeader
 from imagebuilder.store.workspace import Workspace
@@ -46,18 +46,16 @@ class Folder:
         status = (self._path / name).stat()
         return _FileLocation(status.st_size, identity_of(status))
 
-    def chunks(self, name: str) -> Iterator[bytes]:
-        """Yield a file's bytes."""
-        with (self._path / name).open("rb") as file:
-            yield from chunks_of(file)
+    def extent(self, name: str) -> Extent:
+        """Return a file's bytes."""
+        return Extent.of((self._path / name).open("rb"))
 
 
 class Archive:
     """The files of a layout in a tar archive. It takes over the open file, which must be uncompressed."""
 
     def __init__(self, file: BinaryIO, name: str, identity: str) -> None:
-        self._file = file
-        weakref.finalize(self, file.close)
+        self._file = OpenFile(file)
         self._identity = identity
         self._locations: dict[str, _FileLocation] = {}
         self._links: dict[str, str] = {}
@@ -74,12 +72,10 @@ class Archive:
         """Return where a file is, or None if the archive has none of that name."""
         return self._locations.get(self._links.get(name, name))
 
-    def chunks(self, name: str) -> Iterator[bytes]:
-        """Yield a file's bytes. Several threads may read at once, so this never moves the file's position."""
+    def extent(self, name: str) -> Extent:
+        """Return a file's bytes."""
         location = self._locations[self._links.get(name, name)]
-        end = location.offset + location.size
-        for start in range(location.offset, end, CHUNK_BYTES):
-            yield os.pread(self._file.fileno(), min(CHUNK_BYTES, end - start), start)
+        return Extent(self._file, location.offset, location.size)
 
     def _add(self, member: tarfile.TarInfo) -> None:
         path = posixpath.normpath(member.name)
@@ -108,8 +104,12 @@ class FileSource(ImageSource):
 
     def blob(self, position: int) -> Iterator[bytes]:
         """Yield the file of a layer."""
+        return self.blob_extent(position).chunks()
+
+    def blob_extent(self, position: int) -> Extent:
+        """Return where the file of a layer lies."""
         self._locate(position)  # Raises if the layer is missing.
-        return self._files.chunks(self._layer_files[position])
+        return self._files.extent(self._layer_files[position])
 
     def blob_key(self, position: int) -> str:
         """Return a key that changes whenever the layer's file may have."""
@@ -132,7 +132,7 @@ class FileSource(ImageSource):
             return None
         if location.size > oci.MAX_DOCUMENT_BYTES:
             raise Unavailable(f"{name} of {self._name} is over the limit of {oci.MAX_DOCUMENT_BYTES // 2**20} MiB")
-        return b"".join(self._files.chunks(name))
+        return b"".join(self._files.extent(name).chunks())
 
 
 def open_files(workspace: Workspace, name: str, platform: str | None) -> FileSource:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from imagebuilder.image.oci import Descriptor
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.records import Record
+
+if TYPE_CHECKING:
+    from imagebuilder.image.extent import Extent
 
 DIFF_ID_OF_BLOB = Record("diff-id", str)
 """The kind of record that says what a stored layer was found to unpack to."""
@@ -32,6 +36,10 @@ class ImageSource(abc.ABC):
     @abc.abstractmethod
     def blob(self, position: int) -> Iterator[bytes]:
         """Yield a layer as it is stored, perhaps compressed."""
+
+    def blob_extent(self, position: int) -> Extent | None:
+        """Return where those bytes lie, if they are in a file on this machine."""
+        return None
 
     def blob_key(self, position: int) -> str | None:
         """Return a name for exactly a layer's stored bytes, to remember their diff ID by.

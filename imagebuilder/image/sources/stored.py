@@ -15,6 +15,7 @@ from imagebuilder.store.workspace import Workspace
 
 if TYPE_CHECKING:
     from imagebuilder.image.base import LockedBase
+    from imagebuilder.image.extent import Extent
 
 BUILD_AGAIN = "build the image again"
 
@@ -40,6 +41,12 @@ class StoreSource(ImageSource):
         if above_base >= 0:
             raise self._lost(self._stored.added[above_base])
         return self.base.image().source.blob(position)
+
+    def blob_extent(self, position: int) -> Extent | None:
+        """Return where a layer of the base lies."""
+        if position >= len(self._stored.base.diff_ids):
+            return None
+        return self.base.image().source.blob_extent(position)
 
     def index_at_once(self, diff_ids: Sequence[str]) -> bool:
         """Have the base index its own layers, in the way that suits the place where it is."""

@@ -79,7 +79,8 @@ def test_it_holds_what_a_container_would_see(pack, tmp_path):
     assert not list(outside.iterdir())
 
 
-def test_large_files_are_read_back_whatever_their_names_and_links(pack, tmp_path):
+def test_large_files_are_read_back_whatever_their_names_and_links(pack, wrap_sqfstar, tmp_path):
+    wrap_sqfstar(f'echo >> {tmp_path}/calls; exec $REAL "$@"')
     large = {f"/opt/{name}": name * 2**20 for name in ("a", "a+b", "a b", "[a]", "-a", "deep/er/a")}
     links = {f"/{name}/twin": hard_link("/opt/a") for name in ("first", "la st", "usr")}
     packed = pack([large | links | {"/opt/deep/small": "x", "/via": symlink("opt/deep")}])
@@ -87,6 +88,7 @@ def test_large_files_are_read_back_whatever_their_names_and_links(pack, tmp_path
     run_program(["unsquashfs", "-d", root, packed.path])
     assert {path: (root / path[1:]).read_text() for path in large} == large
     assert (root / "la st/twin").samefile(root / "opt/a")
+    assert (tmp_path / "calls").read_text() == "\n", "the quick way failed, and the slow way hid that"
 
 
 def start(root, *command):
