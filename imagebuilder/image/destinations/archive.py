@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,11 +15,11 @@ from imagebuilder.common.files import atomic_file, flush_to_disk
 from imagebuilder.common.flushing import flushing
 from imagebuilder.common.progress import Progress, Task
 from imagebuilder.image import oci
+from imagebuilder.image.destinations.archive_reading import ArchiveReading
 from imagebuilder.image.image import Image
 from imagebuilder.image.sources.layout import LAYOUT_VERSION, blob_file
-from imagebuilder.image.streams import CHUNK_BYTES, Damaged, Hashed, counted, drain, read_ahead
+from imagebuilder.image.streams import Damaged, counted, read_ahead
 from imagebuilder.model.reference import Reference
-from imagebuilder.tools.parallel import each
 
 
 class _CameBackWrong(Unavailable):
@@ -43,22 +41,25 @@ def write_archive(progress: Progress, image: Image, name: str, path: Path) -> No
 def _write(progress: Progress, image: Image, name: str, path: Path, *, checked: bool) -> None:
     reference = Reference.parse(name)
     with atomic_file(path) as file, progress.task(f"writing {path.name}") as task:
-        with flushing(Path(file.name)):
-            layers = _add_layers(file, image, task, checked)
+        reading = ArchiveReading(file)
+        with flushing(Path(file.name)) as flushed, reading.following(flushed):
+            layers = _add_layers(file, reading, image, task, checked)
         documents = _documents(image, layers, name, reference)
         for member, content in documents.items():
-            _add(file, member, [content])
+            _add(file, reading, member, [content])
         file.write(bytes(2 * tarfile.BLOCKSIZE))
 
         expected = {blob_file(layer.digest): layer.digest for layer in layers}
         expected |= {member: digest_of(content) for member, content in documents.items()}
         task.status("reading it back")
         flush_to_disk(file)
-        if fault := _first_fault(file, expected):
+        if fault := reading.first_fault(expected):
             raise _CameBackWrong(f"{path} did not come back as it was written: {fault}", hint="check that disk")
 
 
-def _add_layers(file: BinaryIO, image: Image, task: Task, checked: bool) -> list[oci.Descriptor]:
+def _add_layers(
+    file: BinaryIO, reading: ArchiveReading, image: Image, task: Task, checked: bool
+) -> list[oci.Descriptor]:
     """Write each distinct layer once, uncompressed, and return the descriptors of all."""
     diff_ids = image.config.diff_ids
     positions = {diff_id: diff_ids.index(diff_id) for diff_id in diff_ids}
@@ -67,7 +68,7 @@ def _add_layers(file: BinaryIO, image: Image, task: Task, checked: bool) -> list
     sizes = {}
     for diff_id, position in positions.items():
         chunks = read_ahead(image.layer_chunks(position, checked=checked))
-        sizes[diff_id] = _add(file, blob_file(diff_id), counted(chunks, task))
+        sizes[diff_id] = _add(file, reading, blob_file(diff_id), counted(chunks, task))
     return [oci.Descriptor(oci.PLAIN_LAYER_TYPE, diff_id, sizes[diff_id]) for diff_id in diff_ids]
 
 
@@ -89,36 +90,7 @@ def _documents(image: Image, layers: list[oci.Descriptor], name: str, reference:
     }
 
 
-def _first_fault(file: BinaryIO, expected: dict[str, str]) -> str | None:
-    """Return how the file differs from the expected members, if it does. `expected` has each one's digest."""
-
-    def digest(member: tarfile.TarInfo) -> str:
-        content = Hashed(read_ahead(_content(file, member)))
-        drain(content)
-        return content.digest
-
-    file.seek(0)
-    members = []
-    # What follows a damaged header is then found to be missing.
-    with contextlib.suppress(tarfile.TarError), tarfile.open(fileobj=file, mode="r:") as archive:
-        for member in archive:
-            members.append(member)
-    members.sort(key=lambda member: member.size, reverse=True)
-    found = dict(zip((member.name for member in members), each(digest, members), strict=True))
-    differing = [name for name in expected | found if expected.get(name) != found.get(name)]
-    if differing:
-        return f"{min(differing)} differs"
-    return None
-
-
-def _content(file: BinaryIO, member: tarfile.TarInfo) -> Iterator[bytes]:
-    """Yield a member's bytes. Several threads read at once, so this never moves the file's position."""
-    end = member.offset_data + member.size
-    for start in range(member.offset_data, end, CHUNK_BYTES):
-        yield os.pread(file.fileno(), min(CHUNK_BYTES, end - start), start)
-
-
-def _add(file: BinaryIO, name: str, chunks: Iterable[bytes]) -> int:
+def _add(file: BinaryIO, reading: ArchiveReading, name: str, chunks: Iterable[bytes]) -> int:
     """Write a member, and return its size.
 
     The size is known only afterwards, so a block is left for the header. GNU's, unlike pax's, is always one block.
@@ -126,7 +98,9 @@ def _add(file: BinaryIO, name: str, chunks: Iterable[bytes]) -> int:
     header = tarfile.TarInfo(name)
     start = file.tell()
     file.write(bytes(tarfile.BLOCKSIZE))
+    content = reading.expect(file.tell())
     header.size = sum(map(file.write, chunks))
+    content.end = file.tell()
     file.write(bytes(-header.size % tarfile.BLOCKSIZE))
     end = file.tell()
     file.seek(start)

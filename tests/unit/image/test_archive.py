@@ -1,12 +1,18 @@
 import os
+import threading
 
 import pytest
 
+from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import Unavailable
+from imagebuilder.common.flushing import Flushed
 from imagebuilder.image.destinations.archive import write_archive
+from imagebuilder.image.destinations.archive_reading import ArchiveReading
 from imagebuilder.image.image import open_image
 from imagebuilder.store.workspace import Workspace
-from tests.support.images import TinyImage
+from tests.support.images import TinyImage, make_tar
+
+MIB = 2**20
 
 
 @pytest.mark.parametrize(
@@ -27,3 +33,39 @@ def test_an_archive_that_the_disk_changed_does_not_replace_the_old_one(tmp_path,
         with pytest.raises(Unavailable, match=message):
             write_archive(workspace.progress, image, "t:latest", path)
     assert os.listdir(path.parent) == ["image.tar"] and path.read_bytes() == sound
+
+
+@pytest.mark.parametrize(
+    ("early_damage", "late_damage"),
+    [(None, None), (3 * MIB, None), (None, 1024), (None, 5 * MIB)],
+    ids=["none", "in what is read early", "beside the header, which is written last", "in the rest"],
+)
+def test_what_is_read_back_early_joins_up_with_the_rest(tmp_path, monkeypatch, early_damage, late_damage):
+    content = b"x" * 6 * MIB
+    (tmp_path / "image.tar").write_bytes(make_tar({"layer": content}))
+    offsets = []
+    nearly_there = threading.Event()
+    pread = os.pread
+
+    def watched(descriptor, size, offset):
+        offsets.append(offset)
+        if offset + size == 4 * MIB:
+            nearly_there.set()
+        return pread(descriptor, size, offset)
+
+    monkeypatch.setattr(os, "pread", watched)
+    with (tmp_path / "image.tar").open("rb+") as file:
+        if early_damage:
+            os.pwrite(file.fileno(), b"?", early_damage)
+        reading = ArchiveReading(file)
+        reading.expect(512)
+        with reading.following(Flushed(4 * MIB)):
+            nearly_there.wait()
+        assert max(offsets) < 4 * MIB
+        if late_damage:
+            os.pwrite(file.fileno(), b"?", late_damage)
+        fault = reading.first_fault({"layer": digest_of(content)})
+    if early_damage or late_damage:
+        assert fault == "layer differs"
+    else:
+        assert fault is None and offsets.count(512 + 2 * MIB) == 1
