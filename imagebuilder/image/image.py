@@ -98,17 +98,7 @@ class Image:
 
     def layer_extent(self, position: int) -> Extent | None:
         """Return a layer's uncompressed tar, unchecked, if it lies in a file on this machine."""
-        from imagebuilder.image.extent import Extent
-        from imagebuilder.image.streams import compression_of
-
-        store = self._workspace.store
-        diff_id = self.config.diff_ids[position]
-        if store.has(diff_id):
-            return Extent.of(store.blob_path(diff_id).open("rb"))
-        extent = self.source.blob_extent(position)
-        if extent and not compression_of(extent.part(0, 8).read()):
-            return extent
-        return None
+        return self._layers.extent(position)
 
     def fetch_layers(self, positions: Iterable[int]) -> None:
         """Download these layers side by side, for `layer_chunks` to give them unchecked."""

@@ -9,11 +9,12 @@ import queue
 import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.common.progress import Task
 
+T = TypeVar("T")
 CHUNK_BYTES = 2**20
 MAX_EXPANDED_BYTES = 256 * 2**30
 MAX_EXPANSION = 1100
@@ -206,12 +207,12 @@ def diff_id_of(blob: Iterable[bytes]) -> str:
     return plain.digest
 
 
-def read_ahead(chunks: Iterable[bytes], ahead: int = _CHUNKS_AHEAD) -> Generator[bytes, None, None]:
+def read_ahead(chunks: Iterable[T], ahead: int = _CHUNKS_AHEAD) -> Generator[T, None, None]:
     """Yield the same chunks, but make them in a thread of their own.
 
     That is quicker because reading, inflating and hashing release the interpreter's lock.
     """
-    ready: queue.Queue[bytes | BaseException | None] = queue.Queue(ahead)
+    ready: queue.Queue[T | BaseException | None] = queue.Queue(ahead)
     unwanted = threading.Event()
 
     def produce() -> None:

@@ -119,7 +119,7 @@ def read_back(progress: Progress, path: Path, tree: Tree) -> str | None:
 
 
 def _pack(progress: Progress, image: Image, tree: Tree, path: Path, quick: bool) -> None:
-    pieces = read_ahead(flat_tar(image, tree, path.parent, quick=quick), _PIECES_AHEAD)  # type: ignore[arg-type]
+    pieces = read_ahead(flat_tar(image, tree, path.parent, quick=quick), _PIECES_AHEAD)
     with (
         progress.task(f"writing the squashfs of {short(image.id)}", tree.size) as task,
         contextlib.closing(pieces),

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from imagebuilder.common.errors import Unavailable
+from imagebuilder.image.extent import Extent
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import LayerIndex, is_indexed, load_index
 from imagebuilder.image.index.spool import Spool, spool_in
@@ -21,6 +22,7 @@ from imagebuilder.image.streams import (
     decompressed,
     diff_id_of,
     drain,
+    read_ahead,
 )
 from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
@@ -77,15 +79,23 @@ class Layers:
 
     def unchecked(self, position: int) -> Iterator[bytes]:
         """Yield a layer's uncompressed tar without hashing it."""
-        diff_id = self._diff_ids[position]
-        if self._spool and diff_id in self._spool:
-            yield from self._spool.take(diff_id)
-        elif self._store.has(diff_id):
-            with self._store.blob_path(diff_id).open("rb") as file:
-                yield from chunks_of(file)
+        if extent := self.extent(position):
+            yield from extent.chunks()
         else:
             with self._reading(position) as blob:
                 yield from decompressed(blob)
+
+    def extent(self, position: int) -> Extent | None:
+        """Return a layer's uncompressed tar, unchecked, if it lies in a file on this machine."""
+        diff_id = self._diff_ids[position]
+        if self._spool and diff_id in self._spool:
+            return self._spool.take(diff_id)
+        if self._store.has(diff_id):
+            return Extent.of(self._store.blob_path(diff_id).open("rb"))
+        extent = self._source.blob_extent(position)
+        if extent and not compression_of(extent.part(0, 8).read()):
+            return extent
+        return None
 
     def fetch(self, positions: Iterable[int]) -> None:
         """Download and inflate layers side by side, for `unchecked`. One alone is quicker as a stream."""
@@ -104,7 +114,7 @@ class Layers:
         source = ChunkReader(blob)
         if self._spool is None or not compression_of(source.peek(8)):
             return source.rest()
-        plain = ChunkReader(self._spool.keeping(diff_id, decompressed(source.rest())))
+        plain = ChunkReader(self._spool.keeping(diff_id, read_ahead(decompressed(source.rest()))))
         if compression_of(plain.peek(8)):
             raise Damaged("it is compressed twice")
         return plain.rest()

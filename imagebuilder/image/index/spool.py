@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from imagebuilder.image.streams import chunks_of
+from imagebuilder.image.extent import Extent
 
 
 class Spool:
@@ -39,11 +39,9 @@ class Spool:
                 self._files[diff_id] = file
                 stack.pop_all()
 
-    def take(self, diff_id: str) -> Iterator[bytes]:
-        """Yield a kept layer, and then free its space."""
-        with self._files.pop(diff_id) as file:
-            file.seek(0)
-            yield from chunks_of(file)
+    def take(self, diff_id: str) -> Extent:
+        """Hand over a kept layer. Its space is freed once the caller has let go of it."""
+        return Extent.of(self._files.pop(diff_id))
 
     def _new_file(self, stack: contextlib.ExitStack) -> BinaryIO | None:
         try:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.image.config import parse_config
@@ -20,6 +20,9 @@ from imagebuilder.model.reference import Reference
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
 from imagebuilder.store.workspace import Workspace
+
+if TYPE_CHECKING:
+    from imagebuilder.image.extent import Extent
 
 _CONTENTS = Record("engine-image", list[ListedImage])
 """By an engine's ID: the images under it."""
@@ -51,6 +54,10 @@ class EngineSource(ImageSource):
     def blob(self, position: int) -> Iterator[bytes]:
         """Yield a layer, from a copy on disk of the whole `docker save`."""
         return self._archive.blob(position)
+
+    def blob_extent(self, position: int) -> Extent | None:
+        """Return where a layer lies in that copy."""
+        return self._archive.blob_extent(position)
 
     def index_at_once(self, diff_ids: Sequence[str]) -> bool:
         """Index these layers from one `docker save`, and return True."""
