@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.engine import docker, has_image
-from tests.support.programs import DEV_HOME
 from tests.unit.plan.planning import KIMI, ROOT, SGLANG, Recipes, binding, options, shipped_plan
 
 pytestmark = pytest.mark.heavy
@@ -55,9 +54,7 @@ def commands(plans, programs):
 def rejected_in(image, given):
     assert has_image(image), f"there is no {image}: build it with imagebuilder first"
     script = Path(__file__).with_name("parse_commands.py").read_text()
-    bytecode = DEV_HOME / "vllm-bytecode"  # Compiling torch and the engine is most of the time.
-    bytecode.mkdir(exist_ok=True)
-    run = ["run", "--rm", "-i", "--network=none", "-v", f"{bytecode}:/pyc", "-e", "PYTHONPYCACHEPREFIX=/pyc", image]
+    run = ["run", "--rm", "-i", "--network=none", image]
     return json.loads(docker(*run, "python3", "-c", script, input=json.dumps(given)).splitlines()[-1])
 
 
