@@ -1,15 +1,18 @@
 """Times `build --push` beside buildx, prints ratios with their spread, and exits 1 if a goal is missed.
 
-It empties the engine between rounds, so it works in a private one. The first run needs PyPI and 15 GB of disk.
+It empties the engine between rounds, so it works in a private one. The first run needs PyPI, and 15 GB of disk
+for the large base.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.to_registry import inputs, race
@@ -25,30 +28,43 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, choices=range(1, len(inputs.VERSIONS)), default=3)
     parser.add_argument("--small-base", action="store_true", help="only the first case, on Debian alone; it is quick")
     options = parser.parse_args()
-    with private_engine("to-registry", "containerd"):
+    inputs.download_wheels()
+    with private_engine("to-registry", "containerd"), tempfile.TemporaryDirectory(dir=inputs.HOME) as folder:
         if options.small_base:
-            return run(["warm"], options.rounds, inputs.TOOLS)
-        return run(options.only or list(CASES), options.rounds, inputs.BASE)
+            return on_the_small_base(Path(folder), options.rounds)
+        return on_the_large_base(Path(folder), options.only or list(CASES), options.rounds)
 
 
-def run(cases: list[str], rounds: int, base: str) -> int:
-    sizes = inputs.prepare()
-    large = f"the large base has {sizes['plain'] / 1e9:.2f} GB, {sizes['compressed'] / 1e9:.2f} GB in the registry"
-    print(f"on {base}; {large}; {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
-    missed = 0
-    with tempfile.TemporaryDirectory(dir=inputs.HOME) as folder:
-        shutil.copytree(inputs.HOME / "registry/storage", Path(folder, "storage"), copy_function=os.link)
-        registry = Registry(Path(folder))
-        try:
-            for case in cases:
-                contest = race.Race(CASES[case], Path(folder, case), registry, base)
-                contest.run(rounds)
-                for goal in contest.goals(sizes["compressed"]):
-                    print(goal, flush=True)
-                    missed += goal.met is False
-        finally:
-            registry.stop()
-    return int(missed > 0)
+def on_the_small_base(folder: Path, rounds: int) -> int:
+    with serving(folder) as registry:
+        inputs.publish_small_base(registry, folder)
+        return run(race.Race(race.WARM, folder / "warm", registry, inputs.TOOLS), rounds)
+
+
+def on_the_large_base(folder: Path, cases: list[str], rounds: int) -> int:
+    sizes = inputs.prepare_large_base()
+    print(f"the base has {sizes['plain'] / 1e9:.2f} GB, {sizes['compressed'] / 1e9:.2f} GB in the registry")
+    shutil.copytree(inputs.HOME / "registry/storage", folder / "storage", copy_function=os.link)
+    with serving(folder) as registry:
+        contests = [race.Race(CASES[case], folder / case, registry, inputs.BASE) for case in cases]
+        return max(run(contest, rounds, sizes["compressed"]) for contest in contests)
+
+
+@contextlib.contextmanager
+def serving(folder: Path) -> Iterator[Registry]:
+    registry = Registry(folder)
+    try:
+        yield registry
+    finally:
+        registry.stop()
+
+
+def run(contest: race.Race, rounds: int, base_bytes: int = 0) -> int:
+    print(f"on {contest.base}; {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}", flush=True)
+    contest.run(rounds)
+    goals = list(contest.goals(base_bytes))
+    print(*goals, sep="\n", flush=True)
+    return int(any(goal.met is False for goal in goals))
 
 
 sys.exit(main())

@@ -34,12 +34,15 @@ _UV = Path(sys.executable).with_name("uv")
 _SIZES = HOME / "sizes.json"
 
 
-def prepare() -> dict[str, int]:
-    """Make what is missing. Return the base's bytes, `plain` and `compressed`."""
+def download_wheels() -> None:
     for version in VERSIONS:
         if not list(WHEELS.glob(f"{WHEEL}-{version}-*")):
             options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"--dest={WHEELS}"]
             measure(sys.executable, "-m", "pip", "download", *options, f"{WHEEL}=={version}")
+
+
+def prepare_large_base() -> dict[str, int]:
+    """Make it if it is missing. Return its bytes, `plain` and `compressed`."""
     if not _SIZES.exists():
         (HOME / "registry").mkdir(exist_ok=True)
         registry = Registry(HOME / "registry")
@@ -53,6 +56,12 @@ def prepare() -> dict[str, int]:
 
 def wheel(version: str) -> Path:
     return next(WHEELS.glob(f"{WHEEL}-{version}-*.whl"))
+
+
+def publish_small_base(registry: Registry, folder: Path) -> None:
+    layers = [_debian(folder), _uv(folder)]
+    diff_ids = [digest_of_file(layer) for layer in layers]
+    _publish(f"{registry}/{TOOLS}", diff_ids, [_compressed(layer) for layer in layers])
 
 
 def _publish_base(registry: Registry, folder: Path) -> dict[str, int]:
