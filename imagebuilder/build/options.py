@@ -18,6 +18,8 @@ class BuildOptions:
     jobs: int | None = None
     load: bool = True
     """Put the image into the engine, if there is one. Its home is the store either way."""
+    for_registry: bool = False
+    """Compress new layers as they are written. `build_image` sets it if the image is not to be loaded."""
     sources: Mapping[str, Path] = field(default_factory=dict)
     """Working trees to build in place of the locked sources."""
     vouchers: Vouchers = field(default_factory=Vouchers)

@@ -86,6 +86,7 @@ def build_image(
     vouchers = Vouchers.beside(workspace.settings, lock_path, lock_file)
     options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
     require_complete(lock)
+    options.for_registry = not options.load
     options.load = options.load and workspace.engine.reachable()
     register_root(workspace.store, lock, lock_path)
     borrow_base_index(Places(workspace, project), lock, lock_path, lock_file)
@@ -214,7 +215,14 @@ class _ImageBuild:
         refuse_links_to_replaced(workspace.store, base, self._locked, artefacts)
         parts = image_parts(workspace.store, lock, artefacts, functools.partial(bytecode_artefact, compiler))
 
-        config = assemble(workspace, lock, base, parts, reuse_layers=not self._options.no_cache)
+        config = assemble(
+            workspace,
+            lock,
+            base,
+            parts,
+            reuse_layers=not self._options.no_cache,
+            for_registry=self._options.for_registry,
+        )
         image = keep_image(workspace, lock, config)
         del parts  # Verify reads the image's own lists, which are as large.
         if self._options.load:

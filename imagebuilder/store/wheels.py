@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import configparser
 import contextlib
+import copy
 import functools
 import hashlib
 import io
@@ -12,7 +13,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 from isal import isal_zlib
 
@@ -41,6 +42,14 @@ _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 
 _CONTENTS = Record("wheel-contents", WheelContents)
 _METADATA = Record("wheel-metadata", Metadata)
+
+
+class Deflated(NamedTuple):
+    """A file as a wheel holds it. `crc` and `size` are what the wheel states of the inflated bytes."""
+
+    chunks: Iterator[bytes]
+    crc: int
+    size: int
 
 
 class StoredWheel:
@@ -180,6 +189,23 @@ class OpenWheel:
         if file.form == "script":
             stream.readline()
         return stream
+
+    def deflated(self, file: WheelFile) -> Deflated | None:
+        """Return a file without inflating it, if the wheel holds it deflated and just as it is installed."""
+        member = self._members[file.scheme, file.path][1]
+        if file.form == "script" or isinstance(member, bytes) or member.compress_type != zipfile.ZIP_DEFLATED:
+            return None
+        return Deflated(self._as_it_is_held(member), member.CRC, member.file_size)
+
+    def _as_it_is_held(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
+        # zipfile hands out the bytes themselves if it takes the member for one that is not compressed.
+        raw = copy.copy(member)
+        raw.compress_type = zipfile.ZIP_STORED
+        raw.file_size = member.compress_size
+        del raw.CRC  # It is of the inflated bytes.
+        with self._archive.open(raw) as stream:
+            while chunk := stream.read(2**20):
+                yield chunk
 
     def _open(self, scheme: Scheme, path: str) -> IO[bytes]:
         member = self._members[scheme, path][1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping
 
@@ -26,7 +27,13 @@ _CREATED = "1980-01-02T00:00:00Z"
 
 
 def assemble(
-    workspace: Workspace, lock: Lock, base: LockedBase, parts: Mapping[str, StoredPart], *, reuse_layers: bool
+    workspace: Workspace,
+    lock: Lock,
+    base: LockedBase,
+    parts: Mapping[str, StoredPart],
+    *,
+    reuse_layers: bool,
+    for_registry: bool,
 ) -> bytes:
     """Write the image's layers to the store, and return its config."""
     store = workspace.store
@@ -35,10 +42,10 @@ def assemble(
         if not all(map(store.has, pin.patched_files.values())):
             patch_base_package(store, base, name, pin)
     layers = _planned_layers(lock, base, {name: stored.part for name, stored in parts.items()})
+    open_contents = functools.partial(contents_of, store, list(parts.values()))
 
     def write(changes: dict[str, Change]) -> str:
-        with contents_of(store, list(parts.values())) as contents:
-            return layer_blob(store, changes, contents, reuse=reuse_layers)
+        return layer_blob(store, changes, open_contents, reuse=reuse_layers, for_registry=for_registry)
 
     with workspace.progress.task("writing layers"):
         written = each(write, layers.values(), BUSY_WORKERS)

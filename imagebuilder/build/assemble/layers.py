@@ -11,20 +11,23 @@ import io
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, NamedTuple, TypeVar
 
+from imagebuilder.build.assemble.gzipped_layer import write_gzipped_layer
 from imagebuilder.common.errors import BadInput
 from imagebuilder.compose.composition import MANIFEST, REMOVALS
-from imagebuilder.compose.planned_tree import Change
+from imagebuilder.compose.planned_tree import Change, InWheel
 from imagebuilder.image.index.entry import Entry, Kind
-from imagebuilder.image.streams import in_chunks, read_ahead
+from imagebuilder.image.streams import Damaged, in_chunks, read_ahead
+from imagebuilder.image.tar_headers import END, padding
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.manifest import DEPENDENCIES, SYSTEM
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import BlobWriter, Store
-from imagebuilder.store.wheels import OpenWheel, StoredWheel
+from imagebuilder.store.wheels import Deflated, OpenWheel, StoredWheel
 
+T = TypeVar("T")
 # 1980-01-02: zip files, and so tools that repack installed files, know no earlier time.
 FIXED_TIME = 315619200
 _TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
@@ -78,6 +81,12 @@ class PlannedContents(contextlib.ExitStack):
         path = self._store.path(entry.digest, f"a patched file of {change.owner}")
         return OpenFile(b"", path.open("rb"), path.stat().st_size)
 
+    def deflated(self, change: Change) -> Deflated | None:
+        """Return a file as its wheel holds it, if it is a deflated file of a wheel."""
+        if isinstance(change.source, InWheel):
+            return self._wheel(change.source.wheel).deflated(change.source.file)
+        return None
+
     def _wheel(self, name: str) -> OpenWheel:
         if name not in self._open_wheels:
             self._open_wheels[name] = self.enter_context(self._wheels[name].open())
@@ -100,7 +109,14 @@ class PlannedContents(contextlib.ExitStack):
         return None
 
 
-def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedContents, *, reuse: bool = True) -> str:
+def layer_blob(
+    store: Store,
+    changes: Mapping[str, Change],
+    open_contents: Callable[[], PlannedContents],
+    *,
+    reuse: bool,
+    for_registry: bool,
+) -> str:
     """Write the layer to the store, unless it is there already, and return its diff ID."""
     plan = hashlib.sha256()
     for path in sorted(changes):
@@ -110,21 +126,36 @@ def layer_blob(store: Store, changes: Mapping[str, Change], contents: PlannedCon
         known = _LAYERS.recall(store, key)
         if known and store.has(known):
             return known
-    with store.writer() as blob:
+    diff_id = _write_layer(store, changes, open_contents, for_registry)
+    _LAYERS.remember(store, key, diff_id)
+    return diff_id
+
+
+def _write_layer(
+    store: Store, changes: Mapping[str, Change], open_contents: Callable[[], PlannedContents], for_registry: bool
+) -> str:
+    if for_registry:
+        # The plain way takes a wheel that this one cannot, or says what is wrong with it.
+        with contextlib.suppress(Damaged), open_contents() as contents:
+            return write_gzipped_layer(store, _tar_pieces(changes, contents, _deflated_or_plain))
+    with open_contents() as contents, store.writer() as blob:
         write_tar(blob, changes, contents)
-    _LAYERS.remember(store, key, blob.digest)
     return blob.digest
 
 
 def write_tar(output: BlobWriter | IO[bytes], changes: Mapping[str, Change], contents: PlannedContents) -> None:
     """Write the changes as a layer's tar, in which a removal is an empty file named `.wh.NAME`."""
     # One thread inflates the wheels while this one hashes and writes.
-    with contextlib.closing(read_ahead(in_chunks(_tar_pieces(changes, contents)))) as chunks:
+    with contextlib.closing(read_ahead(in_chunks(_tar_pieces(changes, contents, _plain)))) as chunks:
         for chunk in chunks:
             output.write(chunk)
 
 
-def _tar_pieces(changes: Mapping[str, Change], contents: PlannedContents) -> Iterator[bytes]:
+def _tar_pieces(
+    changes: Mapping[str, Change],
+    contents: PlannedContents,
+    file_pieces: Callable[[str, Change, PlannedContents], Iterator[T]],
+) -> Iterator[bytes | T]:
     for path in sorted(changes, key=_tar_order):
         entry = changes[path].entry
         if entry is None:
@@ -134,14 +165,30 @@ def _tar_pieces(changes: Mapping[str, Change], contents: PlannedContents) -> Ite
         elif entry.kind is not Kind.FILE:
             yield _header(path, entry, 0)
         else:
-            first_line, stream, size = contents.open(changes[path])
-            with stream:
-                yield _header(path, entry, size) + first_line
-                while chunk := stream.read(2**20):
-                    yield chunk
-            padding = -size % tarfile.BLOCKSIZE
-            yield bytes(padding)
-    yield bytes(2 * tarfile.BLOCKSIZE)  # Two empty blocks end a tar.
+            yield from file_pieces(path, changes[path], contents)
+    yield END
+
+
+def _plain(path: str, change: Change, contents: PlannedContents) -> Iterator[bytes]:
+    """Yield a file's part of a tar."""
+    assert change.entry
+    first_line, stream, size = contents.open(change)
+    with stream:
+        yield _header(path, change.entry, size) + first_line
+        while chunk := stream.read(2**20):
+            yield chunk
+    yield padding(size)
+
+
+def _deflated_or_plain(path: str, change: Change, contents: PlannedContents) -> Iterator[bytes | Deflated]:
+    """Yield a file's part of a tar, with its bytes still deflated if a wheel has them so."""
+    assert change.entry
+    if deflated := contents.deflated(change):
+        yield _header(path, change.entry, change.entry.size)
+        yield deflated
+        yield padding(change.entry.size)
+    else:
+        yield from _plain(path, change, contents)
 
 
 def _tar_order(path: str) -> bytes:

@@ -59,7 +59,10 @@ def _require_disk(compiler: Compiler, blobs: set[str]) -> None:
     store = compiler.workspace.store
     # What the target's last image was made of has its layers already.
     new = blobs.difference(_LAST_INPUTS.recall(store, compiler.lock.target) or ())
-    size = _EXPANSION * sum(store.blob_path(blob).stat().st_size for blob in new)
+    compressed = sum(store.blob_path(blob).stat().st_size for blob in new)
+    size = _EXPANSION * compressed
+    if compiler.options.for_registry:
+        size += compressed
     if compiler.options.load:
         resources.require_disk_for_layers(store.root, compiler.workspace.engine, compiler.base.in_engine(), size)
     else:

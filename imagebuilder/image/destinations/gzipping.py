@@ -9,6 +9,11 @@ from typing import BinaryIO
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.image.streams import Hashed, diff_id_of, read_ahead
+from imagebuilder.store.records import Record
+from imagebuilder.store.store import BlobWriter
+
+GZIPPED = Record("gzipped-layers", str)
+"""By diff ID: the store's blob that unpacks to the layer, if the build made one."""
 
 
 def write_gzipped(layer: Iterable[bytes], diff_id: str, path: Path) -> str:
@@ -16,15 +21,15 @@ def write_gzipped(layer: Iterable[bytes], diff_id: str, path: Path) -> str:
 
     One thread compresses while this one unpacks. If the disk then alters the file, the registry refuses its digest.
     """
-    blob = Hashed(_gzipped(layer))
+    blob = Hashed(gzipped(layer))
     with path.open("wb") as file, contextlib.closing(read_ahead(blob)) as chunks:
-        found = diff_id_of(_written(chunks, file))
+        found = diff_id_of(written_to(file, chunks))
     if found != diff_id:
         raise Unavailable(f"the layer {diff_id} was damaged as it was compressed", hint="check the store's disk")
     return blob.digest
 
 
-def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Compress with no time or name in the header, so that the same layer gives the same blob again."""
     from isal import isal_zlib
 
@@ -33,7 +38,8 @@ def _gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-def _written(chunks: Iterable[bytes], file: BinaryIO) -> Iterator[bytes]:
+def written_to(file: BinaryIO | BlobWriter, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Pass chunks on, and write each to a file."""
     for chunk in chunks:
         file.write(chunk)
         yield chunk

@@ -13,7 +13,7 @@ import msgspec
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import ImagebuilderError, Refused, Unavailable
 from imagebuilder.image import oci
-from imagebuilder.image.destinations.gzipping import write_gzipped
+from imagebuilder.image.destinations.gzipping import GZIPPED, write_gzipped
 from imagebuilder.image.image import Image, open_image
 from imagebuilder.image.sources.source import DIFF_ID_OF_BLOB
 from imagebuilder.image.streams import Hashed, chunks_of, counted, diff_id_of
@@ -21,6 +21,7 @@ from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.lock import BasePin
 from imagebuilder.model.reference import Reference
 from imagebuilder.store.records import Record
+from imagebuilder.store.store import Corrupt
 from imagebuilder.store.workspace import Workspace
 from imagebuilder.tools.parallel import each
 from imagebuilder.tools.registry.client import Registry, UnsupportedType
@@ -130,7 +131,12 @@ class Sender:
 
     def _place(self, diff_id: str) -> oci.Descriptor:
         """Get a layer into the repository in the cheapest way that works, and return its blob."""
-        blob = self._already_there(diff_id) or self._copy_from_base(diff_id) or self._compress(diff_id)
+        blob = (
+            self._already_there(diff_id)
+            or self._copy_from_base(diff_id)
+            or self._send_stored(diff_id)
+            or self._compress(diff_id)
+        )
         self._remember(diff_id, blob)
         return blob
 
@@ -184,6 +190,17 @@ class Sender:
                 return None
             return self._upload(blob, folder / "blob")
 
+    def _send_stored(self, diff_id: str) -> oci.Descriptor | None:
+        """Send the blob that the build made of a layer, if the store still has it."""
+        digest = GZIPPED.recall(self._store, diff_id)
+        if digest is None or not self._store.has(digest):
+            return None
+        try:
+            path = self._store.path(digest)
+        except Corrupt:
+            return None
+        return self._send_gzipped(diff_id, digest, path)
+
     def _compress(self, diff_id: str) -> oci.Descriptor:
         """Send this machine's copy of a layer, compressed."""
         position = self._diff_ids.index(diff_id)
@@ -196,11 +213,15 @@ class Sender:
             title = f"compressing layer {position + 1}"
             with turn, self._workspace.progress.task(title) as task, self._image.open_layer(position) as layer:
                 digest = write_gzipped(counted(chunks_of(layer), task), diff_id, path)
-            DIFF_ID_OF_BLOB.remember(self._store, digest, diff_id)
-            blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, path.stat().st_size)
-            if self._holds(diff_id, blob):
-                return blob
-            return self._upload(blob, path)
+            return self._send_gzipped(diff_id, digest, path)
+
+    def _send_gzipped(self, diff_id: str, digest: str, path: Path) -> oci.Descriptor:
+        """Send a file that was seen to unpack to a layer, unless the repository has it."""
+        DIFF_ID_OF_BLOB.remember(self._store, digest, diff_id)
+        blob = oci.Descriptor(_GZIP_LAYER_TYPE, digest, path.stat().st_size)
+        if self._holds(diff_id, blob):
+            return blob
+        return self._upload(blob, path)
 
     def _upload(self, blob: oci.Descriptor, path: Path) -> oci.Descriptor:
         """Upload a blob, which the registry client reads back."""

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
 import msgspec
@@ -30,6 +30,12 @@ _DEVICES = {tar.CHARACTER: "char {}", tar.BLOCK_DEVICE: "block {}", tar.FIFO: "f
 def index_layer(store: Store, chunks: Iterable[bytes]) -> str:
     """Index a plain or compressed layer under the diff ID that it turns out to have, and return that."""
     plain = Hashed(decompressed(chunks))
+    index_tar(store, plain, lambda: plain.digest)
+    return plain.digest
+
+
+def index_tar(store: Store, plain: Iterable[bytes], diff_id: Callable[[], str]) -> None:
+    """Index a tar that is hashed on its way here. `diff_id` gives that hash, once all of it has passed."""
     tree = LayerTree()
     with (
         store.scratch() as folder,
@@ -43,8 +49,7 @@ def index_layer(store: Store, chunks: Iterable[bytes]) -> str:
             if path := tree.place(member.name):
                 _add(tree, path, member, writer, spool)
         drain(source.rest())  # The diff ID covers what follows the end marker too.
-        writer.finish(store, plain.digest, tree)
-    return plain.digest
+        writer.finish(store, diff_id(), tree)
 
 
 def _add(tree: LayerTree, path: str, member: tar.Member, writer: IndexWriter, spool: BinaryIO) -> None:

@@ -187,6 +187,16 @@ def test_a_damaged_layer_is_written_again_before_it_is_pushed(team):
     team.verify(f"docker://{pushed}")
 
 
+def test_a_damaged_blob_of_the_build_is_compressed_again(team):
+    first = manifest_of(*team.push()["pushed"]["reference"].split("@"))
+    blob = team.store / "blobs" / first["layers"][2]["digest"][7:]
+    blob.write_bytes(blob.read_bytes()[::-1])
+    shutil.rmtree(team.store / "records/layer-copies")
+    pushed = team("push", team.name, "--registry", f"{team.registry}/other").stdout.strip()
+    team.next_machine()
+    team.verify(f"docker://{pushed}")
+
+
 def test_a_second_machine_finds_the_published_image(team):
     built = team.push()
     team.next_machine()
