@@ -21,6 +21,7 @@ from imagebuilder.tools.network.http import timeout_seconds
 # These only say how to connect. Others, such as UV_OVERRIDE or UV_RESOLUTION, would make the lock
 # depend on who ran it.
 _KEPT_VARIABLES = re.compile(r"UV_(HTTP_\w+|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CONCURRENT_\w+)")
+_NO_INDEX = IndexSettings(indexes=[], find_links=[], strategy="first-index", insecure_hosts=[])
 
 
 class NoSolution(Refused):
@@ -62,16 +63,22 @@ class SolverProblem:
     find_links: Sequence[str] = ()
 
 
-def solve(problem: SolverProblem, settings: IndexSettings, scratch: Path) -> list[dict[str, Any]]:
+def solve(problem: SolverProblem, settings: IndexSettings | None, scratch: Path) -> list[dict[str, Any]]:
     """Return the packages of the solution, as pylock.toml lists them.
 
-    uv's cache is in `scratch`, so a new release is seen at once.
+    uv's cache is in `scratch`, so a new release is seen at once. With no `settings` it opens no connection.
     """
     import tomli
 
+    env = _without_foreign_variables() | {"UV_NO_WRAP": "1"}
+    if settings is None:
+        settings = _NO_INDEX
+        env["UV_OFFLINE"] = "1"
+    else:
+        env |= _connection_variables(scratch)
     _write_problem(problem, scratch)
     _write_config(problem, settings, scratch)
-    done = process.run(_command(problem, settings), cwd=scratch, env=_environment(scratch))
+    done = process.run(_command(problem, settings), cwd=scratch, env=env)
     if done.status:
         raise _error(done.stderr)
     solution = tomli.loads((scratch / "pylock.toml").read_text())
@@ -139,13 +146,15 @@ def _error(stderr: str) -> NoSolution | Unavailable:
     return Unavailable(f"cannot resolve the Python packages: {text}")
 
 
-def _environment(scratch: Path) -> process.Environment:
+def _without_foreign_variables() -> dict[str, str | None]:
+    return dict.fromkeys(name for name in os.environ if name.startswith("UV_") and not _KEPT_VARIABLES.match(name))
+
+
+def _connection_variables(scratch: Path) -> dict[str, str | None]:
     from imagebuilder.tools.network import trust
 
-    unset = [name for name in os.environ if name.startswith("UV_") and not _KEPT_VARIABLES.match(name)]
-    env: dict[str, str | None] = dict.fromkeys(unset)
-    env |= {"SSL_CERT_FILE": str(trust.bundle(scratch)), "SSL_CERT_DIR": None}
+    env: dict[str, str | None] = {"SSL_CERT_FILE": str(trust.bundle(scratch)), "SSL_CERT_DIR": None}
     env["SSL_CLIENT_CERT"] = trust.client_certificate()
     if seconds := timeout_seconds(default=0):
         env["UV_HTTP_TIMEOUT"] = str(max(1, int(seconds)))
-    return env | {"UV_NO_WRAP": "1"}
+    return env

@@ -22,7 +22,7 @@ from imagebuilder.fetch.inputs import package_input
 from imagebuilder.fetch.package_index import Link, as_url, local_path, with_login_of
 from imagebuilder.fetch.upstream import Upstream
 from imagebuilder.lock.python.published import stored_wheel, usable, with_contents
-from imagebuilder.model.interpreter import Interpreter, requirements, same_version
+from imagebuilder.model.interpreter import Interpreter, requirements, same_version, satisfies
 from imagebuilder.model.lock import PackagePin
 from imagebuilder.tools import uv
 from imagebuilder.tools.parallel import each
@@ -47,6 +47,7 @@ class Solver:
         # What is there already and needs no pin: the offered version, or None for a fixed one.
         self._given: dict[str, str | None] = {}
         self._earlier: dict[str, PackagePin] = {}
+        self._stubs_are_whole = True  # Whether those of stored wheels have all of their requirements.
         self._pages = self._reachable(find_links)
         self._offered.mkdir()
 
@@ -76,8 +77,7 @@ class Solver:
     def prefer(self, pins: Iterable[PackagePin], *, same_python: bool) -> None:
         """Keep earlier pins unless something forces them to move."""
         for pin in pins:
-            is_fixed = pin.name in self._given and self._given[pin.name] is None
-            if is_fixed or not (pin.version and pin.filename and pin.sha256):
+            if self._is_fixed(pin.name) or not (pin.version and pin.filename and pin.sha256):
                 continue
             self._earlier[pin.name] = pin
             self._preferred[pin.name] = pin.version
@@ -93,11 +93,45 @@ class Solver:
             shared.take_file(f"{pin.name} ({pin.filename})", pin.sha256)
         if store.has(pin.sha256):
             metadata = stored_wheel(self._upstream, pin).metadata()
-            _stub(self._offered, pin.name, pin.version, requirements(metadata.requires))
+            requires = requirements(metadata.requires)
+            _stub(self._offered, pin.name, pin.version, requires)
+            if len(requires) < len(metadata.requires):
+                self._stubs_are_whole = False
 
     def solve(self) -> dict[str, PackagePin]:
         """Return the wheels to add, each in the store and with its contents digest."""
         self.problem.preferred = self._preferred
+        solution = self._solved_as_before()
+        if solution is None:
+            solution = self._solved_with_indexes()
+        added = [package for package in solution if not self._is_given(package)]
+        return {pin.name: pin for pin in each(self._pin, added, workers=4)}
+
+    def _solved_as_before(self) -> list[dict[str, Any]] | None:
+        """Return the solution if the stubs alone give one in which nothing moves. No index could change that."""
+        if not self._stubs_are_whole or not all(map(self._is_met_already, requirements(self.problem.requirements))):
+            return None
+        self.problem.find_links = [self._offered.as_uri()]
+        try:
+            solution = uv.solve(self.problem, None, self._scratch)
+        except uv.NoSolution:
+            return None
+        for package in solution:
+            preferred = self._preferred.get(canonical(package["name"]))
+            if preferred and not same_version(preferred, package.get("version")):
+                return None
+        return solution
+
+    def _is_met_already(self, requirement: Requirement) -> bool:
+        name = canonical(requirement.name)
+        if requirement.url:
+            return self._is_fixed(name)
+        return satisfies(self._preferred.get(name), requirement)
+
+    def _is_fixed(self, name: str) -> bool:
+        return name in self._given and self._given[name] is None
+
+    def _solved_with_indexes(self) -> list[dict[str, Any]]:
         self.problem.find_links = [self._offered.as_uri(), *map(self._upstream.url, self._pages)]
         try:
             solution = self._run_uv()
@@ -109,8 +143,7 @@ class Solver:
             self.problem.constraints += [f"{pin.name}==={pin.version}" for pin in drifted]
             with contextlib.suppress(uv.NoSolution):  # Then they were forced to move.
                 solution = self._run_uv()
-        added = [package for package in solution if not self._is_given(package)]
-        return {pin.name: pin for pin in each(self._pin, added, workers=4)}
+        return solution
 
     def _run_uv(self) -> list[dict[str, Any]]:
         settings = self._upstream.index.settings

@@ -131,6 +131,23 @@ def test_find_links_gives_local_versions_and_wins_over_a_namesake_on_the_index(t
     assert tiny.build("--locked")["ok"]
 
 
+def test_a_moved_component_asks_the_index_only_if_the_earlier_pins_do_not_do(tiny):
+    def lock(version, requires):
+        make_wheel(tiny.root / "wheels", "own", version, requires=requires)
+        tiny.target(f'[components.own]\nwheel = "own=={version}"\nfind-links = "wheels"')
+        tiny.index.requests.clear()
+        tiny("lock")
+        return tiny.versions()
+
+    tiny.wheel("dep", "1.0")
+    tiny.wheel("other", "1.0")
+    lock("1.0", ["dep", "other"])
+    tiny.wheel("dep", "2.0")
+    assert lock("2.0", ["dep"]) == {"own": "2.0", "dep": "1.0"}
+    assert tiny.index.requests == []
+    assert lock("3.0", ["dep>=2", "other"]) == {"own": "3.0", "dep": "2.0", "other": "1.0"}
+
+
 def test_wheels_are_chosen_for_the_targets_platform_and_python(tiny, tiny_base):
     base = tiny_base(platform="linux/arm64")
     for tag in (
