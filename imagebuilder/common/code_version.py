@@ -5,19 +5,22 @@ from __future__ import annotations
 import functools
 import os
 
-from imagebuilder.common.digests import digest_of
+from imagebuilder.common.digests import digest_of, digest_of_value
+
+
+def code_version(*packages: str) -> str:
+    """Return a digest of these packages of imagebuilder."""
+    return digest_of_value([_digest_of_package(package) for package in packages])
 
 
 @functools.cache
-def code_version(*packages: str) -> str:
-    """Return a digest of these packages of imagebuilder."""
+def _digest_of_package(package: str) -> str:
     top = os.path.dirname(os.path.dirname(__file__))
     sources = []
-    for package in packages:
-        # Without pathlib, which would triple a cost that every command pays.
-        for folder, subfolders, names in os.walk(f"{top}/{package}"):
-            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith(".py")):
-                with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                    sources.append(file.read())
+    # Without pathlib, which would triple a cost that every command pays.
+    for folder, subfolders, names in os.walk(f"{top}/{package}"):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                sources.append(file.read())
     return digest_of(b"".join(sources))

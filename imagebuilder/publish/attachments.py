@@ -14,11 +14,13 @@ from imagebuilder.model.project import Project
 from imagebuilder.model.target import target_checksum
 from imagebuilder.publish import sbom
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.parallel import each
 from imagebuilder.tools.registry.client import AgainstPolicy
 from imagebuilder.tools.registry.oci_artifact import MANIFEST_TYPE, Blob, artifact_manifest, list_as_referrers
 from imagebuilder.tools.registry.writer import RegistryWriter
 
 PROJECT_TYPE = "application/vnd.imagebuilder.project.v1"
+_WORKERS = 4
 
 
 def attachment_tag(manifest_digest: str, kind: str) -> str:
@@ -47,16 +49,16 @@ def attach(
 
     Each file is a layer with its path as the title, so that `oras pull` gives the project too.
     """
-    for content in (*files.values(), sbom_json):
-        registry.put_blob(content)
+    each(registry.put_blob, {*files.values(), sbom_json}, _WORKERS)
     project_layers = [Blob.of("text/plain", content, path) for path, content in files.items()]
     sbom_layers = [Blob.of(sbom.MEDIA_TYPE, sbom_json, "sbom.cdx.json")]
     attachments = [("project", PROJECT_TYPE, project_layers), ("sbom", sbom.MEDIA_TYPE, sbom_layers)]
     manifests = {}
+    tags = {}
     for kind, artifact_type, layers in attachments:
-        manifest = artifact_manifest(registry, artifact_type, layers, subject)
-        put_unless_immutable(progress, registry, manifest, attachment_tag(subject.digest, kind))
-        manifests[artifact_type] = manifest
+        manifests[artifact_type] = artifact_manifest(registry, artifact_type, layers, subject)
+        tags[artifact_type] = attachment_tag(subject.digest, kind)
+    each(lambda name: put_unless_immutable(progress, registry, manifests[name], tags[name]), manifests)
     # The list only helps other tools to find them; we go by the tags.
     with contextlib.suppress(AgainstPolicy):
         list_as_referrers(registry, subject.digest, manifests)

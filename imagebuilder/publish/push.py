@@ -29,7 +29,7 @@ from imagebuilder.model.verdict import Verdict
 from imagebuilder.publish.attachments import attach, project_files
 from imagebuilder.publish.base_index import publish_base_index
 from imagebuilder.publish.enroot_reference import twin_tag
-from imagebuilder.publish.sbom import sbom_of
+from imagebuilder.publish.sbom import remembered_sbom
 from imagebuilder.publish.sign import SigningKey, sign_image
 from imagebuilder.store.records import Record
 from imagebuilder.store.store import Store
@@ -89,7 +89,7 @@ def push_image(
         signing_key = SigningKey.open(key)
         _warn_of_self_reported(workspace.progress, verdict)
     files = project_files(workspace, project, lock)
-    sbom_json = sbom_of(image, lock)
+    sbom_json = remembered_sbom(workspace.store, image, lock)
     sender = Sender(workspace, image, lock.base, repository)
     # First, so that a registry that refuses us does so before anything is compressed.
     sender.registry.put_blob(image.config_bytes)
@@ -150,7 +150,7 @@ def _put_under_immutable_tag(
     # Another machine may have pushed this image meanwhile, compressed in another way.
     # The first one stands.
     try:
-        first = _tagged_manifest(sender, tag)
+        first = _tagged_manifest(sender, tag, confirmed=manifest)
     except AgainstPolicy:
         # If ours is served, the tag holds something else.
         if not registry.withholds(digest_of(manifest)):
@@ -168,12 +168,13 @@ def _put_under_immutable_tag(
     return manifest
 
 
-def _tagged_manifest(sender: Sender, tag: str) -> bytes | None:
+def _tagged_manifest(sender: Sender, tag: str, confirmed: bytes | None = None) -> bytes | None:
     """Return the manifest under a tag, if it has one. Refuse that of another image."""
     found = sender.registry.find_manifest(tag)
     if not found:
         return None
-    sender.require_same(found.body, f"{sender.registry.reference.name}:{tag}")
+    if found.body != confirmed:
+        sender.require_same(found.body, f"{sender.registry.reference.name}:{tag}")
     return found.body
 
 

@@ -10,20 +10,48 @@ import json
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from imagebuilder.common.digests import hex_of
+from imagebuilder.common.code_version import code_version
+from imagebuilder.common.digests import digest_of_value, hex_of
 from imagebuilder.image.image import Image
-from imagebuilder.inspect.inventory import Inventory, Package, inventory_of
 from imagebuilder.model.lock import BuildPin, ComponentPin, Lock, SourcePin
+from imagebuilder.store.records import Record
+from imagebuilder.store.store import Store
+
+if TYPE_CHECKING:
+    from imagebuilder.inspect.inventory import Inventory, Package
 
 MEDIA_TYPE = "application/vnd.cyclonedx+json"
 _Json = dict[str, Any]
+_SBOMS = Record("sboms", str)
+"""By a digest of all that goes into one."""
+
+
+def remembered_sbom(store: Store, image: Image, lock: Lock) -> bytes:
+    """Return what `sbom_of` does, and keep it in the store.
+
+    One that a published index showed counts only while the project vouches for that index.
+    """
+    code = code_version("publish", "inspect", "image", "model", "common")
+    release = importlib.metadata.version("imagebuilder")
+
+    def key(on_loan: list[str]) -> str:
+        return digest_of_value([image.id, lock.digest, on_loan, code, release])
+
+    layers = image.config.diff_ids
+    text = _SBOMS.recall(store, key([])) or _SBOMS.recall(store, key(store.loans.vouched(layers)))
+    if text is None:
+        text = sbom_of(image, lock).decode()
+        _SBOMS.remember(store, key(store.loans.relied_on(layers)), text)
+    return text.encode()
 
 
 def sbom_of(image: Image, lock: Lock) -> bytes:
     """Return the bill of materials of an image, as JSON."""
+    from imagebuilder.inspect.inventory import inventory_of  # Late, as a repeated push does without it.
+
     inventory = inventory_of(image)
     components = [*_platform(inventory, lock), *_software(inventory, lock), *_system_packages(inventory, lock)]
     facts = {"lock": lock.digest, "hardware": lock.hardware, "platform": lock.platform}

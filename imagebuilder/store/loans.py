@@ -6,7 +6,7 @@ count for another, nor for the same one once it has withdrawn its word.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -34,6 +34,16 @@ class Loans(dict[str, Loan]):
         """Return the loans that cover any of these layers."""
         wanted = set(diff_ids)
         return [loan for loan in self.values() if not wanted.isdisjoint(loan.diff_ids)]
+
+    def vouched(self, diff_ids: Iterable[str]) -> list[str]:
+        """Return the digests that the project accepts for the indexes of these layers."""
+        return sorted({digest for loan in self.of_layers(diff_ids) for digest in loan.vouched})
+
+    def relied_on(self, diff_ids: Sequence[str]) -> list[str]:
+        """Return `vouched` if a loan was used, and else nothing. What was found is cached under this."""
+        if any(loan.used for loan in self.of_layers(diff_ids)):
+            return self.vouched(diff_ids)
+        return []
 
     def fetch(self, diff_ids: Iterable[str], digest: str, most_bytes: int) -> bool:
         """Get a blob from whichever loan of these layers has it, and return whether one did."""

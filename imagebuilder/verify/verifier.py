@@ -13,7 +13,6 @@ from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import DEPENDENCIES
 from imagebuilder.model.target import Waiver, target_checksum
 from imagebuilder.model.verdict import WORKING_TREE, ComponentVerdict, Finding, Verdict
-from imagebuilder.store.loans import Loan
 from imagebuilder.store.records import Record
 from imagebuilder.store.vouchers import Vouchers
 from imagebuilder.store.workspace import Workspace
@@ -91,10 +90,8 @@ def _static_results(workspace: Workspace, image: Image, locked: LockedTarget) ->
 
         with workspace.progress.task(f"verifying {locked.lock.target}"):
             results = run_static_checks(workspace.store, image, locked)
-        loans = workspace.store.loans.of_layers(image.config.diff_ids)
-        if not any(loan.used for loan in loans):
-            loans = []
-        _CHECK_RESULTS.remember(workspace.store, _key(image, locked, loans), results)
+        on_loan = workspace.store.loans.relied_on(image.config.diff_ids)
+        _CHECK_RESULTS.remember(workspace.store, _key(image, locked, on_loan), results)
     return results
 
 
@@ -139,12 +136,12 @@ def cached_results(workspace: Workspace, image: Image, locked: LockedTarget) -> 
     """
     store = workspace.store
     results = _CHECK_RESULTS.recall(store, _key(image, locked, []))
-    if results is None and (loans := store.loans.of_layers(image.config.diff_ids)):
-        return _CHECK_RESULTS.recall(store, _key(image, locked, loans))
+    if results is None and (on_loan := store.loans.vouched(image.config.diff_ids)):
+        return _CHECK_RESULTS.recall(store, _key(image, locked, on_loan))
     return results
 
 
-def _key(image: Image, locked: LockedTarget, loans: list[Loan]) -> str:
+def _key(image: Image, locked: LockedTarget, on_loan: list[str]) -> str:
     """Return the key of the cached results. Waivers and evidence are applied afresh, so it lacks them."""
     demands = {}
     for name, component in locked.component_settings.items():
@@ -152,6 +149,5 @@ def _key(image: Image, locked: LockedTarget, loans: list[Loan]) -> str:
     checksum = None
     if locked.target:
         checksum = target_checksum(locked.target)
-    on_loan = sorted({digest for loan in loans for digest in loan.vouched})
     code = code_version("verify", "compose", "inspect", "image", "model", "common")
     return digest_of_value([image.id, locked.lock.digest, demands, checksum, on_loan, code])

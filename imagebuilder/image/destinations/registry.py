@@ -84,8 +84,10 @@ class Sender:
         if found != self._image.id or len(layers) != len(self._diff_ids):
             raise Refused(f"{what} is another image: expected {self._image.id}, found {found}", hint=hint)
         self.registry.put_blob(self._image.config_bytes)
-        for diff_id, blob in zip(self._diff_ids, layers, strict=True):
-            if not self._holds(diff_id, blob) and self._place(diff_id).digest != blob.digest:
+        pairs = list(zip(self._diff_ids, layers, strict=True))
+        held = each(lambda pair: self._holds(*pair), pairs, _WORKERS)
+        for (diff_id, blob), is_held in zip(pairs, held, strict=True):
+            if not is_held and self._place(diff_id).digest != blob.digest:
                 raise Refused(f"{what} has lost its blob {blob.digest}", hint=hint)
             if all(copy.blob.digest != blob.digest for copy in self._copies(diff_id)):
                 found = self._download_diff_id(blob)

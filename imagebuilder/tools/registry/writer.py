@@ -19,6 +19,7 @@ from imagebuilder.tools.registry.client import AgainstPolicy, FetchedManifest, F
 # A registry answers the last request of an upload only once it has moved gigabytes into its storage.
 _UPLOAD_TIMEOUT_SECONDS = 600
 _UPLOAD_ATTEMPTS = 2
+_CHUNK_BYTES = 2**18
 _SETTLING_SECONDS = (0.05, 0.2, 0.8)
 
 
@@ -32,6 +33,8 @@ class RegistryWriter(Registry):
         others = sorted(set(mount_from) - {reference.repository})
         scopes = [f"repository:{name}:pull" for name in others]
         super().__init__(reference, push=True, scopes=scopes)
+        self._served: set[str] = set()
+        """What `put_blob` has seen come back."""
 
     def find_manifest(self, tag_or_digest: str) -> FetchedManifest | None:
         """Return a manifest, or None if it is absent.
@@ -109,8 +112,9 @@ class RegistryWriter(Registry):
     def put_blob(self, content: bytes) -> str:
         """Upload some bytes, unless the registry serves them already, and return their digest."""
         digest = digest_of(content)
-        if not self.serves_blob(digest):
+        if digest not in self._served and not self.serves_blob(digest):
             self.upload(digest, io.BytesIO(content))
+        self._served.add(digest)
         return digest
 
     def put_manifest(self, body: bytes, media_type: str, tag: str | None = None) -> None:
@@ -190,7 +194,10 @@ def _once_settled(ask: Callable[[], str | None]) -> str | None:
 
 
 class _CountedFile:
-    """A file that reports how far it has been read, and counts no byte twice."""
+    """A request's body that reports how far it has been sent, and counts no byte twice.
+
+    It has no `read`, which would be asked for 16 kB at a time.
+    """
 
     def __init__(self, file: BinaryIO, task: Task) -> None:
         self._file = file
@@ -203,8 +210,8 @@ class _CountedFile:
     def __len__(self) -> int:
         return self._size
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read(size)
-        self._task.advance(max(0, self.tell() - self._furthest))
-        self._furthest = max(self._furthest, self.tell())
-        return data
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := self._file.read(_CHUNK_BYTES):
+            self._task.advance(max(0, self.tell() - self._furthest))
+            self._furthest = max(self._furthest, self.tell())
+            yield chunk

@@ -143,6 +143,24 @@ def test_what_an_index_showed_counts_only_while_the_project_vouches_for_it(team)
     assert len(team.base_layers_read()) == 2
 
 
+def test_a_repeated_push_keeps_its_sbom_while_the_project_vouches_for_the_index(team):
+    def sboms_after_a_push():
+        team.front.requests.clear()
+        team("push", team.name, "--registry", team.registry)
+        return {path.name: path.stat().st_ino for path in team.store.glob("records/sboms/*")}
+
+    team.push()
+    team.next_machine()
+    team.push()
+    (first,) = sboms_after_a_push().items()
+    assert [first] == list(sboms_after_a_push().items())
+    blobs_asked_for = [request for request in team.front.requests if "/blobs/" in request[1]]
+    assert len(blobs_asked_for) == len(set(blobs_asked_for))
+
+    team.built_file.unlink()
+    assert len(sboms_after_a_push()) == 2
+
+
 def test_the_index_of_another_format_or_base_is_passed_over(team):
     team.push()
     genuine = team.index_digest()
