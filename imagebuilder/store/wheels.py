@@ -115,6 +115,12 @@ def _read_members(archive: zipfile.ZipFile, paths: list[str]) -> dict[str, bytes
     return {path: archive.read(path) for path in paths if path in names}
 
 
+def _starts_as_a_script(stream: IO[bytes]) -> bool:
+    head = stream.read(10)
+    stream.seek(0)
+    return re.match(rb"#!pythonw?\s", head) is not None
+
+
 class OpenWheel:
     """A wheel's files, by where an installer puts them.
 
@@ -172,8 +178,7 @@ class OpenWheel:
         hasher = hashlib.sha256()
         size = 0
         with self._open(scheme, path) as stream:
-            is_script = scheme == "scripts" and re.match(rb"#!pythonw?\s", stream.read(10)) is not None
-            stream.seek(0)
+            is_script = scheme == "scripts" and _starts_as_a_script(stream)
             if is_script:
                 stream.readline()  # An installer replaces this line with the image's own Python.
             while chunk := stream.read(2**20):

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, NamedTuple, TypeVar
 
 from imagebuilder.build.assemble.gzipped_layer import write_gzipped_layer
+from imagebuilder.build.assemble.headers import header
 from imagebuilder.common.errors import BadInput
 from imagebuilder.compose.composition import MANIFEST, REMOVALS
 from imagebuilder.compose.planned_tree import Change, InWheel
@@ -28,9 +29,6 @@ from imagebuilder.store.store import BlobWriter, Store
 from imagebuilder.store.wheels import Deflated, OpenWheel, StoredWheel
 
 T = TypeVar("T")
-# 1980-01-02: zip files, and so tools that repack installed files, know no earlier time.
-FIXED_TIME = 315619200
-_TYPES = {Kind.FILE: tarfile.REGTYPE, Kind.FOLDER: tarfile.DIRTYPE, Kind.SYMLINK: tarfile.SYMTYPE}
 
 # The diff ID of each layer that was written, by a hash of its planned entries.
 _LAYERS = Record("layers", str)
@@ -161,9 +159,9 @@ def _tar_pieces(
         if entry is None:
             folder, name = posixpath.split(path)
             whiteout = posixpath.join(folder, f".wh.{name}")
-            yield _header(whiteout, Entry(Kind.FILE, 0), 0)
+            yield header(whiteout, Entry(Kind.FILE, 0), 0)
         elif entry.kind is not Kind.FILE:
-            yield _header(path, entry, 0)
+            yield header(path, entry, 0)
         else:
             yield from file_pieces(path, changes[path], contents)
     yield END
@@ -174,7 +172,7 @@ def _plain(path: str, change: Change, contents: PlannedContents) -> Iterator[byt
     assert change.entry
     first_line, stream, size = contents.open(change)
     with stream:
-        yield _header(path, change.entry, size) + first_line
+        yield header(path, change.entry, size) + first_line
         while chunk := stream.read(2**20):
             yield chunk
     yield padding(size)
@@ -184,7 +182,7 @@ def _deflated_or_plain(path: str, change: Change, contents: PlannedContents) -> 
     """Yield a file's part of a tar, with its bytes still deflated if a wheel has them so."""
     assert change.entry
     if deflated := contents.deflated(change):
-        yield _header(path, change.entry, change.entry.size)
+        yield header(path, change.entry, change.entry.size)
         yield deflated
         yield padding(change.entry.size)
     else:
@@ -194,19 +192,6 @@ def _deflated_or_plain(path: str, change: Change, contents: PlannedContents) -> 
 def _tar_order(path: str) -> bytes:
     """Sort a folder's contents straight after it, even if a neighbour's name starts with its own."""
     return os.fsencode(path).replace(b"/", b"\0")
-
-
-def _header(path: str, entry: Entry, size: int) -> bytes:
-    info = tarfile.TarInfo(path.lstrip("/"))
-    info.type = _TYPES[entry.kind]
-    info.mode = entry.mode
-    info.size = size
-    info.mtime = FIXED_TIME
-    info.uid = entry.uid
-    info.gid = entry.gid
-    if entry.kind is Kind.SYMLINK:
-        info.linkname = entry.link
-    return info.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
 def require_few_base_layers(lock: Lock) -> None:

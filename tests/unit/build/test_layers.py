@@ -9,10 +9,12 @@ import zlib
 
 import pytest
 
+from imagebuilder.build.assemble.headers import by_tarfile, header
 from imagebuilder.build.assemble.layers import PlannedContents, layer_blob
 from imagebuilder.compose.composition import add_file_list
 from imagebuilder.compose.planned_tree import PlannedTree
 from imagebuilder.image.destinations.gzipping import GZIPPED
+from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.indexer import index_layer
 from imagebuilder.image.index.layer_index import index_path
 from imagebuilder.image.index.view import View
@@ -90,3 +92,10 @@ def test_a_file_that_only_a_zip_reader_takes_gives_the_same_layer(store, tmp_pat
     diff_id, plain = write_both_ways(store, tmp_path / "wheel")
     assert diff_id == plain
     assert GZIPPED.recall(store, diff_id) is None
+
+
+def test_a_header_is_the_one_that_tarfile_writes():
+    for name in ("a", "usr/a b.py", "~" * 99, "~" * 100, "~" * 101, "é"):
+        for size in (0, 513, 8**11 - 1, 8**11):
+            for entry in (Entry(Kind.FILE, 0o644), Entry(Kind.FILE, 0o7777), Entry(Kind.FILE, 0, uid=8**7)):
+                assert header(f"/{name}", entry, size) == by_tarfile(name, entry, size)
