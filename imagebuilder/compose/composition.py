@@ -40,9 +40,16 @@ def part_names(lock: Lock) -> list[str]:
 
 
 def compose(
-    tree: PlannedTree, base_python: Python | None, lock: Lock, parts: Mapping[str, Part], own_files: Mapping[str, bytes]
+    tree: PlannedTree,
+    base_python: Python | None,
+    lock: Lock,
+    parts: Mapping[str, Part],
+    own_files: Mapping[str, bytes | Entry],
 ) -> Iterator[tuple[str, dict[str, Change]]]:
-    """Lay everything over the tree, and yield each layer's name and changes. `own_files` are the manifest's."""
+    """Lay everything over the tree, and yield each layer's name and changes.
+
+    `own_files` are the manifest's. Their entries will do if no layer is to be written.
+    """
     if SYSTEM in parts:
         for path in parts[SYSTEM].listing.removed:
             tree.remove(SYSTEM, path)
@@ -67,8 +74,8 @@ def compose(
             add_patched_files(tree, name, lock.components[name].patched_files)
         yield name, tree.end_layer()
 
-    for path, content in remaining.items():
-        _add_manifest_file(tree, path, content)
+    for path, file in remaining.items():
+        _add_manifest_file(tree, path, file)
     yield MANIFEST, tree.end_layer()
 
 
@@ -101,5 +108,8 @@ def part_bytes(part: Part) -> bytes:
     return msgspec.json.encode(part) + b"\n"
 
 
-def _add_manifest_file(tree: PlannedTree, path: str, content: bytes) -> None:
-    tree.add(MANIFEST, path, entry_of_bytes(content), content)
+def _add_manifest_file(tree: PlannedTree, path: str, file: bytes | Entry) -> None:
+    if isinstance(file, Entry):
+        tree.add(MANIFEST, path, file)
+    else:
+        tree.add(MANIFEST, path, entry_of_bytes(file), file)

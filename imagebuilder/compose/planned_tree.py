@@ -30,6 +30,20 @@ class InWheel(msgspec.Struct, gc=False):
     wheel: str
     """The distribution's name."""
     file: WheelFile
+    shebang: str
+    """The first line that it gets if it is a script."""
+
+    @property
+    def entry(self) -> Entry:
+        """What it is once installed."""
+        file = self.file
+        digest = bytes.fromhex(file.sha256)
+        if file.form == "plain":
+            return Entry(Kind.FILE, 0o644, file.size, digest)
+        if file.form == "script":  # The wheel's hash and size leave out the first line, which depends on the base.
+            size = len(self.shebang.encode()) + 1 + file.size
+            return Entry(Kind.FILE, 0o755, size, link=self.shebang, body_sha256=digest)
+        return Entry(Kind.FILE, 0o755, file.size, digest)
 
 
 Source = InWheel | bytes | None
@@ -40,9 +54,16 @@ class Change(msgspec.Struct, gc=False):
     """What becomes of one path, and for which part or package."""
 
     owner: str
-    entry: Entry | None
-    """None where the path is removed."""
+    stated: Entry | None
+    """None too for a wheel's file. Its entry is made when asked for, as keeping it would triple the memory."""
     source: Source = None
+
+    @property
+    def entry(self) -> Entry | None:
+        """What is at the path afterwards. None where it is removed."""
+        if isinstance(self.source, InWheel):
+            return self.source.entry
+        return self.stated
 
 
 class Overwrite(NamedTuple):
@@ -57,8 +78,10 @@ class Overwrite(NamedTuple):
 class PlannedTree:
     """The base, and the changes made to it so far. `end_layer` cuts them into layers."""
 
-    def __init__(self, base: View) -> None:
+    def __init__(self, base: View, *, keep_bytes: bool = True) -> None:
+        """Without `keep_bytes` it takes less memory, and no layer can be written from it."""
         self.base = base
+        self._keep_bytes = keep_bytes
         self.changes: dict[str, Change] = {}
         self.overwrites: list[Overwrite] = []
         self._folders: dict[str, str] = {"/": ""}
@@ -97,7 +120,10 @@ class PlannedTree:
         real = sys.intern(f"{self._folder(owner, parent)}/{name}")
         if earlier := self.get(real):
             self._replace(owner, real, earlier, entry)
-        self._record(real, Change(owner, entry, source))
+        if isinstance(source, bytes) and not self._keep_bytes:
+            source = None
+        stated = None if isinstance(source, InWheel) else entry
+        self._record(real, Change(owner, stated, source))
         return real
 
     def end_layer(self) -> dict[str, Change]:
@@ -208,19 +234,9 @@ def entry_of_plain(file: PlainFile) -> Entry:
 
 def wheel_entries(wheel: WheelContents, python: PythonLayout) -> Iterator[tuple[str, Entry, Source]]:
     """Yield each path that installing the wheel writes, with the wheel's file or the bytes that go there."""
+    first_line = shebang(python)
     for file in wheel.files:
-        entry = _entry_of_wheel_file(file, python)
-        yield wheel.destination(file, python), entry, InWheel(wheel.name, file)
+        source = InWheel(wheel.name, file, first_line)
+        yield wheel.destination(file, python), source.entry, source
     for path, content in wheel.bookkeeping(python).items():
         yield path, entry_of_bytes(content), content
-
-
-def _entry_of_wheel_file(file: WheelFile, python: PythonLayout) -> Entry:
-    digest = bytes.fromhex(file.sha256)
-    if file.form == "plain":
-        return Entry(Kind.FILE, 0o644, file.size, digest)
-    if file.form == "script":  # The wheel's hash and size leave out the first line, which depends on the base.
-        line = shebang(python)
-        size = len(line.encode()) + 1 + file.size
-        return Entry(Kind.FILE, 0o755, size, link=line, body_sha256=digest)
-    return Entry(Kind.FILE, 0o755, file.size, digest)

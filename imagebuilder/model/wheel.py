@@ -49,9 +49,10 @@ class WheelContents(msgspec.Struct):
 
     def destination(self, file: WheelFile, python: PythonLayout) -> str:
         """Return a file's path in an image that has this Python."""
+        if file.scheme == "lib":
+            return posixpath.join(python.site_packages, file.path)
         minor = ".".join(python.version.split(".")[:2])
         folder = {
-            "lib": python.site_packages,
             "scripts": posixpath.join(python.prefix, "bin"),
             "data": python.prefix,
             "headers": posixpath.join(python.prefix, f"include/python{minor}/{self.name}"),

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from imagebuilder.common.digests import digest_of
 from imagebuilder.image.config import parse_config
 from imagebuilder.image.image import Image
-from imagebuilder.model import manifest
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.verdict import ComponentVerdict, Finding
 from imagebuilder.store.store import Store
@@ -110,7 +109,7 @@ def _check_identity(
 
 def _base_config(store: Store, subject: Subject, image_manifest: ImageManifest) -> bytes | None:
     if not subject.lock.prebuilt:
-        return image_manifest.files.get(manifest.BASE_CONFIG)
+        return image_manifest.base_config
     base_id = str(subject.lock.base.id)
     if not store.has(base_id):
         return None

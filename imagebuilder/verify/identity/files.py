@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from imagebuilder.common.errors import Refused
 from imagebuilder.compose.composition import MANIFEST, compose
-from imagebuilder.compose.planned_tree import Change, PlannedTree, matches
+from imagebuilder.compose.planned_tree import Change, PlannedTree, entry_of_bytes, matches
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.index.entry import Entry, Kind
 from imagebuilder.image.index.view import View
@@ -31,11 +31,11 @@ def check(subject: Subject, image_manifest: ImageManifest, base_env: dict[str, s
     """
     lock = subject.lock
     base = subject.image.view(len(lock.base.diff_ids))
-    tree = PlannedTree(base)
+    tree = PlannedTree(base, keep_bytes=False)
     own_files = dict(image_manifest.files)
     base_versions = base.read(manifest.VERSIONS)
     if base_versions is not None:
-        own_files[manifest.BASE_VERSIONS] = base_versions
+        own_files[manifest.BASE_VERSIONS] = entry_of_bytes(base_versions)
     try:
         if not lock.prebuilt:
             for _, layer in compose(tree, find_python(base, base_env), lock, image_manifest.parts, own_files):
