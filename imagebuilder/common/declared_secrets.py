@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import base64
 import functools
-import html
 import os
 import re
 from collections.abc import Iterable
@@ -87,6 +86,8 @@ def _spellings(character: str) -> str:
     """
     if character.isascii() and character.isalnum():
         return character
+    import html
+
     data = os.fsencode(character)
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     backslashes = r"\\{1,8}"

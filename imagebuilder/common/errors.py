@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 from imagebuilder.common.credentials import redact
@@ -83,6 +82,8 @@ def together(failures: Sequence[ImagebuilderError]) -> ImagebuilderError:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a hint for a word that is not among the known ones."""
+    import difflib
+
     choices = sorted(known)
     nearest = difflib.get_close_matches(word.lower().replace("_", "-"), choices, n=1)
     if nearest:

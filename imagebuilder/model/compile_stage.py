@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.dockerfile import is_generic, parse_dockerfile
 
 STAGE = "compile"
 STAGE_VERSION = "0"
@@ -21,6 +20,8 @@ def stage_name(component: str) -> str:
 
 def through_the_stage(dockerfile: str, path: str) -> str:
     """Return the Dockerfile up to the end of the stage, and refuse one that `compile-paths` cannot divide."""
+    from imagebuilder.model.dockerfile import is_generic, parse_dockerfile
+
     if is_generic(dockerfile):
         raise BadInput(f"`compile-paths` cannot divide the generic Dockerfile, {path}", hint=_HOW)
     starts = [step for step in parse_dockerfile(dockerfile, path).instructions if step.keyword == "FROM"]
