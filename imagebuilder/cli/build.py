@@ -38,6 +38,7 @@ from imagebuilder.model.verdict import WORKING_TREE
 from imagebuilder.store.images import RESTORED_FROM
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace
+from imagebuilder.tools.host.memory import share_one_heap
 
 
 def _sources(_context: click.Context, _parameter: click.Parameter, typed: tuple[str, ...]) -> dict[str, Path]:
@@ -156,6 +157,7 @@ def command(
 
     The image is kept in the store, and loaded into the engine if there is one.
     """
+    share_one_heap()
     workspace = invocation.workspace
     project = invocation.project
     names = project.select(targets)
