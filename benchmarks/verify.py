@@ -8,7 +8,6 @@ is a whole command in a fresh process, and starts from a copy of the store that 
 """
 
 import argparse
-import compileall
 import json
 import mmap
 import os
@@ -26,6 +25,7 @@ from imagebuilder.image.oci import CONFIG_TYPE
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
+from benchmarks.speed.timing import keep_bytecode  # noqa: E402
 from tests.support.engine import bootstrap_base, docker, has_image, inspect_image, run_program  # noqa: E402
 from tests.support.images import LAYER_TYPE, descriptor  # noqa: E402
 from tests.support.mock_registry import MockRegistry  # noqa: E402
@@ -140,7 +140,7 @@ def main():
     prepare()
     if options.prepare:
         return 0
-    compileall.compile_dir(ROOT / "imagebuilder", quiet=1)  # As an installer does.
+    keep_bytecode()
     scratch, verify = HOME / "scratch", [*IMAGEBUILDER, "verify", "bench"]
     size, base_size = (inspect_image(name)["Size"] for name in (IMAGE, BASE))
     if shutil.disk_usage(HOME).free < 2.5 * size:

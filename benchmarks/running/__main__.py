@@ -10,14 +10,13 @@ Run it under scripts/with-engine.
 from __future__ import annotations
 
 import argparse
-import compileall
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-import imagebuilder
 from benchmarks.running import cases
+from benchmarks.speed.timing import keep_bytecode
 
 _CASES = {"exec": cases.starts, "sweep": cases.sweeps, "log": cases.logs}
 
@@ -28,7 +27,7 @@ def main() -> int:
     parser.add_argument("case", choices=list(_CASES), nargs="+")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
+    keep_bytecode()
     print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}", flush=True)
     missed = 0
     for case in options.case:

@@ -6,16 +6,14 @@ It empties BuildKit's cache between rounds, so it works in a private engine of i
 from __future__ import annotations
 
 import argparse
-import compileall
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import imagebuilder
 from benchmarks.speed import builds, imports, scaling, start_up, work
-from benchmarks.speed.timing import Goal
+from benchmarks.speed.timing import Goal, keep_bytecode
 from tests.support.engine import PrivateEngine
 from tests.support.programs import DEV_HOME
 
@@ -47,7 +45,7 @@ def main() -> int:
         else:
             os.environ[name] = value
     os.environ |= {"BUILDX_GIT_INFO": "0", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}  # As imagebuilder sets for itself.
-    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
+    keep_bytecode()
     parts = options.only or PARTS
     if parts != ["imports"]:
         print(f"base {work.prepare() / 1e9:.2f} GB")

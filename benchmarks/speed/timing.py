@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -12,6 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import imagebuilder
+
 IMAGEBUILDER = Path(sys.executable).with_name("imagebuilder")
 
 
@@ -21,6 +24,12 @@ class Cost(NamedTuple):
     """Of the largest process that the command started; the engine's own are not among them."""
     output: str
     errors: str
+
+
+def keep_bytecode() -> None:
+    """Compile imagebuilder as an installer does, and let its libraries be compiled at their first use."""
+    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def measure(*command: object, cwd: Path | None = None) -> Cost:

@@ -8,14 +8,13 @@ archive   `export --archive` beside `docker save`. Run it under scripts/with-eng
 from __future__ import annotations
 
 import argparse
-import compileall
 import importlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-import imagebuilder
+from benchmarks.speed.timing import keep_bytecode
 
 
 def main() -> int:
@@ -31,7 +30,7 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, help="for scratch files; it needs four times the image's size")
     options = parser.parse_args()
     case = importlib.import_module(f"benchmarks.squashfs.{options.case}")
-    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
+    keep_bytecode()
     print(f"{len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}", flush=True)
     missed = 0
     with tempfile.TemporaryDirectory(dir=options.folder) as name:

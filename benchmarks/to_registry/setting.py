@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import compileall
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
-import imagebuilder
+from benchmarks.speed.timing import keep_bytecode
 from tests.support.engine import PrivateEngine
 
 
@@ -22,7 +20,7 @@ def private_engine(name: str, store: str) -> Iterator[None]:
         else:
             os.environ[variable] = value
     os.environ |= {"BUILDX_GIT_INFO": "0", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}  # As imagebuilder sets for itself.
-    compileall.compile_dir(Path(imagebuilder.__file__).parent, quiet=1)  # As an installer does.
+    keep_bytecode()
     try:
         yield
     finally:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed.timing import measure, spread
+from benchmarks.speed.timing import keep_bytecode, measure, spread
 from benchmarks.wide.cases import Case, cases
 from benchmarks.wide.scene import SIZES, Scene
 from tests.support.programs import DEV_HOME
@@ -67,6 +67,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--size", choices=SIZES, action="append")
     options = parser.parse_args()
+    keep_bytecode()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; median (least to most)", flush=True)
     with tempfile.TemporaryDirectory(dir=DEV_HOME) as folder:
         found = list(rows(Path(folder), options.size or list(SIZES), options.words, options.rounds))
