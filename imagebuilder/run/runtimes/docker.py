@@ -202,23 +202,28 @@ class DockerNode:
         idle_spec = msgspec.structs.replace(started.spec, argv=["true"])
         twin = Container(self._containers, idle_spec, lambda *_: None)
         try:
-            return self._confirm(suspects, started.container, twin)
+            return self._confirm(suspects, started, twin)
         finally:
             twin.remove(0)
 
-    def _confirm(self, suspects: dict[str, Taint], container: Container, twin: Container) -> list[Taint]:
+    def _confirm(self, suspects: dict[str, Taint], started: _Started, twin: Container) -> list[Taint]:
         """Keep the suspects in which the container really differs from its idle twin."""
         engine = self._workspace.engine
         made_by_runtime = changes(engine, twin.id)
         confirmed: dict[str, Taint] = {}
-        for path, taint in suspects.items():
+        for path, suspect in suspects.items():
             if len(confirmed) >= MOST_TAINTS:
                 break
-            if taint.path in confirmed or path in made_by_runtime:
+            if suspect.path in confirmed or path in made_by_runtime:
                 continue
-            state = file_state(engine, container.id, path)
+            original = file_state(engine, twin.id, path)
+            # The engine's list can lack a new file too, such as one that a service keeps making and deleting.
+            taint = suspect if original else _taint(started, path, "added")
+            if taint is None:
+                continue
+            state = file_state(engine, started.container.id, path)
             is_new_folder = taint.change == "added" and state and state.is_folder
-            if state != file_state(engine, twin.id, path) and not is_new_folder:
+            if state != original and not is_new_folder:
                 confirmed[taint.path] = taint
         return list(confirmed.values())
 
@@ -249,10 +254,12 @@ class DockerNode:
 
 def _suspects(started: _Started, listed: Iterable[tuple[str, Change]]) -> dict[str, Taint]:
     """Return each changed path that is not harmless, with the taint that it would be."""
-    image = started.image
-    mounted = [mount.destination for mount in started.spec.mounts]
-    suspects = {}
-    for path, change in listed:
-        if reported := path_to_report(path, change, image, mounted):
-            suspects[path] = Taint(target=image.target, path=reported, change=change, process=started.spec.name)
-    return suspects
+    return {path: taint for path, change in listed if (taint := _taint(started, path, change))}
+
+
+def _taint(started: _Started, path: str, change: Change) -> Taint | None:
+    """Return the taint that a change would be, or None if it is harmless."""
+    mounted = (mount.destination for mount in started.spec.mounts)
+    if reported := path_to_report(path, change, started.image, mounted):
+        return Taint(target=started.image.target, path=reported, change=change, process=started.spec.name)
+    return None

@@ -64,6 +64,15 @@ def test_an_edit_that_keeps_size_and_time_taints(bench):
     assert f"{file} was changed" in bench("exec", bench.target, "--", "sh", "-ec", script, expect=1).stderr
 
 
+def test_a_new_file_that_the_engines_list_lacks_counts_as_added(bench):
+    # The engine lists this name as another. A file that is deleted and made again goes the same way, but by chance.
+    name = r"$(printf 'caf\351')"
+    script = f"mkdir /opt/work; echo > /opt/work/{name}; echo > /usr/bin/{name}"
+    said = bench("exec", bench.target, "--", "sh", "-ec", script, expect=1).stderr
+    assert r"/usr/bin/caf\udce9 was added" in said
+    assert "/opt/work" not in said
+
+
 def test_over_tcp_too_only_a_doubt_has_the_engine_walk_the_image(bench):
     relay, asked = Relay(Engine().socket_path), []
     relay.fault = asked.append
