@@ -56,7 +56,7 @@ def build_packages(
         solver.problem.overrides += settled.values()
         resolver.override(solver, settled | {each.name: str(each) for each in from_target})
         for other in base.keys() - settled.keys():
-            solver.offer(other, base[other])
+            solver.offer(other, base[other], resolver.extras_requirements(other))
 
         # Of several pins for a name the last counts. Where there is no earlier one, the build takes
         # the image's version, so that it is fetched once for both.

@@ -157,12 +157,19 @@ class Resolver:
         """
         for requirement in requirements(self.base[name].metadata.requires):
             other = self.base.get(canonical(requirement.name))
-            if "extra" in str(requirement.marker or "") and not self.interpreter.applies(requirement):
+            if self._is_of_an_extra(requirement):
                 yield requirement
             elif other and other.name not in gone and valid_version(other.version):
                 is_met = self.interpreter.applies(requirement) and satisfies(other.version, requirement)
                 if is_met:
                     yield Requirement(f"{other.name}{requirement.specifier}")
+
+    def extras_requirements(self, name: str) -> list[Requirement]:
+        """Return what the extras of a package of the base require."""
+        return list(filter(self._is_of_an_extra, requirements(self.base[name].metadata.requires)))
+
+    def _is_of_an_extra(self, requirement: Requirement) -> bool:
+        return "extra" in str(requirement.marker or "") and not self.interpreter.applies(requirement)
 
     def held_back(self, requirement: Requirement, pin: PackagePin) -> str | None:
         """Return a warning if a newer version matches.

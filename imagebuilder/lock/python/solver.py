@@ -68,9 +68,9 @@ class Solver:
             return f"{name}[{','.join(sorted(extras))}] @ {stub.as_uri()}"
         return f"{name} @ {stub.as_uri()}"
 
-    def offer(self, name: str, version: str) -> None:
+    def offer(self, name: str, version: str, requires: Iterable[Requirement]) -> None:
         """Add a distribution that is there, and stays unless something needs another version."""
-        _stub(self._offered, name, version, ())
+        _stub(self._offered, name, version, requires)
         self._given[name] = version
         self._preferred[name] = version
 

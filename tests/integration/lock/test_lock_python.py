@@ -195,6 +195,17 @@ def test_a_build_sees_the_bases_torch_and_may_have_newer_tools(tiny, tiny_base):
     assert tiny.versions() == {"ext": "1.0"}
 
 
+def test_a_build_gets_what_an_extra_of_the_bases_package_requires(tiny, tiny_base):
+    requires = ['toml-lib; extra == "toml"', 'absent; extra == "other"']
+    base = tiny_base(("scm", "1.0", None, requires), ("pip", "23.0"))
+    tiny.wheel("scm", "1.0", requires=requires, tag="cp311-cp311-manylinux2014_x86_64")
+    tiny.wheel("toml-lib", "1.0")
+    repo = tiny.repo("ext", source_files("ext", "1.0", build_requires=["scm[toml]"]))
+    tiny.target(f'[components.ext]\ngit = "{repo.path}"', base=base)
+    tiny("lock")
+    assert [pin["name"] for pin in tiny.lock()["components"]["ext"]["build"]["packages"]] == ["toml-lib"]
+
+
 def test_a_changed_torch_pin_changes_what_its_extensions_are_built_with(tiny):
     for name, version in (("torch", "1.0"), ("torch", "2.0"), ("pip", "1.0")):
         tiny.wheel(name, version)
