@@ -6,7 +6,6 @@ those files are not compressed again. The tar is what the blob unpacks to, so th
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import struct
 from collections.abc import Iterable, Iterator
@@ -30,9 +29,8 @@ def write_gzipped_layer(store: Store, pieces: Iterable[bytes | Deflated]) -> str
     members = _Members(pieces)
     with store.writer() as blob, store.writer() as tar:
         plain = members.of_stated_size(decompressed(written_to(blob, in_chunks(members))))
-        # One thread inflates, one hashes and writes, and this one indexes.
-        with contextlib.closing(read_ahead(plain)) as chunks:
-            index_tar(store, written_to(tar, chunks), lambda: tar.digest)
+        # One thread inflates, one hashes and writes, and this one indexes. Only the second may close the first.
+        index_tar(store, written_to(tar, read_ahead(plain)), lambda: tar.digest)
     GZIPPED.remember(store, tar.digest, blob.digest)
     return tar.digest
 

@@ -1,14 +1,18 @@
 """A layer that is written for a registry is the same layer as any other."""
 
 import contextlib
+import errno
 import functools
 import gzip
 import random
+import threading
+import time
 import zipfile
 import zlib
 
 import pytest
 
+from imagebuilder.build.assemble.gzipped_layer import write_gzipped_layer
 from imagebuilder.build.assemble.headers import by_tarfile, header
 from imagebuilder.build.assemble.layers import PlannedContents, layer_blob
 from imagebuilder.compose.composition import add_file_list
@@ -99,3 +103,25 @@ def test_a_header_is_the_one_that_tarfile_writes():
         for size in (0, 513, 8**11 - 1, 8**11):
             for entry in (Entry(Kind.FILE, 0o644), Entry(Kind.FILE, 0o7777), Entry(Kind.FILE, 0, uid=8**7)):
                 assert header(f"/{name}", entry, size) == by_tarfile(name, entry, size)
+
+
+def test_a_full_disk_is_reported_while_the_layer_is_still_being_inflated(store, monkeypatch):
+    waited_for, ended = threading.Event(), threading.Event()
+
+    def pieces():
+        yield header("/first", Entry(Kind.FILE, 0o644), 0) + header("/large", Entry(Kind.FILE, 0o644), 2**23)
+        yield from [LARGE[: 2**20]] * 3
+        waited_for.set()
+        ended.wait()
+
+    def fill_the_disk(*_):
+        waited_for.wait()
+        time.sleep(0.05)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("imagebuilder.image.index.indexer._add", fill_the_disk)
+    try:
+        with pytest.raises(OSError, match="No space left"):
+            write_gzipped_layer(store, pieces())
+    finally:
+        ended.set()
