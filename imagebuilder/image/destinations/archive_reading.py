@@ -18,7 +18,7 @@ from imagebuilder.tools.parallel import each
 
 _PAUSE_SECONDS = 0.01
 _HEAD_BYTES = 2 * 2**20
-"""A member's header is written last, which may send this much of its content to the disk again."""
+"""A member's header is written last, which may send this much on either side of it to the disk again."""
 
 
 class MemberHash:
@@ -35,15 +35,15 @@ class MemberHash:
 
     def is_behind(self, offset: int) -> bool:
         """Return whether there is something to read before this offset of the file."""
-        return max(self._position, self._start + _HEAD_BYTES) < min(offset, self.end)
+        return max(self._position, self._start + _HEAD_BYTES) < self._settled(offset)
 
     def read_to(self, offset: int, stopped: threading.Event) -> None:
-        """Read on to an offset of the file, or to the member's end."""
+        """Read on towards an offset of the file, or the member's end."""
         if not self._hash_of_head:
             self._hasher.update(self._head())
             self._hash_of_head = self._hasher.digest()
             self._position += _HEAD_BYTES
-        for chunk in self._chunks_to(min(offset, self.end)):
+        for chunk in self._chunks_to(self._settled(offset)):
             self._hasher.update(chunk)
             self._position += len(chunk)
             if stopped.is_set():
@@ -58,6 +58,10 @@ class MemberHash:
         for chunk in self._chunks_to(self._start + size):
             self._hasher.update(chunk)
         return f"sha256:{self._hasher.hexdigest()}"
+
+    def _settled(self, offset: int) -> int:
+        """Return how much before this offset will not be written again with the next member's header."""
+        return min(offset, self.end) - _HEAD_BYTES
 
     def _head(self) -> bytes:
         return Extent(self._file, self._start, _HEAD_BYTES).read()

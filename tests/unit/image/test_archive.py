@@ -37,11 +37,11 @@ def test_an_archive_that_the_disk_changed_does_not_replace_the_old_one(tmp_path,
 
 @pytest.mark.parametrize(
     ("early_damage", "late_damage"),
-    [(None, None), (3 * MIB, None), (None, 1024), (None, 5 * MIB)],
-    ids=["none", "in what is read early", "beside the header, which is written last", "in the rest"],
+    [(None, None), (3 * MIB, None), (None, 1024), (None, 7 * MIB), (None, 6 * MIB - 1)],
+    ids=["none", "in what is read early", "beside the header", "in the rest", "where the next header may be beside it"],
 )
 def test_what_is_read_back_early_joins_up_with_the_rest(tmp_path, monkeypatch, early_damage, late_damage):
-    content = b"x" * 6 * MIB
+    content = b"x" * 8 * MIB
     (tmp_path / "image.tar").write_bytes(make_tar({"layer": content}))
     offsets = []
     nearly_there = threading.Event()
@@ -49,7 +49,7 @@ def test_what_is_read_back_early_joins_up_with_the_rest(tmp_path, monkeypatch, e
 
     def watched(descriptor, size, offset):
         offsets.append(offset)
-        if offset + size == 4 * MIB:
+        if offset + size >= 4 * MIB:
             nearly_there.set()
         return pread(descriptor, size, offset)
 
@@ -59,7 +59,7 @@ def test_what_is_read_back_early_joins_up_with_the_rest(tmp_path, monkeypatch, e
             os.pwrite(file.fileno(), b"?", early_damage)
         reading = ArchiveReading(file)
         reading.expect(512)
-        with reading.following(Flushed(4 * MIB)):
+        with reading.following(Flushed(6 * MIB)):
             nearly_there.wait()
         assert max(offsets) < 4 * MIB
         if late_damage:
