@@ -12,7 +12,7 @@ from typing import IO
 from imagebuilder.image.streams import CHUNK_BYTES, Damaged
 
 
-class OpenFile:
+class SharedFile:
     """Takes over a file, and closes it once no extent needs it."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -24,14 +24,14 @@ class OpenFile:
 class Extent:
     """A range of an open file. Several threads may read at once, as this never moves the file's position."""
 
-    file: OpenFile
+    file: SharedFile
     start: int
     size: int
 
     @classmethod
     def of(cls, file: IO[bytes]) -> Extent:
         """Take over a file, and return all of it."""
-        return cls(OpenFile(file), 0, os.fstat(file.fileno()).st_size)
+        return cls(SharedFile(file), 0, os.fstat(file.fileno()).st_size)
 
     def __len__(self) -> int:
         return self.size

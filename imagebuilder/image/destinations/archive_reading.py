@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from imagebuilder.common.flushing import Flushed
-from imagebuilder.image.extent import Extent, OpenFile
+from imagebuilder.image.extent import Extent, SharedFile
 from imagebuilder.image.streams import read_ahead
 from imagebuilder.tools.parallel import each
 
@@ -24,7 +24,7 @@ _HEAD_BYTES = 2 * 2**20
 class MemberHash:
     """The hash of a member's content, as far as it has been read."""
 
-    def __init__(self, file: OpenFile, start: int) -> None:
+    def __init__(self, file: SharedFile, start: int) -> None:
         self._file = file
         self._start = start
         self._hasher = hashlib.sha256()
@@ -75,7 +75,7 @@ class ArchiveReading:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._opened = OpenFile(os.fdopen(os.dup(file.fileno()), "rb"))
+        self._opened = SharedFile(os.fdopen(os.dup(file.fileno()), "rb"))
         self._hashes: dict[int, MemberHash] = {}
 
     def expect(self, start: int) -> MemberHash:

@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 
 from imagebuilder.common.errors import BadInput, NotFound, Unavailable
 from imagebuilder.image import oci
-from imagebuilder.image.extent import Extent, OpenFile
+from imagebuilder.image.extent import Extent, SharedFile
 from imagebuilder.image.sources.layout import ListedImage, list_images
 from imagebuilder.image.sources.source import ImageSource
 from imagebuilder.image.streams import Damaged, chunks_of, compression_of, counted, decompressed
@@ -55,7 +55,7 @@ class Archive:
     """The files of a layout in a tar archive. It takes over the open file, which must be uncompressed."""
 
     def __init__(self, file: BinaryIO, name: str, identity: str) -> None:
-        self._file = OpenFile(file)
+        self._file = SharedFile(file)
         self._identity = identity
         self._locations: dict[str, _FileLocation] = {}
         self._links: dict[str, str] = {}
