@@ -184,7 +184,8 @@ def test_a_command_ends_with_its_own_status_and_a_stand_in_taints(placed):
         "quick-stand-in": ["run in place of /usr/bin/ls"],
     }
     assert [gap for name in ENDINGS for gap in cells[name]["unobserved"]] == []
-    assert "3000\nlast words\n" in placed.log(cell=list(cells).index("killed"))
+    # A shell's "Killed" comes on the other stream, and so may stand between them.
+    assert {"3000", "last words"} <= set(placed.log(cell=list(cells).index("killed")).splitlines())
 
 
 def test_ctrl_c_leaves_nothing(placed):
