@@ -15,7 +15,6 @@ from pathlib import Path
 from imagebuilder.build.compile.cache_wrappers import holds_a_stand_in
 from imagebuilder.build.compile.dockerfile import (
     OUR_WORDS,
-    RUN_SECRET,
     Frame,
     cache_mount,
     install_compile_cache,
@@ -170,7 +169,6 @@ class Compiler:
         builder, base_name = self.ready()
         build = self._build_pin(name)
         contexts = _finish_folders(job, text)
-        run = os.urandom(8).hex()
         label = job.label or name
         log = BuildLog(self.log_path(label))
         with self._writing(log, f"building {label}") as on_line:
@@ -178,7 +176,6 @@ class Compiler:
                 job.context,
                 contexts=contexts,
                 arguments=arguments,
-                secrets={RUN_SECRET: run},
                 platform=self.lock.platform,
                 network=bool(build and build.network),
                 no_cache=self.options.no_cache,
@@ -186,7 +183,7 @@ class Compiler:
                 on_line=on_line,
             )
         if log.clipped_steps:
-            self._make_whole(name, log, run)
+            self._make_whole(name, log)
         if succeeded:
             return
         if builder.is_the_engines_own:
@@ -214,10 +211,10 @@ class Compiler:
 
             yield on_line
 
-    def _make_whole(self, name: str, log: BuildLog, run: str) -> None:
+    def _make_whole(self, name: str, log: BuildLog) -> None:
         """Restore what BuildKit clipped. Each step left a copy in the cache mount, which only a build can read."""
         builder, base_name = self.ready()
-        moves = "".join(f" mv {CACHE}/{run}.{step}.log /logs/{step};" for step in log.clipped_steps.values())
+        moves = "".join(f" mv {CACHE}/{copy}.log /logs/{copy};" for copy in log.clipped_steps.values())
         command = json.dumps(["/bin/sh", "-c", f"set -e; mkdir /logs;{moves}"])
         lines = [
             f"FROM {base_name}",

@@ -15,11 +15,9 @@ from imagebuilder.model.lock import PythonLayout
 from imagebuilder.tools import in_build
 from imagebuilder.tools.in_build.entries import CACHE, HOME
 
-RUN_SECRET = "imagebuilder-run"
-"""Names one run's logs. It is a secret only because BuildKit leaves those out of a step's cache key."""
 HELPERS = "helpers"
 OUR_WORDS = re.compile(
-    rf"--mount=type=(cache|secret),id=imagebuilder-\S+,target=/\.imagebuilder-\S+ |/bin/sh {HOME}/\S+ \d+ run "
+    rf"--mount=type=cache,id=imagebuilder-\S+,target=/\.imagebuilder-\S+ |/bin/sh {HOME}/\S+ \d+ run "
 )
 """What we add to each RUN. It is cut from BuildKit's lines, where it would hide the step's command."""
 _RESULTS = ("/wheels", "/rootfs")
@@ -100,8 +98,8 @@ class Frame:
             after_bracket = 1 - offset
             words = json.dumps(runner)[1:-1]
             lines[index] = f"{lines[index][:after_bracket]}{words}, {lines[index][after_bracket:]}"
-        secret = f"--mount=type=secret,id={RUN_SECRET},target=/.{RUN_SECRET},mode=0444"
-        lines[0] = re.sub(r"(?i)^run", f"RUN {cache_mount(self._name)} {secret}", lines[0])
+        # Add no mount of a secret here: for that, BuildKit 0.13 to 0.15 hashes every file of the base.
+        lines[0] = re.sub(r"(?i)^run", f"RUN {cache_mount(self._name)}", lines[0])
         return [f"SHELL {json.dumps([*runner, *shell])}", *lines]
 
 

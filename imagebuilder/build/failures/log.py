@@ -11,7 +11,7 @@ from imagebuilder.common.credentials import redact
 
 OUTPUT = re.compile(r"(#\d+) (?:\d+\.\d+|-) (.*)")
 """A line that a step printed: BuildKit's number for the step, its time or a dash, and the text."""
-_START = re.compile(r"imagebuilder: step (\d+)")
+_START = re.compile(r"imagebuilder: step \d+, log ([0-9a-f-]+)")
 _CLIPPED = "[output clipped, log limit"
 _AT_FAULT = re.compile(r"Dockerfile:(\d+)")
 
@@ -19,14 +19,14 @@ _AT_FAULT = re.compile(r"Dockerfile:(\d+)")
 class BuildLog:
     """One build's log file, and what was noticed while it was written.
 
-    BuildKit numbers steps in its own way (`#7`). Each RUN prints our number for it as its first line.
+    BuildKit numbers steps in its own way (`#7`). The first line of each RUN names the full copy of its output.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.line_at_fault: int | None = None
         """In the Dockerfile that BuildKit was given."""
-        self._our_numbers: dict[str, int] = {}
+        self._copies: dict[str, str] = {}
         self._clipped: set[str] = set()
 
     def note(self, line: str) -> None:
@@ -36,14 +36,14 @@ class BuildLog:
         elif printed := OUTPUT.match(line):
             step, text = printed.groups()
             if start := _START.fullmatch(text):
-                self._our_numbers.setdefault(step, int(start[1]))
+                self._copies.setdefault(step, start[1])
             elif _CLIPPED in text:
                 self._clipped.add(step)
 
     @property
-    def clipped_steps(self) -> dict[str, int]:
-        """Our number for each step whose output BuildKit clipped, by BuildKit's number."""
-        return {step: ours for step, ours in self._our_numbers.items() if step in self._clipped}
+    def clipped_steps(self) -> dict[str, str]:
+        """The name of the copy for each step whose output BuildKit clipped, by BuildKit's number."""
+        return {step: copy for step, copy in self._copies.items() if step in self._clipped}
 
     def lines(self) -> Iterator[str]:
         """Yield the file's lines, without their line ends."""
@@ -54,7 +54,7 @@ class BuildLog:
     def make_whole(self, copies: Path) -> None:
         """Replace the output of each clipped step with its full copy.
 
-        `copies` is a tar with a file for each clipped step, named by our number.
+        `copies` is a tar with a file for each clipped step, under the name that the step gave.
         """
         clipped = self.clipped_steps
         restored: set[str] = set()
@@ -73,6 +73,6 @@ class BuildLog:
         whole.replace(self.path)
 
 
-def _copied_lines(tar: tarfile.TarFile, step: int) -> Iterator[str]:
-    for line in tar.extractfile(str(step)) or ():
+def _copied_lines(tar: tarfile.TarFile, name: str) -> Iterator[str]:
+    for line in tar.extractfile(name) or ():
         yield redact(line.decode(errors="replace")).rstrip("\r\n")

@@ -60,7 +60,6 @@ class Builder:
         output: Path | str | None,
         contexts: Mapping[str, Path] = {},
         arguments: Mapping[str, str] = {},
-        secrets: Mapping[str, str] = {},
         network: bool = False,
         no_cache: bool = False,
         on_line: Callable[[str], None] = lambda line: None,
@@ -75,7 +74,6 @@ class Builder:
         command += [f"--build-arg={name}={value}" for name, value in arguments.items()]
         if no_cache:
             command.append("--no-cache")
-        command += [f"--secret=id={name},env={_secret_variable(name)}" for name in secrets]
         stdout_path = Path(os.devnull)
         if isinstance(output, Path):
             command.append("--output=type=tar,dest=-")
@@ -85,7 +83,7 @@ class Builder:
         else:
             command.append("--output=type=cacheonly")
         command.append(str(folder))
-        env = self._environment(secrets)
+        env = self._environment()
         with (
             stdout_path.open("wb") as stdout,
             process.started(command, env=env, stdout=stdout, stderr=subprocess.PIPE) as child,
@@ -102,7 +100,7 @@ class Builder:
             return "host"
         return "default"
 
-    def _environment(self, secrets: Mapping[str, str]) -> process.Environment:
+    def _environment(self) -> process.Environment:
         env = {
             **self.engine.cli_env,
             "BUILDX_NO_DEFAULT_ATTESTATIONS": "1",
@@ -114,7 +112,6 @@ class Builder:
             env |= {"DOCKER_HOST": None, "DOCKER_CONTEXT": self.name}
         # Either would reach into the build from outside the lock.
         env |= {"SOURCE_DATE_EPOCH": None, "EXPERIMENTAL_BUILDKIT_SOURCE_POLICY": None}
-        env |= {_secret_variable(name): value for name, value in secrets.items()}
         return env
 
 
@@ -149,7 +146,3 @@ def _field(details: str, name: str) -> str:
 def _own_name(engine: Engine) -> str:
     """Return the name of the engine's own builder, which is that of its context."""
     return engine.cli_env.get("DOCKER_CONTEXT") or "default"
-
-
-def _secret_variable(name: str) -> str:
-    return name.upper().replace("-", "_")

@@ -3,10 +3,10 @@
 # The names are long because one that the Dockerfile exports would be overwritten.
 imagebuilder_home=/.imagebuilder-build
 imagebuilder_cache=/.imagebuilder-cache
-read -r imagebuilder_run < /.imagebuilder-run
+read -r imagebuilder_copy < /proc/sys/kernel/random/uuid
 imagebuilder_step=$1
 imagebuilder_mode=$2
-imagebuilder_log=$imagebuilder_cache/$imagebuilder_run.$imagebuilder_step.log
+imagebuilder_log=$imagebuilder_cache/$imagebuilder_copy.log
 shift 2
 
 if [ -e $imagebuilder_home/rustc ]; then
@@ -14,7 +14,7 @@ if [ -e $imagebuilder_home/rustc ]; then
     export CCACHE_DISABLE=1 RUSTC_WRAPPER="${RUSTC_WRAPPER-$imagebuilder_home/rustc}"
 fi
 
-echo "imagebuilder: step $imagebuilder_step"
+echo "imagebuilder: step $imagebuilder_step, log $imagebuilder_copy"
 if command -p mkfifo "$imagebuilder_log.pipe" 2> /dev/null; then
     command -p tee "$imagebuilder_log" < "$imagebuilder_log.pipe" &
     imagebuilder_tee=$!
