@@ -11,12 +11,13 @@ from pathlib import Path
 from benchmarks.speed.compiler_time import STOPWATCH
 from benchmarks.speed.timing import measure
 from tests.integration.targets.sdists import download_sdist, unpack_sdist
-from tests.support.engine import bootstrap_base, has_image, inspect_image
+from tests.support.engine import bootstrap_base, docker, has_image
 from tests.support.git import Repo
 from tests.support.programs import DEV_HOME
 
 FILES = DEV_HOME / "benchmark-speed"
-BASE = "speed-base:timed"
+# On the containerd store, BuildKit may ask an image's registry about it. For a bare name that is Docker Hub.
+BASE, _DEBIAN = "localhost/speed-base:timed", "localhost/speed-debian:compiler"
 # In the linear Dockerfile's order. The largest stands in the middle, which favours nobody.
 SOURCES = {"simplejson": "3.17.6", "psutil": "6.1.1", "markupsafe": "2.1.5"}
 # What the first package and the wheel move through, one version a round.
@@ -58,9 +59,11 @@ def prepare() -> int:
         with tempfile.TemporaryDirectory(dir=FILES) as folder:
             _download_wheels(Path(folder), *_BASE_WHEELS, *_BASE_TOOLS)
             Path(folder, "stopwatch").write_text(STOPWATCH)
-            Path(folder, "Dockerfile").write_text(_BASE_DOCKERFILE.format(debian=bootstrap_base(compiler=True)))
+            docker("tag", bootstrap_base(compiler=True), _DEBIAN)
+            Path(folder, "Dockerfile").write_text(_BASE_DOCKERFILE.format(debian=_DEBIAN))
             measure("docker", "buildx", "build", "--tag", BASE, folder)
-    size = inspect_image(BASE)["Size"]
+    # The containerd store would give the compressed size.
+    size = int(docker("run", "--rm", "--network=none", BASE, "du", "-sxb", "/").split()[0])
     if size < _SMALLEST_BASE_BYTES:
         sys.exit(f"the base has only {size / 1e9:.2f} GB")
     return size
