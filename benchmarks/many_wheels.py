@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.speed.timing import IMAGEBUILDER, Goal, faster, measure
 from benchmarks.to_registry.setting import private_engine
-from tests.support.engine import bootstrap_base, docker
+from tests.support.engine import bootstrap_base, derive_image, docker
 from tests.support.packages import write_files
 from tests.support.programs import DEV_HOME
 from tests.support.projects import SITE
@@ -34,7 +34,7 @@ PINS = """
     tqdm==4.70.2 truststore==0.10.5 typing-extensions==4.16.0 typing-inspection==0.4.5 tzdata==2026.6
     uvicorn==0.58.0 yarl==1.25.1
 """
-BASE = "many-wheels-base:1"
+BASE = "localhost/many-wheels-base:1"
 COLD, UNCHANGED = "a cold build of 43 wheels", "nothing changed"
 OURS, PEER = "imagebuilder", "a Dockerfile with uv"
 GOAL = 2
@@ -69,9 +69,8 @@ class Race:
         ]
 
     def _make_the_base(self) -> None:
-        write_files(self.folder, {"base/Dockerfile": f"FROM {bootstrap_base(compiler=True)}\nCOPY uv /usr/local/bin/"})
-        shutil.copy(IMAGEBUILDER.with_name("uv"), self.folder / "base")
-        measure("docker", "buildx", "build", "--tag", BASE, self.folder / "base")
+        uv = {"uv": IMAGEBUILDER.with_name("uv")}
+        derive_image(bootstrap_base(compiler=True), "COPY uv /usr/local/bin/", BASE, uv)
 
     def _ours(self) -> list[object]:
         target = f'hardware = "cpu"\nbase = "{BASE}"\npackages = {json.dumps(PINS.split())}'

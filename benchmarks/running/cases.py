@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.speed.timing import Goal, measure, spread
 from benchmarks.squashfs.turns import IMAGEBUILDER, adopt
-from tests.support.engine import bootstrap_base, docker, new_name
+from tests.support.engine import bootstrap_base, derive_image, docker
 
 _MORE_FILES = 100_000
 _CELLS_TIMED = 60
@@ -75,16 +75,11 @@ def _cell_seconds(project: Path, cells: int) -> float:
 
 def _with_many_files(folder: Path, base: str) -> str:
     """Return the base with as many modules as a serving image has. They are empty, as only their number counts."""
-    context = folder / "context"
-    context.mkdir()
-    with tarfile.open(context / "files.tar", "w") as tar:
+    with tarfile.open(folder / "files.tar", "w") as tar:
         for number in range(_MORE_FILES):
             member = tarfile.TarInfo(f"usr/local/lib/python3.11/dist-packages/many/p{number // 100}/m{number}.py")
             tar.addfile(member, io.BytesIO())
-    (context / "Dockerfile").write_text(f"FROM {base}\nADD files.tar /\n")
-    name = new_name("many-files")
-    docker("build", "--tag", name, context)
-    return name
+    return derive_image(base, "ADD files.tar /", files={"files.tar": folder / "files.tar"})
 
 
 def _as_long(case: str, ours: Sequence[float], peer: str, theirs: Sequence[float], goal: float) -> Goal:

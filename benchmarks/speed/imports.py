@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.timing import IMAGEBUILDER, Goal, faster, measure, spread
-from tests.support.engine import bootstrap_base
+from tests.support.engine import bootstrap_base, local_name
 from tests.support.packages import write_files
 
 PACKAGES = ["requests==2.32.*", "sympy==1.14.*", "pandas==2.3.*", "scipy==1.17.*"]
@@ -38,8 +38,9 @@ def _build_both(folder: Path) -> Path:
     wheels = folder / "imports-wheels"
     python = ["--python-version=3.11", "--only-binary=:all:"]
     measure(IMAGEBUILDER.with_name("python"), "-m", "pip", "download", *python, "--dest", wheels, *PACKAGES)
-    write_files(wheels, {"Dockerfile": f"FROM {base}\n{_PIP}\n"})
-    measure("docker", "buildx", "build", "--tag", "imports-pip", wheels)
+    with local_name(base) as name:
+        write_files(wheels, {"Dockerfile": f"FROM {name}\n{_PIP}\n"})
+        measure("docker", "buildx", "build", "--tag", "imports-pip", wheels)
     pins = [re.sub(r"^([^-]+)-([^-]+)-.*", r"\1==\2", wheel.name) for wheel in wheels.glob("*.whl")]
     project = folder / "imports"
     write_files(project, {"locks/imports.toml": f'hardware = "cpu"\nbase = "{base}"\npackages = {pins}\n'})

@@ -11,13 +11,12 @@ from pathlib import Path
 from benchmarks.speed.compiler_time import STOPWATCH
 from benchmarks.speed.timing import measure
 from tests.integration.targets.sdists import download_sdist, unpack_sdist
-from tests.support.engine import bootstrap_base, docker, has_image
+from tests.support.engine import bootstrap_base, docker, has_image, local_name
 from tests.support.git import Repo
 from tests.support.programs import DEV_HOME
 
 FILES = DEV_HOME / "benchmark-speed"
-# On the containerd store, BuildKit may ask an image's registry about it. For a bare name that is Docker Hub.
-BASE, _DEBIAN = "localhost/speed-base:timed", "localhost/speed-debian:compiler"
+BASE = "localhost/speed-base:timed"
 # In the linear Dockerfile's order. The largest stands in the middle, which favours nobody.
 SOURCES = {"simplejson": "3.17.6", "psutil": "6.1.1", "markupsafe": "2.1.5"}
 # What the first package and the wheel move through, one version a round.
@@ -56,11 +55,10 @@ def prepare() -> int:
         if not list(FILES.glob(f"{WHEEL}-{version}-*")):
             _download_wheels(FILES, f"{WHEEL}=={version}")
     if not has_image(BASE):
-        with tempfile.TemporaryDirectory(dir=FILES) as folder:
+        with tempfile.TemporaryDirectory(dir=FILES) as folder, local_name(bootstrap_base(compiler=True)) as debian:
             _download_wheels(Path(folder), *_BASE_WHEELS, *_BASE_TOOLS)
             Path(folder, "stopwatch").write_text(STOPWATCH)
-            docker("tag", bootstrap_base(compiler=True), _DEBIAN)
-            Path(folder, "Dockerfile").write_text(_BASE_DOCKERFILE.format(debian=_DEBIAN))
+            Path(folder, "Dockerfile").write_text(_BASE_DOCKERFILE.format(debian=debian))
             measure("docker", "buildx", "build", "--tag", BASE, folder)
     # The containerd store would give the compressed size.
     size = int(docker("run", "--rm", "--network=none", BASE, "du", "-sxb", "/").split()[0])

@@ -4,6 +4,7 @@ An engine is a dict of the environment variables that select it. Pass it as `env
 `tests.support.cli.imagebuilder`; None or an empty dict means the engine that the tests were started with.
 """
 
+import contextlib
 import json
 import os
 import shlex
@@ -23,6 +24,7 @@ __all__ = [
     "docker",
     "has_image",
     "inspect_image",
+    "local_name",
     "new_name",
     "run_program",
     "tool_path",
@@ -80,15 +82,26 @@ def copy_image(image, to, source=None):
         docker("load", "--input", f"{folder}/image.tar", env=to)
 
 
+@contextlib.contextmanager
+def local_name(image, env=None):
+    """Give a name for FROM. Of a bare name, BuildKit on the containerd store would ask Docker Hub."""
+    name = f"localhost/{new_name('from')}"
+    docker("tag", image, name, env=env)
+    try:
+        yield name
+    finally:
+        docker("rmi", name, env=env, check=False)
+
+
 def derive_image(image, dockerfile_lines, tag=None, files=None, env=None):
     """Build `FROM image` plus the lines, with no network, and return the new image's name.
 
     `files` maps names that the lines may COPY to text, bytes or a Path. The caller removes the image.
     """
-    assert has_image(image, env), f"{image} is not in the engine, and FROM would try to pull it"
+    assert has_image(image, env), f"{image} is not in the engine"
     lines = [dockerfile_lines] if isinstance(dockerfile_lines, str) else dockerfile_lines
     tag = tag or f"{new_name('derived')}:latest"
-    with tempfile.TemporaryDirectory() as context:
+    with tempfile.TemporaryDirectory() as context, local_name(image, env) as base:
         for name, content in (files or {}).items():
             path = Path(context, name)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,7 +111,7 @@ def derive_image(image, dockerfile_lines, tag=None, files=None, env=None):
                 path.write_bytes(content.encode() if isinstance(content, str) else content)
         details = inspect_image(image, env)
         options = ["--network=none", "--provenance=false", f"--platform=linux/{details['Architecture']}", "--load"]
-        dockerfile = "\n".join([f"FROM {image}", *lines, ""])
+        dockerfile = "\n".join([f"FROM {base}", *lines, ""])
         docker("buildx", "build", *options, "--tag", tag, "--file", "-", context, env=env, input=dockerfile)
     return tag
 
