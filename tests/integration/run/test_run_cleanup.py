@@ -71,12 +71,12 @@ def test_after_a_kill_containers_stop_and_the_next_run_removes_what_could_not(be
     bench.wait_for_log("asleep", count=2)
     bench.wait_for_log("asleep", name="live")
     assert "is still running" in bench.run("--resume", name="live", expect=1).stderr
-    stuck = bench.containers()[0]
+    stuck, service, _keeper = bench.containers()  # The newest comes first.
     docker("pause", stuck)
     killed.kill()
     killed.wait()
-    # Another test's run may be the next one, and remove it first.
-    wait_for(lambda: set(bench.containers()) <= {stuck}, "the containers to stop by themselves")
+    # Under cgroup v1 a paused process cannot be killed, so the keeper of its PID namespace cannot end either.
+    wait_for(lambda: service not in bench.containers(), "the service to stop by itself")
     bench.run(name="next")
     assert not bench.containers()
     assert len(bench.containers("live")) == 1 and live.poll() is None
