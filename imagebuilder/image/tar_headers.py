@@ -39,6 +39,13 @@ def padding(size: int) -> bytes:
     return bytes(-size % tar.BLOCK)
 
 
+def with_checksum(block: bytes) -> bytes:
+    """Fill in the checksum of a header that has spaces in its place."""
+    # Adler-32's low half is the sum of the bytes plus one, and a header's few fields cannot make it wrap.
+    checksum = (zlib.adler32(block) & 0xFFFF) - 1
+    return b"%b%06o\0 %b" % (block[:148], checksum, block[156:])
+
+
 def _named(
     path: str, type: bytes, mode: int, size: int = 0, mtime: int = 0, link: str = "", device: tuple[int, int] = (0, 0)
 ) -> bytes:
@@ -61,9 +68,7 @@ def _extension(type: bytes, text: bytes) -> bytes:
 def _block(name: bytes, type: bytes, mode: int, size: int, mtime: int, link: bytes, device: tuple[int, int]) -> bytes:
     numbers = b"%07o" % mode, _OWNER, _number(size), _number(mtime)
     block = _HEADER.pack(name, *numbers, b" " * 8, type, link, _GNU, b"%07o" % device[0], b"%07o" % device[1])
-    # Adler-32's low half is the sum of the bytes plus one, and these few fields cannot make it wrap.
-    checksum = (zlib.adler32(block) & 0xFFFF) - 1
-    return b"%b%06o\0 %b" % (block[:148], checksum, block[156:])
+    return with_checksum(block)
 
 
 def _number(value: int) -> bytes:

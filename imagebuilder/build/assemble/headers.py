@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import tarfile
-import zlib
 
 from imagebuilder.image.index.entry import Entry, Kind
+from imagebuilder.image.tar_headers import with_checksum
 
 # 1980-01-02: zip files, and so tools that repack installed files, know no earlier time.
 FIXED_TIME = 315619200
@@ -48,6 +48,4 @@ def _filled_in(blank: bytes, name: str, size: int) -> bytes:
     block[: len(name)] = name.encode()
     block[124:135] = b"%011o" % size
     block[148:156] = b" " * 8
-    # Adler-32's low half is the sum of the bytes plus one, and these few fields cannot make it wrap.
-    block[148:155] = b"%06o\0" % ((zlib.adler32(block) & 0xFFFF) - 1)
-    return bytes(block)
+    return with_checksum(bytes(block))

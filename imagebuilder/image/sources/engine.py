@@ -79,17 +79,14 @@ class EngineSource(ImageSource):
 
     def copy_out(self, path: str) -> bytes | None:
         """Return one file from a container that is never started, which spares a whole `docker save`."""
-        from urllib.parse import quote
-
         from imagebuilder.image import tar
         from imagebuilder.image.streams import ChunkReader
-        from imagebuilder.tools.docker import one_off
+        from imagebuilder.tools.docker import container_calls, one_off
 
         engine = self._workspace.engine
         container = one_off.container(engine, self.engine_id, ["-"], platform=self._listed.platform)
         with contextlib.suppress(Unavailable), container as name:
-            address = f"/containers/{name}/archive?path={quote(path, errors='surrogateescape')}"
-            source = ChunkReader(engine.download(f"copy {path}", address))
+            source = ChunkReader(container_calls.tar_of(engine, name, path))
             # The whole answer is read, though it holds one file.
             contents = [b"".join(member.content) for member in tar.members(source)]
             return contents[0]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from imagebuilder.tools.docker.connection import Connection, Declined
+from imagebuilder.tools.host import reservations
 
 _BEING_REMOVED = 409
 
@@ -33,6 +35,22 @@ def labelled(engine: Connection, *labels: str) -> list[dict[str, Any]]:
     """Return the containers that have all these labels, each given as NAME or NAME=VALUE."""
     query = urlencode({"all": 1, "filters": json.dumps({"label": labels})})
     return list(engine.ask("list containers", "GET", f"/containers/json?{query}"))
+
+
+def tar_of(engine: Connection, container: str, path: str) -> Iterator[bytes]:
+    """Yield a tar of one path in a container."""
+    address = f"/containers/{container}/archive?path={quote(path, errors='surrogateescape')}"
+    return engine.download(f"read {path} from a container", address)
+
+
+def remove_ownerless(engine: Connection, owner_label: str) -> list[dict[str, str]]:
+    """Remove the containers whose label names a process that is certainly dead, and return the labels of each."""
+    removed = []
+    for found in labelled(engine, owner_label):
+        if reservations.has_ended(found["Labels"][owner_label]):
+            remove(engine, found["Id"])
+            removed.append(found["Labels"])
+    return removed
 
 
 def remove(engine: Connection, container: str) -> None:

@@ -8,8 +8,8 @@ import json
 import tarfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-from urllib.parse import quote
 
+from imagebuilder.tools.docker import container_calls
 from imagebuilder.tools.docker.connection import Declined
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ def changes(engine: Engine, container: str) -> dict[str, Change]:
 
 def file_state(engine: Engine, container: str, path: str) -> FileState | None:
     """Return the state of a path in a container, or None if nothing is there."""
-    address = f"/containers/{container}/archive?path={quote(path, errors='surrogateescape')}"
-    chunks = engine.download(f"read {path} from a container", address)
+    chunks = container_calls.tar_of(engine, container, path)
     try:
         with tarfile.open(fileobj=io.BufferedReader(_ChunkReader(chunks)), mode="r|") as archive:
             member = archive.next()

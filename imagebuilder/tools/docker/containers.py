@@ -156,13 +156,8 @@ class Containers:
 
     def remove_leftovers(self) -> list[str]:
         """Remove the containers whose launchers are certainly dead, and return their runs."""
-        runs = set()
-        for found in container_calls.labelled(self.engine, OWNER_LABEL):
-            labels = found["Labels"]
-            if reservations.has_ended(labels[OWNER_LABEL]):
-                container_calls.remove(self.engine, found["Id"])
-                runs.add(labels.get(RUN_LABEL, ""))
-        return sorted(runs)
+        removed = container_calls.remove_ownerless(self.engine, OWNER_LABEL)
+        return sorted({labels.get(RUN_LABEL, "") for labels in removed})
 
     def remove_own(self) -> None:
         """Remove this run's containers.

@@ -34,7 +34,9 @@ def container(
     name = f"imagebuilder-{os.urandom(8).hex()}"
     labels = {_MAKER_LABEL: reservations.this_process()}
     whole_config = {"Image": engine_id, "Entrypoint": [""], "Cmd": list(argv), "Labels": labels, **config}
-    _remove_abandoned(engine)
+    # One that was never started cannot notice that the command which made it was killed.
+    with contextlib.suppress(Declined):
+        container_calls.remove_ownerless(engine, _MAKER_LABEL)
     try:
         container_calls.create(engine, "create a container", whole_config, name=name, platform=platform)
         yield name
@@ -124,14 +126,3 @@ def _run_attached(engine: Engine, operation: str, container: str, timeout: float
         if status is None or not read_to_the_end.is_set():
             raise ConnectionError("the connection to its container broke off")
     return Finished(status, bytes(output[STDOUT]), redact(output[STDERR].decode(errors="replace")).strip())
-
-
-def _remove_abandoned(engine: Engine) -> None:
-    """Remove the containers of commands that have ended.
-
-    One that was never started cannot notice that the command which made it was killed.
-    """
-    with contextlib.suppress(Declined):
-        for found in container_calls.labelled(engine, _MAKER_LABEL):
-            if reservations.has_ended(found["Labels"][_MAKER_LABEL]):
-                container_calls.remove(engine, found["Id"])
