@@ -17,7 +17,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from imagebuilder.model.result import InputRecord, Result, write_result
+from imagebuilder.model.result import InputRecord, Result
+from imagebuilder.model.result_file import write_result
 from imagebuilder.run.inputs import hashes
 from imagebuilder.run.inputs.stamps import list_files
 from imagebuilder.run.machine import Machine

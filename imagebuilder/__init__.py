@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from imagebuilder.api.verify import verify_target
     from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused, Unavailable
     from imagebuilder.compare.outcome import ComparisonResult
-    from imagebuilder.model.lock import Lock, read_lock
-    from imagebuilder.model.result import Result, read_result
+    from imagebuilder.model.lock import Lock
+    from imagebuilder.model.lock_file import read_lock
+    from imagebuilder.model.result import Result
+    from imagebuilder.model.result_file import read_result
     from imagebuilder.model.verdict import Finding, Verdict
 
 __all__ = [
@@ -51,8 +53,8 @@ _MODULES = {
     "build_target": "api.build",
     "compare_locks": "api.compare",
     "lock_target": "api.lock",
-    "read_lock": "model.lock",
-    "read_result": "model.result",
+    "read_lock": "model.lock_file",
+    "read_result": "model.result_file",
     "run_recipe": "api.run",
     "verify_target": "api.verify",
 }

@@ -84,10 +84,10 @@ def build_image(
     lock = locked.lock
     lock_path = project.lock_path(lock.target)
     vouchers = Vouchers.beside(workspace.settings, lock_path, lock_file)
-    options = dataclasses.replace(options or BuildOptions(), vouchers=vouchers)
     require_complete(lock)
-    options.for_registry = not options.load
-    options.load = options.load and workspace.engine.reachable()
+    asked = options or BuildOptions()
+    load = asked.load and workspace.engine.reachable()
+    options = dataclasses.replace(asked, vouchers=vouchers, load=load, for_registry=not asked.load)
     register_root(workspace.store, lock, lock_path)
     borrow_base_index(Places(workspace, project), lock, lock_path, lock_file)
 

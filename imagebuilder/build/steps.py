@@ -13,7 +13,8 @@ from imagebuilder.common.errors import BadInput, Unavailable, suggest
 from imagebuilder.model.artefact_keys import compile_keys, key_parts, system_key
 from imagebuilder.model.compile_stage import stage_name
 from imagebuilder.model.freshness import Freshness, freshness
-from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.manifest import SYSTEM
 from imagebuilder.model.project import Project

@@ -13,7 +13,7 @@ from imagebuilder.cli.options import FILE, TakesACommand, builder_option, gpus_o
 from imagebuilder.cli.output import json_option, print_indented, print_json, printable
 from imagebuilder.common.digests import short
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.lock import read_lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.nightly.bisect.search import bisect
 from imagebuilder.nightly.criterion import Criterion
 from imagebuilder.noise.bisection import DEFAULT_MOST_BISECT_RUNS

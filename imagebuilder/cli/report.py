@@ -13,7 +13,7 @@ from imagebuilder.cli.invocation import Invocation
 from imagebuilder.cli.output import json_option, print_json, print_table, printable
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.common.files import write_atomically
-from imagebuilder.model.result import RESULT_FILE
+from imagebuilder.model.result_file import RESULT_FILE
 from imagebuilder.report import tables
 from imagebuilder.report.baseline import find_baseline
 from imagebuilder.report.contents import ReportContents, contents_of

@@ -117,7 +117,7 @@ def print_plan(plan: Plan, as_json: bool) -> None:
     if as_json:
         import msgspec
 
-        from imagebuilder.model.result import recordable
+        from imagebuilder.model.result_file import recordable
 
         print_json(recordable(msgspec.to_builtins(plan, enc_hook=str)))
     else:

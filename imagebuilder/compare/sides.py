@@ -17,7 +17,8 @@ from imagebuilder.image.places import name_in_registry
 from imagebuilder.model.experiment import site_settings
 from imagebuilder.model.freshness import usable_lock
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.lock import Lock, lock_text, read_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import lock_text, read_lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.plan import Plan, cell_digest
 from imagebuilder.model.project import Project

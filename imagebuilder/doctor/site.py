@@ -15,7 +15,7 @@ from imagebuilder.doctor.findings import job_findings
 from imagebuilder.model.doctor_check import DoctorCheck
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
-from imagebuilder.model.result import RESULT_FILE
+from imagebuilder.model.result_file import RESULT_FILE
 from imagebuilder.model.site import Site
 from imagebuilder.run.job import Job, JobImage
 from imagebuilder.run.options import RunOptions

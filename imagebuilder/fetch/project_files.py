@@ -10,7 +10,8 @@ from imagebuilder.common.credentials import without_credentials
 from imagebuilder.common.files import read_text
 from imagebuilder.fetch.inputs import OwnFile, fetch_missing, lock_inputs
 from imagebuilder.fetch.upstream import Upstream
-from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import lock_text
 from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import target_files
 

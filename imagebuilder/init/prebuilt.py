@@ -20,7 +20,7 @@ from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.hardware import HARDWARE, Hardware
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import default_tag
-from imagebuilder.model.lock import write_lock
+from imagebuilder.model.lock_file import write_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import load_target
 from imagebuilder.store.workspace import Workspace

@@ -16,7 +16,8 @@ from imagebuilder.init.shipped import copy_into
 from imagebuilder.model.freshness import freshness
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.labels import LOCK_LABEL, TARGET_LABEL
-from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import MAX_LOCK_BYTES
 from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.target_file import target_files

@@ -10,7 +10,8 @@ from pathlib import Path
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import read_bytes, read_text, write_atomically
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.lock import BasePin, lock_text
+from imagebuilder.model.lock import BasePin
+from imagebuilder.model.lock_file import lock_text
 from imagebuilder.model.pending import BASE_PARTS, PendingPart
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import BUILT_KINDS, target_checksum

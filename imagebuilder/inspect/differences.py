@@ -25,7 +25,8 @@ from imagebuilder.inspect.inventory import Inventory, inventory_of, inventory_of
 from imagebuilder.inspect.lock_facts import Facts, Group, described, expected_and_found, in_group, lock_facts
 from imagebuilder.model.hardware import MACHINES
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.lock import BasePin, Lock, read_lock
+from imagebuilder.model.lock import BasePin, Lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.store.workspace import Workspace
 
 _ORDER: tuple[Group, ...] = ("image", "base", "component", "package", "system", "env", "setting", "file")

@@ -6,7 +6,8 @@ import re
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import MergeConflict, decode, read_bytes
-from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock, parse_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import MAX_LOCK_BYTES, parse_lock
 from imagebuilder.model.project import Project
 
 # The part after ||||||| is the common ancestor's, which git's styles diff3 and zdiff3 add.

@@ -10,8 +10,9 @@ from imagebuilder.lock.moves import Moves
 from imagebuilder.lock.sides import sides_of_lock
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.freshness import Freshness, freshness, stale_lock, usable_lock
-from imagebuilder.model.lock import Lock, write_lock
+from imagebuilder.model.lock import Lock
 from imagebuilder.model.lock_changes import PinChange, pin_changes
+from imagebuilder.model.lock_file import write_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.store.roots import register_root

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.model.contradictions import contradictions
-from imagebuilder.model.lock import ComponentPin, Lock, read_lock
+from imagebuilder.model.lock import ComponentPin, Lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Target, source_checksum, target_checksum
 

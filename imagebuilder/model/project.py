@@ -10,7 +10,8 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, suggest
 from imagebuilder.common.files import MergeConflict, read_text
 from imagebuilder.common.text import NAME, canonical
-from imagebuilder.model.lock import Lock, ProjectFile, read_lock
+from imagebuilder.model.lock import Lock, ProjectFile
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.target import Component, Target
 from imagebuilder.model.target_file import load_target
 

@@ -6,49 +6,20 @@ remove one, here or in the structs of verify that are embedded. tests/unit/repor
 
 from __future__ import annotations
 
-import functools
-import json
-import math
 from datetime import datetime, timezone
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from imagebuilder.common.credentials import redact, redact_credentials
-from imagebuilder.common.errors import BadInput
-from imagebuilder.common.files import read_text, write_atomically
-from imagebuilder.common.toml import convert
 from imagebuilder.model import plan
 from imagebuilder.model.load import NodeLoad
 from imagebuilder.model.repeats import first_name
-from imagebuilder.model.result_journal import journal_path, replay
 from imagebuilder.model.target import Waiver
 from imagebuilder.model.verdict import ComponentVerdict, Verdict
 
 FORMAT = 1
-RESULT_FILE = "result.json"
-MAX_RESULT_BYTES = 256 * 2**20
 UNKNOWN_INPUT = "unknown"
 """In place of a digest in `CellResult.inputs`, for a mount whose reads could not be followed."""
-# What a process printed or wrote, and what a shell may have put a secret into.
-_FREE_TEXT = {
-    "argv",
-    "env",
-    "files",
-    "ready",
-    "workdir",
-    "mounts",
-    "about",
-    "labels",
-    "point",
-    "site",
-    "description",
-    "error",
-    "raw",
-    "tainted",
-    "variables",
-}
 
 Status = Literal["pending", "running", "passed", "failed", "cancelled"]
 Phase = Literal["start-up", "warm-up", "measurement"]
@@ -407,64 +378,3 @@ class Result(msgspec.Struct, kw_only=True):
 def now() -> str:
     """Return the time as results record it."""
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def read_result(path: str | Path) -> Result:
-    """Read a result.json with its journal, and refuse one that is damaged or of another format."""
-    path = Path(path)
-    text = read_text(path, MAX_RESULT_BYTES)
-    try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
-    except (RecursionError, ValueError) as error:
-        raise BadInput(f"{path}: not valid JSON: {error}") from error
-    _check_format(path, data)
-    replay(journal_path(path, text), data, MAX_RESULT_BYTES)
-    return convert(data, Result, lambda _keys: str(path))
-
-
-def _check_format(path: Path, data: object) -> None:
-    found = None
-    if isinstance(data, dict):
-        found = data.get("format")
-    if found == FORMAT:
-        return
-    hint = "is this a result? `imagebuilder run` writes one"
-    if isinstance(found, int) and found > FORMAT:
-        hint = "upgrade imagebuilder"
-    raise BadInput(f"{path}: expected result format {FORMAT}, found {found!r}", hint=hint)
-
-
-def write_result(path: Path, result: Result) -> None:
-    """Write a result.json, whole or not at all, and with no credential in it."""
-    data = msgspec.to_builtins(result)
-    data["tainted"] = result.tainted or any(cell.tainted for cell in result.cells)
-    compact = msgspec.json.encode(recordable(data))
-    write_atomically(path, msgspec.json.format(compact, indent=2) + b"\n")
-
-
-def recordable(data: Any, is_free_text: bool = False) -> Any:
-    """Return plain data with no credential, and nothing that JSON cannot hold.
-
-    Declared secrets are looked for only in free text, not in the names that hold a result together.
-    """
-
-    @functools.cache  # A sweep repeats its texts. What is secret may change, so this lasts for one call.
-    def of_text(text: str, is_free_text: bool) -> str:
-        shown = redact(text) if is_free_text else redact_credentials(text)
-        # A path or a log line can hold bytes that are not UTF-8.
-        return shown.encode(errors="backslashreplace").decode()
-
-    def of_value(value: Any, is_free_text: bool) -> Any:
-        if isinstance(value, str):
-            return of_text(value, is_free_text)
-        if isinstance(value, dict):
-            return {of_value(k, False): of_value(v, is_free_text or k in _FREE_TEXT) for k, v in value.items()}
-        if isinstance(value, list | tuple):
-            return [of_value(item, is_free_text) for item in value]
-        if isinstance(value, float) and not math.isfinite(value):
-            return str(value)
-        return value
-
-    return of_value(data, is_free_text)

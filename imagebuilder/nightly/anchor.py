@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from imagebuilder.model.built_file import built_path, read_built, write_built
-from imagebuilder.model.lock import Lock, read_lock, write_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import read_lock, write_lock
 from imagebuilder.model.project import Project
 from imagebuilder.store.roots import register_root
 from imagebuilder.store.workspace import Workspace

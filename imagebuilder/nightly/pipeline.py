@@ -28,8 +28,9 @@ from imagebuilder.lock.moves import BASE, Moves
 from imagebuilder.lock.resolve import resolve
 from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.image_ref import ImageRef
-from imagebuilder.model.lock import Lock, lock_text, read_lock, write_lock
+from imagebuilder.model.lock import Lock
 from imagebuilder.model.lock_changes import pin_changes
+from imagebuilder.model.lock_file import lock_text, read_lock, write_lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.reference import Reference

@@ -17,7 +17,8 @@ from imagebuilder.common.text import canonical
 from imagebuilder.common.yaml import fail, where_of
 from imagebuilder.model.freshness import freshness
 from imagebuilder.model.hardware import hardware_of
-from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.plan import PlannedImage
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Target

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.result import RESULT_FILE
+from imagebuilder.model.result_file import RESULT_FILE
 from imagebuilder.noise.intervals import Estimate, change_between
 from imagebuilder.report.points import OUTPUT_RATE, VALUES_SHOWN, Point, Quantity
 from imagebuilder.report.runs import Run

@@ -13,7 +13,8 @@ import msgspec
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.experiment import Experiment, experiment_of
-from imagebuilder.model.result import RESULT_FILE, CellResult, Result, read_result
+from imagebuilder.model.result import CellResult, Result
+from imagebuilder.model.result_file import RESULT_FILE, read_result
 
 _EXEC = "exec"
 """The folder of `exec`'s runs. They measure nothing, so they are read only if it is named."""

@@ -15,7 +15,8 @@ from imagebuilder.common.toml import convert
 from imagebuilder.model.model_lock import HUB_NAME
 from imagebuilder.model.plan import Plan, Process
 from imagebuilder.model.recipe_rules import check_secret, check_variable
-from imagebuilder.model.result import RESULT_FILE, Origin, Result, read_result
+from imagebuilder.model.result import Origin, Result
+from imagebuilder.model.result_file import RESULT_FILE, read_result
 from imagebuilder.run.job import all_processes
 from imagebuilder.run.kept_project import PROJECT_FOLDER
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, ImagebuilderError, NotFound, Refused
 from imagebuilder.common.files import read_bytes
-from imagebuilder.model.lock import MAX_LOCK_BYTES
+from imagebuilder.model.lock_file import MAX_LOCK_BYTES
 from imagebuilder.model.project import Project
 from imagebuilder.model.target_file import target_files
 from imagebuilder.rerun.folder import EarlierRun

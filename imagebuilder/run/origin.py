@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from imagebuilder.common.digests import digest_of_value
 from imagebuilder.common.errors import Refused
-from imagebuilder.model.result import Origin, Result, recordable
+from imagebuilder.model.result import Origin, Result
+from imagebuilder.model.result_file import recordable
 from imagebuilder.run.job import JobImage
 from imagebuilder.run.kept_project import keep_files
 from imagebuilder.run.options import Repeat, RunOptions

@@ -18,16 +18,8 @@ from imagebuilder.common.errors import ImagebuilderError, Refused
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.experiment import site_settings
 from imagebuilder.model.plan import Plan, Script
-from imagebuilder.model.result import (
-    RESULT_FILE,
-    CellResult,
-    HostFile,
-    ImageRecord,
-    Result,
-    Status,
-    now,
-    read_result,
-)
+from imagebuilder.model.result import CellResult, HostFile, ImageRecord, Result, Status, now
+from imagebuilder.model.result_file import RESULT_FILE, read_result
 from imagebuilder.model.site import Site
 from imagebuilder.run.job import all_processes, script_copy
 from imagebuilder.run.machine import MachineFacts

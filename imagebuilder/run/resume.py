@@ -19,7 +19,8 @@ from imagebuilder.common.progress import Progress
 from imagebuilder.model.experiment import differences, site_settings
 from imagebuilder.model.facts import FactKind, some_of
 from imagebuilder.model.plan import Cell, Deployment, Mount, Plan, Process, shown
-from imagebuilder.model.result import CellResult, ImageRecord, InputRecord, Result, recordable
+from imagebuilder.model.result import CellResult, ImageRecord, InputRecord, Result
+from imagebuilder.model.result_file import recordable
 from imagebuilder.run.job import Job, KeptInput, all_processes
 from imagebuilder.run.machine import Machine
 from imagebuilder.run.options import Replan

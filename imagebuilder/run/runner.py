@@ -14,7 +14,8 @@ from imagebuilder.common.errors import BadInput, ImagebuilderError, Refused
 from imagebuilder.common.progress import Progress
 from imagebuilder.model.plan import Plan
 from imagebuilder.model.project import Project
-from imagebuilder.model.result import RESULT_FILE, Result
+from imagebuilder.model.result import Result
+from imagebuilder.model.result_file import RESULT_FILE
 from imagebuilder.model.site import Site, find_site
 from imagebuilder.plan import exec_plan, make_plan, require_runnable
 from imagebuilder.plan.recipe.files import load_recipe

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from imagebuilder.model import result_journal
-from imagebuilder.model.result import CellResult, InputRecord, Result, recordable, write_result
+from imagebuilder.model.result import CellResult, InputRecord, Result
+from imagebuilder.model.result_file import recordable, write_result
 
 _CELLS_A_STEP = 20
 """Each step pays for writing this many cells, so a run with no more than that never has a journal."""

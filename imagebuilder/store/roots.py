@@ -18,7 +18,8 @@ from pathlib import Path
 from imagebuilder.common.digests import digest_of, hex_of
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import decode, read_bytes, write_atomically
-from imagebuilder.model.lock import MAX_LOCK_BYTES, Lock, lock_text, read_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import MAX_LOCK_BYTES, lock_text, read_lock
 from imagebuilder.store.store import Store
 
 

@@ -19,7 +19,8 @@ from imagebuilder.image.index.published import borrow_base_index
 from imagebuilder.image.places import Places
 from imagebuilder.model.freshness import freshness, usable_lock
 from imagebuilder.model.labels import TARGET_LABEL, is_built_from
-from imagebuilder.model.lock import Lock, read_lock
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target

@@ -1,16 +1,8 @@
 """Made-up results, for testing what reads them."""
 
 from imagebuilder.common.digests import digest_of
-from imagebuilder.model.result import (
-    CellResult,
-    ImageRecord,
-    Measurement,
-    Metrics,
-    NeedleProbe,
-    Pool,
-    Result,
-    write_result,
-)
+from imagebuilder.model.result import CellResult, ImageRecord, Measurement, Metrics, NeedleProbe, Pool, Result
+from imagebuilder.model.result_file import write_result
 from imagebuilder.model.verdict import ComponentVerdict
 
 

@@ -9,17 +9,8 @@ import pytest
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.model.artefact_keys import component_keys
-from imagebuilder.model.lock import (
-    BasePin,
-    BuildPin,
-    ComponentPin,
-    GitPin,
-    Lock,
-    PackagePin,
-    ProjectFile,
-    read_lock,
-    write_lock,
-)
+from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, PackagePin, ProjectFile
+from imagebuilder.model.lock_file import read_lock, write_lock
 from imagebuilder.prune import DAY, prune
 from imagebuilder.store.artefacts import ARTEFACTS, Artefact, keep_artefact
 from imagebuilder.store.records import COMMIT_PACKS, Record

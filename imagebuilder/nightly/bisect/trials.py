@@ -15,7 +15,8 @@ from imagebuilder.common.credentials import redact
 from imagebuilder.common.digests import digest_of_file, digest_of_value, short
 from imagebuilder.common.errors import Refused, Unavailable
 from imagebuilder.common.files import write_atomically
-from imagebuilder.model.lock import Lock, lock_text
+from imagebuilder.model.lock import Lock
+from imagebuilder.model.lock_file import lock_text
 from imagebuilder.model.locked_target import LockedTarget
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target

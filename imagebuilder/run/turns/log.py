@@ -11,7 +11,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import write_atomically
 from imagebuilder.model.compared import ComparedMetric
 from imagebuilder.model.repeats import MAX_REPEATS
-from imagebuilder.model.result import recordable
+from imagebuilder.model.result_file import recordable
 from imagebuilder.noise.decision import DEFAULT_MOST_RUNS, Decision, Sample, Series, Side, decide
 from imagebuilder.noise.history import Noise
 from imagebuilder.run.job import JobFailure

@@ -10,7 +10,8 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.model.experiment import differences
 from imagebuilder.model.facts import FactDifference, FactKind
 from imagebuilder.model.plan import Plan
-from imagebuilder.model.result import CellResult, Result, recordable
+from imagebuilder.model.result import CellResult, Result
+from imagebuilder.model.result_file import recordable
 
 OF_THE_IMAGE = {FactKind.COMPONENT, FactKind.PATCHES, FactKind.BUILD, FactKind.IMAGE, FactKind.IMAGE_VARIABLE}
 # Each image has its own JIT caches, and loads from them what it has compiled.

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from imagebuilder.image.index.layer_index import is_indexed
-from imagebuilder.model.lock import read_lock
-from imagebuilder.model.result import read_result
+from imagebuilder.model.lock_file import read_lock
+from imagebuilder.model.result_file import read_result
 from imagebuilder.store.store import Store
 from tests.support.engine import docker
 from tests.support.registry_front import ask, manifest_of, tags_of

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.model.labels import lock_tag
-from imagebuilder.model.lock import read_lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.tools.host.reservations import claim
 from tests.support import pyxis
 from tests.support.bench import FETCH, SITE_PACKAGES, SLEEPER, python, server, url

@@ -6,7 +6,7 @@ import pytest
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.toml import convert
-from imagebuilder.model.lock import lock_text, read_lock
+from imagebuilder.model.lock_file import lock_text, read_lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import UserSettings
 from imagebuilder.model.site import load_site

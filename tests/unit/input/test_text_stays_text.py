@@ -8,7 +8,8 @@ import pytest
 from imagebuilder.common.credentials import redact, without_credentials
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.interpreter import requirements
-from imagebuilder.model.lock import DebPin, lock_text, parse_lock
+from imagebuilder.model.lock import DebPin
+from imagebuilder.model.lock_file import lock_text, parse_lock
 from imagebuilder.model.target_file import load_target
 from imagebuilder.plan import exec_plan
 from tests.support.cli import imagebuilder

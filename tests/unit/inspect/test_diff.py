@@ -4,17 +4,8 @@ import pytest
 
 from imagebuilder.image.image import open_image
 from imagebuilder.inspect.differences import diff, differences
-from imagebuilder.model.lock import (
-    BasePin,
-    BuildPin,
-    ComponentPin,
-    GitPin,
-    Lock,
-    PackagePin,
-    ProjectFile,
-    PythonLayout,
-    write_lock,
-)
+from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, PackagePin, ProjectFile, PythonLayout
+from imagebuilder.model.lock_file import write_lock
 from tests.support.cli import imagebuilder
 from tests.support.images import TinyImage, digest, distribution_files, file, python_files
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from imagebuilder.common.errors import BadInput
 from imagebuilder.metrics.formats import FORMATS, read_metrics
-from imagebuilder.model.result import CellResult, Measurement, read_result
+from imagebuilder.model.result import CellResult, Measurement
+from imagebuilder.model.result_file import read_result
 from tests.support.results import save_run
 
 VLLM = {

@@ -6,7 +6,8 @@ from imagebuilder.common.credentials import redact, without_credentials
 from imagebuilder.common.errors import BadInput
 from imagebuilder.model.dockerfile import check_dockerfile
 from imagebuilder.model.env_values import IN_ENV, expand
-from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, ProjectFile, lock_text, parse_lock
+from imagebuilder.model.lock import BasePin, BuildPin, ComponentPin, GitPin, Lock, ProjectFile
+from imagebuilder.model.lock_file import lock_text, parse_lock
 from imagebuilder.model.reference import Reference
 from imagebuilder.model.settings import UserSettings
 

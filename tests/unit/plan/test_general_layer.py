@@ -3,7 +3,8 @@ import pytest
 
 from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, Refused, Unavailable
-from imagebuilder.model.lock import BasePin, ComponentPin, GitPin, Lock, write_lock
+from imagebuilder.model.lock import BasePin, ComponentPin, GitPin, Lock
+from imagebuilder.model.lock_file import write_lock
 from imagebuilder.model.plan import Binding, CountProbe, cell_digest
 from imagebuilder.plan import exec_plan, require_runnable, secret_values
 from tests.unit.plan.planning import BENCHMARK, binding, bound

@@ -13,17 +13,8 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.model import plan
 from imagebuilder.model.experiment import differences
 from imagebuilder.model.lock import ProjectFile
-from imagebuilder.model.result import (
-    CacheUse,
-    CellResult,
-    Host,
-    InputFile,
-    InputRecord,
-    OutsideCode,
-    Result,
-    Unplanned,
-    write_result,
-)
+from imagebuilder.model.result import CacheUse, CellResult, Host, InputFile, InputRecord, OutsideCode, Result, Unplanned
+from imagebuilder.model.result_file import write_result
 from imagebuilder.report.differences import compare
 from imagebuilder.report.rows import rows_of
 from imagebuilder.report.runs import Run

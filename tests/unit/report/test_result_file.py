@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.model import plan
-from imagebuilder.model.result import CellResult, Pool, read_result, write_result
+from imagebuilder.model.result import CellResult, Pool
+from imagebuilder.model.result_file import read_result, write_result
 from tests.support.cli import imagebuilder
 from tests.support.results import save_run, serving_cell
 

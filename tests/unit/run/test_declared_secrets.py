@@ -9,7 +9,7 @@ import urllib.parse
 import pytest
 
 from imagebuilder.common.declared_secrets import declare, hide
-from imagebuilder.model.result import read_result
+from imagebuilder.model.result_file import read_result
 from imagebuilder.run.runtimes.log import Log
 from imagebuilder.run.scrub import scrub
 from tests.support.results import save_run, serving_cell

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from imagebuilder.common.errors import BadInput
-from imagebuilder.model.result import CellResult, InputRecord, Taint, read_result
+from imagebuilder.model.result import CellResult, InputRecord, Taint
+from imagebuilder.model.result_file import read_result
 from imagebuilder.model.site import Site
 from imagebuilder.run.record import RunRecord
 from tests.unit.plan.planning import shipped_plan

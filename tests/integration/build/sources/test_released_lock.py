@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from imagebuilder.model.artefact_keys import component_keys
-from imagebuilder.model.lock import read_lock
+from imagebuilder.model.lock_file import read_lock
 from imagebuilder.model.project import GENERIC_DOCKERFILE, Project
 from tests.support.engine import docker
 from tests.support.images import TinyImage, distribution_files, make_tar, python_files

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from imagebuilder.model.labels import lock_tag
-from imagebuilder.model.lock import read_lock
+from imagebuilder.model.lock_file import read_lock
 from tests.support.bench import FETCH, SLEEPER, python, server, url
 from tests.support.engine import docker, new_name
 from tests.support.hub import FILES, NAME, READ_MODEL, Hub
