@@ -1,4 +1,4 @@
-"""The commands that the `sglang` section derives. tests/integration/plan gives them to the real programs."""
+"""The commands that the `sglang` section derives. test_real_sglang.py gives them to the real programs."""
 
 import pytest
 

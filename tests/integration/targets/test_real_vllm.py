@@ -1,5 +1,6 @@
-"""The real CUDA stack from PyPI. Each image takes 25 GB of disk, and 10 GB more while the engine loads it."""
+"""The real vLLM stack from PyPI: its images, its parsers and its compiles."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,13 +8,16 @@ import time
 
 import pytest
 
+from tests.integration.targets.parsers import commands, rejected_in
+from tests.integration.targets.real_wheels import built_on_debian
 from tests.integration.targets.rehearsal import output_of
 from tests.integration.targets.sdists import unpack_sdist
 from tests.support.cli import COMMAND
-from tests.support.engine import bootstrap_base, docker, new_name
+from tests.support.engine import docker, new_name
 from tests.support.git import Repo
 from tests.support.projects import SITE
 from tests.support.shipped import ShippedCopy
+from tests.unit.plan.planning import KIMI, ROOT, Recipes, shipped_plan
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(24 * 3600)]
 
@@ -39,46 +43,35 @@ set(CUTLASS_DIR {SITE}/flashinfer/data/cutlass CACHE PATH "")
 set(CUTLASS_INCLUDE_DIR ${{CUTLASS_DIR}}/include CACHE PATH "")
 set(CUTLASS_TOOLS_UTIL_INCLUDE_DIR ${{CUTLASS_DIR}}/tools/util/include CACHE PATH "")
 """
-# An empty library stands for the node's driver.
-FIRST_USE = """
-mkdir -p /.singularity.d/libs
-gcc -shared -xc /dev/null -o /.singularity.d/libs/libcuda.so.1
-FLASHINFER_CUDA_ARCH_LIST=9.0a python3 -c '
-from flashinfer.jit.page import gen_page_module
-module = gen_page_module()
-module.build(verbose=False)
-print(module.jit_library_path.exists())'
-"""
+PROGRAMS = ("vllm serve /model", "python3 -m dynamo.vllm", "vllm bench serve", "vllm-router", "lmcache server")
+# Wrong on purpose: a parser that let these through would show nothing.
+CONTROLS = [(program, [["--no-such-option"]]) for program in PROGRAMS] + [
+    ("vllm serve /model", [["--kv-transfer-config", '{"kv_connector":"NixlConnector","kv_role":"nonsense"}']]),
+    ("vllm serve /model", [["--compilation-config", '{"cudagraph_mode":"NONSENSE"}']]),
+]
+# What the vLLM layer can derive and no shipped recipe uses.
+ACROSS_NODES = "target: gpu\nmodel: {name: m}\nvllm: {roles: {serve: {tp: 8, pp: 2}}}\nbenchmark: {command: x}"
+NOT_IN_THE_RELEASES = {
+    "vllm-router --moriio-dp-size 8",
+    'python3 -m dynamo.vllm --attention-config {"use_trtllm_ragged_deepseek_prefill":true}',
+}
+WITH_GPU_CODE = ("vllm", "lmcache")
 
 
-def wheel_hashes(lock):
-    wheels = [*lock["packages"], *(pin["wheel"] for pin in lock["components"].values() if "wheel" in pin)]
-    return {wheel["name"]: wheel["sha256"] for wheel in wheels}
-
-
-def build_on_debian(folder, store, target, platform, with_gpu_code=("vllm", "lmcache")):
-    """The committed wheel pins, on the bootstrapped base. Returns the image's name."""
-    project, image = ShippedCopy(folder, target, {"IMAGEBUILDER_CACHE": store}), new_name(target)
-    committed = wheel_hashes(project.lock())
-    # The shipped base has Python's headers already.
-    project.table |= {"base": bootstrap_base(platform=platform), "apt": ["libpython3.11-dev"]}
-    built = project.build(image)
-    assert wheel_hashes(project.lock()) == committed
-    notes = {f["component"]: f["message"] for f in built["verdict"]["findings"] if f["severity"] == "note"}
-    assert all(notes[name].startswith("has GPU code for sm_") for name in with_gpu_code)
-    return image
+def test_vllm_gb200(engine, tmp_path):
+    with built_on_debian(tmp_path / "store", "vllm-gb200", "linux/arm64", WITH_GPU_CODE) as image:
+        assert docker("inspect", "--format={{.Architecture}}", image) == "arm64"
 
 
 @pytest.fixture(scope="module")
-def store(shared_folder):
-    return shared_folder / "store"
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("h100") / "store"
 
 
 @pytest.fixture(scope="module")
-def h100_image(engine, store, tmp_path_factory):
-    image = build_on_debian(tmp_path_factory.mktemp("h100"), store, "vllm-h100", "linux/amd64")
-    yield image
-    docker("rmi", image)
+def h100_image(engine, store):
+    with built_on_debian(store, "vllm-h100", "linux/amd64", WITH_GPU_CODE) as image:
+        yield image
 
 
 def test_vllm_h100(h100_image):
@@ -86,18 +79,16 @@ def test_vllm_h100(h100_image):
     assert re.fullmatch(r"0\.\d+\.\d+ 13\.\d", output_of(h100_image, script).splitlines()[-1])
 
 
-def test_vllm_gb200(engine, store, tmp_path):
-    docker("rmi", build_on_debian(tmp_path, store, "vllm-gb200", "linux/arm64"))
+def test_the_real_parsers_take_the_shipped_commands(h100_image, tmp_path):
+    planned = list(commands([*map(shipped_plan, KIMI), Recipes(tmp_path).plan(ACROSS_NODES)], PROGRAMS))
+    assert {program for program, _ in planned} == set(PROGRAMS)
+    rejected = rejected_in(h100_image, planned + CONTROLS)
 
-
-@pytest.mark.parametrize(("hardware", "platform"), [("h100", "amd64"), ("b300", "amd64"), ("gb300", "arm64")])
-def test_sglang(engine, store, tmp_path, hardware, platform):
-    image = build_on_debian(tmp_path, store, f"sglang-{hardware}", f"linux/{platform}", ("sglang-kernel", "deepep"))
-    try:
-        if hardware == "h100":  # The links make a toolkit that FlashInfer can compile and link with.
-            assert output_of(image, FIRST_USE).endswith("True")
-    finally:
-        docker("rmi", image)
+    controls = {f"{program} {' '.join(words)}" for program, (words,) in CONTROLS}
+    assert controls <= rejected.keys()
+    assert rejected.keys() - controls == NOT_IN_THE_RELEASES, json.dumps(rejected, indent=1)
+    manual = (ROOT / "docs/shipped-recipes.md").read_text("utf-8")
+    assert [command for command in NOT_IN_THE_RELEASES if f"`{command}`" not in manual] == []
 
 
 @pytest.fixture
