@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 
-from imagebuilder.common.errors import BadInput
+from imagebuilder.common.errors import BadInput, Unavailable
 from imagebuilder.common.files import MergeConflict, decode, read_bytes
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.lock_file import MAX_LOCK_BYTES, parse_lock
@@ -28,3 +29,13 @@ def sides_of_lock(project: Project, name: str) -> list[Lock]:
     except BadInput as error:
         hint = f"keep one side with `git checkout --ours locks/{name}.lock`, and lock again"
         raise BadInput(f"{path} has a merge conflict whose sides are not two locks", hint=hint) from error
+
+
+def ancestor_of_lock(project: Project, name: str) -> Lock | None:
+    """Return the lock that both sides of a merge began with, if git still knows it."""
+    from imagebuilder.tools.git.checkout import before_merge
+
+    path = project.lock_path(name)
+    with contextlib.suppress(BadInput, Unavailable):
+        return parse_lock(decode(before_merge(path)), path)
+    return None

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from imagebuilder.common.errors import Unavailable
 from imagebuilder.lock.moves import Moves
-from imagebuilder.lock.sides import sides_of_lock
+from imagebuilder.lock.sides import ancestor_of_lock, sides_of_lock
 from imagebuilder.model.env_values import names_in
 from imagebuilder.model.freshness import Freshness, freshness, stale_lock, usable_lock
 from imagebuilder.model.lock import Lock
 from imagebuilder.model.lock_changes import PinChange, pin_changes
-from imagebuilder.model.lock_file import write_lock
+from imagebuilder.model.lock_file import was_edited, write_lock
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Target
 from imagebuilder.store.roots import register_root
@@ -50,15 +50,23 @@ def lock_target(
     target = project.target(name)
     moves = moves or Moves()
     sides = sides_of_lock(project, name)
-    if len(sides) == 1 and not moves and _needs_nothing(workspace, project, name, target, sides[0]):
-        lock = sides[0]
+    earlier = next(iter(sides), None)
+    is_mixed = len(sides) == 2 or any(was_edited(project.lock_path(name), side) for side in sides)
+    if earlier and not is_mixed and not moves and _needs_nothing(workspace, project, name, target, earlier):
+        lock = earlier
     else:
         # Late imports, here and below: a fresh lock needs none of the resolvers.
+        from imagebuilder.lock.merging import joined
+        from imagebuilder.lock.related_targets import with_pins_of_relatives
         from imagebuilder.lock.resolve import resolve
 
-        start = _starting_point(project, name, target, sides, moves)
+        start = earlier
+        if is_mixed:
+            start = joined(target, sides[0], sides[-1], ancestor_of_lock(project, name), moves)
+        elif earlier and earlier.pending:
+            start = with_pins_of_relatives(project, name, target.base, earlier)
         lock = resolve(workspace, project, name, target, start, moves, allow_pending=allow_pending)
-    locked = Locked(lock, changed=sides != [lock], earlier=next(iter(sides), None))
+    locked = Locked(lock, changed=is_mixed or lock != earlier, earlier=earlier)
     if dry_run:
         return locked
     if locked.changed:
@@ -75,20 +83,6 @@ def _needs_nothing(workspace: Workspace, project: Project, name: str, target: Ta
     if workspace.store.has(str(lock.base.id)):
         _refuse_unknown_names(workspace, project, target, lock)
     return True
-
-
-def _starting_point(project: Project, name: str, target: Target, sides: list[Lock], moves: Moves) -> Lock | None:
-    """Return the pins that are to stay where they can."""
-    from imagebuilder.lock.merging import joined
-    from imagebuilder.lock.related_targets import with_pins_of_relatives
-
-    if not sides:
-        return None
-    if len(sides) == 2:
-        return joined(target, sides[0], sides[1], moves)
-    if sides[0].pending:
-        return with_pins_of_relatives(project, name, target.base, sides[0])
-    return sides[0]
 
 
 def _freshness(

@@ -10,7 +10,7 @@ from imagebuilder.common.digests import digest_of
 from imagebuilder.common.errors import BadInput, Refused
 from imagebuilder.model.contradictions import contradictions
 from imagebuilder.model.lock import ComponentPin, Lock
-from imagebuilder.model.lock_file import read_lock
+from imagebuilder.model.lock_file import read_lock, was_edited
 from imagebuilder.model.project import Project
 from imagebuilder.model.target import Component, Target, source_checksum, target_checksum
 
@@ -42,6 +42,8 @@ def freshness(project: Project, name: str, target: Target, lock: Lock | None) ->
         stale.append(f"locks/{name}.toml has changed since it was locked{_what_changed(target, lock)}")
     else:
         stale += contradictions(target, lock)
+    if not stale and was_edited(project.lock_path(name), lock):
+        stale.append(f"locks/{name}.lock was merged or edited by hand, so its pins may not fit together")
     for component_name, pin in lock.components.items():
         component = target.components.get(component_name)
         if component is None:

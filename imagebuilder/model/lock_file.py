@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import graphlib
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,14 @@ from imagebuilder.common.files import MergeConflict, read_text, write_atomically
 from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.common.toml import TomlFile, convert
 from imagebuilder.model.hardware import HARDWARE, faults_of
-from imagebuilder.model.lock import (
-    FORMAT,
-    ComponentPin,
-    Lock,
-    SourcePin,
-)
+from imagebuilder.model.lock import FORMAT, ComponentPin, Lock, SourcePin
 from imagebuilder.model.target import BUILT_KINDS
 
 MAX_LOCK_BYTES = 32 * 2**20
 _HEADER = "# Written by `imagebuilder lock`. Commit it; to change it, edit the target or use `lock --update`.\n"
+# Every change of a lock changes this line, so git cannot join two of them into pins that were never resolved together.
+# It is a comment, because a field would count in the digest.
+_DIGEST_LINE = "# Digest: "
 _CASELESS_KEYS = {
     *("commit", "declared-commit", "target", "hardware", "platform", "gpu-arch", "name", "distribution", "needs"),
 }
@@ -49,6 +48,12 @@ def parse_lock(text: str, path: Path) -> Lock:
     if problem := next(problems, None):
         raise BadInput(f"{path}: {problem}", hint="restore the lock from version control, or delete it and lock again")
     return lock
+
+
+def was_edited(path: Path, lock: Lock) -> bool:
+    """Return whether the lock that was read from a file is not the one that was written, if the file tells."""
+    stated = re.findall(rf"(?m)^{_DIGEST_LINE}(\S+)", read_text(path, MAX_LOCK_BYTES))
+    return any(digest.lower() != lock.digest for digest in stated)
 
 
 def _check_format(file: TomlFile) -> None:
@@ -169,13 +174,14 @@ def lock_text(lock: Lock) -> str:
     """Return the text of a lock's file."""
     import tomli_w
 
-    return _HEADER + tomli_w.dumps(msgspec.to_builtins(lock, order="deterministic"))
+    body = tomli_w.dumps(msgspec.to_builtins(lock, order="deterministic"))
+    return f"{_HEADER}{_DIGEST_LINE}{lock.digest}\n{body}"
 
 
 def write_lock(path: Path, lock: Lock) -> None:
     """Write the lock. A file that already says the same is left untouched."""
     with contextlib.suppress(MergeConflict):
-        if path.exists() and read_lock(path) == lock:
+        if path.exists() and read_lock(path) == lock and not was_edited(path, lock):
             return
     text = lock_text(lock)
     parse_lock(text, path)  # a file that cannot be read back could not be repaired by locking again

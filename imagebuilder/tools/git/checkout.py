@@ -28,6 +28,11 @@ def head_commit(folder: Path) -> str | None:
     return _git(folder, "rev-parse", "--verify", "--quiet", "HEAD").text or None
 
 
+def before_merge(path: Path) -> bytes:
+    """Return a file as it was before both sides of an unfinished merge changed it. Outside one, return nothing."""
+    return _git(path.parent, "cat-file", "blob", f":1:./{path.name}").stdout
+
+
 def diff_from_head(folder: Path) -> bytes:
     """Return a folder's changes since HEAD, with its submodules and its new source files.
 

@@ -1,6 +1,7 @@
-"""Checks that the image has what the target asks for, and what the wheels that we built require.
+"""Checks that the image has what the target asks for, and what the wheels that were added to it require.
 
-`lock` could read only their sources' static metadata, and the real wheels may say more.
+Of a source, `lock` could read only the static metadata, and the real wheel may say more. Published wheels were
+resolved together, but a lock that git has merged may hold pins that never were.
 """
 
 from __future__ import annotations
@@ -29,36 +30,41 @@ def check(subject: Subject) -> Iterator[Finding]:
 
 
 def _unmet(subject: Subject, python: Python, versions: dict[str, str]) -> Iterator[Finding]:
-    """Check what a built wheel requires, and what is required of one whose version the lock does not know."""
+    """Check what an added wheel requires, and what a component of the base requires of an unforeseen version."""
     lock = subject.lock
     pins = lock.installed()
     named = {pin.distribution: name for name, pin in pins.items() if pin.build and pin.distribution}
     unforeseen = {distribution for distribution, name in named.items() if pins[name].version is None}
     further = _further_wheels(subject, named)
     built = named | further
-    added = {package.name for package in lock.packages} | {pin.distribution for pin in pins.values()}
+    published = {package.name for package in lock.packages} | {pin.wheel.name for pin in pins.values() if pin.wheel}
+    added = built.keys() | published
+    of_components = {pin.distribution for pin in pins.values()}
     interpreter = Interpreter(python.layout, lock.platform)
     for asker, distribution in python.distributions.items():
-        if asker not in built and not (unforeseen and asker in added):
+        if asker not in added and not (unforeseen and asker in of_components):
             continue
         for requirement in filter(interpreter.applies, requirements(distribution.metadata.requires)):
             name = canonical(requirement.name)
             found = versions.get(name)
             if name in lock.unchecked_requirements or satisfies(found, requirement):
                 continue
-            if asker not in built and name not in unforeseen:
+            if asker not in added and name not in unforeseen:
                 continue
             requirement.marker = requirement.url = None  # The message does without them.
             message = f"requires {requirement}, which the image does not meet"
             if asker in further:
                 message = f"its wheel {asker} {message}"
+            hint = f'add "{requirement}" to `packages`, or overrule it in [dependencies.{name}]'
+            if asker in published and name not in built:
+                hint = f"resolve the pins again with `imagebuilder lock {lock.target} --update {asker}`"
             yield Finding(
                 check=NAME,
                 component=built.get(asker, asker),
                 message=message,
                 expected=str(requirement),
                 found=found or "not installed",
-                hint=f'add "{requirement}" to `packages`, or overrule it in [dependencies.{name}]',
+                hint=hint,
             )
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import tomli_w
 
 from tests.integration.targets.sdists import unpack_sdist
 from tests.support.cli import COMMAND
@@ -118,7 +119,7 @@ def test_a_lock_with_another_commits_digest_still_gives_this_commits_kernels(rea
     real("lock", "--update")
     right = real.lock()["components"]["tool"]["build"]["compile-digest"]
     assert right != stale
-    real.lock_path().write_text(real.lock_path().read_text().replace(right, stale))
+    real.lock_path().write_text(tomli_w.dumps(real.lock()).replace(right, stale))
     assert compiles(real, update=False)
     assert inside(real, "cat /opt/seen/csrc/kernel.c") == ["two"]
 

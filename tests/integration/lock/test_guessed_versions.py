@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+import tomli_w
 
 from tests.support.engine import docker
 from tests.support.packages import BACKEND, source_files
@@ -83,7 +84,7 @@ def test_a_stated_version_settles_it(real):
 def test_a_guess_is_no_fact_in_versions_txt_requires_or_a_report(real, derive_image, mark):
     repo = fork(real, commits=600)
     real("lock")
-    real.lock_path().write_text(real.lock_path().read_text().replace("+guess.g", mark))
+    real.lock_path().write_text(tomli_w.dumps(real.lock()).replace("+guess.g", mark))
     version = f"0.16.0rc2.dev600{mark}{repo.head[:9]}"
 
     image = real.build("--locked")["tag"]

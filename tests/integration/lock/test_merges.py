@@ -1,8 +1,11 @@
 """`lock` finishes what a real `git merge` leaves in a lock."""
 
 import pytest
+import tomli_w
 
+from tests.support.engine import docker
 from tests.support.git import Repo
+from tests.support.projects import errors
 
 TARGET = """
 packages = [{packages}]
@@ -100,3 +103,89 @@ def test_half_removed_markers_are_refused(tiny, branches):
     branches.commit()
     tiny.lock_path().write_text("<<<<<<< HEAD\n" + tiny.lock_path().read_text())
     assert "git checkout --ours" in tiny("lock", expect=2).stderr
+
+
+@pytest.fixture
+def clashing(tiny, branches):
+    """Two branches whose changes of the lock lie on other lines, and do not fit together."""
+    branches.commit()
+    tiny.wheel("first", "2.0", requires=["shared<2"])
+    tiny.wheel("shared", "2.0")
+    branches.fork()
+    branches.commit("--update", "shared")
+    branches.back()
+    branches.commit(first="==2.0")
+    return branches
+
+
+def test_git_cannot_join_pins_that_were_never_resolved_together(tiny, clashing):
+    clashing.merge()
+    tiny("lock")
+    assert tiny.versions() == {"first": "2.0", "second": "1.0", "shared": "1.0"}
+
+
+def test_a_merge_that_was_settled_without_lock_is_stale(tiny, clashing):
+    clashing.repo.git("merge", "--strategy-option=ours", "--no-edit", "theirs")
+    assert tiny.versions()["shared"] == "2.0"
+    assert "merged or edited by hand" in tiny("lock", "--check", expect=1).stdout
+    tiny.build("--locked", expect=1)
+    tiny("lock")
+    assert tiny.versions()["shared"] == "1.0"
+    assert tiny.build("--locked")["ok"]
+
+
+def test_such_a_merge_of_locks_with_no_digest_fails_verify(tiny, clashing):
+    clashing.repo.git("merge", "--strategy-option=ours", "--no-edit", "theirs")
+    tiny.lock_path().write_text(tomli_w.dumps(tiny.lock()))
+    [finding] = errors(tiny.build(expect=1)["verdict"])
+    assert (finding["component"], finding["expected"], finding["found"]) == ("first", "shared<2", "2.0")
+    tiny(*finding["hint"].split("`")[1].split()[1:])
+    assert tiny.build("--locked")["ok"]
+
+
+def test_a_settled_merge_whose_pins_fit_is_only_written_again(tiny, branches):
+    branches.commit(first="", second="")
+    for name in ("first", "second"):
+        tiny.wheel(name, "2.0", requires=["shared"])
+    branches.fork()
+    branches.commit("--update", "second", first="", second="")
+    branches.back()
+    branches.commit("--update", "first", first="", second="")
+    branches.repo.git("merge", "--strategy-option=ours", "--no-edit", "theirs")
+    assert "commit this lock" in tiny("lock").stdout
+    assert tiny.versions() == {"first": "2.0", "second": "2.0", "shared": "1.0"}
+    tiny("lock", "--check")
+
+
+def test_a_pin_that_one_side_moved_is_kept_though_the_other_changed_the_next_line(tiny):
+    for name in ("first", "second", "shared"):
+        tiny.wheel(name, "1.0", requires=["shared"] * (name == "first"))
+    branches = Branches(tiny)
+    branches.commit(first="", second="")
+    tiny.wheel("first", "2.0")
+    tiny.wheel("second", "2.0", requires=["shared"])
+    branches.fork()
+    branches.commit("--update", "second", first="", second="")
+    branches.back()
+    branches.commit("--update", "first", first="", second="")
+    tiny.wheel("second", "3.0")
+    branches.merge()
+    tiny("lock")
+    assert tiny.versions() == {"first": "2.0", "second": "2.0", "shared": "1.0"}
+
+
+def test_a_wheel_that_the_other_sides_new_base_has_is_dropped(tiny, tiny_base, branches, unique_name):
+    tiny.base = unique_name("moving")
+    docker("tag", tiny_base(("one", "1.0")), tiny.base)
+    branches.commit(second="")
+    tiny.wheel("torch", "1.0")
+    tiny.wheel("second", "2.0", requires=["torch"])
+    branches.fork()
+    branches.commit("--update", "second", second="")
+    branches.back()
+    docker("tag", tiny_base(("torch", "2.0+rocm")), tiny.base)
+    branches.commit("--update", "base", second="")
+    branches.merge()
+    tiny("lock")
+    assert tiny.versions() == {"first": "1.0", "second": "2.0", "shared": "1.0"}
+    assert tiny.build("--locked")["ok"]

@@ -139,7 +139,7 @@ def test_a_merge_conflict_is_named_with_its_line(read, name, way):
         ("locks/t.toml", TARGET + 'git = "other"\n', ":14: .*git is given twice"),
         ("locks/t.toml", TARGET + "[components.user]\n", r":14: .*\[components.user\] is given twice"),
         ("locks/t.toml", TARGET + 'inputs.a = {url = "a", url = "b"}\n', ":14: .*is given twice"),
-        ("locks/t.lock", LOCK.replace("format = 1\n", "format = 1\nformat = 1\n"), ":3: .*format is given twice"),
+        ("locks/t.lock", LOCK.replace("format = 1\n", "format = 1\nformat = 1\n"), ":4: .*format is given twice"),
         ("sites/one.yaml", SITE + "  kimi: other\n", ":7: the key 'kimi' is given twice"),
         ("recipes/r.yaml", RECIPE.replace("20}\n", "20}\n    LMCache: {}\n"), ":10: 'LMCache' is given twice"),
         ("locks/t.toml", TARGET + "ref = “main”\n", r":14: .*U\+201C"),

@@ -55,7 +55,7 @@ def test_comments_and_the_case_of_hashes_do_not_change_a_locks_digest():
         (f'id = "{DIGEST}"\n', "", "the base has no pin"),
         ('subdir = "python"', 'subdir = "../.."', "components.x.build.subdir"),
         ('subdir = "python"', 'needs = ["x"]', "need each other"),
-        ('target = "t"', 'target = "../t"', "t.lock:3: target"),
+        ('target = "t"', 'target = "../t"', "t.lock:4: target"),
     ],
 )
 def test_a_lock_that_was_damaged_is_refused(old, new, message):
