@@ -46,11 +46,25 @@ def _ref_to_compare(what: str, pin: GitPin, refs: dict[str, str], follow: str | 
         return "HEAD"
     tag = pin.ref.removeprefix("refs/tags/")
     version = version_of_tag(tag)
-    if pin.ref_kind != "tag" or version is None or f"refs/tags/{tag}" not in refs:
+    if pin.ref_kind != "tag" or f"refs/tags/{tag}" not in refs:
         return pin.ref
+    if version is None:
+        return _highest_of_its_shape(tag, refs) or pin.ref
     # One repository may tag several products, as in v1.2 and operator-v0.4.
     prefix = re.split(r"\d+(?:\.|$)", tag)[0]
     newest = newest_tag(what, refs, f"{glob.escape(prefix)}[0-9]*")
     if (version_of_tag(newest) or version) > version:
         return newest
     return pin.ref
+
+
+def _highest_of_its_shape(tag: str, refs: dict[str, str]) -> str | None:
+    """Return a later tag that differs only in its numbers, as b4100 does from b4000, or v0.6-rocm from v0.5-rocm."""
+    shape = re.compile(r"(\d+)".join(map(re.escape, re.split(r"\d+", f"refs/tags/{tag}"))))
+    numbers = {}
+    for found in filter(None, map(shape.fullmatch, refs)):
+        numbers[found[0].removeprefix("refs/tags/")] = [int(number) for number in found.groups()]
+    highest = max(numbers, key=numbers.__getitem__)
+    if numbers[highest] > numbers[tag]:
+        return highest
+    return None

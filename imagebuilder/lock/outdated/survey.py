@@ -71,9 +71,20 @@ class _Surveyor:
                 yield partial(self._source, f"{name} (input {key})", source, pin.build.inputs[key])
         uses = [name + change.use for name, change in self._target.dependencies.items() if change.use]
         asked = {each.name: each for each in requirements([*uses, *self._target.packages])}
-        for package in self._lock.packages:
+        for package in [*self._lock.packages, *self._exact_pins_that_the_base_meets()]:
             if dependencies or package.name in asked:
                 yield partial(self._published, package.name, package, asked.get(package.name))
+
+    def _exact_pins_that_the_base_meets(self) -> Iterator[PackagePin]:
+        """The lock lists only what is added to the base, so these have no pin there."""
+        lock = self._lock
+        if lock.base.python is None:
+            return
+        pinned = {pin.name for pin in lock.packages} | {pin.distribution for pin in lock.installed().values()}
+        for asked in filter(Interpreter(lock.base.python, lock.platform).applies, requirements(self._target.packages)):
+            exact = [each.version for each in asked.specifier if each.operator == "==" and "*" not in each.version]
+            if exact and asked.name not in pinned:
+                yield PackagePin(name=asked.name, version=exact[0])
 
     def _base(self) -> Newer | None:
         """Compare the base with what its tag names today."""
@@ -107,7 +118,8 @@ class _Surveyor:
         """Compare a wheel or an sdist with the newest release that the image could install."""
         locked = Version(str(pin.version))
         interpreter = None
-        if str(pin.filename).endswith(".whl") and self._lock.base.python:
+        is_wheel = pin.filename is None or pin.filename.endswith(".whl")
+        if is_wheel and self._lock.base.python:
             interpreter = Interpreter(self._lock.base.python, self._lock.platform)
         with self._upstream.asking(what):
             offers = published.offers_for(self._upstream, pin, Requirement(pin.name), interpreter)

@@ -134,6 +134,31 @@ def test_outdated_compares_each_kind_of_ref_with_its_own_kind(tiny):
     assert "2 commits" in done.stdout and "gone: cannot read the repository" in done.stderr
 
 
+def test_outdated_compares_tags_that_are_no_versions_and_exact_pins_that_the_base_meets(tiny, tiny_base):
+    tiny.write({"dockerfiles/lib.Dockerfile": FILES_ONLY})
+    repo = tiny.repo("lib", {"data": "one"})
+    refs = {"build": "b4000", "flavour": "v0.5.5-rocm", "folder": "release/1.0", "word": "stable"}
+    for tag in refs.values():
+        repo.tag(tag)
+    tables = [
+        f'components.{name} = {{git = "{repo.path}", ref = "{ref}", dockerfile = "lib"}}' for name, ref in refs.items()
+    ]
+    tiny.wheel("kept", "1.0")
+    tiny.target("\n".join(['packages = ["Kept==1.0"]', *tables]), base=tiny_base(("kept", "1.0")))
+    tiny("lock")
+    assert newer(tiny) == {}
+    tip = repo.commit({"data": "two"})[:12]
+    for tag in ("b4100", "b999", "v0.5.10-rocm", "v0.6.0-cuda", "release/1.1"):
+        repo.tag(tag)
+    tiny.wheel("kept", "2.0")
+    assert newer(tiny) == {
+        "build": (f"b4100 ({tip})", False),
+        "flavour": (f"v0.5.10-rocm ({tip})", False),
+        "folder": (f"release/1.1 ({tip})", False),
+        "kept": ("2.0", False),
+    }
+
+
 def test_outdated_sees_a_base_whose_tag_has_moved(tiny, tiny_base):
     from tests.support.engine import docker
 
