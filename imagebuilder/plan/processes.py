@@ -184,7 +184,7 @@ def _argv(template: ProcessTemplate, scope: Scope) -> list[Text]:
 def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
     """Return the options that are not derived: the defaults, with each level of `flags` laid over them."""
     derived = set(map(spelling, template.derived))
-    sizes = [name for name in derived if name.endswith("-size")]
+    is_worker = any(name.endswith("-size") for name in derived)
     options = {spelling(name): (name, value) for name, value in template.defaults.items()}
     for settings in template.settings:
         for name, value in settings.flags.items():
@@ -192,11 +192,11 @@ def _free_options(template: ProcessTemplate) -> list[tuple[str, Any]]:
                 fail(name, f"{name!r} cannot name an option", "write `name: value`")
             check_option(name, value)
             key = spelling(name)
-            if sizes and key == "config":
+            if is_worker and key == "config":
                 message = f"the file that --config gives {template.name} could set parallel sizes that no result names"
                 fail(name, message, "write its options under `flags`")
             # The engines' parsers take `--tensor-parallel` for `--tensor-parallel-size`, and the last one given wins.
-            if key in derived or any(size.startswith(key) for size in sizes):
+            if key in derived or (is_worker and any(option.startswith(key) for option in derived)):
                 hint = "set the role's sizes, `model`, `ports`, or `connectors` or `transfer` instead"
                 fail(name, f"--{key} of {template.name} follows from the rest of the recipe", hint)
             _, below = options.get(key, (name, None))

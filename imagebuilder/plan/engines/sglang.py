@@ -22,6 +22,8 @@ from imagebuilder.plan.templates import ProcessTemplate
 _TRANSFERS = {"mooncake": ("mooncake", "mooncake-*"), "nixl": ("nixl", "nixl-*", "rixl"), "mori": ("mori", "amd-mori")}
 # With data-parallel attention, SGLang also takes the six ports above the one that its ranks meet at.
 _RENDEZVOUS_PORTS = 7
+# The last two are of older releases.
+_SPREAD_EXPERTS = ("moe-a2a-backend", "enable-ep-moe", "enable-deepep-moe")
 # A recipe that set one of these would make the layout, and the report's GPU counts, untrue.
 # Each starts as null, which writes nothing. Those that get a value are written in this order.
 _RESERVED = dict.fromkeys(
@@ -122,11 +124,11 @@ class SglangSection(EngineSection[Sglang]):
     def _check_experts_stay_whole(self, worker: Worker) -> None:
         """Refuse a back end that spreads the experts by itself, since reports would say that they were not."""
         flags = [*self.given.flags.items(), *worker.given.flags.items()]
-        typed = {spelling(name): value for name, value in flags}.get("moe-a2a-backend")
-        if self.scope.value(typed) not in (None, "none"):
-            fail(
-                typed, "--moe-a2a-backend spreads the experts over the GPUs", "add `expert-parallel: true` to the role"
-            )
+        for key, (name, typed) in {spelling(name): (name, value) for name, value in flags}.items():
+            # SGLang's parser takes the start of an option for all of it.
+            spreads = any(option.startswith(key) for option in _SPREAD_EXPERTS)
+            if spreads and self.scope.value(typed) not in (None, False, "none"):
+                fail(name, f"--{key} spreads the experts over the GPUs", "add `expert-parallel: true` to the role")
 
     def _bootstrap_port(self, worker: Worker) -> Placeholder:
         """Return the port at which decode workers ask a prefill worker where its ranks are."""
