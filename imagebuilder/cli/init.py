@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import msgspec
 
 from imagebuilder.cli.completion import complete_shipped_target
 from imagebuilder.cli.invocation import Invocation
@@ -18,7 +19,7 @@ from imagebuilder.init.blank import write_blank_target
 from imagebuilder.init.shipped import copy_into, target_contents
 from imagebuilder.lock.related_targets import extended_targets
 from imagebuilder.model.enroot_uri import EnrootUri
-from imagebuilder.model.hardware import HARDWARE, Hardware, faults_of
+from imagebuilder.model.hardware import HARDWARE, MACHINES, Hardware, faults_of
 from imagebuilder.model.image_ref import ImageRef
 from imagebuilder.model.project import Project
 
@@ -39,6 +40,11 @@ class _InitResult(NamedTuple):
 @click.option("--hardware", metavar="NAME", help=f"What a new target is for: {', '.join(HARDWARE)}.")
 @click.option("--gpu-arch", metavar="ARCH", help="For any other --hardware: its architecture, such as gfx1250.")
 @click.option(
+    "--platform",
+    type=click.Choice(list(MACHINES), case_sensitive=False),
+    help="The platform of --hardware, where its name does not tell. By default linux/amd64, or an image's only one.",
+)
+@click.option(
     "-e",
     "--env",
     multiple=True,
@@ -55,6 +61,7 @@ def command(
     from_image: str | None,
     hardware: str | None,
     gpu_arch: str | None,
+    platform: str | None,
     env: tuple[str, ...],
     skip_entrypoint: bool,
     as_json: bool,
@@ -70,14 +77,18 @@ def command(
         raise click.UsageError("--from-image takes one target's name and --hardware, and no --base")
     if hardware and not from_image and not (base and len(targets) == 1):
         raise click.UsageError("a new target takes one name, --base IMAGE and --hardware")
-    if gpu_arch and not hardware:
-        raise click.UsageError("--gpu-arch describes the hardware that --hardware names")
+    if (gpu_arch or platform) and not hardware:
+        raise click.UsageError("--gpu-arch and --platform describe the hardware that --hardware names")
     if (env or skip_entrypoint) and not from_image:
         raise click.UsageError("--env and --skip-entrypoint go with --from-image")
     if not all(re.match(r"[A-Za-z_]\w*=", text) for text in env):
         raise click.BadParameter("expected NAME=VALUE", param_hint="--env")
     project = Project(invocation.directory)
     machine = _hardware(hardware, gpu_arch)
+    if machine and platform:
+        machine = msgspec.structs.replace(machine, platform=platform)
+    if base:
+        base = _in_dockers_spelling(base)
     if from_image:
         from_image = _in_dockers_spelling(from_image)
         name = targets[0].lower() if targets else None
@@ -85,7 +96,7 @@ def command(
         if not hardware and not env:
             started = _restore(invocation, project, from_image, name)
         if started is None:
-            started = _describe(invocation, project, from_image, name, machine, env, skip_entrypoint)
+            started = _describe(invocation, project, from_image, name, machine, platform, env, skip_entrypoint)
     elif machine and base:
         started = _start_blank(project, targets[0].lower(), base, machine)
     else:
@@ -156,6 +167,7 @@ def _describe(
     image: str,
     name: str | None,
     hardware: Hardware | None,
+    platform: str | None,
     env: tuple[str, ...],
     skip_entrypoint: bool,
 ) -> _InitResult:
@@ -163,7 +175,7 @@ def _describe(
     from imagebuilder.init.prebuilt import EntrypointChoices, write_prebuilt_target
 
     choices = EntrypointChoices(dict(text.split("=", 1) for text in env), skip_entrypoint)
-    name = write_prebuilt_target(invocation.workspace, project, image, name, hardware, choices)
+    name = write_prebuilt_target(invocation.workspace, project, image, name, hardware, platform, choices)
     next_command = f"verify {name}"
     if env:  # The variables still have to be built into the image.
         next_command = f"build {name}"

@@ -14,6 +14,7 @@ from imagebuilder.common.text import canonical
 from imagebuilder.image.contents import entrypoint
 from imagebuilder.image.contents.python import find_python
 from imagebuilder.image.image import Image, open_image
+from imagebuilder.image.oci import require_platform
 from imagebuilder.init.blank import check_new_name, hardware_lines
 from imagebuilder.init.components import components_of
 from imagebuilder.lock.resolve import resolve
@@ -41,16 +42,18 @@ def write_prebuilt_target(
     reference: str,
     name: str | None,
     hardware: Hardware | None,
+    platform: str | None,
     choices: EntrypointChoices,
 ) -> str:
     """Write a target and a lock that describe the image, and return the target's name."""
     name = name or _name_of(reference)
     check_new_name(project, name)
-    platform = None
+    preferred = platform
     # A plain CPU, or a GPU that we do not know, goes with the image's own platform.
     if hardware and hardware.name in HARDWARE.keys() - {"cpu"}:
-        platform = hardware.platform
-    image = open_image(workspace, reference, platform)
+        preferred = hardware.platform
+    image = open_image(workspace, reference, preferred)
+    require_platform(image.name, image.config.platform, platform)
 
     base = reference
     base_image = None

@@ -27,6 +27,14 @@ def test_its_examples_are_valid_and_its_gpu_may_be_any(tmp_path):
     assert [component.kind for component in target.components.values()] == ["base", "wheel", "git"]
 
 
+def test_it_takes_a_platform_and_enroots_spelling(tmp_path):
+    hardware = ["--hardware", "gh200", "--gpu-arch", "sm_90", "--platform", "linux/arm64"]
+    imagebuilder("init", "mine", "--base", "nvcr.io#nvidia/pytorch:25.06", *hardware, cwd=tmp_path)
+    target = Project(tmp_path).target("mine")
+    assert target.built_for == Hardware("gh200", "linux/arm64", "sm_90")
+    assert target.base == "docker://nvcr.io/nvidia/pytorch:25.06"
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
@@ -35,6 +43,8 @@ def test_its_examples_are_valid_and_its_gpu_may_be_any(tmp_path):
         ("new --base b:1 --hardware b30", "did you mean 'b300'"),
         ("new --base b:1 --hardware h100 --gpu-arch sm_100", "h100 has sm_90"),
         ("new --base b:1 --hardware x --gpu-arch sm_90a", "no GPU architecture"),
+        ("new --base b.sqsh --hardware cpu", "is a squashfs"),
+        ("new --base b:1 --platform linux/arm64", "that --hardware names"),
         ("../new --base b:1 --hardware cpu", "cannot name a target"),
         ("vllm-h100 --base b:1 --hardware h200", "is a shipped target"),
         ("old --base b:1 --hardware cpu", "exists already"),

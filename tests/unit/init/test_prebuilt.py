@@ -35,3 +35,9 @@ def test_another_machine_reads_the_adopted_image_in_its_registry_to_name_the_fil
         elsewhere = {"IMAGEBUILDER_CACHE": tmp_path / "another store"}
         refused = imagebuilder("verify", "theirs", "--image", reference, cwd=tmp_path, env=elsewhere, expect=1)
     assert "/etc/tuning was changed" in refused.stdout
+
+
+def test_an_image_of_another_platform_than_was_asked_for_is_refused(oci, tmp_path):
+    options = ["--from-image", oci({"/note": "1"}), "--hardware", "cpu", "--platform", "linux/arm64"]
+    assert "linux/amd64" in imagebuilder("init", "theirs", *options, cwd=tmp_path, expect=1).stderr
+    assert not (tmp_path / "locks").exists()
