@@ -28,7 +28,8 @@ def command(invocation: Invocation, a: str, b: str, platform: str | None, as_jso
     A lock is given by its path; an image as for `inspect`. A squashfs is the same as an image if it holds
     that image's files, and what enroot makes of its config.
     """
-    result = diff(invocation.workspace, invocation.image_named(a), invocation.image_named(b), platform)
+    images = invocation.image_named(a), invocation.image_named(b)
+    result = diff(invocation.workspace, *images, platform, invocation.platforms_of(a, b))
     if as_json:
         print_json(result)
     elif result.same:

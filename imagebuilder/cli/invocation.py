@@ -56,3 +56,12 @@ class Invocation(contextlib.ExitStack):
         with contextlib.suppress(BadInput):  # An image of this machine can be shown while its lock is being merged.
             borrow_base_index(places, project.lock(ref), project.lock_path(ref))
         return places.name_of(ref)
+
+    def platforms_of(self, *refs: str) -> list[str]:
+        """Return the platforms of those references that are the names of targets."""
+        from imagebuilder.common.errors import BadInput
+
+        with contextlib.suppress(BadInput):
+            project = self.project
+            return [project.target(ref).built_for.platform for ref in refs if ref in project.target_names()]
+        return []

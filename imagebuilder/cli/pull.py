@@ -20,7 +20,7 @@ _PLATFORMS = {machine: platform for platform, machine in MACHINES.items()}
 
 @click.command("pull")
 @click.argument("ref", metavar="docker://REF")
-@click.option("-o", "--output", metavar="FILE", type=Path, help="The squashfs to keep or write.")
+@click.option("-o", "--output", metavar="FILE", help="The squashfs to keep or write.")
 @click.option(
     "--platform",
     type=click.Choice(list(MACHINES), case_sensitive=False),
@@ -30,7 +30,7 @@ _PLATFORMS = {machine: platform for platform, machine in MACHINES.items()}
 @json_option
 @click.pass_obj
 def command(
-    invocation: Invocation, ref: str, output: Path | None, platform: str | None, arch: str | None, as_json: bool
+    invocation: Invocation, ref: str, output: str | None, platform: str | None, arch: str | None, as_json: bool
 ) -> None:
     """Print an image's pinned reference. With -o, also make FILE a whole squashfs of exactly that image.
 
@@ -39,6 +39,8 @@ def command(
     """
     if platform and arch:
         raise click.UsageError("give --platform or --arch, not both")
+    if output and output.endswith("/"):
+        raise BadInput(f"{output} names a folder", hint="-o takes the name of the squashfs")
     image = _in_registry(ref)
     if output is None:
         pulled = resolve_tag(invocation.workspace, image)

@@ -90,9 +90,8 @@ def command(
             targets = (target_of(workspace, project, image),)
     names = select_targets(workspace, project, targets, image, lock_file)
     if not names:
-        raise NotFound(
-            "no target has been built, so there is nothing to verify", hint="run `imagebuilder build TARGET`"
-        )
+        hint = "run `imagebuilder build TARGET`, or name a target whose image is in a registry"
+        raise NotFound("no target has been built on this machine, so there is nothing to verify", hint=hint)
 
     def verify(name: str) -> TargetOutcome:
         verdict, opened = verify_one(workspace, project, name, image, lock_file)

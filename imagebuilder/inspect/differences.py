@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -62,12 +62,16 @@ class Diff(msgspec.Struct):
     differences: list[Difference]
 
 
-def diff(workspace: Workspace, a: str, b: str, platform: str | None = None) -> Diff:
-    """Compare two things, each given as a lock's path or an image's reference."""
+def diff(workspace: Workspace, a: str, b: str, platform: str | None = None, of_targets: Sequence[str] = ()) -> Diff:
+    """Compare two things, each given as a lock's path or an image's reference.
+
+    `of_targets` has the platforms of the targets whose images these are.
+    """
     locks = {name: read_lock(Path(name)) for name in (a, b) if _names_a_lock(name)}
     packed = {name: open_squashfs(workspace, name) for name in (a, b) if names_a_squashfs(name)}
-    # An image of several platforms is compared with a lock or a squashfs on that one's.
+    # An image of several platforms is compared with a lock, a squashfs or a target on that one's.
     known = [*(lock.platform for lock in locks.values()), *(image.config.platform for image in packed.values())]
+    known += of_targets
     chosen = platform or next((name for name in known if name in MACHINES), None)
     first, second = (locks.get(name) or packed.get(name) or open_to_look_at(workspace, name, chosen) for name in (a, b))
     for side in (first, second):

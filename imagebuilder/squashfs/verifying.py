@@ -41,16 +41,31 @@ def verify_squashfs(
     assert image
     packed = open_squashfs(workspace, image)
     workspace.for_enroot = True
+
+    def compared_with(origin: str | None) -> tuple[Verdict, Image]:
+        verdict, opened = verify_selected(workspace, project, name, origin, lock_file)
+        _add_departures(verdict, opened, packed)
+        verdict.image = image
+        return verdict, opened
+
     origin = _origin(workspace, Path(image))
-    verdict, opened = verify_selected(workspace, project, name, origin, lock_file)
-    departed = departures(opened.config, opened.view(), packed.view().entries)
+    verdict, opened = compared_with(origin)
+    if origin and not verdict.ok:
+        # What lies beside the file may be left from an earlier one of that name.
+        with contextlib.suppress(Unavailable):
+            own_verdict, own = compared_with(None)
+            if own_verdict.ok:
+                return own_verdict, own
+    return verdict, opened
+
+
+def _add_departures(verdict: Verdict, image: Image, packed: Image) -> None:
+    departed = departures(image.config, image.view(), packed.view().entries)
     verdict.findings += [_finding(path, departed[path]) for path in sorted(departed)]
-    verdict.image = image
     if departed:
         verdict.ok = False
         for component in verdict.components:
             component.ok = False  # They were judged in an image that this file is not.
-    return verdict, opened
 
 
 def _origin(workspace: Workspace, squashfs: Path) -> str | None:

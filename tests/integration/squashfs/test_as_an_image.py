@@ -4,6 +4,7 @@ import pytest
 
 from tests.integration.squashfs.upstream import SITE, enroot_import, repacked, upstream
 from tests.support.cli import imagebuilder
+from tests.support.images import TinyImage
 
 
 @pytest.fixture
@@ -85,3 +86,14 @@ def test_verify_holds_any_squashfs_to_the_lock(hub, imported, tmp_path):
     # This one is whole, and of an image that the lock does not name.
     run("pull", hub.add("v2", upstream({"/extra": "x"})), "-o", "v2.sqsh")
     assert "/extra" in run("verify", "t", "--image", "v2.sqsh", expect=1).text
+    imported.replace(tmp_path / "v2.sqsh")  # The record of the pull stays beside it.
+    run("verify", "t", "--image", "v2.sqsh")
+
+
+def test_diff_reads_an_index_on_the_targets_platform(hub, tmp_path):
+    hub.add("v1", *(TinyImage([{"/cpu": name}], platform=f"linux/{name}") for name in ("amd64", "arm64")))
+    described = ["--hardware", "gh200", "--gpu-arch", "sm_90", "--platform", "linux/arm64"]
+    imagebuilder("init", "t", "--from-image", hub.ref, *described, cwd=tmp_path)
+    assert imagebuilder("inspect", "t", "--json", cwd=tmp_path).json["platform"] == "linux/arm64"
+    imagebuilder("diff", "t", hub.ref, cwd=tmp_path)
+    imagebuilder("diff", hub.ref, "t", cwd=tmp_path)

@@ -112,6 +112,11 @@ def test_an_index_is_pinned_whole_and_the_file_is_of_one_platform(hub, path):
     imagebuilder("pull", hub.add("arm", images[1]), "-o", path, "--platform", "linux/amd64", expect=1)
 
 
+def test_a_folder_is_not_taken_for_the_files_name(hub, tmp_path):
+    assert "names a folder" in imagebuilder("pull", hub.ref, "-o", f"{tmp_path}/new/", expect=2).stderr
+    assert not (tmp_path / "new").exists()
+
+
 def test_twenty_jobs_write_it_once(hub, path, tmp_path):
     def job(number):
         env = {**os.environ, "IMAGEBUILDER_CACHE": str(tmp_path / f"node-{number % 4}")}
