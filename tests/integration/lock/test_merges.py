@@ -189,3 +189,26 @@ def test_a_wheel_that_the_other_sides_new_base_has_is_dropped(tiny, tiny_base, b
     tiny("lock")
     assert tiny.versions() == {"first": "1.0", "second": "2.0", "shared": "1.0"}
     assert tiny.build("--locked")["ok"]
+
+
+@pytest.mark.parametrize("added", [[], ["libnuma1"]])
+def test_apt_is_asked_again_only_if_a_side_changed_the_system_packages(real, added):
+    branches = Branches(real)
+
+    def commit(apt, unset, variables):
+        real.target(
+            f"apt = {apt}\nunset-env = {unset}\n\n# Keeps git from seeing two edits as one.\n[env]\n{variables}"
+        )
+        real("lock")
+        branches.repo.commit()
+
+    commit(["tree"], [], "")
+    branches.fork()
+    commit(["tree"], [], 'A = "1"')
+    branches.back()
+    commit(["tree", *added], ["PATH"], "")
+    branches.merge()
+    offline = real("lock", "--offline", expect=3 * bool(added))
+    assert ("system packages" in offline.stderr) == bool(added)
+    real("lock")
+    assert [deb["name"] for deb in real.lock()["debs"]] == [*added, "tree"]
