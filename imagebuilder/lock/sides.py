@@ -1,20 +1,21 @@
-"""Reading a lock that may be in the middle of a merge."""
+"""Reading a lock that may be in the middle of a merge.
+
+The sides come from git's index. In the file, git has already joined the lines that only one side changed, so a pin
+there can have one side's ref and the other's commit.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import re
 
-from imagebuilder.common.errors import BadInput, Unavailable
-from imagebuilder.common.files import MergeConflict, decode, read_bytes
+from imagebuilder.common.errors import BadInput
+from imagebuilder.common.files import MergeConflict, decode
 from imagebuilder.model.lock import Lock
-from imagebuilder.model.lock_file import MAX_LOCK_BYTES, parse_lock
+from imagebuilder.model.lock_file import parse_lock
 from imagebuilder.model.project import Project
 
-# The part after ||||||| is the common ancestor's, which git's styles diff3 and zdiff3 add.
-_CONFLICT = re.compile(
-    r"^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}[^\n]*\n.*?)?^={7}\n(?P<theirs>.*?)^>{7}[^\n]*\n?", re.MULTILINE | re.DOTALL
-)
+# Git's numbers for the versions of a file in a merge.
+_ANCESTOR, _OURS, _THEIRS = 1, 2, 3
 
 
 def sides_of_lock(project: Project, name: str) -> list[Lock]:
@@ -22,20 +23,23 @@ def sides_of_lock(project: Project, name: str) -> list[Lock]:
     try:
         return list(filter(None, [project.lock(name)]))
     except MergeConflict:
-        path = project.lock_path(name)
-    text = decode(read_bytes(path, MAX_LOCK_BYTES))
-    try:
-        return [parse_lock(_CONFLICT.sub(rf"\g<{side}>", text), path) for side in ("ours", "theirs")]
-    except BadInput as error:
-        hint = f"keep one side with `git checkout --ours locks/{name}.lock`, and lock again"
-        raise BadInput(f"{path} has a merge conflict whose sides are not two locks", hint=hint) from error
+        ours, theirs = _in_index(project, name, _OURS), _in_index(project, name, _THEIRS)
+    if ours and theirs:
+        return [ours, theirs]
+    path = f"locks/{name}.lock"
+    hint = f"after `git add`, `git checkout --merge {path}` brings them back; or restore one side's file"
+    raise BadInput(f"{path} has merge-conflict markers, and git does not hold the two locks that made them", hint=hint)
 
 
 def ancestor_of_lock(project: Project, name: str) -> Lock | None:
-    """Return the lock that both sides of a merge began with, if git still knows it."""
-    from imagebuilder.tools.git.checkout import before_merge
+    """Return the lock that both sides of a merge began with, if there was one."""
+    return _in_index(project, name, _ANCESTOR)
+
+
+def _in_index(project: Project, name: str, stage: int) -> Lock | None:
+    from imagebuilder.tools.git.checkout import in_merge  # Late, as a fresh lock needs no git.
 
     path = project.lock_path(name)
-    with contextlib.suppress(BadInput, Unavailable):
-        return parse_lock(decode(before_merge(path)), path)
+    with contextlib.suppress(BadInput):
+        return parse_lock(decode(in_merge(path, stage)), path)
     return None

@@ -56,15 +56,9 @@ def lock_target(
         lock = earlier
     else:
         # Late imports, here and below: a fresh lock needs none of the resolvers.
-        from imagebuilder.lock.merging import joined
-        from imagebuilder.lock.related_targets import with_pins_of_relatives
         from imagebuilder.lock.resolve import resolve
 
-        start = earlier
-        if is_mixed:
-            start = joined(target, sides[0], sides[-1], ancestor_of_lock(project, name), moves)
-        elif earlier and earlier.pending:
-            start = with_pins_of_relatives(project, name, target.base, earlier)
+        start = _starting_point(project, name, target, sides, moves)
         lock = resolve(workspace, project, name, target, start, moves, allow_pending=allow_pending)
     locked = Locked(lock, changed=is_mixed or lock != earlier, earlier=earlier)
     if dry_run:
@@ -83,6 +77,22 @@ def _needs_nothing(workspace: Workspace, project: Project, name: str, target: Ta
     if workspace.store.has(str(lock.base.id)):
         _refuse_unknown_names(workspace, project, target, lock)
     return True
+
+
+def _starting_point(project: Project, name: str, target: Target, sides: list[Lock], moves: Moves) -> Lock | None:
+    """Return the pins that are to stay where they can."""
+    from imagebuilder.lock.merging import joined, with_packages_in_doubt
+    from imagebuilder.lock.related_targets import with_pins_of_relatives
+
+    if not sides:
+        return None
+    if len(sides) == 2:
+        return joined(target, sides[0], sides[1], ancestor_of_lock(project, name), moves)
+    if was_edited(project.lock_path(name), sides[0]):
+        return with_packages_in_doubt(sides[0])
+    if sides[0].pending:
+        return with_pins_of_relatives(project, name, target.base, sides[0])
+    return sides[0]
 
 
 def _freshness(

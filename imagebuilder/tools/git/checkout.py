@@ -28,9 +28,9 @@ def head_commit(folder: Path) -> str | None:
     return _git(folder, "rev-parse", "--verify", "--quiet", "HEAD").text or None
 
 
-def before_merge(path: Path) -> bytes:
-    """Return a file as it was before both sides of an unfinished merge changed it. Outside one, return nothing."""
-    return _git(path.parent, "cat-file", "blob", f":1:./{path.name}").stdout
+def in_merge(path: Path, stage: int) -> bytes:
+    """Return one of the versions of a file in an unfinished merge. Outside one, return nothing."""
+    return _git(path.parent, "cat-file", "blob", f":{stage}:./{path.name}").stdout
 
 
 def diff_from_head(folder: Path) -> bytes:

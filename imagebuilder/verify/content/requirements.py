@@ -6,7 +6,10 @@ resolved together, but a lock that git has merged may hold pins that never were.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+
+from packaging.requirements import Requirement
 
 from imagebuilder.common.text import canonical
 from imagebuilder.image.contents.python import Python
@@ -16,6 +19,8 @@ from imagebuilder.model.verdict import Finding
 from imagebuilder.verify.checks.subject import Subject
 
 NAME = "requirements"
+# The kernel is no part of an image, and extras are not followed. uv and packaging also disagree on such markers.
+_UNDECIDED = re.compile(r"\b(extra|platform_release|platform_version)\b")
 
 
 def check(subject: Subject) -> Iterator[Finding]:
@@ -37,14 +42,16 @@ def _unmet(subject: Subject, python: Python, versions: dict[str, str]) -> Iterat
     unforeseen = {distribution for distribution, name in named.items() if pins[name].version is None}
     further = _further_wheels(subject, named)
     built = named | further
-    published = {package.name for package in lock.packages} | {pin.wheel.name for pin in pins.values() if pin.wheel}
-    added = built.keys() | published
+    published = {package.name: package.name for package in lock.packages}
+    published |= {pin.wheel.name: name for name, pin in pins.items() if pin.wheel}
+    added = published | built
     of_components = {pin.distribution for pin in pins.values()}
     interpreter = Interpreter(python.layout, lock.platform)
     for asker, distribution in python.distributions.items():
         if asker not in added and not (unforeseen and asker in of_components):
             continue
-        for requirement in filter(interpreter.applies, requirements(distribution.metadata.requires)):
+        decided = [each for each in requirements(distribution.metadata.requires) if _is_decided(each)]
+        for requirement in filter(interpreter.applies, decided):
             name = canonical(requirement.name)
             found = versions.get(name)
             if name in lock.unchecked_requirements or satisfies(found, requirement):
@@ -57,15 +64,19 @@ def _unmet(subject: Subject, python: Python, versions: dict[str, str]) -> Iterat
                 message = f"its wheel {asker} {message}"
             hint = f'add "{requirement}" to `packages`, or overrule it in [dependencies.{name}]'
             if asker in published and name not in built:
-                hint = f"resolve the pins again with `imagebuilder lock {lock.target} --update {asker}`"
+                hint = f"resolve the pins again with `imagebuilder lock {lock.target} --update {published[asker]}`"
             yield Finding(
                 check=NAME,
-                component=built.get(asker, asker),
+                component=added.get(asker, asker),
                 message=message,
                 expected=str(requirement),
                 found=found or "not installed",
                 hint=hint,
             )
+
+
+def _is_decided(requirement: Requirement) -> bool:
+    return not _UNDECIDED.search(str(requirement.marker or ""))
 
 
 def _further_wheels(subject: Subject, named: dict[str, str]) -> dict[str, str]:

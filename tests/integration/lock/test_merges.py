@@ -99,10 +99,80 @@ def test_one_pin_that_both_sides_moved_is_not_chosen_in_silence(tiny, branches):
     assert tiny.versions()["first"] == "3.0"
 
 
-def test_half_removed_markers_are_refused(tiny, branches):
+def test_markers_that_were_added_are_refused_and_the_hint_brings_the_sides_back(tiny, branches):
     branches.commit()
-    tiny.lock_path().write_text("<<<<<<< HEAD\n" + tiny.lock_path().read_text())
-    assert "git checkout --ours" in tiny("lock", expect=2).stderr
+    tiny.wheel("second", "2.0")
+    branches.fork()
+    branches.commit(second="==2.0")
+    branches.back()
+    branches.commit(first="<2")
+    branches.merge()
+    branches.repo.git("add", "--all")
+    command = tiny("lock", expect=2).stderr.split("`")[3]
+    branches.repo.git(*command.split()[1:])
+    tiny("lock")
+    assert tiny.versions() == {"first": "1.0", "second": "2.0", "shared": "1.0"}
+
+
+def test_a_revert_takes_a_dependency_back(tiny, branches):
+    branches.commit()
+    tiny.wheel("shared", "2.0")
+    tiny.wheel("zzz", "1.0")
+    branches.commit("--update", "shared")
+    update = branches.repo.head
+    branches.commit(packages='"zzz"')
+    with pytest.raises(Exception, match="exit status 1"):
+        branches.repo.git("revert", "--no-edit", update)
+    tiny("lock")
+    assert tiny.versions() == {"first": "1.0", "second": "1.0", "shared": "1.0", "zzz": "1.0"}
+
+
+class GitBranches(Branches):
+    """Its target has one component, from a repository whose branch `release` stays where it began."""
+
+    def __init__(self, tiny):
+        tiny.write({"dockerfiles/lib.Dockerfile": "FROM scratch\nCOPY --from=src . /rootfs/opt/lib\n"})
+        self.upstream = tiny.repo("lib", {"data": "one"})
+        self.upstream.git("branch", "release")
+        self.first = self.upstream.head
+        super().__init__(tiny)
+
+    def commit(self, *options, ref="main", more=""):
+        self.tiny.target(f'[components.lib]\ngit = "{self.upstream.path}"\nref = "{ref}"\n{more}')
+        self.tiny("lock", *options)
+        self.repo.commit()
+
+
+@pytest.fixture
+def updated(tiny):
+    """The other branch has moved the component, and upstream has gone on since."""
+    branches = GitBranches(tiny)
+    branches.commit()
+    branches.fork()
+    branches.second = branches.upstream.commit({"data": "two"})
+    branches.commit("--update")
+    branches.upstream.commit({"data": "three"})
+    branches.back()
+    return branches
+
+
+def test_a_commit_is_not_put_under_the_other_sides_ref(tiny, updated):
+    updated.commit(ref="release")
+    updated.merge()
+    tiny("lock")
+    pin = tiny.lock()["components"]["lib"]["git"]
+    assert (pin["ref"], pin["commit"]) == ("release", updated.first)
+
+
+def test_a_new_input_goes_with_the_other_sides_commit(tiny, updated):
+    extra = tiny.repo("extra", {"data": "one"})
+    pinned = extra.head
+    updated.commit(more=f'inputs.extra = {{git = "{extra.path}"}}')
+    extra.commit({"data": "two"})
+    updated.merge()
+    tiny("lock")
+    pin = tiny.lock()["components"]["lib"]
+    assert (pin["git"]["commit"], pin["build"]["inputs"]["extra"]["git"]["commit"]) == (updated.second, pinned)
 
 
 @pytest.fixture
@@ -212,3 +282,15 @@ def test_apt_is_asked_again_only_if_a_side_changed_the_system_packages(real, add
     assert ("system packages" in offline.stderr) == bool(added)
     real("lock")
     assert [deb["name"] for deb in real.lock()["debs"]] == [*added, "tree"]
+
+
+def test_a_finding_names_the_component_and_markers_that_uv_leaves_out_raise_none(tiny):
+    undecided = ['absent; extra == ""', 'absent; platform_release != ""', 'shared; platform_version ~= "x"']
+    tiny.wheel("first", "1.0", requires=["shared", *undecided])
+    tiny.wheel("shared", "1.0")
+    tiny.target('components.engine = {wheel = "first"}')
+    assert tiny.build()["ok"]
+    tiny.lock_path().write_text(tomli_w.dumps(tiny.lock() | {"packages": []}))
+    [finding] = errors(tiny.build(expect=1)["verdict"])
+    assert (finding["component"], finding["expected"]) == ("engine", "shared")
+    assert "--update engine" in finding["hint"]
