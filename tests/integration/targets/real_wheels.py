@@ -26,5 +26,6 @@ def built_on_debian(store, target, platform, with_gpu_code):
         assert all(notes[name].startswith("has GPU code for sm_") for name in with_gpu_code)
         yield image
     finally:
-        docker("rmi", image)
+        # By its ID, since it has a second tag once it has been a base.
+        docker("rmi", "--force", docker("inspect", "--format={{.Id}}", image))
         shutil.rmtree(store)
