@@ -80,7 +80,10 @@ def test_at_each_kind_of_request(spare_engine, relay, make_world, command):
 def test_while_a_step_or_a_benchmark_runs(spare_engine, make_world, command):
     world = make_world(spare_engine)
     arguments = world.prepare(command)
-    world.set_steps(**{"build" if command == "build" else "benchmark": "sleep 600; exit 1"})
+    if command == "build":
+        world.set_steps(build="sleep 600; exit 1")
+    else:  # If the engine is back in time, the sweep goes on to its second cell.
+        world.set_steps(benchmark="cat /opt/data; test ${{ n }} = 2 || sleep 600")
     victim = start(world, *arguments)
     once_it_gets_to(victim, lambda: any(b"sleep 600" in words for words in processes_of(world).values()))
     spare_engine.restart()

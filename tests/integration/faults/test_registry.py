@@ -25,7 +25,9 @@ EVERY = [(*place, status) for place in PLACES for status in CAUSES]
 
 
 @pytest.mark.parametrize(("command", "what", "status"), cases(EVERY, [("fetch", "the engine", 429)]))
-def test_a_refusal_is_no_verdict(world, command, what, status):
+def test_a_refusal_is_no_verdict(request, make_world, command, what, status):
+    # The engine keeps the manifest of a pull that another test killed, and then would not ask for it.
+    world = make_world() if what == "the engine" else request.getfixturevalue("world")
     arguments, refused = world.prepare(command, remote=command != "push"), []
 
     def intercept(*asked):
