@@ -50,17 +50,18 @@ def lock_target(
     target = project.target(name)
     moves = moves or Moves()
     sides = sides_of_lock(project, name)
-    earlier = next(iter(sides), None)
-    is_mixed = len(sides) == 2 or any(was_edited(project.lock_path(name), side) for side in sides)
-    if earlier and not is_mixed and not moves and _needs_nothing(workspace, project, name, target, earlier):
-        lock = earlier
+    if len(sides) == 1 and not moves and _needs_nothing(workspace, project, name, target, sides[0]):
+        lock = sides[0]
+        changed = False
     else:
         # Late imports, here and below: a fresh lock needs none of the resolvers.
         from imagebuilder.lock.resolve import resolve
 
-        start = _starting_point(project, name, target, sides, moves)
+        edited = len(sides) == 1 and was_edited(project.lock_path(name), sides[0])
+        start = _starting_point(project, name, target, sides, moves, edited=edited)
         lock = resolve(workspace, project, name, target, start, moves, allow_pending=allow_pending)
-    locked = Locked(lock, changed=is_mixed or lock != earlier, earlier=earlier)
+        changed = edited or sides != [lock]
+    locked = Locked(lock, changed, earlier=next(iter(sides), None))
     if dry_run:
         return locked
     if locked.changed:
@@ -79,7 +80,9 @@ def _needs_nothing(workspace: Workspace, project: Project, name: str, target: Ta
     return True
 
 
-def _starting_point(project: Project, name: str, target: Target, sides: list[Lock], moves: Moves) -> Lock | None:
+def _starting_point(
+    project: Project, name: str, target: Target, sides: list[Lock], moves: Moves, *, edited: bool
+) -> Lock | None:
     """Return the pins that are to stay where they can."""
     from imagebuilder.lock.merging import joined, with_packages_in_doubt
     from imagebuilder.lock.related_targets import with_pins_of_relatives
@@ -88,7 +91,7 @@ def _starting_point(project: Project, name: str, target: Target, sides: list[Loc
         return None
     if len(sides) == 2:
         return joined(target, sides[0], sides[1], ancestor_of_lock(project, name), moves)
-    if was_edited(project.lock_path(name), sides[0]):
+    if edited:
         return with_packages_in_doubt(sides[0])
     if sides[0].pending:
         return with_pins_of_relatives(project, name, target.base, sides[0])

@@ -297,7 +297,7 @@ def lost_entries(target: Target, lock: Lock, held: Mapping[str, str]) -> Iterato
     if lock.base.python is None or lock.target_checksum != target_checksum(target):
         return
     interpreter = Interpreter(lock.base.python, lock.platform)
-    pinned = {pin.name for pin in lock.packages} | {pin.distribution for pin in lock.installed().values()}
+    pinned = lock.pinned_distributions()
     for requirement in filter(interpreter.applies, requirements(target.packages)):
         found = held.get(requirement.name)
         if requirement.name not in pinned and not satisfies(found, requirement):

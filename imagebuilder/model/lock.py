@@ -244,6 +244,11 @@ class Lock(Table, kw_only=True):
         """Return the components that the image holds."""
         return {name: pin for name, pin in sorted(self.components.items()) if not pin.build_only}
 
+    def pinned_distributions(self) -> set[str]:
+        """Return the names of the image's distributions that have a pin, as a package or as a component."""
+        of_components = {pin.distribution for pin in self.installed().values() if pin.distribution}
+        return of_components | {pin.name for pin in self.packages}
+
     def build_order(self) -> list[str]:
         """Return the names of all components, each after those that it needs."""
         needs: dict[str, list[str]] = {name: [] for name in sorted(self.components)}

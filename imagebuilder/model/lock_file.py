@@ -16,6 +16,7 @@ from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import MergeConflict, read_text, write_atomically
 from imagebuilder.common.text import COMMIT, FRONTEND_ARGUMENT, NOT_AN_ADDRESS, VARIABLE
 from imagebuilder.common.toml import TomlFile, convert
+from imagebuilder.model.formats import require_format
 from imagebuilder.model.hardware import HARDWARE, faults_of
 from imagebuilder.model.lock import FORMAT, ComponentPin, Lock, SourcePin
 from imagebuilder.model.target import BUILT_KINDS
@@ -39,7 +40,7 @@ def read_lock(path: str | Path) -> Lock:
 def parse_lock(text: str, path: Path) -> Lock:
     """Parse a lock, and refuse one that is damaged or of another format. `path` is for errors."""
     file = TomlFile(path, text)
-    _check_format(file)
+    require_format(path, file.data, FORMAT, kind="lock", written_by="lock")
     lock = convert(_in_lower_case(file.data), Lock, file.locate)
     if lock.described_arch is None and lock.hardware not in HARDWARE:
         raise BadInput(f"{file.locate(['hardware'])}: unknown hardware {lock.hardware!r}", hint="upgrade imagebuilder")
@@ -54,16 +55,6 @@ def was_edited(path: Path, lock: Lock) -> bool:
     """Return whether the lock that was read from a file is not the one that was written, if the file tells."""
     stated = re.findall(rf"(?m)^{_DIGEST_LINE}(\S+)", read_text(path, MAX_LOCK_BYTES))
     return any(digest.lower() != lock.digest for digest in stated)
-
-
-def _check_format(file: TomlFile) -> None:
-    found = file.data.get("format")
-    if found == FORMAT:
-        return
-    hint = "is this a lock? `imagebuilder lock` writes one"
-    if isinstance(found, int) and found > FORMAT:
-        hint = "upgrade imagebuilder"
-    raise BadInput(f"{file.path}: expected lock format {FORMAT}, found {found!r}", hint=hint)
 
 
 def _in_lower_case(value: Any, key: str = "") -> Any:

@@ -14,10 +14,8 @@ from imagebuilder.common.credentials import redact, redact_credentials
 from imagebuilder.common.errors import BadInput
 from imagebuilder.common.files import read_text, write_atomically
 from imagebuilder.common.toml import convert
-from imagebuilder.model.result import (
-    FORMAT,
-    Result,
-)
+from imagebuilder.model.formats import require_format
+from imagebuilder.model.result import FORMAT, Result
 from imagebuilder.model.result_journal import journal_path, replay
 
 RESULT_FILE = "result.json"
@@ -52,21 +50,9 @@ def read_result(path: str | Path) -> Result:
         raise BadInput(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
     except (RecursionError, ValueError) as error:
         raise BadInput(f"{path}: not valid JSON: {error}") from error
-    _check_format(path, data)
+    require_format(path, data, FORMAT, kind="result", written_by="run")
     replay(journal_path(path, text), data, MAX_RESULT_BYTES)
     return convert(data, Result, lambda _keys: str(path))
-
-
-def _check_format(path: Path, data: object) -> None:
-    found = None
-    if isinstance(data, dict):
-        found = data.get("format")
-    if found == FORMAT:
-        return
-    hint = "is this a result? `imagebuilder run` writes one"
-    if isinstance(found, int) and found > FORMAT:
-        hint = "upgrade imagebuilder"
-    raise BadInput(f"{path}: expected result format {FORMAT}, found {found!r}", hint=hint)
 
 
 def write_result(path: Path, result: Result) -> None:

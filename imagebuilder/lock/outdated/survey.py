@@ -80,7 +80,7 @@ class _Surveyor:
         lock = self._lock
         if lock.base.python is None:
             return
-        pinned = {pin.name for pin in lock.packages} | {pin.distribution for pin in lock.installed().values()}
+        pinned = lock.pinned_distributions()
         for asked in filter(Interpreter(lock.base.python, lock.platform).applies, requirements(self._target.packages)):
             exact = [each.version for each in asked.specifier if each.operator == "==" and "*" not in each.version]
             if exact and asked.name not in pinned:
